@@ -1,0 +1,5 @@
+import sys
+
+from wayra.cli import main
+
+sys.exit(main())

@@ -1,0 +1,52 @@
+"""The self-check: a build's probe texts, sent through the running server."""
+
+import numpy as np
+
+from wayra._client import WayraClient
+from wayra._errors import ServerError
+
+# The largest difference from float32 transformers: in log perplexity, and in an NLI probability.
+_TOLERANCES = {
+    "float32": {"perplexity": 1e-4, "nli": 1e-4},
+    "float16": {"perplexity": 1e-2, "nli": 2e-2},
+    "bfloat16": {"perplexity": 1e-1, "nli": 1e-1},
+}
+
+
+def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
+    """Return a line for each model, or raise `ServerError` if one is wrong."""
+    info = client.info()
+    stored = client._launch(client._session.fetch_json("probes")).result()
+    lines = []
+    for task, probes in stored.items():
+        probes = probes[:1] if quick else probes
+        # Alone and together, since an engine takes other paths for other shapes.
+        groups = [[probe] for probe in probes] + ([] if quick else [probes])
+        found = np.concatenate(
+            [_scores(client, task, [probe["input"] for probe in group]) for group in groups]
+        )
+        name = f"{task} ({info.models[task].name}, {info.engine}, {info.dtype})"
+        if not np.isfinite(found).all():
+            raise ServerError(f"{name} gives scores that are not finite and positive")
+        expected = [probe["expected"] for group in groups for probe in group]
+        if None in expected:
+            lines.append(f"{name}: finite and positive; a ready-made plan has no reference")
+            continue
+        drift, allowed = np.abs(found - expected).max(), _TOLERANCES[info.dtype][task]
+        if drift > allowed:
+            raise ServerError(
+                f"{name} is off by {drift:.1e} from its float32 reference, and {allowed:.0e} is "
+                "allowed; try another --dtype or --engine"
+            )
+        lines.append(f"{name}: within {drift:.1e} of its float32 reference ({allowed:.0e} allowed)")
+    return lines
+
+
+def _scores(client: WayraClient, task: str, inputs: list[list[str]]) -> np.ndarray:
+    if task == "nli":
+        results = client.nli([(premise, hypothesis) for premise, hypothesis in inputs])
+        return np.array([[each.entailment, each.neutral, each.contradiction] for each in results])
+    assert client._session.info is not None
+    window = client._session.info.models[task].window
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(client.perplexity([text for (text,) in inputs], max_tokens=window))

@@ -1,0 +1,118 @@
+"""What a failed call means, and whether it is tried again.
+
+An exchange is a generator that yields attempts and is sent each one's outcome. It does no I/O, so
+the sync and the async client drive the same code.
+"""
+
+import random
+import re
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import grpc
+
+from wayra import _wire
+from wayra._endpoint import Endpoint
+from wayra._errors import (
+    AuthenticationError,
+    DeadlineError,
+    InputError,
+    OverloadedError,
+    ServerError,
+    UnavailableError,
+    WayraError,
+)
+
+T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+# Triton reports a dying stage or a shutdown under several status codes.
+_RESTARTING = re.compile(
+    "not healthy|unhealthy|Stub process|Server is (stopping|exiting)|Server not ready"
+    f"|no available versions|is not at ready state|{_wire.STAGE_DOWN}"
+)
+
+
+@dataclass(slots=True)
+class Attempt:
+    request: _wire.Request
+    timeout: float
+    pause: float = 0.0
+
+
+@dataclass(slots=True)
+class Done(Generic[T]):
+    value: T
+
+
+Exchange: TypeAlias = Generator[Attempt, Any, T]
+
+
+def advance(exchange: Exchange[T], outcome: Any = None) -> Attempt | Done[T]:
+    """Give an exchange the response or `grpc.RpcError` of its last attempt."""
+    try:
+        return exchange.send(outcome)
+    except StopIteration as stop:
+        return Done(stop.value)
+
+
+def deliver(
+    request: _wire.Request, endpoint: Endpoint, timeout: float, patience: float
+) -> Exchange[_wire.Response]:
+    """Get a response within `timeout` seconds, bearing an absent server for `patience` of them."""
+    deadline = time.monotonic() + timeout
+    outcome = yield Attempt(request, timeout)
+    if time.monotonic() > deadline:
+        # The reader of a lazy call was away when this failed; that was not the server's time.
+        deadline = time.monotonic() + timeout
+    pause, absent_since, earlier = _FIRST_PAUSE, None, None
+    while isinstance(outcome, grpc.RpcError):
+        error = _translate(outcome, endpoint, timeout)
+        if isinstance(error, DeadlineError) and isinstance(earlier, UnavailableError):
+            # The deadline may as well pass while connecting as between two attempts.
+            error = earlier if "connect" in (outcome.details() or "") else error
+        if not isinstance(error, UnavailableError | OverloadedError):
+            raise error
+        now = time.monotonic()
+        absent_since = (absent_since or now) if isinstance(error, UnavailableError) else None
+        give_up = min(deadline, absent_since + patience) if absent_since else deadline
+        wait = pause * random.uniform(0.5, 1.0)
+        if now + wait + _FIRST_PAUSE >= give_up:
+            raise error
+        pause, earlier = min(2 * pause, _LONGEST_PAUSE), error
+        outcome = yield Attempt(request, deadline - now - wait, wait)
+    return outcome
+
+
+def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
+    code = failure.code()
+    message = re.sub(r"^(in ensemble '\w+', |\[request id: [^]]*\] )+", "", failure.details() or "")
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return DeadlineError(
+            f"{endpoint} did not answer within {timeout:g} s; allow more with timeout="
+        )
+    if "protocol is restricted" in message:
+        problem = "refused the token" if endpoint.token else "wants a token"
+        return AuthenticationError(f"{endpoint} {problem}; set token= or $WAYRA_TOKEN")
+    if "maximum queue size" in message:
+        return OverloadedError(f"{endpoint} is overloaded: its queue stayed full")
+    if _RESTARTING.search(message) or code == grpc.StatusCode.CANCELLED:
+        return UnavailableError(f"{endpoint} is stopping or restarting ({message})")
+    if code == grpc.StatusCode.INVALID_ARGUMENT:
+        blamed = re.match(r"index (\d+): (.*)", message, re.DOTALL)
+        return InputError(blamed[2], int(blamed[1])) if blamed else InputError(message)
+    if "unknown model" in message:
+        return ServerError(f"{endpoint} is a Triton server without Wayra's models ({message})")
+    if code == grpc.StatusCode.UNAVAILABLE:
+        return UnavailableError(_nobody_there(endpoint, message))
+    return ServerError(message)
+
+
+def _nobody_there(endpoint: Endpoint, detail: str) -> str:
+    if re.search("refused|resolv|DNS|unreachable|No route", detail):
+        advice = "start one with `wayra serve`, or use WayraClient.local()"
+    else:
+        advice = "check that this is its gRPC port (8001 by default) and that tls= matches it"
+    return f"no Wayra server answers at {endpoint}; {advice} ({detail.rpartition('error: ')[2]})"

@@ -1,0 +1,32 @@
+"""The `wayra` command. Each module registers its subcommands, and imports its heavy parts late."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from wayra._errors import WayraError
+from wayra.cli import inspect, serve
+
+_FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="wayra", description="Perplexity and NLI at volume.")
+    parser.add_argument("--version", action="version", version=f"wayra {version('wayra')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (serve, inspect):
+        module.register(commands)
+    args = parser.parse_args(argv)
+    try:
+        return int(args.run(args) or 0)
+    except BrokenPipeError:
+        # Python flushes standard output at exit, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except (WayraError, OSError) as error:
+        print(f"wayra: error: {error}", file=sys.stderr)
+        return _FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED

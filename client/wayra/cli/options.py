@@ -1,0 +1,75 @@
+"""Options that several commands share."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from wayra._client import WayraClient
+from wayra._errors import InputError
+from wayra._local import DEFAULT_MODELS, LocalServer
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+ENGINES = ("auto", "tensorrt", "cuda", "cpu")
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def add_connection(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("server")
+    group.add_argument("--url", help="host:port, or several joined by commas (default: $WAYRA_URL)")
+    add_token(group)
+    group.add_argument("--tls", action="store_true", help="connect with TLS")
+    group.add_argument(
+        "--tls-ca", metavar="FILE", help="connect with TLS, trusting this certificate"
+    )
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request")
+
+
+def add_token(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--token-file", type=Path, metavar="FILE", help="holds the token (default: $WAYRA_TOKEN)"
+    )
+
+
+def add_private_server(parser: argparse.ArgumentParser, task: str) -> None:
+    group = parser.add_argument_group("private server, started when there is no URL")
+    group.add_argument(
+        "--model", f"--{task}", help=f"hub name or folder (default: {DEFAULT_MODELS[task]})"
+    )
+    group.add_argument("--engine", choices=ENGINES, help="default: auto")
+    group.add_argument("--repository", metavar="DIR", help="a folder made by `wayra build`")
+
+
+def token(args: argparse.Namespace) -> str | None:
+    if args.token_file is None:
+        return os.environ.get("WAYRA_TOKEN") or None
+    if found := args.token_file.read_text(errors="replace").strip():
+        return str(found)
+    raise InputError(f"the token file {args.token_file} is empty")
+
+
+def connect(args: argparse.Namespace) -> WayraClient:
+    """A client for the options of `add_connection`."""
+    return WayraClient(
+        args.url, token=token(args), tls=args.tls_ca or args.tls, timeout=args.timeout
+    )
+
+
+def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
+    """As `connect`, but with no URL it starts the server of `add_private_server`."""
+    options = {task: args.model, "engine": args.engine, "repository": args.repository}
+    if url := args.url or os.environ.get("WAYRA_URL"):
+        if any(options.values()):
+            raise InputError(
+                f"--model, --engine and --repository are for a private server, but {url} is named "
+                "by --url or $WAYRA_URL; drop one or the other"
+            )
+        return connect(args)
+    options.update({other: "none" for other in DEFAULT_MODELS if other != task})
+    return WayraClient._owning(LocalServer(options), timeout=args.timeout)

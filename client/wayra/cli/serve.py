@@ -1,0 +1,181 @@
+"""`wayra serve` and `wayra build`."""
+
+import argparse
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wayra._errors import InputError, SetupError, WayraError
+from wayra._local import DEFAULT_MODELS
+from wayra.cli import options
+
+if TYPE_CHECKING:
+    from wayra_server.build.recipe import Recipe
+
+
+def register(commands: options.Commands) -> None:
+    summary = "build the models if need be, and serve them"
+    serve = commands.add_parser("serve", help=summary, description=summary)
+    _add_recipe(serve)
+    serve.add_argument("--repository", type=Path, metavar="DIR", help="made by `wayra build`")
+    network = serve.add_argument_group("network (port 0 takes a free one)")
+    network.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    for flag, port, what in (
+        ("", 8001, "gRPC"),
+        ("http-", 8000, "HTTP"),
+        ("metrics-", 8002, "Prometheus"),
+    ):
+        network.add_argument(
+            f"--{flag}port",
+            type=_port,
+            default=port,
+            metavar="PORT",
+            help=f"{what} (default: {port})",
+        )
+    options.add_token(network)
+    network.add_argument("--tls-cert", type=Path, metavar="FILE", help="PEM certificate for gRPC")
+    network.add_argument("--tls-key", type=Path, metavar="FILE", help="its private key")
+    serve.add_argument(
+        "--queue-length",
+        type=options.positive_int,
+        metavar="N",
+        help="requests that may wait for a stage (default: 512 on a GPU, 64 on a CPU)",
+    )
+    # Set by a client for its private server, which reports in JSON and ends with that process.
+    serve.add_argument("--parent", type=int, help=argparse.SUPPRESS)
+    serve.set_defaults(run=_serve)
+
+    summary = "make a folder that `wayra serve --repository` serves offline"
+    build = commands.add_parser("build", help=summary, description=summary)
+    build.add_argument("--out", type=Path, required=True, metavar="DIR")
+    _add_recipe(build)
+    build.add_argument(
+        "--no-compile",
+        action="store_true",
+        help="leave TensorRT plans to `wayra serve`; needs no GPU",
+    )
+    build.set_defaults(run=_build)
+
+
+def _add_recipe(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("models")
+    for task, default in DEFAULT_MODELS.items():
+        group.add_argument(
+            f"--{task}",
+            metavar="MODEL",
+            help=f"hub name[@revision], folder or none (default: {default})",
+        )
+    group.add_argument("--engine", choices=options.ENGINES, default="auto", help="default: auto")
+    group.add_argument(
+        "--dtype", choices=("float16", "bfloat16", "float32"), help="on a GPU (default: float16)"
+    )
+    group.add_argument(
+        "--window",
+        type=options.positive_int,
+        metavar="TOKENS",
+        help="for perplexity (default: 1024)",
+    )
+    group.add_argument(
+        "--nli-labels",
+        metavar="A,B,C",
+        type=lambda text: tuple(text.split(",")),
+        help="the checkpoint's classes in order, such as contradiction,entailment,neutral",
+    )
+    for task in DEFAULT_MODELS:
+        group.add_argument(
+            f"--{task}-profile",
+            action="append",
+            type=_profile,
+            default=[],
+            metavar="MIN,OPT,MAX",
+            help="a TensorRT profile in ROWSxWIDTH, such as 1x16,32x256,64x1024; may be repeated",
+        )
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def _profile(text: str) -> list[list[int]]:
+    if not re.fullmatch(r"\d+x\d+(,\d+x\d+){2}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 1x16,32x256,64x1024")
+    return [[int(size) for size in shape.split("x")] for shape in text.split(",")]
+
+
+@contextmanager
+def _server_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"this needs Wayra's server extra ({error.name} is missing): install wayra[server]"
+        ) from None
+
+
+def _recipe(args: argparse.Namespace) -> "Recipe":
+    from wayra_server.build.recipe import Recipe
+
+    named = {task: getattr(args, task) for task in DEFAULT_MODELS}
+    if "" in named.values():
+        raise InputError("a model's name is empty; give a hub name, a folder or none")
+    return Recipe(
+        models={task: name for task, name in named.items() if name not in (None, "none")},
+        omitted=frozenset(task for task, name in named.items() if name == "none"),
+        engine=args.engine,
+        dtype=args.dtype,
+        window=args.window,
+        labels=args.nli_labels,
+        profiles={task: getattr(args, f"{task}_profile") for task in DEFAULT_MODELS},
+    )
+
+
+def _build(args: argparse.Namespace) -> None:
+    with _server_extra():
+        from wayra_server.build.repository import build
+
+        manifest = build(_recipe(args), args.out, compile_plans=not args.no_compile)
+    print(f"built {args.out}: {manifest.describe()}")
+
+
+def _serve(args: argparse.Namespace) -> int:
+    if args.parent:
+        # Standard output is the client's pipe, for one line; libraries must not write to it.
+        pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    reported = False
+
+    def ready(url: str, line: str) -> None:
+        nonlocal reported
+        print(line, flush=True)
+        if args.parent and not reported:
+            print(json.dumps({"url": url}), file=pipe)
+        reported = True
+
+    try:
+        with _server_extra():
+            from wayra_server.launch.network import Network
+            from wayra_server.launch.serve import serve
+
+            network = Network(
+                args.host,
+                args.port,
+                args.http_port,
+                args.metrics_port,
+                options.token(args),
+                args.tls_cert,
+                args.tls_key,
+            )
+            serve(_recipe(args), args.repository, network, args.queue_length, args.parent, ready)
+    except (WayraError, OSError) as error:
+        if not args.parent or reported:
+            raise
+        print(json.dumps({"error": str(error)}), file=pipe)
+        return 1
+    return 0
