@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from wayra._errors import WayraError
-from wayra.cli import inspect, serve
+from wayra.cli import curate, inspect, score, serve
 
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="wayra", description="Perplexity and NLI at volume.")
     parser.add_argument("--version", action="version", version=f"wayra {version('wayra')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (serve, inspect):
+    for module in (score, curate, serve, inspect):
         module.register(commands)
     args = parser.parse_args(argv)
     try:

@@ -1,0 +1,118 @@
+"""`wayra report` and `wayra filter`: from scored shards to the part worth keeping. No server."""
+
+import argparse
+import math
+import sys
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from wayra._errors import InputError
+from wayra.cli import files, options
+
+if TYPE_CHECKING:
+    from wayra.corpus.scores import Measure
+
+
+def register(commands: options.Commands) -> None:
+    summary = "keep or label scored rows, by score or by percentile"
+    parser = commands.add_parser("filter", help=summary, description=summary)
+    _add_measure(parser)
+    group = parser.add_argument_group("rule (a row must pass every bound)")
+    group.add_argument("--min", type=_number, metavar="X", help="keep scores of X or more")
+    group.add_argument("--max", type=_number, metavar="X", help="keep scores of X or less")
+    for end, meaning in (("min", "drop"), ("max", "keep")):
+        group.add_argument(
+            f"--{end}-percentile",
+            type=_percent,
+            metavar="P",
+            help=f"{meaning} the lowest P percent of each group",
+        )
+    group.add_argument(
+        "--buckets",
+        action="store_true",
+        help='add "bucket": head, middle or tail, cut at the 30th and 60th percentiles',
+    )
+    files.add_output(parser)
+    parser.set_defaults(run=_filter)
+
+    summary = "write an HTML page for choosing a cut-off"
+    parser = commands.add_parser("report", help=summary, description=summary)
+    files.add_field(_add_measure(parser), "text")
+    parser.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
+    parser.set_defaults(run=_report)
+
+
+def _add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = files.add_input(parser)
+    group.add_argument("--field", default="perplexity", help="the score (default: %(default)s)")
+    group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: lang")
+    return group
+
+
+def _measure(args: argparse.Namespace) -> "Measure":
+    from wayra.corpus.fields import Field
+    from wayra.corpus.scores import Measure
+
+    return Measure(
+        Field(args.field, "--field"), None if args.by is None else Field(args.by, "--by")
+    )
+
+
+def _filter(args: argparse.Namespace) -> None:
+    from wayra.corpus import job
+    from wayra.corpus.filtering import Filter, Rule
+    from wayra.corpus.scores import distributions
+    from wayra.corpus.sources import rereadable
+    from wayra.corpus.terminal import note
+
+    bucket_field = f"{args.prefix}bucket" if args.buckets else None
+    rule = Rule(args.min, args.max, args.min_percentile, args.max_percentile, bucket_field)
+    measure = _measure(args)
+    sources, reading = files.find_sources(args), files.reading(args, measure.fields)
+    with rereadable(sources) if rule.is_relative else nullcontext(sources) as sources:
+        outputs = files.choose_outputs(args, sources)
+        groups = distributions(sources, reading, measure, args.quiet) if rule.is_relative else {}
+        chosen = Filter(rule, measure, groups)
+        del groups
+        for output in outputs:
+            output.plan(files.settings(args, measure.fields) | chosen.settings, args.overwrite)
+        job.run(outputs, reading, chosen.apply, args.quiet)
+    if not args.quiet:
+        for line in chosen.summary(job.totals(outputs)):
+            note(line)
+
+
+def _report(args: argparse.Namespace) -> None:
+    from wayra.corpus import outputs, report
+    from wayra.corpus.fields import Field
+    from wayra.corpus.sources import Location, rereadable
+    from wayra.corpus.terminal import note
+
+    measure, text = _measure(args), Field(args.text_field, "--text-field")
+    sources, target = files.find_sources(args), Location.parse(args.output)
+    if args.output != "-" and not target.name.lower().endswith((".html", ".htm")):
+        raise InputError(f"the report is a web page, so {args.output} should end in .html")
+    outputs.protect(sources, [target])
+    with rereadable(sources) as sources:
+        page = report.page(sources, files.reading(args, measure.fields), measure, text, args.quiet)
+    if args.output == "-":
+        sys.stdout.buffer.write(page)
+        return
+    target.replace_with(page)
+    if not args.quiet:
+        note(f"wrote {target}")
+
+
+def _number(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _percent(text: str) -> float:
+    if not 0 <= (value := _number(text.removesuffix("%"))) <= 100:
+        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 100")
+    return value

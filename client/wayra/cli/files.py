@@ -1,0 +1,107 @@
+"""The options of the commands that read and write a corpus."""
+
+import argparse
+import codecs
+import io
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from wayra._errors import InputError
+from wayra.corpus import formats
+
+if TYPE_CHECKING:
+    from wayra.corpus.fields import Field
+    from wayra.corpus.job import Output
+    from wayra.corpus.readers import Reading
+    from wayra.corpus.sources import Source
+
+
+def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    parser.add_argument(
+        "inputs", nargs="*", metavar="INPUT", help="file, folder, glob or URL (default: -, a pipe)"
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="no progress bar or summary")
+    parser.set_defaults(whole_files=False)
+    group = parser.add_argument_group("input (a field may be nested: meta.text)")
+    group.add_argument(
+        "--format", type=_format, help=f"{formats.NAMES} (default: by suffix; jsonl for a pipe)"
+    )
+    group.add_argument("--encoding", type=_encoding, help="default: UTF-8")
+    group.add_argument(
+        "--no-quotes", action="store_true", help="quotation marks in CSV and TSV are ordinary text"
+    )
+    return group
+
+
+def add_field(group: argparse._ArgumentGroup, name: str) -> None:
+    group.add_argument(f"--{name}-field", default=name, metavar="FIELD", help=f"default: {name}")
+
+
+def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "-o",
+        "--output",
+        help="a file, or a folder for one shard an input (default: print JSON Lines)",
+    )
+    group.add_argument(
+        "--output-format",
+        type=_format,
+        metavar="FORMAT",
+        help="in a folder (default: as the input)",
+    )
+    group.add_argument("--prefix", default="", help="put before the name of each added field")
+    group.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace outputs made from another input, model or options",
+    )
+    return group
+
+
+def find_sources(args: argparse.Namespace) -> list["Source"]:
+    from wayra.corpus import sources
+
+    if not args.inputs and sys.stdin.isatty():
+        raise InputError("name a file, folder, glob or URL to read, or pipe rows in")
+    return sources.find(args.inputs or ["-"], args.format, args.whole_files)
+
+
+def reading(args: argparse.Namespace, fields: tuple["Field", ...]) -> "Reading":
+    from wayra.corpus.readers import Reading
+
+    return Reading(fields, args.encoding, not args.no_quotes, args.whole_files)
+
+
+def choose_outputs(args: argparse.Namespace, sources: Sequence["Source"]) -> Sequence["Output"]:
+    from wayra.corpus import outputs
+
+    return outputs.choose(sources, args.inputs, args.output, args.output_format)
+
+
+def settings(args: argparse.Namespace, fields: Sequence["Field"]) -> dict[str, Any]:
+    """The shared options that change what an output holds."""
+    return {
+        **{field.option: field.path for field in fields if field.required},
+        "--encoding": args.encoding,
+        "--no-quotes": args.no_quotes or None,
+        "--whole-files": args.whole_files or None,
+        "--prefix": args.prefix or None,
+    }
+
+
+def _format(name: str) -> formats.Format:
+    try:
+        return formats.named(name)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _encoding(name: str) -> str | None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not a text encoding") from None
+    known = codecs.lookup(name).name
+    return None if known in ("utf-8", "utf-8-sig") else known

@@ -1,0 +1,105 @@
+"""CSV and TSV as spreadsheets and people save them. Every cell stays text: 007 is not 7."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import pyarrow as pa
+
+from wayra._errors import InputError
+from wayra.corpus.fields import Field
+from wayra.corpus.read_lines import LINE_LIMIT, runs
+from wayra.corpus.rows import Fault, TableRows
+from wayra.corpus.terminal import printable
+
+_SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_HEADER_WITHIN = 20
+
+Record = tuple[int, list[str]]
+
+
+def read(
+    lines: Iterator[str], label: str, kind: str, fields: Sequence[Field], quotes: bool, after: int
+) -> Iterator[TableRows]:
+    csv.field_size_limit(LINE_LIMIT)
+    top = list(islice(lines, _HEADER_WITHIN))
+    if not any(map(str.strip, top)):
+        return
+    above, separator = _find_header(top, _SEPARATORS[kind], fields, label)
+    records = _records(chain(top[above:], lines), separator, quotes, above, label)
+    header = _trimmed(next(records)[1], 0)
+    names = [cell.strip() or f"column_{number}" for number, cell in enumerate(header, 1)]
+    require_distinct(names, label)
+    repeated = header if len(header) > 1 else None  # as in files that were joined with cat
+    wanted = (
+        ((place, cells), sum(map(len, cells)))
+        for place, cells in records
+        if place > after and cells != repeated and any(map(str.strip, cells))
+    )
+    empty = True
+    for run in runs(wanted):
+        empty = False
+        yield _rows(run, names, separator)
+    if empty:
+        yield _rows([], names, separator)
+
+
+def require_distinct(names: Sequence[str], label: str) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(printable(f'{label} has two columns named "{twice[0]}"; rename one'))
+
+
+def _find_header(
+    top: list[str], separators: str, fields: Sequence[Field], label: str
+) -> tuple[int, str]:
+    """The header is the first line that names the job's fields, and it shows the separator."""
+    required = [field for field in fields if field.required]
+    likeliest: list[str] = []
+    for index, line in enumerate(top):
+        splits = {each: next(csv.reader([line], delimiter=each), []) for each in separators}
+        for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
+            if all(field.start(cells) for field in required):
+                return index, separator
+            if len(likeliest) < 2 and len(list(filter(None, cells))) > len(likeliest):
+                likeliest = list(filter(None, cells))
+    lacking = next((field for field in required if not field.start(likeliest)), required[0])
+    raise lacking.missing(label, likeliest)
+
+
+def _records(
+    lines: Iterator[str], separator: str, quotes: bool, above: int, label: str
+) -> Iterator[Record]:
+    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    place = above + 1
+    try:
+        for cells in reader:
+            yield place, cells
+            place = above + reader.line_num + 1
+    except csv.Error as error:
+        # Past a stray quote nobody can tell where rows begin, so this is no mere reject.
+        raise InputError(
+            f"{label}, line {place}: a quoted cell ends badly ({printable(str(error))}); "
+            "if quotation marks are ordinary text in this file, add --no-quotes"
+        ) from None
+
+
+def _rows(run: list[Record], names: list[str], separator: str) -> TableRows:
+    width, faults = len(names), {}
+    table: list[Sequence[str | None]] = []
+    for place, cells in run:
+        if len(cells) > width and len(cells := _trimmed(cells, width)) > width:
+            reason = f"{len(cells)} cells under a header of {width}; quote any with {separator!r}"
+            faults[place], cells = Fault(reason, separator.join(cells)), []
+        table.append(cells if len(cells) == width else [*cells, *[None] * (width - len(cells))])
+    columns = zip(*table, strict=True) if table else [()] * width
+    data = pa.table([pa.array(column, pa.string()) for column in columns], names=names)
+    return TableRows(places=[place for place, _ in run], data=data, faults=faults)
+
+
+def _trimmed(cells: list[str], least: int) -> list[str]:
+    """Spreadsheets pad every row to the widest one."""
+    while len(cells) > least and not cells[-1].strip():
+        cells.pop()
+    return cells

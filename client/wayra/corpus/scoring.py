@@ -1,0 +1,110 @@
+"""Sending every source's rows through one unbroken stream of requests, and matching the answers."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from wayra._client import WayraClient
+from wayra._errors import WayraError
+from wayra._session import Part
+from wayra.corpus import json_text
+from wayra.corpus.fields import ABSENT
+from wayra.corpus.job import Block
+from wayra.corpus.rows import Rows
+from wayra.corpus.tasks import Task
+from wayra.corpus.terminal import printable
+
+
+@dataclass(frozen=True, slots=True)
+class Scorer:
+    task: Task
+    prefix: str
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(each.with_name(self.prefix + each.name) for each in self.task.schema)
+
+    def require_free(self, rows: Rows, where: str) -> None:
+        rows.require_free(self.schema.names, where, self.task.prefix_example)
+
+    def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
+        waiting: deque[Block] = deque()
+        failures: list[WayraError] = []
+
+        def items() -> Iterator[Iterable[Any]]:
+            try:
+                for block in blocks:
+                    self.require_free(block.rows, block.output.source.label)
+                    waiting.append(block)
+                    yield self.task.items(block.rows)
+            except WayraError as error:
+                failures.append(error)  # the shards before a bad one are still completed
+
+        def without_rows() -> Iterator[Block]:
+            while waiting and not waiting[0].rows:
+                yield replace(waiting.popleft(), added=self.schema.empty_table())
+
+        with closing(client._parts(self.task.job(chain.from_iterable(items())))) as parts:
+            for part in parts:
+                yield from without_rows()
+                for block in self._match(part, waiting):
+                    yield block
+                    yield from without_rows()
+        yield from without_rows()
+        if failures:
+            raise failures[0]
+
+    def _match(self, part: Part, waiting: deque[Block]) -> Iterator[Block]:
+        """A request may begin and end anywhere within the blocks that wait for answers."""
+        batch, schema = part.batch, self.schema
+        columns = self.task.columns(part) if batch.rows else schema.empty_table().columns
+        answers = pa.Table.from_arrays(columns, schema=schema)
+        index, end, answered = batch.start, batch.start + batch.size, 0
+        while index < end:
+            block = _take(waiting, end - index)
+            rows, size = block.rows, len(block.rows)
+            errors = batch.errors
+            reasons = {i - index: errors[i].reason for i in errors if index <= i < index + size}
+            if reasons:
+                block.rejects = self._rejects(block, reasons)
+                block.rows = rows.pick([row for row in range(size) if row not in reasons])
+            good = slice(answered, answered + len(block.rows))
+            block.added = answers[good]
+            counts = self.task.counts(part, good) if block.rows else {}
+            block.counts = {"rows": len(block.rows), "rejects": len(reasons), **counts}
+            index, answered = index + size, good.stop
+            yield block
+
+    def _rejects(self, block: Block, reasons: dict[int, str]) -> bytes:
+        lines = []
+        for index, reason in sorted(reasons.items()):
+            row = block.rows.pick(slice(index, index + 1))
+            fault, reason = row.faults.get(row.places[0]), why_rejected(row, self.task, reason)
+            content = fault.content if fault else row.json_lines().decode().rstrip("\n")
+            where = {"file": printable(block.output.source.label), row.unit: row.places[0]}
+            lines.append(json_text.dumps({**where, "reason": reason, "content": content}) + b"\n")
+        return b"".join(lines)
+
+
+def why_rejected(row: Rows, task: Task, reason: str) -> str:
+    """The client's reason, unless it only saw the stand-in for a broken row or missing field."""
+    if fault := row.faults.get(row.places[0]):
+        return fault.reason
+    lacking = (field for field in task.fields if row.values(field)[0] is ABSENT)
+    return next((f'no field "{field.path}"' for field in lacking), reason)
+
+
+def _take(waiting: deque[Block], most: int) -> Block:
+    """Remove up to `most` rows from the front of the first block."""
+    block = waiting[0]
+    if len(block.rows) <= most:
+        return waiting.popleft()
+    head = block.rows.pick(slice(most))
+    share = block.size * most / len(block.rows)
+    waiting[0] = replace(block, rows=block.rows.pick(slice(most, None)), size=block.size - share)
+    return replace(block, rows=head, place=head.places[-1], size=share)
