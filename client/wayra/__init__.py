@@ -1,7 +1,8 @@
 """Perplexity and NLI scores from a Wayra server."""
 
-from wayra._async_client import AsyncWayraClient
-from wayra._client import WayraClient
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from wayra._errors import (
     AuthenticationError,
     DeadlineError,
@@ -25,6 +26,22 @@ from wayra._results import (
     ServerInfo,
     Token,
 )
+
+if TYPE_CHECKING:
+    from wayra._async_client import AsyncWayraClient
+    from wayra._client import WayraClient
+else:
+
+    def __getattr__(name):
+        # The server's many stage processes import this package too, and have no use for gRPC.
+        modules = {"WayraClient": "_client", "AsyncWayraClient": "_async_client"}
+        if name not in modules:
+            raise AttributeError(f"module 'wayra' has no attribute {name!r}")
+        return getattr(import_module(f"wayra.{modules[name]}"), name)
+
+    def __dir__():
+        return [*globals(), "AsyncWayraClient", "WayraClient"]
+
 
 __all__ = [
     "AsyncWayraClient",

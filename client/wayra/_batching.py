@@ -61,7 +61,7 @@ class Shape:
                     cost = len(row[0])
                 else:
                     # A text or a dict of two would unpack too, into characters or keys.
-                    first, second = () if isinstance(item, (str, dict, set)) else item
+                    first, second = [] if isinstance(item, (str, dict, set)) else item
                     row = (encode(first), encode(second))
                     cost = len(row[0]) + len(row[1])
                     if splits and len(row[0]) > long_premise:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from wayra._batching import Shape, ordered, positive, text_fault, with_contexts
 from wayra._errors import InputError
+from wayra._protocol import LABELS
 from wayra._results import Conflict, Entailment, Score, Span, Token
 from wayra._session import Job, Part
 
 T = TypeVar("T")
 
-LABELS = ("entailment", "neutral", "contradiction")
 _SCORE_OUTPUTS = ("perplexity", "log_likelihood", "n_tokens", "bits_per_byte", "truncated")
 
 

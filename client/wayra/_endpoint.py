@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from wayra._errors import InputError, UnavailableError
-from wayra._wire import TOKEN_KEY
+from wayra._protocol import TOKEN_KEY
 
 _DEFAULT_PORT = 8001
 _CHANNEL_OPTIONS = {

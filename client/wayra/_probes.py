@@ -1,6 +1,7 @@
 """The self-check: a build's probe texts, sent through the running server."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wayra._client import WayraClient
 from wayra._errors import ServerError
@@ -42,7 +43,7 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
     return lines
 
 
-def _scores(client: WayraClient, task: str, inputs: list[list[str]]) -> np.ndarray:
+def _scores(client: WayraClient, task: str, inputs: list[list[str]]) -> NDArray[np.float64]:
     if task == "nli":
         results = client.nli([(premise, hypothesis) for premise, hypothesis in inputs])
         return np.array([[each.entailment, each.neutral, each.contradiction] for each in results])

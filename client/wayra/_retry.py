@@ -24,6 +24,7 @@ from wayra._errors import (
     UnavailableError,
     WayraError,
 )
+from wayra._protocol import STAGE_DOWN
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 # Triton reports a dying stage or a shutdown under several status codes.
 _RESTARTING = re.compile(
     "not healthy|unhealthy|Stub process|Server is (stopping|exiting)|Server not ready"
-    f"|no available versions|is not at ready state|{_wire.STAGE_DOWN}"
+    f"|no available versions|is not at ready state|{STAGE_DOWN}"
 )
 
 

@@ -10,6 +10,7 @@ from wayra import _wire
 from wayra._batching import Batch, Shape, positive
 from wayra._endpoint import Endpoint
 from wayra._errors import InputError, ModelMismatchError, ServerError
+from wayra._protocol import SLICED, TOO_LARGE
 from wayra._results import Limits, ModelInfo, ServerInfo
 from wayra._retry import Exchange, deliver
 
@@ -102,7 +103,7 @@ class Session:
         while batch.rows:
             columns = dict(zip(job.shape.names, zip(*batch.rows, strict=True), strict=True))
             request = _wire.encode(
-                job.task + _wire.SLICED if sliced else job.task,
+                job.task + SLICED if sliced else job.task,
                 {**columns, **job.options},
                 [*job.outputs, "fingerprint"],
                 interactive=batch.alone and batch.cost <= _INTERACTIVE_BYTES,
@@ -114,7 +115,7 @@ class Session:
             except InputError as error:
                 if error.index is not None:
                     batch.reject(error.index, error.reason)
-                elif _wire.TOO_LARGE in error.reason and not sliced:
+                elif TOO_LARGE in error.reason and not sliced:
                     sliced = True
                 else:
                     raise

@@ -1,4 +1,4 @@
-"""Triton's gRPC messages, and the few phrases that the server and the client agree on."""
+"""Triton's gRPC messages."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -8,18 +8,12 @@ from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import triton_to_np_dtype
 
+from wayra._protocol import INTERACTIVE
+
 Request: TypeAlias = Any  # service_pb2.ModelInferRequest, which has no type stubs
 Response: TypeAlias = Any
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 Value: TypeAlias = Sequence[bytes] | bool | int
-
-TOKEN_KEY = "wayra-token"
-SLICED = "_sliced"
-"""Suffix of the model that takes what does not fit one pass of its ensemble."""
-TOO_LARGE = "does not fit one pass"
-STAGE_DOWN = "a stage is down"
-INTERACTIVE = 1
-"""The priority that passes bulk work in the server's queues."""
 
 
 def encode(

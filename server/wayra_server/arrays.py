@@ -1,0 +1,27 @@
+"""Array types, and the index arithmetic that stands in for loops over tokens."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Tensors: TypeAlias = dict[str, Array]
+
+
+def starts_of(lengths: Array) -> Array:
+    """Where each run begins, when runs of these lengths lie end to end."""
+    starts: Array = lengths.cumsum() - lengths
+    return starts
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """`range(start, start + length)` for each start and length, end to end."""
+    indices: Array = (starts - starts_of(lengths)).repeat(lengths)
+    indices += np.arange(len(indices))
+    return indices
+
+
+def counting(lengths: Array) -> Array:
+    """`range(length)` for each length, end to end."""
+    return ranges(np.zeros_like(lengths), lengths)

@@ -1,0 +1,39 @@
+"""The `cpu` engine: ONNX Runtime, on the graph that TensorRT would compile."""
+
+
+from collections.abc import Callable
+from pathlib import Path
+
+import onnxruntime
+import psutil
+
+from wayra_server import hardware
+from wayra_server.arrays import Array, Tensors
+from wayra_server.engines.rows import RowsEngine
+from wayra_server.manifest import GRAPH, ModelSpec
+from wayra_server.packed import OUTPUT
+
+_BUDGET = 1024
+_LIKENESS = 0.93
+
+
+def open_graph(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    cores = hardware.cores()
+    options.intra_op_num_threads = min(cores, psutil.cpu_count(logical=False) or cores)
+    options.log_severity_level = 3
+    options.enable_mem_pattern = False  # it is kept for each shape, and shapes seldom repeat
+    # Threads that spin on after a run would take the cores from the other stages.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def load(folder: Path, spec: ModelSpec, progress: Callable[[], None]) -> RowsEngine:
+    session = open_graph(folder / GRAPH)
+
+    def model(inputs: Tensors) -> Array:
+        output: Array = session.run([OUTPUT[spec.kind]], inputs)[0]
+        return output
+
+    # An estimator whose batch size is fixed at one must get one row at a time.
+    return RowsEngine(spec, model, _BUDGET if spec.max_rows > 1 else 1, _LIKENESS, progress)

@@ -1,0 +1,1 @@
+"""The `cuda` engine: an unpadded forward pass made of fused Triton-lang kernels."""

@@ -1,0 +1,48 @@
+"""Looking up and adding the token, position and type embeddings."""
+
+from collections.abc import Sequence
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from wayra_server.engines.cuda.kernels.stream import Norm, Stream, store_sums
+from wayra_server.engines.cuda.kernels.tiles import store_tile
+
+_TILE_ELEMENTS = 4096
+
+
+def reference(tables: Sequence[Tensor | None], indices: Sequence[Tensor]) -> Tensor:
+    first, *rest = (t[i.long()] for t, i in zip(tables, indices, strict=True) if t is not None)
+    return sum(rest, first)
+
+
+def embed(tables: Sequence[Tensor | None], indices: Sequence[Tensor], norm: Norm) -> Stream:
+    """Three tables, of which the last two may be missing, and a row of each for every token."""
+    assert tables[0] is not None
+    rows, width = len(indices[0]), tables[0].shape[1]
+    stream = Stream.empty(tables[0], rows, 1, norm)
+    block = triton.next_power_of_2(width)
+    each = max(_TILE_ELEMENTS // block, 1)
+    _embed[(triton.cdiv(rows, each),)](*tables, *indices, stream.values, stream.sums, rows, width, norm.centered, each, block)
+    return stream
+
+
+@triton.jit
+def _look_up(table, indices, down, rows, WIDTH: tl.constexpr, BN: tl.constexpr):
+    chosen = tl.load(indices + down, down < rows, other=0).to(tl.int64)[:, None]
+    across = tl.arange(0, BN)[None, :]
+    return tl.load(table + chosen * WIDTH + across, across < WIDTH, other=0.0).to(tl.float32)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _embed(words, places, kinds, ids, positions, types, out, sums, rows, WIDTH: tl.constexpr, CENTERED: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    row = tl.program_id(0) * BM
+    down = row + tl.arange(0, BM)
+    total = _look_up(words, ids, down, rows, WIDTH, BN)
+    if places is not None:
+        total += _look_up(places, positions, down, rows, WIDTH, BN)
+    if kinds is not None:
+        total += _look_up(kinds, types, down, rows, WIDTH, BN)
+    store_tile(out, row, 0, rows, WIDTH, total.to(out.dtype.element_ty), False)
+    store_sums(sums, 0, down, rows, total, CENTERED)

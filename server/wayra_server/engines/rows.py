@@ -1,0 +1,43 @@
+"""Running a model that takes `[rows, width]` tensors, at the shapes that suit its device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from wayra_server.arrays import Array, Tensors, ranges, starts_of
+from wayra_server.manifest import ModelSpec
+from wayra_server.packed import Packed
+from wayra_server.stages import packing
+
+_SHARED_WIDTH = 64
+"""Attention costs the square of a row's width, so only sequences up to this long share rows."""
+
+
+@dataclass(frozen=True)
+class RowsEngine:
+    spec: ModelSpec
+    model: Callable[[Tensors], Array]
+    budget: int
+    """Tokens in one call of the model."""
+    likeness: float
+    """The shortest sequence of a call as a share of the longest; the rest is padding."""
+    progress: Callable[[], None]
+
+    def run(self, batch: Packed) -> Array:
+        spec, starts, lengths = self.spec, batch.starts, batch.lengths
+        counts = np.add.reduceat(batch.wanted, starts, dtype=np.int64)
+        firsts = starts_of(counts)
+        per_token = (len(spec.labels),) if spec.kind == "nli" else ()
+        values = np.empty((counts.sum(), *per_token), np.float32)
+        shared = 0 if spec.kind == "estimator" else min(_SHARED_WIDTH, spec.window)
+        for chosen in packing.groups(lengths, self.budget, self.likeness, max(shared, 16)):
+            sizes = lengths[chosen]
+            narrowest = 2 if spec.ragged else spec.widths[0]
+            width = max(int(sizes[0]), min(int(sizes.sum()), shared), narrowest)
+            placement = (packing.pack if shared else packing.one_a_row)(sizes, width)
+            inputs, picks = placement.write(batch.take(ranges(starts[chosen], sizes)), spec.input_type)
+            outputs = self.model(inputs).reshape(-1, *per_token)
+            values[ranges(firsts[chosen], counts[chosen])] = outputs[picks]
+            self.progress()
+        return values

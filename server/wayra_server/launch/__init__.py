@@ -1,0 +1,1 @@
+"""Starting Triton, and keeping it answering."""

@@ -1,0 +1,92 @@
+"""Finding `tritonserver`, and what its Python backend needs in order to use this environment."""
+
+import os
+import platform
+import shutil
+import sys
+import sysconfig
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from wayra._errors import SetupError
+
+_GLIBC = (2, 35)
+_CONTAINER = "use the container (docker compose up), or a client with a server elsewhere"
+
+
+@dataclass(frozen=True)
+class Executable:
+    path: Path
+    embedded: bool
+    """Whether it is the one in the nvidia-pytriton wheel."""
+
+    @property
+    def _root(self) -> Path:
+        return self.path.resolve().parents[1]
+
+    @property
+    def tensorrt_backend(self) -> Path | None:
+        library = self._root / "backends/tensorrt/libtriton_tensorrt.so"
+        return library if library.exists() else None
+
+    def backends(self, run_folder: Path) -> Path:
+        """The folder for --backend-directory. The wheel keeps a stub for each Python apart."""
+        stubs = self._root / "python_backend_stubs"
+        if not stubs.exists():
+            return self._root / "backends"
+        python = run_folder / "backends/python"
+        if not python.exists():
+            python.mkdir(parents=True)
+            for source in (
+                self._root / "backends/python/libtriton_python.so",
+                self._root / "backends/python/triton_python_backend_utils.py",
+                stubs / sysconfig.get_python_version() / "triton_python_backend_stub",
+            ):
+                (python / source.name).symlink_to(source)
+        return python.parent
+
+    def environment(self) -> dict[str, str]:
+        """The stub finds its packages through `python3` on PATH, and libpython through the loader."""
+        first = {"PATH": str(Path(sys.executable).parent)}
+        if self.embedded:
+            first["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")
+        joined = {name: os.pathsep.join(filter(None, (value, os.environ.get(name)))) for name, value in first.items()}
+        return {**os.environ, **joined}
+
+
+def find() -> Executable:
+    if found := shutil.which("tritonserver"):
+        path = Path(found).absolute()
+        embedded = (path.resolve().parents[1] / "python_backend_stubs").exists()
+    else:
+        path, embedded = _in_the_wheel(), True
+    if embedded:
+        _check_python()
+    return Executable(path, embedded)
+
+
+def _in_the_wheel() -> Path:
+    libc, release = platform.libc_ver()
+    if sys.platform != "linux" or libc != "glibc" or tuple(map(int, release.split(".")[:2])) < _GLIBC:
+        raise SetupError(f"the server needs Linux with glibc 2.35 or later, not {platform.platform()}; {_CONTAINER}")
+    if sys.version_info >= (3, 13):
+        raise SetupError(f"the server needs Python 3.11 or 3.12, not {platform.python_version()}; or {_CONTAINER}")
+    wheel = find_spec("pytriton")
+    if wheel is None or wheel.origin is None:
+        raise SetupError("there is no tritonserver on PATH and no nvidia-pytriton; install wayra[server]")
+    return Path(wheel.origin).parent / "tritonserver/bin/tritonserver"
+
+
+def _check_python() -> None:
+    if not version("numpy").startswith("1."):
+        raise SetupError(
+            f"this Triton silently corrupts arrays under numpy {version('numpy')}; install 'numpy<2'"
+        )
+    library = f"libpython{sysconfig.get_python_version()}.so.1.0"
+    if not Path(sysconfig.get_config_var("LIBDIR"), library).exists():
+        raise SetupError(
+            f"Triton needs {library}, which this Python lacks; on Debian or Ubuntu, install "
+            f"libpython{sysconfig.get_python_version()}"
+        )

@@ -1,0 +1,51 @@
+"""The repository that Triton is given: links to built files, and configs sized for this machine.
+
+Its plain path also spares the Python backend, which fails on spaces and accents in one.
+"""
+
+from pathlib import Path
+
+from wayra._errors import SetupError
+from wayra_server import hardware, limits
+from wayra_server.build import configs, repository
+from wayra_server.manifest import Manifest
+
+_CPU_ROWS = 4
+"""Rows that a CPU batches. More gain it nothing, and a small call would wait behind them."""
+
+
+def tokenizer_threads(engine: str) -> int:
+    return 1 if engine == "cpu" else min(max(hardware.cores() // 4, 1), 8)
+
+
+def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Manifest:
+    manifest = repository.joined(parts)
+    queue_length = queue_length or limits.default_queue_length(manifest.engine)
+    for name, folder in repository.model_folders(parts).items():
+        if not (folder / configs.FILE).exists():
+            raise SetupError(f"{folder / configs.FILE} is missing; build again")
+        (out / name / "1").mkdir(parents=True)
+        for file in (folder / "1").glob("*"):
+            if file.is_file():
+                (out / name / "1" / file.name).symlink_to(file.absolute())
+        config = configs.read(folder)
+        task, _, stage = name.partition("_")
+        if name == "info":
+            config.parameters["queue_length"].string_value = str(queue_length)
+        elif stage:
+            config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
+            for group in config.instance_group:
+                group.count = group.count or _instances(stage, manifest.engine)
+            if stage == "forward" and manifest.engine == "cpu" and not config.dynamic_batching.preferred_batch_size:
+                config.dynamic_batching.preferred_batch_size.append(min(_CPU_ROWS, manifest.models[task].max_rows))
+        configs.write(out / name, config)
+    manifest.save(out)
+    return manifest
+
+
+def _instances(stage: str, engine: str) -> int:
+    """One of each keeps a CPU busy. A GPU needs several processes to feed it."""
+    if stage == "forward" or engine == "cpu":
+        return 1
+    cores_each, most = {"tokenize": (3, 6), "reduce": (5, 3), "sliced": (5, 3)}[stage]
+    return min(max(hardware.cores() // cores_each, 1), most)

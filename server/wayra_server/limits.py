@@ -1,0 +1,50 @@
+"""How much a request may hold, and how much it should."""
+
+from dataclasses import asdict
+
+from wayra._results import Limits, ModelInfo
+from wayra_server.manifest import ModelSpec
+
+TEXT_BYTES = 16 * 2**20
+REQUEST_BYTES = 32 * 2**20
+REQUEST_TEXTS = 16_384
+REQUEST_TOKENS = 2**28
+"""Through the model, so counting what overlapping windows and passages repeat."""
+
+_BYTES_A_TOKEN = 3
+# The arithmetic that a step should take: a second of a small CPU, some 20 ms of a large GPU.
+_STEP_FLOPS = {"cpu": 2.5e11, "gpu": 1e13}
+_STEP_TOKENS = {"cpu": (256, 8192), "gpu": (4096, 32_768)}
+
+
+def step_tokens(spec: ModelSpec, engine: str) -> int:
+    """Tokens that use the hardware well, yet keep a small call from waiting long behind them."""
+    device = "cpu" if engine == "cpu" else "gpu"
+    least, most = _STEP_TOKENS[device]
+    tokens = int(_STEP_FLOPS[device] / (2 * max(spec.parameters, 1)))
+    return min(max(tokens, least), most, max(spec.capacity // 2, 1))
+
+
+def default_queue_length(engine: str) -> int:
+    return 64 if engine == "cpu" else 512
+
+
+def stated(queue_length: int) -> dict[str, int]:
+    """The limits as `info` reports them."""
+    return asdict(Limits(TEXT_BYTES, REQUEST_TEXTS, REQUEST_BYTES, REQUEST_TOKENS, queue_length))
+
+
+def describe(spec: ModelSpec, engine: str) -> dict[str, object]:
+    """A model as `info` reports it."""
+    return asdict(
+        ModelInfo(
+            name=spec.name,
+            revision=spec.revision,
+            fingerprint=spec.fingerprint,
+            architecture=spec.architecture,
+            estimator=spec.kind == "estimator",
+            window=spec.window,
+            labels=spec.labels,
+            request_bytes=_BYTES_A_TOKEN * step_tokens(spec, engine),
+        )
+    )

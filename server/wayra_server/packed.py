@@ -1,0 +1,54 @@
+"""Sequences laid end to end: what every engine computes on."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+
+from wayra_server.arrays import Array
+from wayra_server.manifest import Kind
+
+PADDING = (0, -1, -1)
+"""The id, position and extra of a slot that holds no token."""
+INPUTS: dict[Kind, tuple[str, ...]] = {
+    "causal": ("input_ids", "position_ids", "target_ids"),
+    "nli": ("input_ids", "position_ids", "token_type_ids"),
+    "estimator": ("input_ids", "attention_mask"),
+}
+OUTPUT: dict[Kind, str] = {"causal": "log_probabilities", "nli": "logits", "estimator": "ppl"}
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    kind: Kind
+    table: Array
+    """int32 `[3, tokens]`: ids, positions that restart at each sequence, and an extra.
+
+    The extra is a language model's next token (-1 where none is scored), or a token type.
+    """
+
+    def __len__(self) -> int:
+        return int(self.table.shape[1])
+
+    @property
+    def starts(self) -> Array:
+        return np.flatnonzero(self.table[1] == 0)
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.starts, append=len(self))
+
+    @property
+    def wanted(self) -> Array:
+        """The tokens that have an output: the scored ones, or each sequence's first."""
+        mask: Array = self.table[2] >= 0 if self.kind == "causal" else self.table[1] == 0
+        return mask
+
+    def take(self, tokens: Array | slice) -> Self:
+        return type(self)(self.kind, self.table[:, tokens])
+
+
+class Engine(Protocol):
+    def run(self, batch: Packed) -> Array:
+        """The output of each wanted token, in order. May raise `MemoryError`."""
+        ...

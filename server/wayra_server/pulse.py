@@ -1,0 +1,84 @@
+"""How stages and their launcher see one another: small files in the launcher's run folder.
+
+Triton reports a dead or frozen stage as healthy, so each stage shows its own state here.
+"""
+
+import mmap
+import os
+import struct
+import time
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import psutil
+
+RUN_FOLDER = "WAYRA_RUN_FOLDER"
+"""The variable that names the folder. Under a plain `tritonserver` there is none."""
+STOPPING, CLOSED = "stopping", "closed"
+"""Files whose presence fails the health check, and then also refuses new requests."""
+
+_RECORD = struct.Struct("dd")
+
+
+class State(IntEnum):
+    IDLE = 0
+    WORKING = 1
+    WAITING = 2
+    """For another stage, which answers for itself."""
+
+
+class Pulse:
+    """One stage's side."""
+
+    def __init__(self, stage: str) -> None:
+        named = os.environ.get(RUN_FOLDER)
+        self.folder = Path(named) if named else None
+        self._record = mmap.mmap(-1, _RECORD.size)
+        if self.folder:
+            path = self.folder / f"{stage}.{os.getpid()}.pulse"
+            path.write_bytes(bytes(_RECORD.size))
+            with path.open("r+b") as file:
+                self._record = mmap.mmap(file.fileno(), 0)
+
+    def beat(self, state: State = State.WORKING) -> None:
+        _RECORD.pack_into(self._record, 0, state, time.monotonic())
+
+    def told(self, notice: str) -> bool:
+        return self.folder is not None and os.access(f"{self.folder}/{notice}", os.F_OK)
+
+
+@dataclass(frozen=True)
+class Reading:
+    stage: str
+    pid: int
+    state: State
+    since: float
+    status: str
+    cpu_seconds: float
+
+    @property
+    def dead(self) -> bool:
+        return self.status in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+
+    @property
+    def frozen(self) -> bool:
+        return bool(self.status == psutil.STATUS_STOPPED)
+
+
+def observe(stage: str, pid: int, state: State = State.IDLE, since: float = 0.0) -> Reading:
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            return Reading(stage, pid, state, since, process.status(), sum(process.cpu_times()[:2]))
+    except psutil.NoSuchProcess:
+        return Reading(stage, pid, state, since, psutil.STATUS_DEAD, 0.0)
+
+
+def read(folder: Path) -> list[Reading]:
+    readings = []
+    for path in folder.glob("*.pulse"):
+        stage, pid, _ = path.name.split(".")
+        state, since = _RECORD.unpack(path.read_bytes().ljust(_RECORD.size, b"\0"))
+        readings.append(observe(stage, int(pid), State(int(state)), since))
+    return readings

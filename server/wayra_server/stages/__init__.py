@@ -1,0 +1,1 @@
+"""What the stages do: arrays in, arrays out, and no Triton."""

@@ -1,0 +1,49 @@
+"""Perplexity by a model that predicts it directly, such as WayraPPL."""
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra._errors import InputError
+from wayra_server.arrays import Array, Tensors
+from wayra_server.manifest import ModelSpec
+from wayra_server.stages import request as checks
+from wayra_server.stages import tokens
+from wayra_server.stages.template import Template
+from wayra_server.stages.work import Work
+
+
+class Planner:
+    def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._template = Template(tokenizer, texts=1, token_types=1)
+        self._room = spec.window - self._template.length
+
+    def __call__(self, request: Tensors) -> Work:
+        asked = [name for name in ("context", "stride") if name in request]
+        if asked or checks.flag(request, "tokens"):
+            option = asked[0] if asked else "tokens"
+            raise InputError(f"{option} needs a language model, and this server has an estimator")
+        most = min(checks.number(request, "max_tokens", self._room), self._room)
+        found = tokens.encode(self._tokenizer, checks.columns(request, ["text"])[0])
+        kept = np.minimum(found.lengths, most)
+        some = kept > 0
+        lengths, gather = self._template.fill("estimator", found.ids, [(found.starts[some], kept[some])])
+        layout = np.zeros((len(kept), 4), np.int64)
+        layout[some, 0] = lengths
+        layout[:, 2] = kept < found.lengths
+        return Work(lengths, np.ones_like(lengths), gather, layout, {"token_spans": found.spans})
+
+
+def reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    n_tokens, _, truncated, _ = layout.T
+    unknown = np.full(len(layout), np.nan)
+    perplexity = unknown.copy()
+    perplexity[n_tokens > 0] = values
+    return {
+        "perplexity": perplexity,
+        "log_likelihood": unknown,
+        "n_tokens": n_tokens,
+        "bits_per_byte": unknown,
+        "truncated": truncated.astype(bool),
+        "token_log_probabilities": np.empty(0, np.float32),
+    }

@@ -1,0 +1,117 @@
+"""NLI: pairs into sequences, and logits into named probabilities."""
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra._errors import InputError
+from wayra._protocol import LABELS
+from wayra_server.arrays import Array, Tensors, starts_of
+from wayra_server.manifest import ModelSpec
+from wayra_server.stages import request as checks
+from wayra_server.stages import tokens, verdict
+from wayra_server.stages.passages import LONGEST_SENTENCE, Passages
+from wayra_server.stages.relevance import Relevance
+from wayra_server.stages.template import Template
+from wayra_server.stages.work import Work
+
+_LEAST_ROOM = 8
+"""The fewest premise tokens that a hypothesis must leave room for, when the premise is split."""
+_WHOLE = -1
+"""Stands for the relevance of a premise that is not split."""
+_SCALE = 10_000  # relevance travels between stages as a whole number
+_NEVER = -1e4
+"""The logit of a class that the model lacks. JSON has no minus infinity."""
+
+
+class Planner:
+    def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._template = Template(tokenizer, texts=2, token_types=spec.token_types)
+        self._room = spec.window - self._template.length
+
+    def __call__(self, request: Tensors) -> Work:
+        premises, hypotheses = checks.columns(request, ["premise", "hypothesis"])
+        count = len(premises)
+        # Zero-shot and grounding repeat each premise, and each hypothesis, many times.
+        different, which = tokens.distinct(premises + hypotheses)
+        found = tokens.encode(self._tokenizer, different)
+        starts, lengths = found.starts[which], found.lengths[which]
+        rooms = self._room - lengths[count:]
+        too_long = lengths[:count] > rooms
+        if (refused := np.flatnonzero(too_long & (rooms < _LEAST_ROOM))).size:
+            raise self._no_room(int(refused[0]), rooms)
+
+        # A row a sequence: its pair, span and relevance, then its premise tokens' start and length.
+        rows = np.zeros((count, 6), np.int64)
+        rows[:, 0], rows[:, 3] = np.arange(count), _WHOLE
+        rows[:, 2] = np.fromiter(map(len, premises), np.int64, count)
+        rows[:, 4], rows[:, 5] = starts[:count], lengths[:count]
+        ids = found.ids
+        split = too_long | ((rooms >= _LEAST_ROOM) & checks.flag(request, "passages"))
+        if split.any():
+            pairs = np.flatnonzero(split).tolist()
+            more_rows, more_ids = self._passages(pairs, premises, hypotheses, rooms, len(ids))
+            rows = np.concatenate([rows[~split], *more_rows])
+            rows, ids = rows[rows[:, 0].argsort(kind="stable")], np.concatenate([ids, *more_ids])
+        hypothesis = count + rows[:, 0]
+        sizes, gather = self._template.fill(
+            "nli", ids, [(rows[:, 4], rows[:, 5]), (starts[hypothesis], lengths[hypothesis])]
+        )
+        return Work(sizes, np.ones_like(sizes), gather, rows[:, :4])
+
+    def _passages(
+        self, pairs: list[int], premises: list[str], hypotheses: list[str], rooms: Array, offset: int
+    ) -> tuple[list[Array], list[Array]]:
+        """The rows of these pairs' passages, and the tokens to put in the pool from `offset`."""
+        by_premise: dict[tuple[str, int], list[int]] = {}
+        for pair in pairs:
+            # Rounded down to a power of two, so that a premise is cut in a few ways at most.
+            room = int(rooms[pair])
+            longest = LONGEST_SENTENCE if room >= LONGEST_SENTENCE else 1 << room.bit_length() - 1
+            by_premise.setdefault((premises[pair], longest), []).append(pair)
+        rows, ids, work = [], [], 0
+        for (premise, longest), sharing in by_premise.items():
+            cut = Passages.cut(self._tokenizer, premise, longest)
+            relevance, starts = Relevance(cut), offset + starts_of(cut.lengths)
+            ids.append(cut.ids)
+            offset += len(cut.ids)
+            work += len(cut.ids) * len(sharing) + len(starts) * int((self._room - rooms[sharing]).sum())
+            checks.check_work(work, "send fewer pairs or shorter premises")
+            for pair in sharing:
+                fits = cut.lengths <= rooms[pair]
+                if not fits[: len(cut.sentences)].all():
+                    raise self._no_room(pair, rooms)
+                share = (relevance(hypotheses[pair]) * _SCALE).astype(np.int64)
+                columns = (np.full(len(starts), pair), cut.spans, share, starts, cut.lengths)
+                rows.append(np.column_stack(columns)[fits])
+        return rows, ids
+
+    def _no_room(self, pair: int, rooms: Array) -> InputError:
+        return InputError(
+            f"the hypothesis is too long: it has {self._room - rooms[pair]:,} tokens and is never "
+            f"cut, and the model takes {self._room} for it and a piece of the premise together",
+            pair,
+        )
+
+
+def reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    logits = np.full((len(values), len(LABELS)), _NEVER, np.float32)
+    # A two-class model's "not entailment" claims no contradiction, so it counts as neutral.
+    logits[:, [LABELS.index(name) if name in LABELS else 1 for name in spec.labels]] = values
+    probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    pair, spans, relevance = layout[:, 0], layout[:, 1:3], layout[:, 3]
+    if (relevance == _WHOLE).all():
+        conflict, conflict_span = np.zeros(len(pair), np.float32), np.zeros_like(spans)
+    else:
+        deciding, against = verdict.choose(pair, probabilities, relevance / _SCALE, np.diff(spans)[:, 0])
+        conflict = probabilities[against, 2] * (against >= 0)
+        conflict_span = spans[against] * (against >= 0)[:, None]
+        logits, probabilities, spans = logits[deciding], probabilities[deciding], spans[deciding]
+    return {
+        "probabilities": probabilities,
+        "logits": logits,
+        "span": spans,
+        "conflict": conflict,
+        "conflict_span": conflict_span,
+    }

@@ -1,0 +1,93 @@
+"""Perplexity by a language model: texts into windows, and log-probabilities into scores."""
+
+import math
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra_server.arrays import Array, Tensors, counting, ranges, starts_of
+from wayra_server.manifest import ModelSpec
+from wayra_server.packed import Packed
+from wayra_server.stages import request as checks
+from wayra_server.stages import tokens, windows
+from wayra_server.stages.work import Work
+
+
+class Planner:
+    def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+        self._spec, self._tokenizer = spec, tokenizer
+        tokenizer.post_processor = None  # it would only trim the spaces off tokens' spans
+
+    def __call__(self, request: Tensors) -> Work:
+        window = self._spec.window
+        stride = checks.number(request, "stride", window, window)
+        most = checks.number(request, "max_tokens", 2**62)
+        detail = checks.flag(request, "tokens")
+        texts, found, context_tokens, context_characters = self._encode(
+            request, spans=detail or "max_tokens" in request
+        )
+        available = np.maximum(found.lengths - context_tokens, 0)
+        scored = np.minimum(available, most)
+        prefixed = (context_tokens == 0) | self._spec.prefix_contexts
+        given = context_tokens + prefixed
+        if stride < window:
+            planned = int(windows.count(given, scored, window, stride).sum())
+            checks.check_work(planned * window, "use a larger stride or fewer texts")
+        cut = windows.cut(given, scored, window, stride)
+
+        # The pool holds each text behind a prefix token, which a context may start after.
+        pool = np.insert(found.ids, found.starts, self._spec.prefix_id)
+        starts = (starts_of(found.lengths + 1) + ~prefixed)[cut.text] + cut.start
+
+        def gather(chosen: Array) -> Packed:
+            lengths = cut.length[chosen]
+            index, positions = ranges(starts[chosen], lengths), counting(lengths)
+            counted = positions >= (lengths - cut.scored[chosen]).repeat(lengths)
+            targets = np.where(counted, pool[index + 1], -1)
+            return Packed("causal", np.array([pool[index], positions, targets], np.int32))
+
+        first = found.starts + context_tokens
+        sizes = np.fromiter(map(len, request["text"].tolist()), np.int64, len(texts))
+        truncated = scored < available
+        for text in np.flatnonzero(truncated):
+            end = found.spans[first[text] + scored[text] - 1, 1] - context_characters[text]
+            sizes[text] = len(texts[text][: max(end, 0)].encode())
+        spans = found.spans[:0]
+        if detail:
+            shift = context_characters.repeat(scored)[:, None]
+            spans = np.maximum(found.spans[ranges(first, scored)] - shift, 0)
+        layout = np.stack([scored, sizes, truncated, np.full_like(scored, detail)], axis=1)
+        return Work(cut.length, cut.scored, gather, layout, {"token_spans": spans})
+
+    def _encode(self, request: Tensors, *, spans: bool) -> tuple[list[str], tokens.Tokens, Array, Array]:
+        """The texts; their tokens, behind any context's; and each context's tokens and length."""
+        if "context" not in request:
+            (texts,) = checks.columns(request, ["text"])
+            none = np.zeros(len(texts), np.int64)
+            return texts, tokens.encode(self._tokenizer, texts, spans=spans), none, none
+        texts, contexts = checks.columns(request, ["text", "context"])
+        contexts = [context if text else "" for text, context in zip(texts, contexts, strict=True)]
+        # As in lm-evaluation-harness, a context's trailing white space is scored with the text,
+        # the text's tokens are those that the joined string has beyond the context's count, and
+        # the context keeps the tokens that it has alone.
+        whole = tokens.encode(self._tokenizer, list(map(str.__add__, contexts, texts)), spans=spans)
+        different, which = tokens.distinct(list(map(str.rstrip, contexts)))
+        alone = tokens.encode(self._tokenizer, different)
+        shared = np.minimum(alone.lengths[which], whole.lengths)
+        whole.ids[ranges(whole.starts, shared)] = alone.ids[ranges(alone.starts[which], shared)]
+        return texts, whole, shared, np.fromiter(map(len, contexts), np.int64, len(contexts))
+
+
+def reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    n_tokens, n_bytes, truncated, detail = layout.T
+    some = n_tokens > 0
+    log_likelihood = np.zeros(len(layout))
+    log_likelihood[some] = np.add.reduceat(values, starts_of(n_tokens)[some], dtype=np.float64)
+    return {
+        "perplexity": np.exp(-log_likelihood / np.where(some, n_tokens, np.nan)),
+        "log_likelihood": log_likelihood,
+        "n_tokens": n_tokens,
+        "bits_per_byte": -log_likelihood / np.where(some & (n_bytes > 0), n_bytes * math.log(2), np.nan),
+        "truncated": truncated.astype(bool),
+        "token_log_probabilities": values if detail.any() else values[:0],
+    }

@@ -1,0 +1,82 @@
+"""The steps around the forward model: as two stages of an ensemble, or in slices."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from wayra._errors import InputError, ServerError
+from wayra._protocol import SLICED, TOO_LARGE
+from wayra_server import limits
+from wayra_server.arrays import Array, Tensors, ranges, starts_of
+from wayra_server.manifest import Manifest, ModelSpec, files_of
+from wayra_server.packed import OUTPUT
+from wayra_server.stages import estimator, nli, packing, perplexity, tokens
+from wayra_server.stages import request as checks
+from wayra_server.stages.work import Work
+
+_KINDS = {"causal": perplexity, "estimator": estimator, "nli": nli}
+_MOST_BYTES_A_TOKEN = 16
+
+
+class Pipeline:
+    def __init__(self, repository: Path, manifest: Manifest, task: str) -> None:
+        self._task, self._spec = task, manifest.models[task]
+        self._budget = limits.step_tokens(self._spec, manifest.engine)
+        tokenizer = tokens.load(files_of(repository, task, "tokenize"))
+        self._plan: Callable[[Tensors], Work] = _KINDS[self._spec.kind].Planner(self._spec, tokenizer)
+
+    def tokenize(self, request: Tensors) -> Tensors:
+        """The first stage of the ensemble."""
+        spec = self._spec
+        size = checks.text_bytes(request)
+        # Past a limit, the planner's refusal is the one to give, and it comes as quickly.
+        if not spec.capacity * _MOST_BYTES_A_TOKEN < size <= limits.TEXT_BYTES:
+            work = self._plan(request)
+            if placement := packing.place(spec, work.lengths):
+                batch = work.gather(np.arange(len(work.lengths)))
+                inputs, picks = placement.write(batch, spec.input_type)
+                return {**inputs, "picks": picks, "layout": work.layout, **work.outputs}
+        raise InputError(
+            f"the request {TOO_LARGE} ({spec.max_rows} rows of {spec.widths[-1]} tokens); send it "
+            f"to the model '{self._task}{SLICED}', which has the same inputs and outputs"
+        )
+
+    def in_slices(self, request: Tensors, forward: Callable[[Tensors], Tensors]) -> Tensors:
+        """A whole request of any size, with one call of `forward` a slice."""
+        spec = self._spec
+        work = self._plan(request)
+        starts = starts_of(work.counts)
+        values = np.empty((work.counts.sum(), *_value_shape(spec)), np.float32)
+        for chosen, placement in packing.slices(spec, work.lengths, self._budget):
+            inputs, picks = placement.write(work.gather(chosen), spec.input_type)
+            values[ranges(starts[chosen], work.counts[chosen])] = _picked(spec, forward(inputs)[OUTPUT[spec.kind]], picks)
+        return {**_results(spec, work.layout, values), **work.outputs}
+
+
+def reduce(spec: ModelSpec, request: Tensors) -> Tensors:
+    """The last stage of the ensemble."""
+    try:
+        return _results(spec, request["layout"], _picked(spec, request["scores"], request["picks"]))
+    except (IndexError, ValueError):
+        raise InputError("picks and layout do not describe these scores") from None
+
+
+def _value_shape(spec: ModelSpec) -> tuple[int, ...]:
+    return (len(spec.labels),) if spec.kind == "nli" else ()
+
+
+def _picked(spec: ModelSpec, scores: Array, picks: Array) -> Array:
+    picked: Array = scores.reshape(-1, *_value_shape(spec))[picks]
+    return picked
+
+
+def _results(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    if not np.isfinite(values).all():
+        raise ServerError(
+            "the model gave a value that is not finite; if it overflows float16, serve it with "
+            "--dtype bfloat16 or float32"
+        )
+    results: Tensors = _KINDS[spec.kind].reduce(spec, layout, values)
+    results["fingerprint"] = np.frombuffer(bytes.fromhex(spec.fingerprint), np.uint8)
+    return results

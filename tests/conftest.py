@@ -1,0 +1,84 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any import
+
+import tiny
+from servers import Server
+from wayra import WayraClient
+from wayra_server.build.recipe import Recipe
+from wayra_server.build.repository import build
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WAYRA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("WAYRA_URL", raising=False)
+        patch.delenv("WAYRA_TOKEN", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """The folder of the tiny checkpoint of an architecture."""
+    return functools.cache(lambda kind: tiny.checkpoint(kind, tmp_path_factory.mktemp(kind)))
+
+
+@pytest.fixture(scope="session")
+def built(checkpoints, tmp_path_factory, _own_environment):
+    """A built folder for tiny checkpoints, such as `built("gpt2", "bert", engine="cuda")`."""
+
+    @functools.cache
+    def make(*kinds, engine="cpu", **options):
+        models = {"perplexity" if kind in tiny.LANGUAGE_MODELS else "nli": str(checkpoints(kind)) for kind in kinds}
+        out = tmp_path_factory.mktemp("built")
+        omitted = frozenset({"perplexity", "nli"} - set(models))
+        build(Recipe(models, omitted, engine, **options), out, compile_plans=False)
+        return out
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def repository(built):
+    return built("llama", "bert")
+
+
+@pytest.fixture(scope="session")
+def server(repository):
+    with Server("--repository", repository) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with WayraClient(server.url) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def language_model(checkpoints):
+    """What the server's `perplexity` must equal."""
+    return tiny.Reference(checkpoints("llama"))
+
+
+@pytest.fixture(scope="session")
+def classifier(checkpoints):
+    return tiny.Reference(checkpoints("bert"))
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not (folder := os.environ.get("WAYRA_REFERENCE_DATA")):
+        pytest.skip("$WAYRA_REFERENCE_DATA names no folder of reference scores")
+    return Path(folder)

@@ -1,0 +1,93 @@
+"""Real servers for tests, started as a user would start them."""
+
+import os
+import queue
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import urllib.request
+
+import psutil
+
+WAYRA = [sys.executable, "-m", "wayra"]
+
+
+def wayra(*args, **options):
+    return subprocess.run([*WAYRA, *map(str, args)], capture_output=True, text=True, check=False, **options)
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not true after {seconds} s"
+        time.sleep(0.05)
+    return result
+
+
+class Server:
+    def __init__(self, *args, env=None, wait=True):
+        self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*WAYRA, "serve", "--port=0", "--http-port=0", "--metrics-port=0", *map(str, args)],
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            env={**os.environ, **(env or {})},
+        )
+        self._lines = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
+        if wait:
+            self.wait_ready(500)
+
+    def _read(self):
+        with self.process.stdout as lines:
+            for line in lines:
+                self._lines.put(line)
+        self._lines.put("")
+
+    def wait_ready(self, seconds):
+        """For the next `ready` line: there is one for the start, and one for each restart."""
+        self.ready_line = self._lines.get(timeout=seconds)
+        found = re.match(r"ready: gRPC (\S+), HTTP (\S+), metrics port (\d+)", self.ready_line)
+        assert found, self.log
+        self.url, self.http, self.metrics_port = found.groups()
+
+    @property
+    def log(self):
+        with open(self._log.name) as file:  # noqa: PTH123
+            return file.read()
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def triton(self):
+        return next(each for each in self.descendants() if each.name() == "tritonserver")
+
+    def stage(self, name):
+        return next(each for each in self.triton().children() if f"/{name}/" in " ".join(each.cmdline()))
+
+    def shared_memory(self):
+        flag = next(each for each in self.triton().cmdline() if "shm-region-prefix" in each)
+        return flag.rpartition("=")[2]
+
+    def metric(self, name, **labels):
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.metrics_port}/metrics") as page:
+            lines = page.read().decode().splitlines()
+        wanted = [f'{key}="{value}"' for key, value in labels.items()]
+        return sum(
+            float(line.split()[-1]) for line in lines if line.startswith(name + "{") and all(each in line for each in wanted)
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        try:
+            self.process.wait(10)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
