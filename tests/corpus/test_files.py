@@ -12,6 +12,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from corpus.shards import column, load, save
 
 ALL = ("--min", 0)
@@ -50,6 +51,7 @@ def test_an_output_with_no_rows_is_valid(wayra, suffix):
         '\ufefftext,perplexity\r\n"año, sí",2\r\nb,3\r\n',
         'text,perplexity\r"año, sí",2\rb,3',
         "text;perplexity\naño, sí;2\nb;3\n",
+        '"text", "perplexity"\n"año, sí", 2\nb, 3\n',
         "sep=;\ntext;perplexity\naño, sí;2\nb;3\n",
         "text\tperplexity\naño, sí\t2\nb\t3\n",
         'Scores, March\n\ntext,perplexity\n\n"año, sí",2\n,\nb,3\n\n',
@@ -63,6 +65,8 @@ def test_csv_as_people_save_it(wayra, content):
 
 
 def test_json_lines_as_people_save_them(wayra):
+    Path("empty.jsonl").write_bytes("\ufeff\r\n".encode())
+    assert wayra("filter", "empty.jsonl", *ALL).out == ""
     lines = list(map(json.dumps, CLEAN))
     Path("in.JSONL").write_bytes(f"\ufeff{lines[0]} \r\n\r\n  \r\n{lines[1]}".encode())
     assert wayra("filter", "in.JSONL", *ALL).out == f"{lines[0]}\n{lines[1]}\n"
@@ -133,6 +137,8 @@ def test_parquet_keeps_its_types(wayra):
             "price": [decimal.Decimal("1.50")],
             "raw": [b"\xff"],
             "meta": [{"tags": ["a"]}],
+            "span": [[0, 4]],
+            "fine": pa.array([1], pa.timestamp("ns")),
         },
         metadata={"made by": "a test"},
     )
@@ -149,8 +155,31 @@ def test_parquet_keeps_its_types(wayra):
             "price": "1.50",
             "raw": "/w==",
             "meta": {"tags": ["a"]},
+            "span": [0, 4],
+            "fine": "1970-01-01T00:00:00.000000001",
         }
     ]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [2**62 + 1, None],
+        [1.0, None],
+        [True, None],
+        ['a",\n  "b', None],
+        [[], []],
+        [[1], [2, 3]],
+        [[1, 2], [3, 4]],
+        [[1], [None]],
+        [[True], [False]],
+        [[0.5], None],
+    ],
+)
+def test_parquet_values_as_json(wayra, values):
+    rows = [{"perplexity": n, "x": value} for n, value in enumerate([values[0], *values])]
+    found = wayra("filter", save("in.parquet", rows), "--min", 1).rows
+    assert repr(found) == repr(rows[1:])
 
 
 def test_fields_that_appear_late_become_columns(wayra):
@@ -235,6 +264,21 @@ def test_a_pipe_can_be_read_twice():
         check=True,
     )
     assert done.stdout == b'{"perplexity":"4"}\n'
+
+
+def test_a_redirected_input_is_not_overwritten(tmp_path):
+    path = save(tmp_path / "in.jsonl", ROWS)
+    command = [sys.executable, "-m", "wayra", "filter", "--max=5", "--overwrite", "-o", path]
+    with path.open() as file:
+        done = subprocess.run(command, stdin=file, capture_output=True, text=True)
+    assert "never overwritten" in done.stderr
+    assert load(path) == ROWS
+
+
+def test_invalid_text_in_parquet_is_named(wayra):
+    texts = pa.array([b"\xff"]).view(pa.string())
+    pq.write_table(pa.table({"text": texts, "perplexity": [1]}), "in.parquet")
+    assert "can't read in.parquet" in wayra("filter", "in.parquet", *ALL, status=1).err
 
 
 def test_help_does_not_load_the_file_libraries():

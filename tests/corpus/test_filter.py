@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from corpus.shards import column, load, save
 
 
@@ -58,6 +59,13 @@ def test_a_percentile_splits_the_rows_where_numpy_does(wayra, seed):
     for flag, keeps in (("--max-percentile", cut.__ge__), ("--min-percentile", cut.__lt__)):
         kept = column(wayra("filter", "in.jsonl", flag, percent).rows, "perplexity")
         assert kept == list(filter(keeps, values))
+
+
+def test_spellings_of_one_tag_are_one_group(wayra):
+    tags = ["es", "ES", " es ", "\uff45\uff53", None, ""]
+    save("in.jsonl", [{"lang": tag, "perplexity": n} for n, tag in enumerate(tags)])
+    result = wayra("filter", "in.jsonl", "--by", "lang", "--max-percentile", 25)
+    assert column(result.rows, "perplexity") == [0, 4]
 
 
 def test_a_new_shard_moves_the_cut_offs_of_the_old_ones(wayra, scored):
@@ -119,6 +127,8 @@ def test_the_report_draws_any_range(wayra, values):
     assert Path("pages/a.html").read_text("utf-8").count("<rect") == len(values)
 
 
-def test_the_report_needs_scores(wayra):
+def test_the_report_needs_scores_but_not_texts(wayra):
+    assert "--text-field" in wayra("report", save("in.jsonl", [{"perplexity": 1}])).err
+    assert "No sample." in Page().text
     save("in.jsonl", [{"text": "", "perplexity": None}])
     assert "nothing to show" in wayra("report", "in.jsonl", status=1).err

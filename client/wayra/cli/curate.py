@@ -88,7 +88,7 @@ def _report(args: argparse.Namespace) -> None:
     from wayra.corpus.sources import Location, rereadable
     from wayra.corpus.terminal import note
 
-    measure, text = _measure(args), Field(args.text_field, "--text-field")
+    measure, text = _measure(args), Field(args.text_field, "--text-field", required=False)
     sources, target = files.find_sources(args), Location.parse(args.output)
     if args.output != "-" and not target.name.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is a web page, so {args.output} should end in .html")

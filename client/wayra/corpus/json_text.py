@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from itertools import chain, repeat
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 
 def dumps(value: Any) -> bytes:
@@ -23,15 +25,41 @@ def lines(table: pa.Table, openings: Iterable[bytes] | None = None) -> bytes:
     return b"".join(chain.from_iterable(zip(*pieces, repeat(b"}\n", len(table)), strict=False)))
 
 
+def python_values(column: pa.ChunkedArray) -> list[Any]:
+    """`to_pylist`, by way of numpy where that is exact, which is several times as fast."""
+    if getattr(column.type, "unit", None) == "ns":  # finer than Python's own dates and times
+        column = pc.replace_substring(column.cast(pa.string()), " ", "T")
+    if _is_text(column.type) or (_is_plain(column.type) and not column.null_count):
+        return column.to_numpy().tolist()  # type: ignore[no-any-return]
+    return column.to_pylist()  # type: ignore[no-any-return]
+
+
 def _values(column: pa.ChunkedArray) -> Iterable[bytes]:
     kind = column.type
     if column.null_count == len(column):
         return repeat(b"null")
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return dumps(column.to_pylist())[1:-1].split(b",")
-    if pa.types.is_string(kind):
-        return map(orjson.dumps, column.to_pylist())
-    return map(dumps, column.to_pylist())
+    if _is_plain(kind):
+        return dumps(python_values(column))[1:-1].split(b",")
+    if pa.types.is_list(kind) and _is_plain(kind.value_type) and not column.null_count:
+        lists = column.combine_chunks()
+        items, lengths = lists.flatten(), np.diff(lists.offsets)
+        if lengths.min() == lengths.max() and not items.null_count:  # as spans are
+            grid = items.to_numpy(zero_copy_only=False).reshape(len(lists), lengths[0])
+            text = orjson.dumps(grid, option=orjson.OPT_SERIALIZE_NUMPY)
+            return text[1:-1].replace(b"],", b"] ").split()
+    if _is_text(kind):
+        # Indenting puts each on a line, and a line break within a string is escaped.
+        return orjson.dumps(python_values(column), option=orjson.OPT_INDENT_2)[4:-2].split(b",\n  ")
+    # Each of orjson's results holds on to kilobytes of spare room; a copy does not.
+    return (b"null" if v is None else bytes(memoryview(dumps(v))) for v in python_values(column))
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string())
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
 
 
 def _stand_in(value: Any) -> str:

@@ -85,6 +85,8 @@ def choose(
 def protect(sources: Sequence[Source], targets: Sequence[Location]) -> None:
     """No output may replace an input, or another output."""
     inputs = {file.identity for source in sources for file in source.files}
+    if any(source.stamp is None for source in sources):
+        inputs.add(Location.parse("/dev/stdin").identity)  # the file behind a shell's <
     seen = set()
     for target in targets:
         if (identity := target.identity) in inputs:

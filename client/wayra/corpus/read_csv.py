@@ -57,7 +57,10 @@ def _find_header(
     required = [field for field in fields if field.required]
     likeliest: list[str] = []
     for index, line in enumerate(top):
-        splits = {each: next(csv.reader([line], delimiter=each), []) for each in separators}
+        splits = {
+            each: next(csv.reader([line], delimiter=each, skipinitialspace=True), [])
+            for each in separators
+        }
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
             if all(field.start(cells) for field in required):
                 return index, separator
@@ -71,7 +74,15 @@ def _records(
     lines: Iterator[str], separator: str, quotes: bool, above: int, label: str
 ) -> Iterator[Record]:
     quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    header = next(lines)
+    reader = csv.reader(
+        chain([header], lines),
+        delimiter=separator,
+        quoting=quoting,  # type: ignore[arg-type]
+        # A text may begin with a space, unless the header shows that spaces are only layout.
+        skipinitialspace=header.count(f"{separator} ") == header.count(separator) > 0,
+        strict=True,
+    )
     place = above + 1
     try:
         for cells in reader:

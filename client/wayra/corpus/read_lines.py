@@ -37,8 +37,8 @@ def json_lines(
         places: Sequence[int] = range(first + 1, seen + 1)
         if not all(lines):
             places, lines = list(compress(places, lines)), list(filter(None, lines))
-        if lines:
-            yield _parse(lines, places)
+        if rows := _parse(lines, places):
+            yield rows
 
 
 def text_lines(

@@ -110,6 +110,7 @@ def _parquet(
         for batch in file.iter_batches(size, [index], columns, use_threads=False):
             first, done = done, done + len(batch)
             if done > after:
+                batch.validate(full=True)  # some writers let invalid UTF-8 into strings
                 data = pa.Table.from_batches([batch[max(0, after - first) :]])
                 places = range(done - len(data) + 1, done + 1)
                 yield TableRows(places=places, unit="row", data=data), source.size * done / total

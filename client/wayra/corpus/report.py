@@ -12,6 +12,7 @@ from wayra.corpus.fields import Field
 from wayra.corpus.histogram import Axis
 from wayra.corpus.scores import BUCKET_EDGES, BUCKETS, Measure, distributions
 from wayra.corpus.sources import Source
+from wayra.corpus.terminal import note
 
 _CUT_OFFS = (5, 10, 20, 30, 50, 60, 80, 90, 95, 99)
 _LISTED, _DETAILED = 2000, 50
@@ -28,6 +29,9 @@ def page(
             f'no row has a value for "{measure.field.path}", so there is nothing to show'
         )
     detailed = {name: groups[name] for name in list(groups)[:_DETAILED]}
+    found = samples.find(sources, reading, measure, text, detailed, quiet)
+    if not any(found.values()):
+        note(f'the report has no samples: "{text.path}" holds no text; name one with {text.option}')
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -42,7 +46,7 @@ def page(
         unscored=sum(group.unscored for group in everything.values()),
         groups=list(groups.items()),
         listed=_LISTED,
-        samples=samples.find(sources, reading, measure, text, detailed, quiet),
+        samples=found,
         axis=Axis(list(detailed.values())),
         cut_offs=_CUT_OFFS,
         buckets=BUCKETS,

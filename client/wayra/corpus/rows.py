@@ -6,9 +6,9 @@ unconverted comes out as it went in.
 
 import json
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from operator import itemgetter
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from wayra.corpus.fields import ABSENT, Field, follow
 from wayra.corpus.terminal import printable
 
 _WITHOUT_BRACE = itemgetter(slice(-1))
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +81,9 @@ class JsonRows(Rows):
     objects: Sequence[dict[str, Any]]
 
     def names(self) -> Iterable[str]:
-        return dict.fromkeys(chain.from_iterable(self.objects))
+        names: dict[str, Any] = {}
+        deque(map(names.update, self.objects), maxlen=0)
+        return names
 
     def values(self, field: Field) -> list[Any]:
         try:
@@ -105,9 +108,11 @@ class JsonRows(Rows):
         return b"".join(line[:-1] + b"," + new[1:] if old else new for line, old, new in rows)
 
     def columns(self) -> dict[str, list[Any]]:
+        objects, text = self.objects, b",".join(self.lines)
         # The fast parser rounds whole numbers beyond 64 bits, which some ids are.
-        exact = json.loads(b"[" + b",".join(self.lines) + b"]")
-        return {name: [each.get(name) for each in exact] for name in self.names()}
+        if b"0" * 19 in text.translate(_DIGITS_AS_ZERO):
+            objects = json.loads(b"[" + text + b"]")
+        return {name: [each.get(name) for each in objects] for name in self.names()}
 
     def table(self) -> pa.Table:
         arrays = {}
@@ -132,7 +137,7 @@ class TableRows(Rows):
         if (found := field.start(self.data.column_names)) is None:
             return [ABSENT] * len(self)
         name, rest = found
-        values: list[Any] = self.data[name].to_pylist()
+        values = json_text.python_values(self.data[name])
         return [follow(value, rest) for value in values] if rest else values
 
     def has(self, field: Field) -> bool:
@@ -151,7 +156,7 @@ class TableRows(Rows):
         return json_text.lines(joined(self.data, added))
 
     def columns(self) -> dict[str, list[Any]]:
-        return dict(self.data.to_pydict())
+        return {name: json_text.python_values(self.data[name]) for name in self.names()}
 
     def table(self) -> pa.Table:
         return self.data

@@ -1,6 +1,7 @@
 """Reading scores back from scored rows, group by group, and their exact distribution."""
 
 import math
+import unicodedata
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -160,9 +161,11 @@ def _numbers(rows: Rows, field: Field, label: str) -> Floats:
 def _groups(values: list[Any]) -> dict[str, NDArray[np.intp]]:
     if set(map(type, values)) != {str}:
         values = list(map(_group_name, values))
+    # A row tagged "ES" would otherwise be alone in its group, and so its very best.
+    names = {each: unicodedata.normalize("NFKC", each).strip().lower() for each in set(values)}
     members = defaultdict(list)
     for index, value in enumerate(values):
-        members[value or NO_GROUP].append(index)
+        members[names[value] or NO_GROUP].append(index)
     return {name: np.array(indices) for name, indices in members.items()}
 
 

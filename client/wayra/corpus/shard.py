@@ -21,11 +21,10 @@ from wayra._errors import InputError, WayraError
 from wayra.corpus.formats import Format
 from wayra.corpus.job import Block
 from wayra.corpus.sinks import JsonSink, TableSink
-from wayra.corpus.sources import REJECTS, Location, Source
+from wayra.corpus.sources import REJECTS, WORK_FOLDER, Location, Source
 
 VERSION = 1
 """Of the record, the journals and the fields of the output and its rejects; see docs/corpus.md."""
-WORK_FOLDER = ".wayra"
 _CHECKPOINT_SECONDS = 1.0
 
 

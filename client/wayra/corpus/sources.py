@@ -22,6 +22,7 @@ from wayra.corpus.formats import Format
 from wayra.corpus.terminal import note
 
 REJECTS = ".rejects"
+WORK_FOLDER = ".wayra"
 _STANDARD_INPUT = "-"
 # What each store calls the property that changes with a file's content, the surest first.
 _VERSIONS = ("ETag", "etag", "blob_id", "md5Hash", "mtime", "LastModified", "created")
@@ -167,6 +168,8 @@ def _expand(given: str, any_suffix: bool) -> tuple[str, list[Location]]:
     place = Location.parse(given)
     if place.fs.isdir(place.path):
         folder, paths = place.path, _walk(place)
+        if place.is_local and any(Path(folder).rglob(f"{WORK_FOLDER}/*.rows")):
+            note(f"{given}: left out the shards that are not finished yet")
     elif place.fs.exists(place.path):
         return place.parent.path, [place]
     elif glob.has_magic(given):

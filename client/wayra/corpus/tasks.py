@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from wayra import _calls
+from wayra._protocol import LABELS
 from wayra._results import Score
 from wayra._session import Job, Part
 from wayra.corpus.fields import Field
@@ -90,7 +91,7 @@ class Nli:
     schema: ClassVar = pa.schema(
         {
             "label": pa.string(),
-            **dict.fromkeys(_calls.LABELS, pa.float64()),
+            **dict.fromkeys(LABELS, pa.float64()),
             "span": _SPAN,
             "conflict": _CONFLICT,
         }
@@ -114,15 +115,15 @@ class Nli:
             fields=list(_CONFLICT),
             mask=pa.array(outputs["conflict"] == 0),
         )
-        labels = pa.array(_calls.LABELS).take(probabilities.argmax(axis=1))
+        labels = pa.array(LABELS).take(probabilities.argmax(axis=1))
         return [labels, *map(pa.array, probabilities.T), _spans(outputs["span"]), conflicts]
 
     def counts(self, part: Part, rows: slice) -> dict[str, float]:
         verdicts = part.outputs["probabilities"][rows].argmax(axis=1)
-        return dict(zip(_calls.LABELS, np.bincount(verdicts, minlength=3).tolist(), strict=True))
+        return dict(zip(LABELS, np.bincount(verdicts, minlength=3).tolist(), strict=True))
 
     def summary(self, counts: Mapping[str, float]) -> str:
-        return ", ".join(f"{counts[label]:,} {label}" for label in _calls.LABELS)
+        return ", ".join(f"{counts[label]:,} {label}" for label in LABELS)
 
 
 Task = Perplexity | Nli
