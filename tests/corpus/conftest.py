@@ -21,7 +21,7 @@ class Result:
 def wayra(capfd, tmp_path, monkeypatch):
     """Runs the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.setenv("WAYRA_CACHE", str(tmp_path / ".cache"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     for name in ("WAYRA_URL", "WAYRA_TOKEN", "NO_COLOR", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)

@@ -4,6 +4,7 @@ Reading, transforming and writing each have a thread, so that neither a slow rea
 nor the change from one shard to the next leaves the server without requests.
 """
 
+import gc
 import threading
 import time
 from collections import Counter
@@ -73,6 +74,9 @@ def run(
     rows, started = 0.0, time.monotonic()
     results = _ahead(transform(_ahead(_read(outputs, reading), _READ_AHEAD)), _WRITE_BEHIND)
     with ExitStack() as stack:
+        # Rows hold no cycles, yet at the usual threshold the collector keeps walking over them.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(200_000)
         for output in outputs:
             stack.callback(output.close)
         done = sum(output.input_bytes for output in outputs)

@@ -247,7 +247,6 @@ def _work_folder(target: Location) -> Path:
     """Beside a local output, so that it can be renamed. An object store can't be appended to."""
     if target.is_local:
         return Path(target.parent.path, WORK_FOLDER)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return (
-        cache / "wayra" / "uploads" / hashlib.sha256(str(target.parent).encode()).hexdigest()[:32]
-    )
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wayra")
+    digest = hashlib.sha256(str(target.parent).encode()).hexdigest()[:32]
+    return Path(os.environ.get("WAYRA_CACHE") or default, "uploads", digest)
