@@ -81,7 +81,7 @@ def curate(args: argparse.Namespace, folder: Path) -> None:
 
 
 def rate(args: argparse.Namespace, folder: Path) -> None:
-    """Both run in this process, so that neither pays for starting Python."""
+    """Both run in this process after a warm-up, so that neither pays for starting Python."""
     with args.file.open("rb") as file:
         table = pa.Table.from_pylist(list(map(json.loads, file)))
     sources = save(iter([table] * args.repeat), folder)
@@ -96,6 +96,7 @@ def rate(args: argparse.Namespace, folder: Path) -> None:
         call(items)
         alone = time.monotonic() - started
     print(f"client  {len(items) / alone:10,.0f} rows/s over {alone:.1f} s")
+    cli.main([command, str(args.file), "--prefix=new_", "-qo", str(folder / "warm.parquet")])
     for source in sources:
         started = time.monotonic()
         status = cli.main([command, str(source), "--prefix=new_", "-qo", str(folder / "out")])

@@ -16,7 +16,7 @@ from wayra.corpus import json_text
 from wayra.corpus.formats import Format
 from wayra.corpus.terminal import printable
 
-_GROUP_BYTES = 16 << 20
+_GROUP_BYTES = 8 << 20
 _GROUP_PIECES = 4096
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
