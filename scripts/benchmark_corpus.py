@@ -84,7 +84,7 @@ def rate(args: argparse.Namespace, folder: Path) -> None:
     """Both run in this process after a warm-up, so that neither pays for starting Python."""
     with args.file.open("rb") as file:
         table = pa.Table.from_pylist(list(map(json.loads, file)))
-    sources = save(iter([table] * args.repeat), folder)
+    sources = save(iter([pa.concat_tables([table] * args.repeat)]), folder)
     command = "score" if "text" in table.column_names else "nli"
     fields = ["text"] if command == "score" else ["premise", "hypothesis"]
     columns = [table[name].to_pylist() * args.repeat for name in fields]
