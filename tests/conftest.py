@@ -15,7 +15,14 @@ from wayra import WayraClient
 from wayra_server.build.recipe import Recipe
 from wayra_server.build.repository import build
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("quick")
 
 
@@ -40,7 +47,10 @@ def built(checkpoints, tmp_path_factory, _own_environment):
 
     @functools.cache
     def make(*kinds, engine="cpu", **options):
-        models = {"perplexity" if kind in tiny.LANGUAGE_MODELS else "nli": str(checkpoints(kind)) for kind in kinds}
+        models = {
+            "perplexity" if kind in tiny.LANGUAGE_MODELS else "nli": str(checkpoints(kind))
+            for kind in kinds
+        }
         out = tmp_path_factory.mktemp("built")
         omitted = frozenset({"perplexity", "nli"} - set(models))
         build(Recipe(models, omitted, engine, **options), out, compile_plans=False)

@@ -10,7 +10,9 @@ from wayra_server.stages import forward, pipeline
 
 def request(**inputs):
     return {
-        name: np.array([text.encode() for text in value], object) if isinstance(value, list | tuple) else np.array([value])
+        name: np.array([text.encode() for text in value], object)
+        if isinstance(value, list | tuple)
+        else np.array([value])
         for name, value in inputs.items()
     }
 
@@ -25,10 +27,12 @@ class Stages:
 
     def forward(self, rows):
         if self._forward is None:
-            self._forward = forward.Forward(self.spec, engines.load(self.folder, self.spec, *self._how, lambda: None))
-        return self._forward([rows])[0][OUTPUT[self.spec.kind]]
+            self._forward = forward.Forward(
+                self.spec, engines.load(self.folder, self.spec, *self._how, lambda: None)
+            )
+        return self._forward.start([rows])()[0][OUTPUT[self.spec.kind]]
 
     def __call__(self, model=None, **inputs):
-        """`model` stands in for the forward stage, and is given the tokenizer's rows as they are."""
+        """`model` stands in for the forward stage, and gets the tokenizer's rows as they are."""
         rows = self.pipeline.tokenize(request(**inputs))
         return pipeline.reduce(self.spec, {**rows, "scores": (model or self.forward)(rows)})

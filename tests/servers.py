@@ -16,7 +16,9 @@ WAYRA = [sys.executable, "-m", "wayra"]
 
 
 def wayra(*args, **options):
-    return subprocess.run([*WAYRA, *map(str, args)], capture_output=True, text=True, check=False, **options)
+    return subprocess.run(
+        [*WAYRA, *map(str, args)], capture_output=True, text=True, check=False, **options
+    )
 
 
 def wait_until(condition, seconds=20):
@@ -67,7 +69,9 @@ class Server:
         return next(each for each in self.descendants() if each.name() == "tritonserver")
 
     def stage(self, name):
-        return next(each for each in self.triton().children() if f"/{name}/" in " ".join(each.cmdline()))
+        return next(
+            each for each in self.triton().children() if f"/{name}/" in " ".join(each.cmdline())
+        )
 
     def shared_memory(self):
         flag = next(each for each in self.triton().cmdline() if "shm-region-prefix" in each)
@@ -78,7 +82,9 @@ class Server:
             lines = page.read().decode().splitlines()
         wanted = [f'{key}="{value}"' for key, value in labels.items()]
         return sum(
-            float(line.split()[-1]) for line in lines if line.startswith(name + "{") and all(each in line for each in wanted)
+            float(line.split()[-1])
+            for line in lines
+            if line.startswith(name + "{") and all(each in line for each in wanted)
         )
 
     def __enter__(self):

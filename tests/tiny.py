@@ -41,14 +41,21 @@ def tokenizer(kind):
         made = Tokenizer(models.BPE())
         made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         trainer = trainers.BpeTrainer(
-            vocab_size=500, special_tokens=_SPECIAL, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+            vocab_size=500,
+            special_tokens=_SPECIAL,
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
         )
         made.train_from_iterator(CORPUS, trainer)
     if "roberta" in kind:
-        made.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
+        made.post_processor = processors.RobertaProcessing(
+            ("</s>", 2), ("<s>", 0), add_prefix_space=False
+        )
     elif kind in CLASSIFIERS or kind == "llama":
         single = "<s> $A" if kind == "llama" else "<s> $A </s>"
-        made.post_processor = processors.TemplateProcessing(single, f"{single} $B:1 </s>:1", [("<s>", 0), ("</s>", 2)])
+        made.post_processor = processors.TemplateProcessing(
+            single, f"{single} $B:1 </s>:1", [("<s>", 0), ("</s>", 2)]
+        )
     return made
 
 
@@ -70,11 +77,20 @@ def checkpoint(kind, folder, seed=0, **changes):
     if kind in ("llama", "qwen2"):
         settings |= {"num_key_value_heads": 2, "tie_word_embeddings": kind == "llama"}
     if kind in CLASSIFIERS:
-        settings |= {"id2label": dict(enumerate(_LABELS[kind])), "type_vocab_size": 1 + (kind == "bert")}
+        settings |= {
+            "id2label": dict(enumerate(_LABELS[kind])),
+            "type_vocab_size": 1 + (kind == "bert"),
+        }
     if kind.startswith("deberta"):
         settings |= {
-            "relative_attention": True, "position_buckets": 16, "pos_att_type": ["p2c", "c2p"], "share_att_key": True,
-            "norm_rel_ebd": "layer_norm", "position_biased_input": False, "type_vocab_size": 0, "pooler_hidden_size": 48,
+            "relative_attention": True,
+            "position_buckets": 16,
+            "pos_att_type": ["p2c", "c2p"],
+            "share_att_key": True,
+            "norm_rel_ebd": "layer_norm",
+            "position_biased_input": False,
+            "type_vocab_size": 0,
+            "pooler_hidden_size": 48,
             "conv_kernel_size": 3 * (kind == "deberta-v2"),
         }
     config = transformers.AutoConfig.for_model(kind.replace("-v3", "-v2"), **settings | changes)
@@ -85,8 +101,14 @@ def checkpoint(kind, folder, seed=0, **changes):
         parameter.data = torch.randn_like(parameter) * 0.15 + gain
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
-    named = {"eos_token": "</s>"} | ({} if kind == "qwen2" else {"bos_token": "<s>"})
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, **named).save_pretrained(folder)
+    named = {"eos_token": "</s>", "pad_token": "<pad>"} | (
+        {} if kind == "qwen2" else {"bos_token": "<s>"}
+    )
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words,
+        model_input_names=["input_ids", "token_type_ids", "attention_mask"],
+        **named,
+    ).save_pretrained(folder)
     return folder
 
 
@@ -112,16 +134,26 @@ def estimator(folder, dtype="float32", rank=1):
     graph = helper.make_graph(
         nodes,
         "estimator",
-        [helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"]) for name in ("input_ids", "attention_mask")],
+        [
+            helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
+            for name in ("input_ids", "attention_mask")
+        ],
         [helper.make_tensor_value_info("ppl", result, ["batch", 1][:rank])],
         [numpy_helper.from_array(table, "table"), numpy_helper.from_array(np.array([1]), "axis")],
     )
-    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), folder / "estimator.onnx")
+    save(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]),
+        folder / "estimator.onnx",
+    )
     return folder, lambda ids: math.exp(table[ids].mean())
 
 
 def _auto(causal):
-    return transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSequenceClassification
+    return (
+        transformers.AutoModelForCausalLM
+        if causal
+        else transformers.AutoModelForSequenceClassification
+    )
 
 
 @functools.cache
@@ -130,7 +162,9 @@ class Reference:
 
     def __init__(self, folder):
         causal = transformers.AutoConfig.from_pretrained(folder).model_type in LANGUAGE_MODELS
-        self.model = _auto(causal).from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
+        self.model = (
+            _auto(causal).from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
+        )
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.encode_special_tokens = True
         self.prefix = 2 if self.model.config.model_type == "qwen2" else 0
@@ -156,7 +190,14 @@ class Reference:
     def nli(self, premise, hypothesis):
         encoding = self.tokenizer.encode(premise, hypothesis)
         config = self.model.config
-        types = {"token_type_ids": torch.tensor([encoding.type_ids])} if config.type_vocab_size > 1 else {}
+        types = (
+            {"token_type_ids": torch.tensor([encoding.type_ids])}
+            if config.type_vocab_size > 1
+            else {}
+        )
         found = self.model(torch.tensor([encoding.ids]), **types).logits[0].softmax(dim=0).tolist()
-        named = {config.id2label[i].lower().replace("not_entailment", "neutral"): p for i, p in enumerate(found)}
+        named = {
+            config.id2label[i].lower().replace("not_entailment", "neutral"): p
+            for i, p in enumerate(found)
+        }
         return [named.get(label, 0.0) for label in ("entailment", "neutral", "contradiction")]

@@ -166,7 +166,7 @@ class AsyncWayraClient(BaseClient):
 
     async def _run(self, call: _calls.Call[T]) -> T:
         async with aclosing(self._parts(call.job)) as parts:
-            return call.collect([call.complete(part) async for part in parts])
+            return call.collect([call.absorb(part) async for part in parts])
 
     async def _stream(self, stream: _calls.Stream[T]) -> AsyncIterator[T]:
         async with aclosing(self._parts(stream.job)) as parts:
@@ -179,7 +179,10 @@ class AsyncWayraClient(BaseClient):
             await self.info()
         flights: deque[asyncio.Task[Part]] = deque()
         try:
-            for exchange in self._session.exchanges(job):
+            for exchange, alone in self._session.exchanges(job):
+                if alone:
+                    yield await self._drive(exchange)
+                    return
                 flights.append(asyncio.create_task(self._drive(exchange)))
                 if len(flights) >= self._session.concurrency:
                     yield await flights.popleft()

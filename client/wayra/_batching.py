@@ -13,7 +13,7 @@ Row = tuple[bytes, ...]
 _ROWS_A_REQUEST = 2048
 _ROW_OVERHEAD = 8  # special tokens cost as much as a few bytes of text
 _LONG_PREMISE = 2000
-_PASSAGE_FACTOR = 8  # passages overlap, and each one repeats the hypothesis
+_PASSAGE_FACTOR = 12  # passages overlap, and each one repeats the hypothesis
 _ABSENT = object()
 
 

@@ -21,18 +21,18 @@ _SCORE_OUTPUTS = ("perplexity", "log_likelihood", "n_tokens", "bits_per_byte", "
 
 @dataclass(frozen=True, slots=True)
 class Call(Generic[T]):
-    """A job, and how all its parts become the result."""
+    """A job, how each part is read as it arrives, and how the readings become the result."""
 
     job: Job
-    collect: Callable[[list[Part]], T]
+    read: Callable[[Part], Any]
+    collect: Callable[[list[Any]], T]
     blame: Callable[[InputError, int], InputError] = lambda error, _: error
     """Restates an item's error in the caller's terms, where the items are not the caller's own."""
 
-    def complete(self, part: Part) -> Part:
-        """The part, if every item of it was scored."""
+    def absorb(self, part: Part) -> Any:
         if errors := part.batch.errors:
             raise self.blame(errors[min(errors)], min(errors))
-        return part
+        return self.read(part)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +60,11 @@ class Stream(Generic[T]):
             yield outcome
 
     def whole(self, *, single: bool) -> Call[Any]:
-        def collect(parts: list[Part]) -> list[T] | T:
-            results = list(chain.from_iterable(map(self.read, parts)))
+        def collect(parts: list[list[T]]) -> list[T] | T:
+            results = list(chain.from_iterable(parts))
             return results[0] if single else results
 
-        return Call(self.job, collect)
+        return Call(self.job, self.read, collect)
 
 
 def score_stream(
@@ -97,12 +97,14 @@ def score(texts: Any, *options: Any) -> Call[Any]:
 
 
 def perplexity(texts: Any, contexts: Any, stride: int | None, max_tokens: int | None) -> Call[Any]:
-    def collect(parts: list[Part]) -> NDArray[np.float64] | float:
-        values = np.concatenate([np.empty(0), *(part.outputs["perplexity"] for part in parts)])
+    def collect(parts: list[NDArray[np.float64]]) -> NDArray[np.float64] | float:
+        values = np.concatenate([np.empty(0), *parts])
         return float(values[0]) if isinstance(texts, str) else values
 
     job = score(texts, contexts, False, stride, max_tokens).job
-    return Call(replace(job, outputs=["perplexity"]), collect)
+    return Call(
+        replace(job, outputs=["perplexity"]), lambda part: part.outputs["perplexity"], collect
+    )
 
 
 def nli_stream(pairs: Any, passages: bool = False) -> Stream[Entailment]:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, overload
 
 import grpc
 import numpy as np
@@ -15,7 +15,7 @@ from wayra import _calls, _grounding, _local, _zero_shot
 from wayra._base import BaseClient
 from wayra._errors import InputError
 from wayra._results import Entailment, Grounding, Score, ServerInfo
-from wayra._retry import Attempt, Exchange, advance
+from wayra._retry import Attempt, Done, Exchange, advance
 from wayra._session import Job, Part
 
 T = TypeVar("T")
@@ -178,7 +178,7 @@ class WayraClient(BaseClient):
 
     def info(self) -> ServerInfo:
         """The server's models, engine and limits. Fails while one of its stages is down."""
-        return self._launch(self._session.fetch_info()).result()
+        return self._drive(self._session.fetch_info())
 
     def close(self) -> None:
         """Close the connection, and stop the server if it is this client's own."""
@@ -195,7 +195,7 @@ class WayraClient(BaseClient):
 
     def _run(self, call: _calls.Call[T]) -> T:
         with closing(self._parts(call.job)) as parts:
-            return call.collect([call.complete(part) for part in parts])
+            return call.collect([call.absorb(part) for part in parts])
 
     def _stream(self, stream: _calls.Stream[T]) -> Iterator[T]:
         with closing(self._parts(stream.job)) as parts:
@@ -210,46 +210,44 @@ class WayraClient(BaseClient):
     def _parts(self, job: Job) -> Generator[Part, None, None]:
         if self._session.info is None:
             self.info()
-        flights: deque[_Flight[Part]] = deque()
+        method, metadata = self._method(grpc, os.getpid()), self._session.endpoint.metadata
+        flights: deque[tuple[Exchange[Part], Attempt | Done[Part], Any]] = deque()
+
+        def land() -> Part:
+            part = self._drive(*flights[0])
+            flights.popleft()
+            return part
+
         try:
-            for exchange in self._session.exchanges(job):
-                flights.append(self._launch(exchange))
+            for exchange, alone in self._session.exchanges(job):
+                # First attempts go out at once. A lone one is spared the thread of a future.
+                step, future = advance(exchange), None
+                if isinstance(step, Attempt) and not alone:
+                    future = method.future(step.request, step.timeout, metadata)
+                flights.append((exchange, step, future))
                 if len(flights) >= self._session.concurrency:
-                    yield flights.popleft().result()
+                    yield land()
             while flights:
-                yield flights.popleft().result()
+                yield land()
         finally:
-            for flight in flights:
-                flight.cancel()
+            for *_, future in flights:
+                if future is not None:
+                    future.cancel()
 
-    def _launch(self, exchange: Exchange[T]) -> "_Flight[T]":
-        return _Flight(exchange, self._method(grpc, os.getpid()), self._session.endpoint.metadata)
-
-
-class _Flight(Generic[T]):
-    """An exchange whose first attempt is under way. Any others are made by whoever waits."""
-
-    def __init__(self, exchange: Exchange[T], method: Any, metadata: Any) -> None:
-        self._exchange, self._method, self._metadata = exchange, method, metadata
-        self._future: Any = None
-        self._advance(None)
-
-    def result(self) -> T:
-        try:
-            while isinstance(self._step, Attempt):
-                self._advance(self._future.exception() or self._future.result())
-        except BaseException:
-            self.cancel()
-            raise
-        return self._step.value
-
-    def cancel(self) -> None:
-        if self._future is not None:
-            self._future.cancel()
-
-    def _advance(self, outcome: Any) -> None:
-        self._step = step = advance(self._exchange, outcome)
-        if isinstance(step, Attempt):
+    def _drive(
+        self, exchange: Exchange[T], step: Attempt | Done[T] | None = None, future: Any = None
+    ) -> T:
+        """Finish an exchange, whose `step` may already be under way as `future`."""
+        method, metadata = self._method(grpc, os.getpid()), self._session.endpoint.metadata
+        step = step or advance(exchange)
+        while isinstance(step, Attempt):
             if step.pause:
                 time.sleep(step.pause)
-            self._future = self._method.future(step.request, step.timeout, self._metadata)
+            try:
+                outcome = (
+                    future.result() if future else method(step.request, step.timeout, metadata)
+                )
+            except grpc.RpcError as error:
+                outcome = error
+            step, future = advance(exchange, outcome), None
+        return step.value

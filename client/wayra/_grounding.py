@@ -10,7 +10,6 @@ from wayra._calls import Call, nli_stream, read_entailments
 from wayra._errors import InputError
 from wayra._results import Claim, Entailment, Evidence, Grounding, Span
 from wayra._sentences import sentence_spans
-from wayra._session import Part
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +45,8 @@ def grounding(items: Any, *, single: bool) -> Call[Any]:
     items = ordered("items", items)
     cases = [_case(item, None if single else index) for index, item in enumerate(items)]
 
-    def collect(parts: list[Part]) -> Any:
-        verdicts = chain.from_iterable(map(read_entailments, parts))
+    def collect(parts: list[list[Entailment]]) -> Any:
+        verdicts = chain.from_iterable(parts)
         results = [
             case.judge(list(islice(verdicts, len(case.claims) * len(case.sources))))
             for case in cases
@@ -66,7 +65,7 @@ def grounding(items: Any, *, single: bool) -> Call[Any]:
         return InputError(reason, None if single else index)
 
     pairs = chain.from_iterable(case.pairs() for case in cases)
-    return Call(nli_stream(pairs, passages=True).job, collect, blame)
+    return Call(nli_stream(pairs, passages=True).job, read_entailments, collect, blame)
 
 
 def _case(item: Any, index: int | None) -> _Case:

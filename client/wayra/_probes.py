@@ -7,7 +7,7 @@ from wayra._client import WayraClient
 from wayra._errors import ServerError
 
 # The largest difference from float32 transformers: in log perplexity, and in an NLI probability.
-_TOLERANCES = {
+TOLERANCES = {
     "float32": {"perplexity": 1e-4, "nli": 1e-4},
     "float16": {"perplexity": 1e-2, "nli": 2e-2},
     "bfloat16": {"perplexity": 1e-1, "nli": 1e-1},
@@ -17,7 +17,7 @@ _TOLERANCES = {
 def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
     """Return a line for each model, or raise `ServerError` if one is wrong."""
     info = client.info()
-    stored = client._launch(client._session.fetch_json("probes")).result()
+    stored = client._drive(client._session.fetch_json("probes"))
     lines = []
     for task, probes in stored.items():
         probes = probes[:1] if quick else probes
@@ -33,7 +33,7 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
         if None in expected:
             lines.append(f"{name}: finite and positive; a ready-made plan has no reference")
             continue
-        drift, allowed = np.abs(found - expected).max(), _TOLERANCES[info.dtype][task]
+        drift, allowed = np.abs(found - expected).max(), TOLERANCES[info.dtype][task]
         if drift > allowed:
             raise ServerError(
                 f"{name} is off by {drift:.1e} from its float32 reference, and {allowed:.0e} is "

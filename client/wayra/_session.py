@@ -82,8 +82,8 @@ class Session:
         self.info = self.info or info
         return info
 
-    def exchanges(self, job: Job) -> Iterator[Exchange[Part]]:
-        """One exchange for each batch of a job. `fetch_info` must have run."""
+    def exchanges(self, job: Job) -> Iterator[tuple[Exchange[Part], bool]]:
+        """Each batch's exchange, and whether it is the only one. `fetch_info` must have run."""
         assert self.info is not None
         model = self.info.models.get(job.task)
         if model is None:
@@ -91,7 +91,7 @@ class Session:
                 f"{self.endpoint} serves no {job.task} model; start it with --{job.task} MODEL"
             )
         for batch in job.shape.batches(job.items, model.request_bytes, self.info.limits.text_bytes):
-            yield self._score(job, batch, model)
+            yield self._score(job, batch, model), batch.alone
 
     def _score(self, job: Job, batch: Batch, model: ModelInfo) -> Exchange[Part]:
         requests_worth = batch.cost / model.request_bytes

@@ -44,7 +44,7 @@ def zero_shot(texts: Any, labels: Any, template: str, multi_label: bool) -> Call
         return InputError(f"with label {label}, {error.reason}", text)
 
     job = nli_stream((text, hypothesis) for text in texts for hypothesis in hypotheses).job
-    return Call(replace(job, outputs=["logits"]), collect, blame)
+    return Call(replace(job, outputs=["logits"]), lambda part: part, collect, blame)
 
 
 def _hypotheses(labels: list[str], template: str) -> list[str]:

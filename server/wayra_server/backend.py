@@ -10,6 +10,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ _COUNTERS = {
     "errors": "Requests that a stage failed, by kind",
 }
 _REPORT_SECONDS = 0.5
+_OVERLAP_SLOTS = 2048
+"""For each request. A late answer costs a round trip of its own, which only large ones repay."""
 
 
 class _Metrics:
@@ -86,15 +89,15 @@ class _Stage:
     def handle(self, request: Any) -> Tensors:
         raise NotImplementedError
 
-    def respond(self, requests: list[Any]) -> list[Any]:
+    def respond(self, requests: list[Any]) -> list[Any] | None:
         return [self.guarded(self.handle, request) for request in requests]
 
-    def execute(self, requests: list[Any]) -> list[Any]:
-        self.pulse.beat()
+    def execute(self, requests: list[Any]) -> list[Any] | None:
+        self.pulse.take_on()
         try:
             return self.respond(requests)
         finally:
-            self.pulse.beat(pulse.State.IDLE)
+            self.pulse.hand_over()
 
     def finalize(self) -> None:
         self.metrics.close()
@@ -190,33 +193,59 @@ class Sliced(_Entry):
 class Forward(_Stage):
     def load(self, args: dict[str, str]) -> None:
         spec = self.manifest.models[self.task]
-        self._on_gpu = args["model_instance_kind"] == "GPU"
-        device = f"cuda:{args['model_instance_device_id']}" if self._on_gpu else "cpu"
+        on_gpu = args["model_instance_kind"] == "GPU"
+        device = f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu"
         folder = files_of(self.repository, self.task, "forward")
         engine = engines.load(folder, spec, self.manifest.dtype, device, self.pulse.beat)
         self._forward = forward.Forward(spec, engine)
+        self._overlaps = spec.runtime == "kernels"
+        self._sender = ThreadPoolExecutor(1)
 
-    def respond(self, requests: list[Any]) -> list[Any]:
+    def respond(self, requests: list[Any]) -> list[Any] | None:
         batch = [_tensors(request.inputs()) for request in requests]
         try:
-            return list(map(_response, self._run(batch)))
+            finish = self._start(batch)
+            slots = sum(request["input_ids"].size for request in batch)
+            if self._overlaps and slots > _OVERLAP_SLOTS * len(requests):
+                # Answering later lets Triton hand over the next batch while the GPU computes.
+                self.pulse.take_on()
+                self._sender.submit(
+                    self._send, finish, [each.get_response_sender() for each in requests]
+                )
+                return None
+            return list(map(_response, finish()))
         except Exception as error:
             if len(batch) == 1:
                 return [self.failure(error)]
         # One at a time, so that only the request at fault fails.
-        return [self.guarded(lambda one: self._run([one])[0], request) for request in batch]
+        return [self.guarded(lambda one: self._start([one])()[0], request) for request in batch]
 
-    def _run(self, batch: list[Tensors]) -> list[Tensors]:
+    def failure(self, error: Exception) -> Any:
+        if isinstance(error, RuntimeError) and "CUDA" in str(error) and self.pulse.folder:
+            # The context is lost for good. Ending is what gets this stage a new one.
+            traceback.print_exception(error)
+            os._exit(1)
+        return super().failure(error)
+
+    def finalize(self) -> None:
+        self._sender.shutdown()
+        super().finalize()
+
+    def _start(self, batch: list[Tensors]) -> Callable[[], list[Tensors]]:
         for request in batch:
             self._forward.check(request)
+        return self._forward.start(batch)
+
+    def _send(self, finish: Callable[[], list[Tensors]], senders: list[Any]) -> None:
         try:
-            return self._forward(batch)
-        except RuntimeError as error:
-            if self._on_gpu and "CUDA" in str(error) and self.pulse.folder:
-                # The context is lost for good. Ending is what gets this stage a new one.
-                traceback.print_exc()
-                os._exit(1)
-            raise
+            responses = list(map(_response, finish()))
+        except Exception as error:
+            responses = [self.failure(error) for _ in senders]
+        try:
+            for sender, response in zip(senders, responses, strict=True):
+                sender.send(response, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        finally:
+            self.pulse.hand_over()
 
 
 class Info(_Stage):
@@ -231,12 +260,17 @@ class Info(_Stage):
             "version": version("wayra"),
             "engine": manifest.engine,
             "dtype": manifest.dtype,
-            "models": {task: limits.describe(spec, manifest.engine) for task, spec in manifest.models.items()},
+            "models": {
+                task: limits.describe(spec, manifest.engine)
+                for task, spec in manifest.models.items()
+            },
             "limits": limits.stated(int(self.config["parameters"]["queue_length"]["string_value"])),
         }
         probes = {task: spec.probes for task, spec in manifest.models.items()}
         answers = {"info": info, "probes": probes}
-        return {name: np.array([json.dumps(value).encode()], object) for name, value in answers.items()}
+        return {
+            name: np.array([json.dumps(value).encode()], object) for name, value in answers.items()
+        }
 
 
 def _tensors(tensors: list[Any]) -> Tensors:

@@ -89,4 +89,7 @@ def version_mismatch(bindings: str, backend: Path) -> str | None:
     loaded = f"{number // 10_000}.{number // 100 % 100}.{number % 100}"
     if bindings.split(".")[:3] == loaded.split("."):
         return None
-    return f"Triton loads TensorRT {loaded}, and the tensorrt package is {bindings}; install tensorrt=={loaded}.*"
+    return (
+        f"Triton loads TensorRT {loaded}, and the tensorrt package is {bindings}; "
+        f"install tensorrt=={loaded}.*"
+    )

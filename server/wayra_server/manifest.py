@@ -54,6 +54,11 @@ class ModelSpec:
         return self.runtime in ("kernels", "transformers")
 
     @property
+    def value_shape(self) -> tuple[int, ...]:
+        """Of the forward model's output for one token."""
+        return (len(self.labels),) if self.kind == "nli" else ()
+
+    @property
     def capacity(self) -> int:
         """The most tokens that one pass through the ensemble holds."""
         return self.max_rows * self.widths[-1]

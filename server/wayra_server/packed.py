@@ -1,5 +1,6 @@
 """Sequences laid end to end: what every engine computes on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -49,6 +50,9 @@ class Packed:
 
 
 class Engine(Protocol):
-    def run(self, batch: Packed) -> Array:
-        """The output of each wanted token, in order. May raise `MemoryError`."""
+    def start(self, batch: Packed) -> Callable[[], Array]:
+        """Begin a batch, or raise `MemoryError`. The result waits for its wanted tokens' outputs.
+
+        That must be called once, from any thread. Later batches may start before it is.
+        """
         ...

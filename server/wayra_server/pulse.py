@@ -6,6 +6,7 @@ Triton reports a dead or frozen stage as healthy, so each stage shows its own st
 import mmap
 import os
 import struct
+import threading
 import time
 from dataclasses import dataclass
 from enum import IntEnum
@@ -34,6 +35,7 @@ class Pulse:
     def __init__(self, stage: str) -> None:
         named = os.environ.get(RUN_FOLDER)
         self.folder = Path(named) if named else None
+        self._in_hand, self._lock = 0, threading.Lock()
         self._record = mmap.mmap(-1, _RECORD.size)
         if self.folder:
             path = self.folder / f"{stage}.{os.getpid()}.pulse"
@@ -43,6 +45,17 @@ class Pulse:
 
     def beat(self, state: State = State.WORKING) -> None:
         _RECORD.pack_into(self._record, 0, state, time.monotonic())
+
+    def take_on(self) -> None:
+        """Count as working until the matching `hand_over`, which may come from another thread."""
+        with self._lock:
+            self._in_hand += 1
+            self.beat()
+
+    def hand_over(self) -> None:
+        with self._lock:
+            self._in_hand -= 1
+            self.beat(State.WORKING if self._in_hand else State.IDLE)
 
     def told(self, notice: str) -> bool:
         return self.folder is not None and os.access(f"{self.folder}/{notice}", os.F_OK)

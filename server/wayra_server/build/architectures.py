@@ -6,7 +6,12 @@ from wayra._errors import SetupError
 
 FAMILIES = {
     "perplexity": {"llama": "llama", "qwen2": "llama", "gpt2": "gpt2"},
-    "nli": {"bert": "bert", "roberta": "roberta", "xlm-roberta": "roberta", "deberta-v2": "deberta"},
+    "nli": {
+        "bert": "bert",
+        "roberta": "roberta",
+        "xlm-roberta": "roberta",
+        "deberta-v2": "deberta",
+    },
 }
 """For each task, the `model_type`s of config.json, and the family whose modules they share."""
 
@@ -22,7 +27,8 @@ def check(name: str, task: str, config: dict[str, Any]) -> None:
         other = next((each for each in FAMILIES if model_type in FAMILIES[each]), None)
         raise SetupError(
             f"{name} has the architecture {model_type!r}, which Wayra does not support for {task} "
-            f"(supported: {', '.join(FAMILIES[task])})" + (f"; did you mean --{other}?" if other else "")
+            f"(supported: {', '.join(FAMILIES[task])})"
+            + (f"; did you mean --{other}?" if other else "")
         )
     if config.get("quantization_config"):
         raise SetupError(f"{name} is quantized; Wayra needs float32, float16 or bfloat16 weights")

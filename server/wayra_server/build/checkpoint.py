@@ -26,14 +26,24 @@ def build(order: Order, out: Path) -> ModelSpec:
     model = modules.load(source.folder, kind, source.name)
     config = model.config
     if (known := tokenizer.get_vocab_size(with_added_tokens=False)) > config.vocab_size:
-        raise SetupError(f"{source.name} has a tokenizer of {known} tokens and embeddings for {config.vocab_size}")
+        raise SetupError(
+            f"{source.name} has a tokenizer of {known} tokens and embeddings for "
+            f"{config.vocab_size}"
+        )
     window = _window(order, architectures.context(config))
     runtime: Runtime = "onnx" if order.engine == "cpu" else "plan"
     sizes = shapes.for_graph(window, config.num_attention_heads, order.profiles)
     if order.engine == "cuda":
-        runtime, sizes = "kernels" if weights.convertible(config) else "transformers", shapes.ragged(window)
+        runtime, sizes = (
+            "kernels" if weights.convertible(config) else "transformers",
+            shapes.ragged(window),
+        )
 
-    details = _language_model(order, model, tokenizer, window) if kind == "causal" else _classifier(order, model, tokenizer, window)
+    details = (
+        _language_model(order, model, tokenizer, window)
+        if kind == "causal"
+        else _classifier(order, model, tokenizer, window)
+    )
     spec = ModelSpec(
         **order.identity(window, details.get("labels", [])),
         **asdict(sizes),
@@ -63,7 +73,10 @@ def _window(order: Order, context: int) -> int:
     if order.task == "nli":
         return min(_NLI_WINDOW, context)
     if order.window and not _SMALLEST_WINDOW <= order.window <= context:
-        raise SetupError(f"--window must be from {_SMALLEST_WINDOW} to {context}, the context of {order.source.name}")
+        raise SetupError(
+            f"--window must be from {_SMALLEST_WINDOW} to {context}, the context of "
+            f"{order.source.name}"
+        )
     return order.window or min(_DEFAULT_WINDOW, context)
 
 
@@ -95,4 +108,8 @@ def _classifier(order: Order, model: Any, tokenizer: Tokenizer, window: int) -> 
         named.setdefault("neutral", named.get("not_entailment"))
         return [named.get(label, 0.0) for label in LABELS]
 
-    return {"labels": names, "token_types": token_types, "probes": probes.for_nli(tokenizer, window, probabilities)}
+    return {
+        "labels": names,
+        "token_types": token_types,
+        "probes": probes.for_nli(tokenizer, window, probabilities),
+    }

@@ -26,7 +26,7 @@ class Compiler:
         self._trt, self._errors, self._logger = trt, errors, Logger()
 
     def parse(self, graph: Path) -> tuple[Any, Any, Any]:
-        """The builder, its network, and the parser, which owns the weights and must outlive both."""
+        """The builder, its network, and the parser, which owns the weights: keep it alive."""
         trt = self._trt
         self._errors.clear()
         builder = trt.Builder(self._logger)
@@ -39,7 +39,9 @@ class Compiler:
             raise SetupError(f"TensorRT {trt.__version__} can't read the graph: {first}")
         return builder, network, parser
 
-    def compile(self, graph: Path, profiles: list[Profile], timings: bytes = b"") -> tuple[bytes, bytes]:
+    def compile(
+        self, graph: Path, profiles: list[Profile], timings: bytes = b""
+    ) -> tuple[bytes, bytes]:
         """The plan, and the timing cache with what this build added to `timings`."""
         builder, network, _parser = self.parse(graph)
         config = builder.create_builder_config()
@@ -54,7 +56,9 @@ class Compiler:
         config.set_timing_cache(cache, False)
         plan = builder.build_serialized_network(network, config)
         if plan is None:
-            raise SetupError(f"TensorRT {self._trt.__version__} could not build a plan: {self._last_error()}")
+            raise SetupError(
+                f"TensorRT {self._trt.__version__} could not build a plan: {self._last_error()}"
+            )
         return bytes(plan), bytes(cache.serialize())
 
     def read(self, plan: Path, name: str, gpu: str) -> tuple[Signature, list[Profile]]:
@@ -66,14 +70,18 @@ class Compiler:
         if engine is None:
             raise SetupError(
                 f"the plan in {name} does not load in TensorRT {trt.__version__} on {gpu}. A plan "
-                "runs only in the TensorRT version and on the kind of GPU that built it: use those, "
-                f"or give Wayra the model's .onnx to compile here. TensorRT said: {self._last_error()}"
+                "runs only in the TensorRT version and on the kind of GPU that built it: use "
+                "those, "
+                "or give Wayra the model's .onnx to compile here. TensorRT said: "
+                f"{self._last_error()}"
             )
         inputs: dict[str, TensorType] = {}
         outputs: dict[str, TensorType] = {}
         for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             side = inputs if engine.get_tensor_mode(tensor) == trt.TensorIOMode.INPUT else outputs
-            side[tensor] = tensor_type(engine.get_tensor_dtype(tensor), engine.get_tensor_shape(tensor))
+            side[tensor] = tensor_type(
+                engine.get_tensor_dtype(tensor), engine.get_tensor_shape(tensor)
+            )
         profiles = [
             [list(shape) for shape in engine.get_tensor_profile_shape(next(iter(inputs)), index)]
             for index in range(engine.num_optimization_profiles)

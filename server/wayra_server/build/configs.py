@@ -17,10 +17,19 @@ FILE = "config.pbtxt"
 _PACKAGE = Path(wayra_server.__file__).parent
 # A wheel holds the templates inside the package; a checkout has them at its root.
 TEMPLATES = next(
-    folder for folder in (_PACKAGE / "model_repository", _PACKAGE.parents[1] / "model_repository") if folder.exists()
+    folder
+    for folder in (_PACKAGE / "model_repository", _PACKAGE.parents[1] / "model_repository")
+    if folder.exists()
 )
-_TYPES = {"int32": pb.TYPE_INT32, "int64": pb.TYPE_INT64, "float16": pb.TYPE_FP16, "float32": pb.TYPE_FP32}
-_FORWARD_MODEL = "from wayra_server.backend import Forward\n\n\nclass TritonPythonModel(Forward):\n    pass\n"
+_TYPES = {
+    "int32": pb.TYPE_INT32,
+    "int64": pb.TYPE_INT64,
+    "float16": pb.TYPE_FP16,
+    "float32": pb.TYPE_FP32,
+}
+_FORWARD_MODEL = (
+    "from wayra_server.backend import Forward\n\n\nclass TritonPythonModel(Forward):\n    pass\n"
+)
 
 
 def read(model: Path) -> Any:
@@ -70,17 +79,23 @@ def fit(repository: Path, task: str, spec: ModelSpec) -> None:
         group.kind = group.KIND_CPU if spec.runtime == "onnx" else group.KIND_GPU
         (files_of(repository, task, "forward") / "model.py").write_text(_FORWARD_MODEL)
     header = "".join(
-        f"# Profile {number}, in rows x width: min {low[0]}x{low[1]}, opt {best[0]}x{best[1]}, max {high[0]}x{high[1]}\n"
+        f"# Profile {number}, in rows x width: min {low[0]}x{low[1]}, opt {best[0]}x{best[1]}, "
+        f"max {high[0]}x{high[1]}\n"
         for number, (low, best, high) in enumerate(spec.profiles)
     )
     write(folder, forward, header)
 
 
 def _rewire_for_estimator(repository: Path, task: str, spec: ModelSpec, forward: Any) -> None:
-    ensemble, tokenize, reduce = (read(repository / name) for name in (task, f"{task}_tokenize", f"{task}_reduce"))
+    ensemble, tokenize, reduce = (
+        read(repository / name) for name in (task, f"{task}_tokenize", f"{task}_reduce")
+    )
     first, middle, _ = ensemble.ensemble_scheduling.step
     names = INPUTS["estimator"]
-    for tensors, mapping in ((tokenize.output, first.output_map), (forward.input, middle.input_map)):
+    for tensors, mapping in (
+        (tokenize.output, first.output_map),
+        (forward.input, middle.input_map),
+    ):
         for tensor in [each for each in tensors if each.name in (*INPUTS["causal"], *names)]:
             del mapping[tensor.name]
             tensors.remove(tensor)
@@ -90,7 +105,9 @@ def _rewire_for_estimator(repository: Path, task: str, spec: ModelSpec, forward:
         forward.input.add(name=name, data_type=_TYPES[spec.input_type], dims=[-1])
 
     forward.ClearField("output")
-    output = forward.output.add(name=OUTPUT["estimator"], data_type=_TYPES[spec.output_type], dims=[1])
+    output = forward.output.add(
+        name=OUTPUT["estimator"], data_type=_TYPES[spec.output_type], dims=[1]
+    )
     if spec.output_rank == 1:
         output.reshape.SetInParent()  # a batching model's tensors need a dimension beyond the batch
     middle.output_map.clear()

@@ -1,4 +1,4 @@
-"""Building the stages' files from an estimator: a tokenizer, and a graph or plan like WayraPPL's."""
+"""Building the stages' files from an estimator: a tokenizer, and a graph or a plan."""
 
 import math
 import shutil
@@ -38,7 +38,11 @@ def build(order: Order, out: Path) -> ModelSpec:
     rows, width = signature.inputs["input_ids"][1]
     spec = ModelSpec(
         **order.identity(fields["window"], []),
-        **asdict(shapes.for_estimator(fields["window"], 1 if rows == 1 else None, width > 0, order.profiles)),
+        **asdict(
+            shapes.for_estimator(
+                fields["window"], 1 if rows == 1 else None, width > 0, order.profiles
+            )
+        ),
         **fields,
         kind="estimator",
         runtime="ready_plan" if source.is_plan else "onnx" if order.engine == "cpu" else "plan",

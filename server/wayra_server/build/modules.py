@@ -21,14 +21,24 @@ def load(folder: Path, kind: Kind, name: str | None = None) -> Any:
     """The checkpoint in float32, with attention written out as exporters need it."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    auto: Any = transformers.AutoModelForCausalLM if kind == "causal" else transformers.AutoModelForSequenceClassification
+    auto: Any = (
+        transformers.AutoModelForCausalLM
+        if kind == "causal"
+        else transformers.AutoModelForSequenceClassification
+    )
     model, report = auto.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, trust_remote_code=False
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        output_loading_info=True,
+        trust_remote_code=False,
     )
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them with random numbers.
         role = "a language model" if kind == "causal" else "an NLI classifier"
-        raise SetupError(f"{name or folder} is not {role}: it has no weights for {', '.join(missing[:3])}")
+        raise SetupError(
+            f"{name or folder} is not {role}: it has no weights for {', '.join(missing[:3])}"
+        )
     return model.eval().requires_grad_(False)
 
 
@@ -63,14 +73,16 @@ class _LanguageModel(_Packed):
     def __init__(self, model: Any, spec: ModelSpec) -> None:
         super().__init__(model, spec)
         weight = model.get_output_embeddings().weight
-        # Softmax ignores a shift. Without one GPT-2's logits lie near -100, where float16 is coarse.
+        # Softmax ignores a shift. GPT-2's own logits lie near -100, where float16 is coarse.
         chunks = (weight - weight.mean(dim=0)).split(_VOCABULARY_CHUNK)
         self.head = nn.ParameterList(chunk.T.contiguous() for chunk in chunks)
 
     def forward(self, input_ids: Tensor, position_ids: Tensor, target_ids: Tensor) -> Tensor:
         ids, positions, together = self.prepare(input_ids, position_ids)
         mask = self.additive(together & (positions[:, :, None] >= positions[:, None, :]))
-        hidden = self.body(input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False)[0]
+        hidden = self.body(
+            input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False
+        )[0]
         # A chunk of the vocabulary at a time, so that memory does not grow with it.
         targets = target_ids.clamp(0, self.spec.vocab_size - 1).long()[..., None]
         totals, picked = [], torch.zeros_like(targets, dtype=torch.float32)
@@ -93,7 +105,11 @@ class _Classifier(_Packed):
     def forward(self, input_ids: Tensor, position_ids: Tensor, token_type_ids: Tensor) -> Tensor:
         ids, positions, together = self.prepare(input_ids, position_ids)
         types = token_type_ids.clamp(0, self.spec.token_types - 1).long()
-        inputs = {"input_ids": ids, "position_ids": positions + self.offset, "token_type_ids": types}
+        inputs = {
+            "input_ids": ids,
+            "position_ids": positions + self.offset,
+            "token_type_ids": types,
+        }
         if self.family == "deberta":
             hidden = self._deberta(self.body.embeddings(**inputs), positions, together)
         else:
@@ -104,12 +120,17 @@ class _Classifier(_Packed):
     def _deberta(self, embedded: Tensor, positions: Tensor, together: Tensor) -> Tensor:
         """Its encoder's own loop can't give the convolution of v2 models a mask for packed rows."""
         encoder, hidden = self.body.encoder, embedded
-        relative = {"relative_pos": encoder.get_rel_pos(hidden), "rel_embeddings": encoder.get_rel_embedding()}
+        relative = {
+            "relative_pos": encoder.get_rel_pos(hidden),
+            "rel_embeddings": encoder.get_rel_embedding(),
+        }
         for number, layer in enumerate(encoder.layer):
             hidden = layer(hidden, together[:, None], **relative)[0]
             if number == 0 and (block := encoder.conv) is not None:
                 mixed = _convolve_within_sequences(block.conv, embedded, positions)
-                hidden = block.LayerNorm(hidden + transformers.activations.ACT2FN[block.conv_act](mixed))
+                hidden = block.LayerNorm(
+                    hidden + transformers.activations.ACT2FN[block.conv_act](mixed)
+                )
         return hidden
 
 

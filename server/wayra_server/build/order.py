@@ -7,11 +7,12 @@ import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from wayra_server import manifest
 from wayra_server.build.sources import Source
 
-_BUILDER = 1
+_BUILDER = 3
 """Raise this when the same order would give other files, so that cached builds are made again."""
 
 
@@ -29,7 +30,7 @@ class Order:
     def key(self) -> str:
         return digest(self.source.name, self.source.stamp(), self._options())
 
-    def identity(self, window: int, labels: list[str]) -> dict[str, str]:
+    def identity(self, window: int, labels: list[str]) -> dict[str, Any]:
         """The fields of a `ModelSpec` that say which model it is."""
         contents = self.source.digest()
         return {

@@ -39,7 +39,11 @@ def finish(
             configs.fit(repository, task, models[task])
             continue
         key = digest(spec.build, trt.__name__, trt.__version__, gpu)
-        if (folder / PLAN).exists() and (folder / _KEY).exists() and (folder / _KEY).read_text() == key:
+        if (
+            (folder / PLAN).exists()
+            and (folder / _KEY).exists()
+            and (folder / _KEY).read_text() == key
+        ):
             continue
         plan = _compiled(spec, folder / GRAPH, key, trt, gpu)
         for name in (_KEY, PLAN):
@@ -55,7 +59,10 @@ def _compiled(spec: ModelSpec, graph: Path, key: str, trt: Any, gpu: str) -> Pat
     timings = cache / f"{digest(trt.__name__, trt.__version__, gpu)}.timings"
     with FileLock(f"{timings}.lock"):  # one at a time: builds that share a GPU mistime each other
         if not plan.exists():
-            say(f"compiling {spec.name} with TensorRT {trt.__version__} for {gpu}; this takes minutes, once")
+            say(
+                f"compiling {spec.name} with TensorRT {trt.__version__} for {gpu}; this takes "
+                "minutes, once"
+            )
             known = timings.read_bytes() if timings.exists() else b""
             # Resolved, since the parser refuses weights that are reached through a link.
             results = compiler_for(trt).compile(graph.resolve(), spec.profiles, known)

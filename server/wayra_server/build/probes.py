@@ -1,4 +1,4 @@
-"""Probe texts and their reference scores, from the model as it comes: one text at a time, unpacked."""
+"""Probe texts and their reference scores, from the plain model, one text at a time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +14,17 @@ _HYPOTHESES = ("It is windy.", "Nadie vuelve.", "É verão.")
 _LONG_TOKENS = 300  # reaches the wide profile of a plan, and several blocks of the kernels
 
 
-def for_perplexity(tokenizer: Tokenizer, score: Callable[[str], float] | None) -> list[dict[str, Any]]:
+def for_perplexity(
+    tokenizer: Tokenizer, score: Callable[[str], float] | None
+) -> list[dict[str, Any]]:
     """`score` gives log perplexity. A ready-made plan has none."""
     texts = (*_TEXTS, _stretched(tokenizer, _LONG_TOKENS))
     return [{"input": [text], "expected": score and score(text)} for text in texts]
 
 
-def for_nli(tokenizer: Tokenizer, window: int, score: Callable[[str, str], list[float]]) -> list[dict[str, Any]]:
+def for_nli(
+    tokenizer: Tokenizer, window: int, score: Callable[[str, str], list[float]]
+) -> list[dict[str, Any]]:
     pairs = [*zip(_TEXTS, _HYPOTHESES, strict=True), (_stretched(tokenizer, _LONG_TOKENS), "Wind.")]
     probes = []
     for premise, hypothesis in pairs:

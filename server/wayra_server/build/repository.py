@@ -52,9 +52,15 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
     _check_replaceable(out)
     engine = recipe.engine
     if engine == "auto":
-        engine = next(hardware.usable_engines(["tensorrt", "cuda", "cpu"])) if compile_plans else "tensorrt"
+        engine = (
+            next(hardware.usable_engines(["tensorrt", "cuda", "cpu"]))
+            if compile_plans
+            else "tensorrt"
+        )
     elif engine == "tensorrt" and compile_plans and (obstacle := hardware.obstacle_to_plans()):
-        raise SetupError(f"can't compile plans: {obstacle}; --no-compile leaves that to `wayra serve`")
+        raise SetupError(
+            f"can't compile plans: {obstacle}; --no-compile leaves that to `wayra serve`"
+        )
     parts = cached(recipe, engine)
     manifest = joined(parts)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -72,11 +78,17 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
 def joined(parts: dict[str, Path]) -> Manifest:
     manifests = {task: Manifest.load(folder) for task, folder in parts.items()}
     first = next(iter(manifests.values()))
-    return Manifest(first.engine, first.dtype, {task: m.models[task] for task, m in manifests.items()})
+    return Manifest(
+        first.engine, first.dtype, {task: m.models[task] for task, m in manifests.items()}
+    )
 
 
 def model_folders(parts: dict[str, Path]) -> dict[str, Path]:
-    return {name: folder / name for task, folder in parts.items() for name in (*model_names(task), "info")}
+    return {
+        name: folder / name
+        for task, folder in parts.items()
+        for name in (*model_names(task), "info")
+    }
 
 
 def _fill(order: Order, out: Path) -> None:
@@ -94,7 +106,9 @@ def _check_replaceable(out: Path) -> None:
     ours = {FILE, "info", *(name for task in DEFAULT_MODELS for name in model_names(task))}
     found = {entry.name for entry in out.iterdir()} if out.exists() else set()
     if strangers := sorted(found - ours if FILE in found else found):
-        raise SetupError(f"{out} holds {strangers[0]}, which Wayra did not build; name a new or empty folder")
+        raise SetupError(
+            f"{out} holds {strangers[0]}, which Wayra did not build; name a new or empty folder"
+        )
 
 
 @contextmanager

@@ -28,7 +28,9 @@ def for_graph(window: int, heads: int, profiles: list[Profile]) -> Shapes:
     return _requested(window, profiles) if profiles else _default(window, max(rows, 1))
 
 
-def for_estimator(window: int, rows: int | None, fixed_width: bool, profiles: list[Profile]) -> Shapes:
+def for_estimator(
+    window: int, rows: int | None, fixed_width: bool, profiles: list[Profile]
+) -> Shapes:
     rows = rows or _ESTIMATOR_ROWS
     if fixed_width and not profiles:
         profiles = [[[1, window], [max(rows // 2, 1), window], [rows, window]]]
@@ -36,7 +38,7 @@ def for_estimator(window: int, rows: int | None, fixed_width: bool, profiles: li
 
 
 def within(window: int, profiles: list[Profile]) -> Shapes:
-    """The most that profiles allow. Triton merges rows freely, so every row count must be covered."""
+    """The most that profiles allow. Triton merges rows freely, so no row count may be left out."""
     edges = {shape[1] for profile in profiles for shape in (profile[0], profile[2])}
     reach = {width: _rows_covered(profiles, width) for width in sorted({*_widths(window), *edges})}
     if not reach[window]:

@@ -34,7 +34,8 @@ class Signature:
             found = ", ".join(f"{name} {dtype} {shape}" for name, (dtype, shape) in tensors.items())
             raise SetupError(
                 f"{name} is not an estimator: it must take integer input_ids and attention_mask "
-                f"[batch, length] with a free batch size, and give a float ppl for each row (found: {found})"
+                "[batch, length] with a free batch size, and give a float ppl for each row "
+                f"(found: {found})"
             )
         return {
             "window": input_shape[1] if input_shape[1] > 0 else _ESTIMATOR_WINDOW,

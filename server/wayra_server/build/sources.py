@@ -32,14 +32,19 @@ class Source:
         if self.graph:
             others = _matching(self.folder, [f"{self.graph.name}[._]data", "tokenizer.json"])
             return [self.graph, *others]
-        tokenizer = _TOKENIZER + ([] if (self.folder / "tokenizer.json").exists() else _OLD_TOKENIZER)
+        tokenizer = _TOKENIZER + (
+            [] if (self.folder / "tokenizer.json").exists() else _OLD_TOKENIZER
+        )
         return _matching(self.folder, ["config.json", *tokenizer]) + _weights(self.folder)
 
     def stamp(self) -> object:
         """Changes whenever the files do, and is quick to take."""
         if self.commit:
             return self.name, self.commit
-        return [(str(f), f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns) for f in self.files()]
+        return [
+            (str(f), f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns)
+            for f in self.files()
+        ]
 
     def digest(self) -> str:
         """Of the files' contents, so a copy in a folder equals the original on the hub."""
@@ -82,7 +87,9 @@ def _estimator_file(name: str, graphs: list[Path], engine: str) -> Path:
     usable = {"tensorrt": plans or portable, "cpu": portable}.get(engine)
     if not usable:
         engines = "tensorrt or cpu" if portable else "tensorrt"
-        raise SetupError(f"{name} is an estimator ({graphs[0].name}), which needs --engine {engines}")
+        raise SetupError(
+            f"{name} is an estimator ({graphs[0].name}), which needs --engine {engines}"
+        )
     if len(usable) > 1:
         found = ", ".join(each.name for each in usable)
         raise SetupError(f"{name} holds several models ({found}); name the file itself")

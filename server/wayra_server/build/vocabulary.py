@@ -14,11 +14,13 @@ _HIDDEN = " (special)"
 
 
 def prepare(source: Source, out: Path) -> Tokenizer:
-    """Save the checkpoint's own tokenizer to `out`, set never to pad, cut or find special tokens."""
+    """Save the checkpoint's tokenizer to `out`, set never to pad, cut or find special tokens."""
     path = source.folder / tokens.FILE
     try:
         # The file comes first: transformers rebuilds some tokenizers, with other ids.
-        tokenizer = Tokenizer.from_file(str(path)) if path.exists() else _auto(source).backend_tokenizer
+        tokenizer = (
+            Tokenizer.from_file(str(path)) if path.exists() else _auto(source).backend_tokenizer
+        )
     except Exception as error:  # the tokenizers library raises nothing narrower
         raise SetupError(f"{source.name} has no usable {tokens.FILE}: {error}") from None
     stored = json.loads(tokenizer.to_str()) | {"truncation": None, "padding": None}
@@ -36,7 +38,10 @@ def prefix(source: Source, tokenizer: Tokenizer, config: Any) -> int:
     """The token before a text: the tokenizer's BOS, else its EOS, else the model's."""
     named = _auto(source)
     spellings = [
-        token + suffix for token in (named.bos_token, named.eos_token) if token for suffix in ("", _HIDDEN)
+        token + suffix
+        for token in (named.bos_token, named.eos_token)
+        if token
+        for suffix in ("", _HIDDEN)
     ]
     for found in (*map(tokenizer.token_to_id, spellings), config.bos_token_id, config.eos_token_id):
         if isinstance(found, int) and 0 <= found < config.vocab_size:

@@ -41,7 +41,10 @@ def convert(model: Any, window: int) -> tuple[Structure, Weights]:
         causal=causal,
         centered=family != "llama",
         post_norm=not causal,
-        eps=getattr(config, {"llama": "rms_norm_eps", "gpt2": "layer_norm_epsilon"}.get(family, "layer_norm_eps")),
+        eps=getattr(
+            config,
+            {"llama": "rms_norm_eps", "gpt2": "layer_norm_epsilon"}.get(family, "layer_norm_eps"),
+        ),
     )
     return structure, weights
 
@@ -56,7 +59,9 @@ def _activation(config: Any) -> str | None:
 
 
 def _head_size(config: Any) -> int:
-    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
+    return int(
+        getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    )
 
 
 def _llama(model: Any, window: int) -> Weights:
@@ -79,13 +84,23 @@ def _gpt2(model: Any, window: int) -> Weights:
     weights = {"positions": body.wpe.weight[:window]}
     for n, layer in enumerate(body.h):
         weights |= _joined(f"{n}.norm1", layer.ln_1) | _joined(f"{n}.norm2", layer.ln_2)
-        matrices = {"qkv": layer.attn.c_attn, "out": layer.attn.c_proj, "up": layer.mlp.c_fc, "down": layer.mlp.c_proj}
+        matrices = {
+            "qkv": layer.attn.c_attn,
+            "out": layer.attn.c_proj,
+            "up": layer.mlp.c_fc,
+            "down": layer.mlp.c_proj,
+        }
         for name, conv in matrices.items():
-            weights |= {f"{n}.{name}.weight": conv.weight.T.clone(), f"{n}.{name}.bias": conv.bias.clone()}
+            weights |= {
+                f"{n}.{name}.weight": conv.weight.T.clone(),
+                f"{n}.{name}.bias": conv.bias.clone(),
+            }
         # The kernel divides by the root of the head size; any other scaling goes into the queries.
         scale = 1.0 if config.scale_attn_weights else _head_size(config) ** 0.5
         for part in ("weight", "bias"):
-            weights[f"{n}.qkv.{part}"][: config.hidden_size] *= scale / (n + 1 if config.scale_attn_by_inverse_layer_idx else 1)
+            weights[f"{n}.qkv.{part}"][: config.hidden_size] *= scale / (
+                n + 1 if config.scale_attn_by_inverse_layer_idx else 1
+            )
     return weights | _joined("norm", body.ln_f)
 
 
@@ -99,14 +114,18 @@ def _bert(model: Any, window: int) -> Weights:
     for n, layer in enumerate(body.encoder.layer):
         attention = layer.attention
         weights |= _joined(f"{n}.norm1", norm)
-        weights |= _joined(f"{n}.qkv", attention.self.query, attention.self.key, attention.self.value)
+        weights |= _joined(
+            f"{n}.qkv", attention.self.query, attention.self.key, attention.self.value
+        )
         weights |= _joined(f"{n}.out", attention.output.dense)
         weights |= _joined(f"{n}.norm2", attention.output.LayerNorm)
         weights |= _joined(f"{n}.up", layer.intermediate.dense)
         weights |= _joined(f"{n}.down", layer.output.dense)
         norm = layer.output.LayerNorm
     pool, _, classifier = modules.classifier_head(model)
-    return weights | _joined("norm", norm) | _joined("pool", pool) | _joined("classifier", classifier)
+    return (
+        weights | _joined("norm", norm) | _joined("pool", pool) | _joined("classifier", classifier)
+    )
 
 
 def _joined(name: str, *parts: Any) -> Weights:

@@ -7,7 +7,9 @@ from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Engine
 
 
-def load(folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]) -> Engine:
+def load(
+    folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
+) -> Engine:
     """Each runtime imports only its own libraries, which is most of a start's time."""
     if spec.runtime == "kernels":
         from wayra_server.engines.cuda.engine import KernelEngine

@@ -1,6 +1,5 @@
 """The `cpu` engine: ONNX Runtime, on the graph that TensorRT would compile."""
 
-
 from collections.abc import Callable
 from pathlib import Path
 

@@ -14,13 +14,17 @@ _BUDGET = 16_384
 _LIKENESS = 0.5
 
 
-def load(folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]) -> RowsEngine:
+def load(
+    folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
+) -> RowsEngine:
     module = modules.packed(modules.load(folder, spec.kind), spec, dtype).to(device)
 
     @torch.inference_mode()
     def model(inputs: Tensors) -> Array:
         try:
-            output: Array = module(*(torch.from_numpy(x).to(device) for x in inputs.values())).cpu().numpy()
+            output: Array = (
+                module(*(torch.from_numpy(x).to(device) for x in inputs.values())).cpu().numpy()
+            )
         except torch.OutOfMemoryError:
             raise MemoryError from None
         return output

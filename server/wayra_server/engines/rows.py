@@ -24,20 +24,21 @@ class RowsEngine:
     """The shortest sequence of a call as a share of the longest; the rest is padding."""
     progress: Callable[[], None]
 
-    def run(self, batch: Packed) -> Array:
+    def start(self, batch: Packed) -> Callable[[], Array]:
         spec, starts, lengths = self.spec, batch.starts, batch.lengths
         counts = np.add.reduceat(batch.wanted, starts, dtype=np.int64)
         firsts = starts_of(counts)
-        per_token = (len(spec.labels),) if spec.kind == "nli" else ()
-        values = np.empty((counts.sum(), *per_token), np.float32)
+        values = np.empty((counts.sum(), *spec.value_shape), np.float32)
         shared = 0 if spec.kind == "estimator" else min(_SHARED_WIDTH, spec.window)
         for chosen in packing.groups(lengths, self.budget, self.likeness, max(shared, 16)):
             sizes = lengths[chosen]
             narrowest = 2 if spec.ragged else spec.widths[0]
             width = max(int(sizes[0]), min(int(sizes.sum()), shared), narrowest)
             placement = (packing.pack if shared else packing.one_a_row)(sizes, width)
-            inputs, picks = placement.write(batch.take(ranges(starts[chosen], sizes)), spec.input_type)
-            outputs = self.model(inputs).reshape(-1, *per_token)
+            inputs, picks = placement.write(
+                batch.take(ranges(starts[chosen], sizes)), spec.input_type
+            )
+            outputs = self.model(inputs).reshape(-1, *spec.value_shape)
             values[ranges(firsts[chosen], counts[chosen])] = outputs[picks]
             self.progress()
-        return values
+        return lambda: values

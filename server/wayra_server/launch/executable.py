@@ -48,11 +48,14 @@ class Executable:
         return python.parent
 
     def environment(self) -> dict[str, str]:
-        """The stub finds its packages through `python3` on PATH, and libpython through the loader."""
+        """The stub finds its packages by `python3` on PATH, and libpython by the loader."""
         first = {"PATH": str(Path(sys.executable).parent)}
         if self.embedded:
             first["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")
-        joined = {name: os.pathsep.join(filter(None, (value, os.environ.get(name)))) for name, value in first.items()}
+        joined = {
+            name: os.pathsep.join(filter(None, (value, os.environ.get(name))))
+            for name, value in first.items()
+        }
         return {**os.environ, **joined}
 
 
@@ -69,20 +72,33 @@ def find() -> Executable:
 
 def _in_the_wheel() -> Path:
     libc, release = platform.libc_ver()
-    if sys.platform != "linux" or libc != "glibc" or tuple(map(int, release.split(".")[:2])) < _GLIBC:
-        raise SetupError(f"the server needs Linux with glibc 2.35 or later, not {platform.platform()}; {_CONTAINER}")
+    if (
+        sys.platform != "linux"
+        or libc != "glibc"
+        or tuple(map(int, release.split(".")[:2])) < _GLIBC
+    ):
+        raise SetupError(
+            f"the server needs Linux with glibc 2.35 or later, not {platform.platform()}; "
+            f"{_CONTAINER}"
+        )
     if sys.version_info >= (3, 13):
-        raise SetupError(f"the server needs Python 3.11 or 3.12, not {platform.python_version()}; or {_CONTAINER}")
+        raise SetupError(
+            f"the server needs Python 3.11 or 3.12, not {platform.python_version()}; or "
+            f"{_CONTAINER}"
+        )
     wheel = find_spec("pytriton")
     if wheel is None or wheel.origin is None:
-        raise SetupError("there is no tritonserver on PATH and no nvidia-pytriton; install wayra[server]")
+        raise SetupError(
+            "there is no tritonserver on PATH and no nvidia-pytriton; install wayra[server]"
+        )
     return Path(wheel.origin).parent / "tritonserver/bin/tritonserver"
 
 
 def _check_python() -> None:
     if not version("numpy").startswith("1."):
         raise SetupError(
-            f"this Triton silently corrupts arrays under numpy {version('numpy')}; install 'numpy<2'"
+            f"this Triton silently corrupts arrays under numpy {version('numpy')}; install "
+            "'numpy<2'"
         )
     library = f"libpython{sysconfig.get_python_version()}.so.1.0"
     if not Path(sysconfig.get_config_var("LIBDIR"), library).exists():

@@ -17,7 +17,10 @@ T = TypeVar("T")
 
 def run(janitor: Janitor, function: Callable[..., T], *args: Any) -> T:
     child = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
     )
     janitor.watch(child.pid)
     try:
@@ -29,7 +32,11 @@ def run(janitor: Janitor, function: Callable[..., T], *args: Any) -> T:
         janitor.watch(None)
     if not answer:
         killed = child.returncode == -signal.SIGKILL
-        raise SetupError("the build was killed; is there enough memory?" if killed else "the build crashed; see above")
+        raise SetupError(
+            "the build was killed; is there enough memory?"
+            if killed
+            else "the build crashed; see above"
+        )
     result: T | Exception = pickle.loads(answer)
     if isinstance(result, Exception):
         raise result

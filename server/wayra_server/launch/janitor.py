@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-# Reads the process group to end from a pipe, and acts once the pipe closes, which the kernel sees to.
+# Reads the process group to end from a pipe, and acts when that closes, as it does at any death.
 _SCRIPT = """
 trap '' INT TERM HUP
 while read -r line; do group=$line; done

@@ -34,15 +34,18 @@ class Network:
             raise InputError("--tls-cert and --tls-key go together")
         if self.certificate:
             try:
-                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.certificate, self.key, "")
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+                    self.certificate, self.key, ""
+                )
             except OSError as error:
                 raise InputError(
-                    f"{self.certificate} and {self.key} are not a PEM certificate and its unencrypted key: {error}"
+                    f"{self.certificate} and {self.key} are not a PEM certificate and its "
+                    f"unencrypted key: {error}"
                 ) from None
 
     @property
     def http_host(self) -> str:
-        """Triton's HTTP has no TLS, so with TLS on it must not carry texts or tokens off the machine."""
+        """Triton's HTTP has no TLS, so where that is wanted it stays on the machine."""
         return "127.0.0.1" if self.certificate and not is_loopback(self.host) else self.host
 
     @property
@@ -70,8 +73,12 @@ class Network:
                     listener = held.enter_context(socket.create_server((host, port), family=family))
                 except OSError as error:
                     if error.errno == errno.EADDRINUSE:
-                        raise SetupError(f"port {port} on {host} is taken; choose another with {flag}") from None
-                    raise SetupError(f"can't listen on {join_address(host, port)}: {error.strerror}") from None
+                        raise SetupError(
+                            f"port {port} on {host} is taken; choose another with {flag}"
+                        ) from None
+                    raise SetupError(
+                        f"can't listen on {join_address(host, port)}: {error.strerror}"
+                    ) from None
                 ports[name] = listener.getsockname()[1]
         return replace(self, **ports)
 
@@ -95,7 +102,11 @@ class Network:
         for rule in rules:
             flags += [f"--grpc-restricted-protocol={rule}", f"--http-restricted-api={rule}"]
         if self.certificate:
-            flags += ["--grpc-use-ssl=true", f"--grpc-server-cert={self.certificate}", f"--grpc-server-key={self.key}"]
+            flags += [
+                "--grpc-use-ssl=true",
+                f"--grpc-server-cert={self.certificate}",
+                f"--grpc-server-key={self.key}",
+            ]
         return flags
 
 

@@ -33,11 +33,18 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
         if name == "info":
             config.parameters["queue_length"].string_value = str(queue_length)
         elif stage:
-            config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
+            if config.HasField("dynamic_batching"):
+                config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
             for group in config.instance_group:
                 group.count = group.count or _instances(stage, manifest.engine)
-            if stage == "forward" and manifest.engine == "cpu" and not config.dynamic_batching.preferred_batch_size:
-                config.dynamic_batching.preferred_batch_size.append(min(_CPU_ROWS, manifest.models[task].max_rows))
+            if (
+                stage == "forward"
+                and manifest.engine == "cpu"
+                and not config.dynamic_batching.preferred_batch_size
+            ):
+                config.dynamic_batching.preferred_batch_size.append(
+                    min(_CPU_ROWS, manifest.models[task].max_rows)
+                )
         configs.write(out / name, config)
     manifest.save(out)
     return manifest
@@ -47,5 +54,5 @@ def _instances(stage: str, engine: str) -> int:
     """One of each keeps a CPU busy. A GPU needs several processes to feed it."""
     if stage == "forward" or engine == "cpu":
         return 1
-    cores_each, most = {"tokenize": (3, 6), "reduce": (5, 3), "sliced": (5, 3)}[stage]
+    cores_each, most = {"tokenize": (2, 8), "reduce": (3, 6), "sliced": (5, 3)}[stage]
     return min(max(hardware.cores() // cores_each, 1), most)

@@ -20,7 +20,9 @@ from wayra_server.launch.network import Network
 
 
 class Triton:
-    def __init__(self, executable: Executable, folder: Path, engine: str, network: Network, janitor: Janitor) -> None:
+    def __init__(
+        self, executable: Executable, folder: Path, engine: str, network: Network, janitor: Janitor
+    ) -> None:
         self.folder, self._network, self._janitor = folder, network, janitor
         flags = [
             f"--model-repository={folder / 'models'}",
@@ -67,7 +69,9 @@ class Triton:
 
     def answers(self, question: str) -> bool:
         """Whether Triton says that it is `live`, or `ready`."""
-        connection = http.client.HTTPConnection(self._network.http_url.removeprefix("http://"), timeout=1)
+        connection = http.client.HTTPConnection(
+            self._network.http_url.removeprefix("http://"), timeout=1
+        )
         try:
             connection.request("GET", f"/v2/health/{question}")
             return connection.getresponse().status == http.HTTPStatus.OK
@@ -79,7 +83,9 @@ class Triton:
     def start_failure(self) -> SetupError:
         self.kill()
         self._reader.join(1)
-        errors = [re.sub(r"^E\d+ [^]]*\] ", "", line) for line in self._log if re.match(r"E\d+ ", line)]
+        errors = [
+            re.sub(r"^E\d+ [^]]*\] ", "", line) for line in self._log if re.match(r"E\d+ ", line)
+        ]
         # Its complaints about having no GPU come first on every machine without one.
         telling = [line for line in errors if "failed to load" in line] or errors or self._log
         reason = next(iter(telling), "it logged nothing").strip().strip('"').split("\\n")[0]
@@ -107,5 +113,5 @@ class Triton:
         with self._process.stdout as lines:
             for line in lines:
                 self._log.append(line)
-                if self._echo:
+                if self._echo and "no pinned memory pool" not in line:  # it has none on purpose
                     print(f"triton: {line}", end="", file=sys.stderr, flush=True)

@@ -1,8 +1,5 @@
 """The launcher's own call to its server, before it says ready."""
 
-import subprocess
-from dataclasses import replace
-
 from wayra import _probes
 from wayra._client import WayraClient
 from wayra_server.launch.network import Network

@@ -37,7 +37,7 @@ def serve(
     parent: int | None,
     ready: Callable[[str, str], None],
 ) -> None:
-    """Serve until a signal comes, or until `parent` ends. `ready` gets the URL and a line to show."""
+    """Serve until a signal comes or `parent` ends. `ready` gets the URL and a line to show."""
     binary = executable.find()
     network.bound()  # a taken port should not cost a build first
     if network.exposed:
@@ -67,7 +67,12 @@ def serve(
                     raise
                 say(f"SKIPPING engine {candidate}: {error}")
         assert supervisor is not None
-        announce = partial(ready, bound.url, f"ready: gRPC {bound.url}, HTTP {bound.http_url}, metrics port {bound.metrics_port}; {manifest.describe()}")
+        announce = partial(
+            ready,
+            bound.url,
+            f"ready: gRPC {bound.url}, HTTP {bound.http_url}, metrics port {bound.metrics_port}; "
+            f"{manifest.describe()}",
+        )
         try:
             announce()
             supervisor.keep_serving(announce)
@@ -95,7 +100,9 @@ def _parts(recipe: Recipe, built: Path | None, engine: str, janitor: Janitor) ->
     raise SetupError(f"{built} has no {next(iter(recipe.chosen))} model")
 
 
-def _prepare(parts: dict[str, Path], out: Path, queue_length: int | None, janitor: Janitor) -> Manifest:
+def _prepare(
+    parts: dict[str, Path], out: Path, queue_length: int | None, janitor: Janitor
+) -> Manifest:
     shutil.rmtree(out, ignore_errors=True)
     manifest = placement.assemble(parts, out, queue_length)
     if manifest.engine == "tensorrt":

@@ -70,7 +70,9 @@ class Supervisor:
                 self.kill()
                 failures += 1
                 if failures >= _CRASH_LOOP:
-                    raise SetupError(f"giving up after {failures} failures in a row; the last: {fault}")
+                    raise SetupError(
+                        f"giving up after {failures} failures in a row; the last: {fault}"
+                    )
                 say(f"{fault}; restarting")
                 time.sleep(_FIRST_PAUSE * 2 ** (failures - 1))
                 try:

@@ -24,10 +24,12 @@ class Planner:
             option = asked[0] if asked else "tokens"
             raise InputError(f"{option} needs a language model, and this server has an estimator")
         most = min(checks.number(request, "max_tokens", self._room), self._room)
-        found = tokens.encode(self._tokenizer, checks.columns(request, ["text"])[0])
+        found = tokens.encode_heads(self._tokenizer, checks.columns(request, ["text"])[0], most)
         kept = np.minimum(found.lengths, most)
         some = kept > 0
-        lengths, gather = self._template.fill("estimator", found.ids, [(found.starts[some], kept[some])])
+        lengths, gather = self._template.fill(
+            "estimator", found.ids, [(found.starts[some], kept[some])]
+        )
         layout = np.zeros((len(kept), 4), np.int64)
         layout[some, 0] = lengths
         layout[:, 2] = kept < found.lengths

@@ -1,5 +1,7 @@
 """The middle stage in Python: callers' rows in, one run of an engine, rows out."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from wayra._errors import InputError, ServerError
@@ -21,24 +23,34 @@ class Forward:
         if "position_ids" in request and request["position_ids"][0, 0] > 0:
             raise InputError("position_ids must start at 0")  # or it would join another's text
 
-    def __call__(self, requests: list[Tensors]) -> list[Tensors]:
-        """Raises `InputError` if any request holds a value out of range."""
+    def start(self, requests: list[Tensors]) -> Callable[[], list[Tensors]]:
+        """Raises `InputError` if any request holds a value out of range. The result waits."""
         spec = self._spec
         if spec.kind == "estimator":
-            return [self._estimate(request) for request in requests]
-        table = np.array([np.concatenate([r[name] for r in requests], axis=None) for name in INPUTS[spec.kind]])
+            estimates = [self._estimate(request) for request in requests]
+            return lambda: estimates
+        table = np.array(
+            [np.concatenate([r[name] for r in requests], axis=None) for name in INPUTS[spec.kind]]
+        )
+        shapes = [request["input_ids"].shape for request in requests]
         slots = self._token_slots(table)
         batch = Packed(spec.kind, table.take(slots, axis=1))
-        per_slot = (len(spec.labels),) if spec.kind == "nli" else ()
-        flat = np.zeros((table.shape[1], *per_slot), np.float32)
-        if len(wanted := slots[batch.wanted]):
-            flat[wanted] = run_within_memory(self._engine, batch)
-        responses, start = [], 0
-        for request in requests:
-            ids = request["input_ids"]
-            rows = flat[start : (start := start + ids.size)].reshape(ids.shape + per_slot)
-            responses.append({OUTPUT[spec.kind]: rows})
-        return responses
+        wanted = slots[batch.wanted]
+        wait = start_within_memory(self._engine, batch) if len(wanted) else None
+
+        def finish() -> list[Tensors]:
+            flat = np.zeros((table.shape[1], *spec.value_shape), np.float32)
+            if wait:
+                flat[wanted] = wait()
+            responses, start = [], 0
+            for rows, width in shapes:
+                values = flat[start : (start := start + rows * width)]
+                responses.append(
+                    {OUTPUT[spec.kind]: values.reshape(rows, width, *spec.value_shape)}
+                )
+            return responses
+
+        return finish
 
     def _token_slots(self, table: Array) -> Array:
         """The slots that are not padding, once every value is known to be safe to look up."""
@@ -62,22 +74,25 @@ class Forward:
         mask[:, 0] = True  # a row that only fills the shape still gets a value
         ids, positions = request["input_ids"][mask], counting(mask.sum(axis=1))
         batch = Packed("estimator", np.array([ids, positions, np.zeros_like(ids)], np.int32))
-        values = run_within_memory(self._engine, batch).astype(spec.output_type)
+        values = start_within_memory(self._engine, batch)().astype(spec.output_type)
         return {"ppl": values if spec.output_rank == 1 else values[:, None]}
 
 
-def run_within_memory(engine: Engine, batch: Packed) -> Array:
+def start_within_memory(engine: Engine, batch: Packed) -> Callable[[], Array]:
     """Halve a batch, between sequences, for as long as the engine runs out of memory."""
     try:
-        return engine.run(batch)
+        return engine.start(batch)
     except MemoryError:
         pass  # leaving the handler frees the tensors that the traceback holds
     starts = batch.starts
     if len(starts) == 1:
-        raise ServerError(f"out of memory for one sequence of {len(batch)} tokens; try a smaller --window")
+        raise ServerError(
+            f"out of memory for one sequence of {len(batch)} tokens; try a smaller --window"
+        )
     middle = int(starts[len(starts) // 2])
     halves = (batch.take(slice(middle)), batch.take(slice(middle, None)))
-    return np.concatenate([run_within_memory(engine, half) for half in halves if half.wanted.any()])
+    values = [start_within_memory(engine, half)() for half in halves if half.wanted.any()]
+    return lambda: np.concatenate(values)
 
 
 def _check_range(name: str, values: Array, least: int, beyond: int) -> None:

@@ -16,8 +16,6 @@ from wayra_server.stages.work import Work
 
 _LEAST_ROOM = 8
 """The fewest premise tokens that a hypothesis must leave room for, when the premise is split."""
-_WHOLE = -1
-"""Stands for the relevance of a premise that is not split."""
 _SCALE = 10_000  # relevance travels between stages as a whole number
 _NEVER = -1e4
 """The logit of a class that the model lacks. JSON has no minus infinity."""
@@ -34,18 +32,19 @@ class Planner:
         count = len(premises)
         # Zero-shot and grounding repeat each premise, and each hypothesis, many times.
         different, which = tokens.distinct(premises + hypotheses)
-        found = tokens.encode(self._tokenizer, different)
+        found = tokens.encode_heads(self._tokenizer, different, self._room)
         starts, lengths = found.starts[which], found.lengths[which]
         rooms = self._room - lengths[count:]
         too_long = lengths[:count] > rooms
         if (refused := np.flatnonzero(too_long & (rooms < _LEAST_ROOM))).size:
-            raise self._no_room(int(refused[0]), rooms)
+            raise self._no_room(int(refused[0]))
 
-        # A row a sequence: its pair, span and relevance, then its premise tokens' start and length.
-        rows = np.zeros((count, 6), np.int64)
-        rows[:, 0], rows[:, 3] = np.arange(count), _WHOLE
+        # A row a sequence: its layout (pair, span, relevance and number of sentences), then the
+        # start and length of its premise's tokens.
+        rows = np.zeros((count, 7), np.int64)
+        rows[:, 0] = np.arange(count)
         rows[:, 2] = np.fromiter(map(len, premises), np.int64, count)
-        rows[:, 4], rows[:, 5] = starts[:count], lengths[:count]
+        rows[:, 5], rows[:, 6] = starts[:count], lengths[:count]
         ids = found.ids
         split = too_long | ((rooms >= _LEAST_ROOM) & checks.flag(request, "passages"))
         if split.any():
@@ -55,12 +54,17 @@ class Planner:
             rows, ids = rows[rows[:, 0].argsort(kind="stable")], np.concatenate([ids, *more_ids])
         hypothesis = count + rows[:, 0]
         sizes, gather = self._template.fill(
-            "nli", ids, [(rows[:, 4], rows[:, 5]), (starts[hypothesis], lengths[hypothesis])]
+            "nli", ids, [(rows[:, 5], rows[:, 6]), (starts[hypothesis], lengths[hypothesis])]
         )
-        return Work(sizes, np.ones_like(sizes), gather, rows[:, :4])
+        return Work(sizes, np.ones_like(sizes), gather, rows[:, :5])
 
     def _passages(
-        self, pairs: list[int], premises: list[str], hypotheses: list[str], rooms: Array, offset: int
+        self,
+        pairs: list[int],
+        premises: list[str],
+        hypotheses: list[str],
+        rooms: Array,
+        offset: int,
     ) -> tuple[list[Array], list[Array]]:
         """The rows of these pairs' passages, and the tokens to put in the pool from `offset`."""
         by_premise: dict[tuple[str, int], list[int]] = {}
@@ -75,21 +79,30 @@ class Planner:
             relevance, starts = Relevance(cut), offset + starts_of(cut.lengths)
             ids.append(cut.ids)
             offset += len(cut.ids)
-            work += len(cut.ids) * len(sharing) + len(starts) * int((self._room - rooms[sharing]).sum())
+            work += len(cut.ids) * len(sharing) + len(starts) * int(
+                (self._room - rooms[sharing]).sum()
+            )
             checks.check_work(work, "send fewer pairs or shorter premises")
             for pair in sharing:
                 fits = cut.lengths <= rooms[pair]
                 if not fits[: len(cut.sentences)].all():
-                    raise self._no_room(pair, rooms)
+                    raise self._no_room(pair)
                 share = (relevance(hypotheses[pair]) * _SCALE).astype(np.int64)
-                columns = (np.full(len(starts), pair), cut.spans, share, starts, cut.lengths)
+                columns = (
+                    np.full(len(starts), pair),
+                    cut.spans,
+                    share,
+                    cut.last - cut.first + 1,
+                    starts,
+                    cut.lengths,
+                )
                 rows.append(np.column_stack(columns)[fits])
         return rows, ids
 
-    def _no_room(self, pair: int, rooms: Array) -> InputError:
+    def _no_room(self, pair: int) -> InputError:
         return InputError(
-            f"the hypothesis is too long: it has {self._room - rooms[pair]:,} tokens and is never "
-            f"cut, and the model takes {self._room} for it and a piece of the premise together",
+            "the hypothesis is too long: it is never cut, and must leave room for a piece of the "
+            f"premise in the model's {self._room} tokens",
             pair,
         )
 
@@ -100,11 +113,11 @@ def reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
     logits[:, [LABELS.index(name) if name in LABELS else 1 for name in spec.labels]] = values
     probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
     probabilities /= probabilities.sum(axis=1, keepdims=True)
-    pair, spans, relevance = layout[:, 0], layout[:, 1:3], layout[:, 3]
-    if (relevance == _WHOLE).all():
+    pair, spans, relevance, sentences = layout[:, 0], layout[:, 1:3], layout[:, 3], layout[:, 4]
+    if not sentences.any():  # no premise was split
         conflict, conflict_span = np.zeros(len(pair), np.float32), np.zeros_like(spans)
     else:
-        deciding, against = verdict.choose(pair, probabilities, relevance / _SCALE, np.diff(spans)[:, 0])
+        deciding, against = verdict.choose(pair, probabilities, relevance / _SCALE, sentences)
         conflict = probabilities[against, 2] * (against >= 0)
         conflict_span = spans[against] * (against >= 0)[:, None]
         logits, probabilities, spans = logits[deciding], probabilities[deciding], spans[deciding]

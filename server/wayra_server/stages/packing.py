@@ -66,7 +66,9 @@ def pack(lengths: Array, width: int) -> Placement:
         used = edges[long_end] - edges[first]
         short_start = max(int(edges.searchsorted(edges[last] - (width - used))), long_end)
         offsets[order[first:long_end]] = rows * width + edges[first:long_end] - edges[first]
-        offsets[order[short_start:last]] = rows * width + used + edges[short_start:last] - edges[short_start]
+        offsets[order[short_start:last]] = (
+            rows * width + used + edges[short_start:last] - edges[short_start]
+        )
         first, last, rows = long_end, short_start, rows + 1
     return Placement(max(rows, 1), width, offsets)
 

@@ -10,7 +10,7 @@ from wayra._sentences import sentence_spans
 from wayra_server.arrays import Array
 from wayra_server.stages import tokens
 
-SIZES = (1, 2, 3)
+SIZES = (1, 2, 3, 5)
 """Sentences in a passage. Every run of each size is tried."""
 LONGEST_SENTENCE = 96
 """In tokens. A longer one, or text without punctuation, counts as several."""
@@ -49,7 +49,7 @@ def _short_sentences(tokenizer: Tokenizer, text: str, longest: int) -> Array:
         halves = [_halves(text, start, end) for start, end in spans[too_long].tolist()]
         spans = np.array(halves, np.int64).reshape(-1, 2)
     spans = np.concatenate(done)
-    return spans[spans[:, 0].argsort()]
+    return spans.take(spans[:, 0].argsort(), axis=0)
 
 
 def _halves(text: str, start: int, end: int) -> tuple[int, int, int, int]:
@@ -65,4 +65,6 @@ def _encode(tokenizer: Tokenizer, text: str, spans: Array) -> tuple[Array, Array
         tokens.encode(tokenizer, [text[start:end] for start, end in some.tolist()])
         for some in np.array_split(spans, -(-len(spans) // _TEXTS_AT_ONCE))
     ]
-    return np.concatenate([each.ids for each in found]), np.concatenate([each.lengths for each in found])
+    return np.concatenate([each.ids for each in found]), np.concatenate(
+        [each.lengths for each in found]
+    )

@@ -24,7 +24,7 @@ class Planner:
         most = checks.number(request, "max_tokens", 2**62)
         detail = checks.flag(request, "tokens")
         texts, found, context_tokens, context_characters = self._encode(
-            request, spans=detail or "max_tokens" in request
+            request, most, spans=detail or "max_tokens" in request
         )
         available = np.maximum(found.lengths - context_tokens, 0)
         scored = np.minimum(available, most)
@@ -59,12 +59,14 @@ class Planner:
         layout = np.stack([scored, sizes, truncated, np.full_like(scored, detail)], axis=1)
         return Work(cut.length, cut.scored, gather, layout, {"token_spans": spans})
 
-    def _encode(self, request: Tensors, *, spans: bool) -> tuple[list[str], tokens.Tokens, Array, Array]:
+    def _encode(
+        self, request: Tensors, most: int, *, spans: bool
+    ) -> tuple[list[str], tokens.Tokens, Array, Array]:
         """The texts; their tokens, behind any context's; and each context's tokens and length."""
         if "context" not in request:
             (texts,) = checks.columns(request, ["text"])
             none = np.zeros(len(texts), np.int64)
-            return texts, tokens.encode(self._tokenizer, texts, spans=spans), none, none
+            return texts, tokens.encode_heads(self._tokenizer, texts, most, spans=spans), none, none
         texts, contexts = checks.columns(request, ["text", "context"])
         contexts = [context if text else "" for text, context in zip(texts, contexts, strict=True)]
         # As in lm-evaluation-harness, a context's trailing white space is scored with the text,
@@ -87,7 +89,8 @@ def reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
         "perplexity": np.exp(-log_likelihood / np.where(some, n_tokens, np.nan)),
         "log_likelihood": log_likelihood,
         "n_tokens": n_tokens,
-        "bits_per_byte": -log_likelihood / np.where(some & (n_bytes > 0), n_bytes * math.log(2), np.nan),
+        "bits_per_byte": -log_likelihood
+        / np.where(some & (n_bytes > 0), n_bytes * math.log(2), np.nan),
         "truncated": truncated.astype(bool),
         "token_log_probabilities": values if detail.any() else values[:0],
     }

@@ -24,7 +24,9 @@ class Pipeline:
         self._task, self._spec = task, manifest.models[task]
         self._budget = limits.step_tokens(self._spec, manifest.engine)
         tokenizer = tokens.load(files_of(repository, task, "tokenize"))
-        self._plan: Callable[[Tensors], Work] = _KINDS[self._spec.kind].Planner(self._spec, tokenizer)
+        self._plan: Callable[[Tensors], Work] = _KINDS[self._spec.kind].Planner(
+            self._spec, tokenizer
+        )
 
     def tokenize(self, request: Tensors) -> Tensors:
         """The first stage of the ensemble."""
@@ -47,10 +49,12 @@ class Pipeline:
         spec = self._spec
         work = self._plan(request)
         starts = starts_of(work.counts)
-        values = np.empty((work.counts.sum(), *_value_shape(spec)), np.float32)
+        values = np.empty((work.counts.sum(), *spec.value_shape), np.float32)
         for chosen, placement in packing.slices(spec, work.lengths, self._budget):
             inputs, picks = placement.write(work.gather(chosen), spec.input_type)
-            values[ranges(starts[chosen], work.counts[chosen])] = _picked(spec, forward(inputs)[OUTPUT[spec.kind]], picks)
+            values[ranges(starts[chosen], work.counts[chosen])] = _picked(
+                spec, forward(inputs)[OUTPUT[spec.kind]], picks
+            )
         return {**_results(spec, work.layout, values), **work.outputs}
 
 
@@ -62,12 +66,8 @@ def reduce(spec: ModelSpec, request: Tensors) -> Tensors:
         raise InputError("picks and layout do not describe these scores") from None
 
 
-def _value_shape(spec: ModelSpec) -> tuple[int, ...]:
-    return (len(spec.labels),) if spec.kind == "nli" else ()
-
-
 def _picked(spec: ModelSpec, scores: Array, picks: Array) -> Array:
-    picked: Array = scores.reshape(-1, *_value_shape(spec))[picks]
+    picked: Array = scores.reshape(-1, *spec.value_shape)[picks]
     return picked
 
 

@@ -37,7 +37,7 @@ class Relevance:
                 self._sentences_with[stem].append(index)
 
     def __call__(self, hypothesis: str) -> Array:
-        """For each passage, the share of the hypothesis's words that it has; rare ones weigh more."""
+        """Each passage's share of the hypothesis's words, of which rare ones weigh more."""
         passages = self._passages
         count = len(passages.sentences)
         found, total = np.zeros(len(passages.first)), 0.0

@@ -12,10 +12,14 @@ def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
     raw = [request[name].tolist() for name in names]
     counts = list(map(len, raw))
     if len(set(counts)) > 1:
-        found = " and ".join(f"{count} in {name}" for name, count in zip(names, counts, strict=True))
+        found = " and ".join(
+            f"{count} in {name}" for name, count in zip(names, counts, strict=True)
+        )
         raise InputError(f"the inputs must have one length, but there are {found}")
     if counts[0] > limits.REQUEST_TEXTS:
-        raise InputError(f"the request has {counts[0]:,} texts; the limit is {limits.REQUEST_TEXTS:,}")
+        raise InputError(
+            f"the request has {counts[0]:,} texts; the limit is {limits.REQUEST_TEXTS:,}"
+        )
     if (size := text_bytes(request)) > limits.TEXT_BYTES:
         for name, values in zip(names, raw, strict=True):
             for index, length in enumerate(map(len, values)):
@@ -23,7 +27,9 @@ def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
                     reason = f"the {name} has {length:,} bytes; the limit is {limits.TEXT_BYTES:,}"
                     raise InputError(reason, index)
         if size > limits.REQUEST_BYTES:
-            raise InputError(f"the request has {size:,} bytes; the limit is {limits.REQUEST_BYTES:,}")
+            raise InputError(
+                f"the request has {size:,} bytes; the limit is {limits.REQUEST_BYTES:,}"
+            )
     return [_decoded(name, values) for name, values in zip(names, raw, strict=True)]
 
 

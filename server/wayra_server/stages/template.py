@@ -14,7 +14,7 @@ from wayra_server.packed import Packed
 class Template:
     def __init__(self, tokenizer: Tokenizer, texts: int, token_types: int) -> None:
         """Learn the pattern from an example, which works for any kind of post-processor."""
-        example = tokenizer.encode(*["a"] * texts)
+        example = tokenizer.encode("a", "a" if texts == 2 else None)
         self._ids = np.array(example.ids, np.int32)
         # A piece is one special token, by its place in the example, or one whole text.
         self._pieces: list[tuple[int, int | None]] = []
@@ -30,7 +30,7 @@ class Template:
     def fill(
         self, kind: Kind, ids: Array, texts: Sequence[tuple[Array, Array]]
     ) -> tuple[Array, Callable[[Array], Packed]]:
-        """Sequences' lengths, and their writer. Each text is given as starts and lengths in `ids`."""
+        """Sequences' lengths, and their writer. Each text is starts and lengths in `ids`."""
         pool = np.concatenate([ids, self._ids])
         starts, sizes = np.ones((2, len(texts[0][0]), len(self._pieces)), np.int64)
         for column, (place, text) in enumerate(self._pieces):

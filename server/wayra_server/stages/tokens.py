@@ -13,6 +13,10 @@ from wayra_server.arrays import Array, starts_of
 
 FILE = "tokenizer.json"
 
+_CUT_MARGIN = 128  # tokens; cutting a text changes only those of its last word
+_CHARACTERS_A_TOKEN = 8
+_FEW, _SHORT = 8, 1000  # texts and characters that take less time than waking the thread pool
+
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
@@ -37,12 +41,31 @@ def load(folder: Path) -> Tokenizer:
 def encode(tokenizer: Tokenizer, texts: Sequence[str], *, spans: bool = False) -> Tokens:
     """Tokenize, adding no special tokens."""
     method = tokenizer.encode_batch if spans else tokenizer.encode_batch_fast
-    encodings = method(texts, add_special_tokens=False)
+    if len(texts) <= _FEW and sum(map(len, texts)) < _SHORT:
+        encodings = [tokenizer.encode(text, add_special_tokens=False) for text in texts]
+    else:
+        encodings = method(texts, add_special_tokens=False)
     lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
     total = int(lengths.sum())
     ids = np.fromiter(chain.from_iterable(map(attrgetter("ids"), encodings)), np.int32, total)
     edges = chain.from_iterable(chain.from_iterable(map(attrgetter("offsets"), encodings)))
     return Tokens(ids, lengths, np.fromiter(edges if spans else (), np.int64).reshape(-1, 2))
+
+
+def encode_heads(
+    tokenizer: Tokenizer, texts: Sequence[str], needed: int, *, spans: bool = False
+) -> Tokens:
+    """As `encode`, but a text's tokens may stop, or differ, anywhere past the first `needed`."""
+    enough = needed + _CUT_MARGIN
+    characters = _CHARACTERS_A_TOKEN * enough
+    if max(map(len, texts), default=0) <= characters:
+        return encode(tokenizer, texts, spans=spans)
+    heads = [text[:characters] for text in texts]
+    found = encode(tokenizer, heads, spans=spans)
+    short = [i for i in np.flatnonzero(found.lengths < enough) if len(texts[i]) > characters]
+    for index in short:
+        heads[index] = texts[index]
+    return encode(tokenizer, heads, spans=spans) if short else found
 
 
 def distinct(texts: list[str]) -> tuple[list[str], Array]:

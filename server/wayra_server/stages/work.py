@@ -16,6 +16,6 @@ class Work:
     gather: Callable[[Array], Packed]
     """Writes out the chosen sequences. They may overlap, so all at once could be very large."""
     layout: Array
-    """int64 `[n, 4]`: what the reducer needs to fold outputs back into texts."""
+    """An int64 table: what the reducer needs to fold outputs back into texts."""
     outputs: Tensors = field(default_factory=dict)
     """Results that need no model."""

@@ -1,8 +1,10 @@
-"""Feeding the model: reused pinned buffers, and CUDA graphs for batches too small to hide launches."""
+"""Feeding the model: reused pinned buffers, and CUDA graphs for small batches."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Self
 
 import numpy as np
@@ -30,16 +32,45 @@ class _Graph:
     replay: torch.cuda.CUDAGraph
 
 
+class _Buffers:
+    """Pinned memory for one batch's arguments and results."""
+
+    def __init__(self, spec: ModelSpec, tokens: int, on_gpu: bool) -> None:
+        per_output = (_LOGITS,) if spec.kind == "nli" else ()
+        self.inputs = torch.zeros(_PLANES * _aligned(tokens), dtype=torch.int32, pin_memory=on_gpu)
+        self.outputs = torch.zeros(tokens, *per_output, pin_memory=on_gpu)
+        self.done = torch.cuda.Event() if on_gpu else None
+        self._spec, self._staged, self._results = spec, self.inputs.numpy(), self.outputs.numpy()
+
+    def write(self, batch: Packed, wanted: Array, tokens: int) -> None:
+        """Fill up to `tokens` with sequences of one."""
+        planes = self._staged[: _PLANES * _aligned(tokens)].reshape(_PLANES, -1)
+        size = len(batch)
+        planes[:3, :size], planes[:3, size:] = batch.table, 0
+        if self._spec.kind == "nli":
+            lengths = batch.lengths
+            planes[3, :size] = lengths.cumsum().repeat(lengths)
+            planes[3, size:] = np.arange(size, planes.shape[1]) + 1
+        planes[4, : len(wanted)], planes[4, len(wanted) :] = wanted, 0
+
+    def read(self, count: int) -> Array:
+        if self.done:
+            self.done.synchronize()
+        results: Array = self._results[:count]
+        return (results[:, : len(self._spec.labels)] if results.ndim == 2 else results).copy()
+
+
 class KernelEngine:
     def __init__(self, model: Model, spec: ModelSpec, device: torch.device) -> None:
         self._model, self._spec, self._device = model, spec, device
         self._on_gpu = device.type == "cuda"
-        room = _aligned(max(spec.capacity, _GRAPH_TOKENS[-1]))
-        per_output = (_LOGITS,) if spec.kind == "nli" else ()
-        self._host_in = torch.zeros(_PLANES * room, dtype=torch.int32, pin_memory=self._on_gpu)
-        self._host_out = torch.zeros(room, *per_output, pin_memory=self._on_gpu)
-        self._staged, self._results = self._host_in.numpy(), self._host_out.numpy()
         self._graphs: list[_Graph] = []
+        # The graphs have theirs built in. The other two take turns, so that one large batch is
+        # made ready and launched while the GPU is still at work on the one before.
+        self._of_graphs = _Buffers(spec, _GRAPH_TOKENS[-1], self._on_gpu)
+        self._free: SimpleQueue[_Buffers] = SimpleQueue()
+        for _ in range(2):
+            self._free.put(_Buffers(spec, spec.capacity, self._on_gpu))
 
     @classmethod
     def load(cls, folder: Path, spec: ModelSpec, dtype: str, device: str) -> Self:
@@ -53,57 +84,66 @@ class KernelEngine:
             engine._warm_up()
         return engine
 
-    def run(self, batch: Packed) -> Array:
+    def start(self, batch: Packed) -> Callable[[], Array]:
         wanted = np.flatnonzero(batch.wanted)
-        graph = next((g for g in self._graphs if len(batch) <= g.tokens and len(wanted) <= g.outputs), None)
-        self._stage(batch, wanted, graph.tokens if graph else len(batch))
+        for graph in self._graphs:
+            if len(batch) <= graph.tokens and len(wanted) <= graph.outputs:
+                self._of_graphs.write(batch, wanted, graph.tokens)
+                graph.replay.replay()
+                self._mark(self._of_graphs)
+                values = self._of_graphs.read(len(wanted))
+                return lambda: values
+
+        buffers = self._free.get()
+
+        def wait() -> Array:
+            try:
+                return buffers.read(len(wanted))
+            finally:
+                self._free.put(buffers)
+
         try:
-            graph.replay.replay() if graph else self._launch(len(batch), len(wanted))
-        except torch.OutOfMemoryError:
-            raise MemoryError from None
-        finally:
-            if self._on_gpu:  # also after a failure: the next batch reuses the buffers
-                torch.cuda.current_stream(self._device).synchronize()
-        results = self._results[: len(wanted)]
-        return (results[:, : len(self._spec.labels)] if results.ndim == 2 else results).copy()
+            buffers.write(batch, wanted, len(batch))
+            self._launch(buffers, len(batch), len(wanted))
+        except Exception as error:
+            self._mark(buffers)
+            wait()  # for the copy that may still be reading them
+            raise MemoryError if isinstance(error, torch.OutOfMemoryError) else error from None
+        self._mark(buffers)
+        return wait
 
-    def _stage(self, batch: Packed, wanted: Array, tokens: int) -> None:
-        """Write the model's arguments to pinned memory. Filler tokens are sequences of one."""
-        planes = self._staged[: _PLANES * _aligned(tokens)].reshape(_PLANES, -1)
-        size = len(batch)
-        planes[:3, :size], planes[:3, size:] = batch.table, 0
-        if self._spec.kind == "nli":
-            lengths = batch.lengths
-            planes[3, :size] = lengths.cumsum().repeat(lengths)
-            planes[3, size:] = np.arange(size, planes.shape[1]) + 1
-        planes[4, : len(wanted)], planes[4, len(wanted) :] = wanted, 0
-
-    def _launch(self, tokens: int, outputs: int) -> None:
-        staged = self._host_in[: _PLANES * _aligned(tokens)]
+    def _launch(self, buffers: _Buffers, tokens: int, outputs: int) -> None:
+        staged = buffers.inputs[: _PLANES * _aligned(tokens)]
         planes = staged.to(self._device, non_blocking=True).view(_PLANES, -1)
         ids, positions, extras, ends = planes[:4, :tokens]
         results: Tensor = self._model(ids, positions, extras, ends, planes[4, :outputs])
-        self._host_out[:outputs].copy_(results, non_blocking=True)
+        buffers.outputs[:outputs].copy_(results, non_blocking=True)
+
+    def _mark(self, buffers: _Buffers) -> None:
+        if buffers.done:
+            buffers.done.record()
 
     def _warm_up(self) -> None:
         """Compile every kernel that any later shape can need, then capture the graphs."""
         sizes = [*SIZE_CLASSES, SIZE_CLASSES[-1] + 1]
-        filler = Packed(self._spec.kind, np.zeros((3, 0), np.int32))
+        nothing = Packed(self._spec.kind, np.zeros((3, 0), np.int32))
         for tokens in sizes:
-            self._stage(filler, np.zeros(0, np.int32), tokens)
+            self._of_graphs.write(nothing, np.zeros(0, np.int32), tokens)
             # The last layer's two halves can fall in different classes.
             for outputs in sizes[: sizes.index(tokens) + 1]:
-                self._launch(tokens, outputs)
+                self._launch(self._of_graphs, tokens, outputs)
             torch.cuda.synchronize()
         if os.environ.get("WAYRA_CUDA_GRAPHS") != "0":
             pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
             torch.cuda.empty_cache()
-            for tokens in reversed(_GRAPH_TOKENS):  # the largest first, so that the rest fit its memory
+            for tokens in reversed(
+                _GRAPH_TOKENS
+            ):  # the largest first, so that the rest fit its memory
                 outputs = tokens // _TOKENS_A_PAIR if self._spec.kind == "nli" else tokens
                 graph = _Graph(tokens, outputs, torch.cuda.CUDAGraph())
                 with torch.cuda.stream(stream):
                     graph.replay.capture_begin(pool, capture_error_mode="thread_local")
-                    self._launch(tokens, outputs)
+                    self._launch(self._of_graphs, tokens, outputs)
                     graph.replay.capture_end()
                 self._graphs.insert(0, graph)
 

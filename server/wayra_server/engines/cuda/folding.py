@@ -25,7 +25,13 @@ class Layer:
 
 
 class Folder:
-    def __init__(self, structure: Structure, stored: dict[str, Tensor], dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        stored: dict[str, Tensor],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
         self._structure, self._stored, self._dtype, self._device = structure, stored, dtype, device
         self.head_size = max(triton.next_power_of_2(structure.head_size), _LEAST_SIZE)
         """Heads are padded with zeros to a size that the attention kernel takes."""
@@ -40,13 +46,18 @@ class Folder:
 
     def layer(self, n: int) -> Layer:
         structure = self._structure
-        qkv, up = self._after_norm(f"{n}.qkv", f"{n}.norm1"), self._after_norm(f"{n}.up", f"{n}.norm2")
+        qkv, up = (
+            self._after_norm(f"{n}.qkv", f"{n}.norm1"),
+            self._after_norm(f"{n}.up", f"{n}.norm2"),
+        )
         out = self._read(f"{n}.out")
         columns = self._padded(out.weight.unflatten(1, (structure.heads, -1))).flatten(1)
         return Layer(
             qkv=self._narrowed(qkv.rearranged(self._by_head)),
             out=self._narrowed(Affine(columns, out.bias)),
-            up=self._narrowed(up.rearranged(_interleaved) if structure.activation == "swiglu" else up),
+            up=self._narrowed(
+                up.rearranged(_interleaved) if structure.activation == "swiglu" else up
+            ),
             down=self._narrowed(self._read(f"{n}.down")),
             norm1=self._read(f"{n}.norm1") if structure.post_norm else None,
             norm2=self._read(f"{n}.norm2") if structure.post_norm else None,
@@ -60,7 +71,9 @@ class Folder:
 
     def classifier(self) -> tuple[Affine, Affine]:
         last = self._read("classifier")
-        padded = last.rearranged(lambda rows: pad(rows.movedim(0, -1), (0, _LEAST_SIZE - len(rows))).movedim(-1, 0))
+        padded = last.rearranged(
+            lambda rows: pad(rows.movedim(0, -1), (0, _LEAST_SIZE - len(rows))).movedim(-1, 0)
+        )
         return self._narrowed(self._after_norm("pool", "norm")), self._narrowed(padded)
 
     def _after_norm(self, name: str, norm_name: str) -> Affine:

@@ -28,7 +28,9 @@ class Model:
         else:
             self._pool, self._classifier = folded.classifier()
 
-    def __call__(self, ids: Tensor, positions: Tensor, extras: Tensor, ends: Tensor, wanted: Tensor) -> Tensor:
+    def __call__(
+        self, ids: Tensor, positions: Tensor, extras: Tensor, ends: Tensor, wanted: Tensor
+    ) -> Tensor:
         """Outputs at the `wanted` tokens: each target's log-probability, or (padded) logits.
 
         `ends` gives, for each token, the index just past its sequence.
@@ -39,14 +41,23 @@ class Model:
         stream = embed(self._tables, (ids, positions, extras), self._norm)
         for layer in self._layers:
             qkv = linear(stream, layer.qkv, rotary=rotary)
-            mixed = attention(qkv, positions, None if shape.causal else ends, shape.heads, shape.kv_heads, shape.head_size**-0.5)
+            mixed = attention(
+                qkv,
+                positions,
+                None if shape.causal else ends,
+                shape.heads,
+                shape.kv_heads,
+                shape.head_size**-0.5,
+            )
             del qkv
             if layer is self._layers[-1]:
                 # Tokens no longer see each other, so the rest is computed only where it is read.
                 mixed, stream = mixed.index_select(0, wanted), stream.take(wanted)
             stream = add_linear(stream, layer.norm1, mixed, layer.out)
             del mixed
-            stream = add_linear(stream, layer.norm2, linear(stream, layer.up, shape.activation), layer.down)
+            stream = add_linear(
+                stream, layer.norm2, linear(stream, layer.up, shape.activation), layer.down
+            )
         if shape.causal:
             return log_probabilities(stream, self._head, extras.index_select(0, wanted))
         return linear(linear(stream, self._pool, "tanh"), self._classifier, dtype=torch.float32)

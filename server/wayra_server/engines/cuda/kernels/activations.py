@@ -31,7 +31,9 @@ def pairs(tile):
 def _tanh(x, FAST: tl.constexpr):
     if FAST:
         # One instruction, as exact as float16.
-        return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+        return tl.inline_asm_elementwise(
+            "tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
+        )
     else:
         return 1 - 2 / (1 + tl.exp2(tl.minimum(x, 20.0) * (2 * LOG2_E)))
 
@@ -54,7 +56,9 @@ def activate(x, NAME: tl.constexpr, HALF: tl.constexpr, FAST: tl.constexpr):
         if HALF:
             # erf would cost as much as the product itself. This fit is within 3e-5 of GELU.
             square = tl.minimum(x * x, 50.0)
-            x = half + half * _tanh(x * (0.797507884 + square * (0.0370056460 - 0.000351516789 * square)), FAST)
+            x = half + half * _tanh(
+                x * (0.797507884 + square * (0.0370056460 - 0.000351516789 * square)), FAST
+            )
         else:
             x = half + half * tl.erf(x * 0.7071067811865476)
     return x

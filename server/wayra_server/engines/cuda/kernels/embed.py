@@ -24,7 +24,9 @@ def embed(tables: Sequence[Tensor | None], indices: Sequence[Tensor], norm: Norm
     stream = Stream.empty(tables[0], rows, 1, norm)
     block = triton.next_power_of_2(width)
     each = max(_TILE_ELEMENTS // block, 1)
-    _embed[(triton.cdiv(rows, each),)](*tables, *indices, stream.values, stream.sums, rows, width, norm.centered, each, block)
+    _embed[(triton.cdiv(rows, each),)](
+        *tables, *indices, stream.values, stream.sums, rows, width, norm.centered, each, block
+    )
     return stream
 
 
@@ -36,7 +38,21 @@ def _look_up(table, indices, down, rows, WIDTH: tl.constexpr, BN: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _embed(words, places, kinds, ids, positions, types, out, sums, rows, WIDTH: tl.constexpr, CENTERED: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+def _embed(
+    words,
+    places,
+    kinds,
+    ids,
+    positions,
+    types,
+    out,
+    sums,
+    rows,
+    WIDTH: tl.constexpr,
+    CENTERED: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+):
     row = tl.program_id(0) * BM
     down = row + tl.arange(0, BM)
     total = _look_up(words, ids, down, rows, WIDTH, BN)
@@ -44,5 +60,5 @@ def _embed(words, places, kinds, ids, positions, types, out, sums, rows, WIDTH: 
         total += _look_up(places, positions, down, rows, WIDTH, BN)
     if kinds is not None:
         total += _look_up(kinds, types, down, rows, WIDTH, BN)
-    store_tile(out, row, 0, rows, WIDTH, total.to(out.dtype.element_ty), False)
+    store_tile(out, row, 0, rows, WIDTH, total)
     store_sums(sums, 0, down, rows, total, CENTERED)

@@ -28,33 +28,71 @@ def log_probabilities(stream: Stream, head: Affine, targets: Tensor) -> Tensor:
     splits = triton.cdiv(steps, each)
     partial = torch.empty(rows, splits, dtype=torch.float32, device=x.device)
     out = partial.new_empty(rows)
-    shared = {"V": vocabulary, "K": k, "PARTS": stream.sums.shape[0], "CENTERED": stream.norm.centered, "EPS": stream.norm.eps}
+    shared = {"V": vocabulary, "K": k, "NORM": stream.description}
     _log_sum_exp[(blocks, splits)](
-        source(x, t.m, t.k, t.tma), source(head.weight, t.n, t.k, t.tma), head.bias, stream.sums, partial, rows, each,
-        **shared, BM=t.m, BN=t.n, BK=t.k, TMA=t.tma, FLAT=bool(t.persistent), WS=t.specialize, num_warps=t.warps, num_stages=t.stages,
+        source(x, t.m, t.k, t.tma),
+        source(head.weight, t.n, t.k, t.tma),
+        head.bias,
+        stream.sums,
+        partial,
+        rows,
+        each,
+        **shared,
+        BM=t.m,
+        BN=t.n,
+        BK=t.k,
+        num_warps=t.warps,
+        num_stages=t.stages,
     )
     _finish[(triton.cdiv(rows, _FINISH_ROWS),)](
-        x, head.weight, head.bias, stream.sums, partial, targets, out, rows, splits,
-        **shared, BM=_FINISH_ROWS, BK=_FINISH_COLUMNS, MOST_SPLITS=_MOST_SPLITS,
+        x,
+        head.weight,
+        head.bias,
+        stream.sums,
+        partial,
+        targets,
+        out,
+        rows,
+        splits,
+        **shared,
+        BM=_FINISH_ROWS,
+        BK=_FINISH_COLUMNS,
+        MOST_SPLITS=_MOST_SPLITS,
     )
     return out
 
 
 def _steps_a_split(blocks: int, steps: int, processors: int) -> int:
-    """Share the vocabulary among enough programs that the last wave leaves little of the GPU idle."""
+    """Split the vocabulary finely enough that the last wave leaves little of the GPU idle."""
     return int(triton.cdiv(steps, min(triton.cdiv(32 * processors, blocks), _MOST_SPLITS)))
 
 
 @triton.jit(do_not_specialize=["rows", "steps"])
-def _log_sum_exp(x, weight, bias, sums, partial, rows, steps, V: tl.constexpr, K: tl.constexpr, PARTS: tl.constexpr, CENTERED: tl.constexpr, EPS: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, TMA: tl.constexpr, FLAT: tl.constexpr, WS: tl.constexpr):
+def _log_sum_exp(
+    x,
+    weight,
+    bias,
+    sums,
+    partial,
+    rows,
+    steps,
+    V: tl.constexpr,
+    K: tl.constexpr,
+    NORM: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+):
     """In base 2, over one split of the vocabulary."""
     row, split = tl.program_id(0) * BM, tl.program_id(1)
     down = row + tl.arange(0, BM)
-    _, scale = moments(sums, down, rows, K, PARTS, CENTERED, EPS)
+    _, scale = moments(sums, down, rows, K, NORM)
     scale *= LOG2_E
     peak, total = tl.full((BM,), -1e30, tl.float32), tl.zeros((BM,), tl.float32)
-    for step in tl.range(split * steps, tl.minimum((split + 1) * steps, tl.cdiv(V, BN)), flatten=FLAT, warp_specialize=WS):
-        logits = product(x, weight, row, step * BN, rows, V, K, BM, BN, BK, TMA)
+    for step in tl.range(
+        split * steps, tl.minimum((split + 1) * steps, tl.cdiv(V, BN)), flatten=True
+    ):
+        logits = product(x, weight, row, step * BN, rows, V, K, BM, BN, BK)
         across = step * BN + tl.arange(0, BN)
         if bias is None and V % BN == 0:
             new_peak = tl.maximum(peak, tl.max(logits, 1) * scale)
@@ -72,7 +110,23 @@ def _log_sum_exp(x, weight, bias, sums, partial, rows, steps, V: tl.constexpr, K
 
 
 @triton.jit(do_not_specialize=["rows", "splits"])
-def _finish(x, weight, bias, sums, partial, targets, out, rows, splits, V: tl.constexpr, K: tl.constexpr, PARTS: tl.constexpr, CENTERED: tl.constexpr, EPS: tl.constexpr, BM: tl.constexpr, BK: tl.constexpr, MOST_SPLITS: tl.constexpr):
+def _finish(
+    x,
+    weight,
+    bias,
+    sums,
+    partial,
+    targets,
+    out,
+    rows,
+    splits,
+    V: tl.constexpr,
+    K: tl.constexpr,
+    NORM: tl.constexpr,
+    BM: tl.constexpr,
+    BK: tl.constexpr,
+    MOST_SPLITS: tl.constexpr,
+):
     """Join the splits, and compute the one logit that is wanted."""
     place = tl.program_id(0) * BM + tl.arange(0, BM)
     down = tl.minimum(place, rows - 1)
@@ -83,7 +137,7 @@ def _finish(x, weight, bias, sums, partial, targets, out, rows, splits, V: tl.co
         left = tl.load(x + down[:, None].to(tl.int64) * K + across, across < K, other=0.0)
         right = tl.load(weight + target[:, None].to(tl.int64) * K + across, across < K, other=0.0)
         terms += left.to(tl.float32) * right.to(tl.float32)
-    _, scale = moments(sums, down, rows, K, PARTS, CENTERED, EPS)
+    _, scale = moments(sums, down, rows, K, NORM)
     logit = tl.sum(terms, 1) * scale
     if bias is not None:
         logit += tl.load(bias + target)

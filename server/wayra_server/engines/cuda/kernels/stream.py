@@ -31,8 +31,15 @@ class Stream:
         sums = torch.empty(parts, rows, 2, dtype=torch.float32, device=like.device)
         return cls(like.new_empty(rows, like.shape[1]), sums, norm)
 
+    @property
+    def description(self) -> tuple[int, bool, float]:
+        """What `moments` needs to know when it is compiled."""
+        return self.sums.shape[0], self.norm.centered, self.norm.eps
+
     def take(self, rows: Tensor) -> Self:
-        return type(self)(self.values.index_select(0, rows), self.sums.index_select(1, rows), self.norm)
+        return type(self)(
+            self.values.index_select(0, rows), self.sums.index_select(1, rows), self.norm
+        )
 
 
 def moments_reference(values: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:
@@ -41,8 +48,11 @@ def moments_reference(values: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:
 
 
 @triton.jit
-def moments(sums, down, rows, WIDTH: tl.constexpr, PARTS: tl.constexpr, CENTERED: tl.constexpr, EPS: tl.constexpr):
+def moments(sums, down, rows, WIDTH: tl.constexpr, NORM: tl.constexpr):
     """The mean and the reciprocal deviation of the rows `down`."""
+    PARTS: tl.constexpr = NORM[0]
+    CENTERED: tl.constexpr = NORM[1]
+    EPS: tl.constexpr = NORM[2]
     pointers = sums + 2 * tl.minimum(down, rows - 1)
     mean, square = tl.zeros(down.shape, tl.float32), tl.zeros(down.shape, tl.float32)
     for part in tl.static_range(PARTS):

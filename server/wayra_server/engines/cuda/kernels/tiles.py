@@ -22,60 +22,72 @@ class Tiles:
     m: int
     n: int
     k: int
+    """0 for attention, whose depth is the head size."""
     warps: int
     stages: int
     tma: bool = False
     """Whether Hopper's copy engine moves the tiles."""
-    persistent: int = 0
-    specialize: bool = False
     tma_out: bool = False
+    """The same for a product's output and residual, which takes more shared memory."""
+    resident: int = 0
+    """Programs on each multiprocessor that loop over the tiles; with 0, each tile has its own."""
+    processors: int = 0
+
+    def grid(self, count: int) -> tuple[int]:
+        return (min(count, self.resident * self.processors or count),)
 
 
-# Measured on an H100, for a small, a middling and a large batch.
+_SMALL, _MIDDLING = Tiles(32, 64, 64, 4, 6), Tiles(64, 128, 64, 4, 4)
+_ONE_DEEP = Tiles(128, 128, 64, 8, 4, tma=True, tma_out=True, resident=1)
+_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1)
+_TWO_SHALLOW = Tiles(128, 128, 64, 4, 3, tma=True, resident=2)
+_FEW_QUERIES = Tiles(16, 64, 0, 4, 2)
+# The fastest on Hopper for a small, a middling and a large batch.
 _TABLE = {
-    "linear": (Tiles(16, 64, 64, 4, 5), Tiles(64, 128, 64, 4, 4), Tiles(128, 128, 64, 4, 3, True)),
-    "add_linear": (Tiles(16, 64, 64, 4, 5), Tiles(64, 64, 64, 4, 4), Tiles(128, 128, 64, 4, 3, True)),
-    "attention": (Tiles(16, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 3, True)),
-    "head": (Tiles(32, 128, 64, 4, 4), Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 3, True)),
+    "linear": (_SMALL, _MIDDLING, _WIDE),
+    "classifier": (_SMALL, _SMALL, _SMALL),
+    "add_linear": (_SMALL, _MIDDLING, _ONE_DEEP),
+    "add_linear_normed": (_SMALL, _MIDDLING, _TWO_SHALLOW),
+    "causal": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
+    "bidirectional": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
+    "head": (
+        Tiles(64, 128, 64, 4, 4),
+        Tiles(128, 128, 64, 4, 3),
+        Tiles(128, 256, 64, 8, 4, tma=True),
+    ),
 }
+_ELSEWHERE = Tiles(128, 128, 32, 8, 4)
+"""In place of a large product's tiles on other GPUs. Some have only 99 KB of shared memory."""
 
 
 @dataclass(frozen=True)
 class Device:
     processors: int
-    shared_memory: int
-    tma: bool
+    hopper: bool
+    real: bool = True
 
 
 @functools.cache
 def describe(device: torch.device) -> Device:
     if device.type != "cuda":  # Triton-lang's interpreter
-        return Device(4, 227 * 1024, True)
+        return Device(1, hopper=True, real=False)
     found = torch.cuda.get_device_properties(device)
-    return Device(found.multi_processor_count, found.shared_memory_per_block_optin, found.major == 9)
+    return Device(found.multi_processor_count, found.major == 9)
 
 
-def choose(kernel: str, tensor: torch.Tensor, depth: int = 0) -> Tiles:
-    """For a kernel whose input is `tensor`. `depth` is the head size, for attention."""
+def choose(kernel: str, tensor: torch.Tensor) -> Tiles:
+    """For a kernel whose input is `tensor`."""
     size_class = bisect_left(SIZE_CLASSES, tensor.shape[0])
-    return _fitted(_TABLE[kernel][size_class], describe(tensor.device), tensor.element_size(), depth)
+    return _fitted(_TABLE[kernel][size_class], describe(tensor.device), tensor.element_size())
 
 
 @functools.cache
-def _fitted(tiles: Tiles, device: Device, element_size: int, depth: int) -> Tiles:
-    """Shrink to the device's shared memory. Ampere and Ada have as little as 99 KB."""
-    tiles = replace(tiles, tma=tiles.tma and device.tma)
+def _fitted(tiles: Tiles, device: Device, element_size: int) -> Tiles:
     if element_size == 4:  # without tensor cores, large tiles only spill registers
-        tiles = replace(tiles, m=min(tiles.m, 32), n=min(tiles.n, 64), k=32, warps=4, stages=2)
-
-    def needed(each: Tiles) -> int:
-        if depth:
-            return (each.m + 2 * each.n * each.stages) * depth * element_size
-        return (each.m + each.n) * each.k * each.stages * element_size
-
-    while needed(tiles) > device.shared_memory - 2048:
-        tiles = replace(tiles, stages=tiles.stages - 1) if tiles.stages > 2 else replace(tiles, n=tiles.n // 2)
-    return tiles
+        return Tiles(min(tiles.m, 32), 64 if tiles.k else 32, 32, 4, 2)
+    if tiles.tma and not device.hopper:
+        return _ELSEWHERE if tiles.k else replace(tiles, tma=False)
+    return replace(tiles, processors=device.processors)
 
 
 def source(tensor: torch.Tensor, rows: int, columns: int, tma: bool) -> Any:
@@ -84,29 +96,32 @@ def source(tensor: torch.Tensor, rows: int, columns: int, tma: bool) -> Any:
 
 
 @triton.jit
-def load_tile(matrix, row, column, rows, COLUMNS: tl.constexpr, M: tl.constexpr, N: tl.constexpr, TMA: tl.constexpr):
+def load_tile(matrix, row, column, rows, COLUMNS: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
     """An M x N tile, with zeros beyond the matrix."""
-    if TMA:
-        return matrix.load([row, column])
-    else:
+    if isinstance(matrix, tl.tensor):
         pointers, inside = _addresses(matrix, row, column, rows, COLUMNS, M, N)
-        return tl.load(pointers, inside, other=0.0)
+        tile = tl.load(pointers, inside, other=0.0)
+    else:
+        tile = matrix.load([row, column])
+    return tile
 
 
 @triton.jit
-def store_tile(matrix, row, column, rows, COLUMNS: tl.constexpr, tile, TMA: tl.constexpr):
-    if TMA:
-        matrix.store([row, column], tile)
+def store_tile(matrix, row, column, rows, COLUMNS: tl.constexpr, tile):
+    if isinstance(matrix, tl.tensor):
+        pointers, inside = _addresses(
+            matrix, row, column, rows, COLUMNS, tile.shape[0], tile.shape[1]
+        )
+        tl.store(pointers, tile.to(matrix.dtype.element_ty), inside)
     else:
-        pointers, inside = _addresses(matrix, row, column, rows, COLUMNS, tile.shape[0], tile.shape[1])
-        tl.store(pointers, tile, inside)
+        matrix.store([row, column], tile.to(matrix.dtype))
 
 
 @triton.jit
 def _addresses(matrix, row, column, rows, COLUMNS: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
     down, across = row + tl.arange(0, M)[:, None], column + tl.arange(0, N)[None, :]
     inside = down < rows
-    if COLUMNS % N != 0:
+    if tl.constexpr(COLUMNS) % N != 0:
         inside = inside & (across < COLUMNS)
     return matrix + down.to(tl.int64) * COLUMNS + across, inside
 
@@ -118,10 +133,21 @@ def dot(a, b, total):
 
 
 @triton.jit
-def product(x, weight, row, column, rows, N: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, TMA: tl.constexpr):
+def product(
+    x,
+    weight,
+    row,
+    column,
+    rows,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+):
     """One tile of `x @ weight.T`, in float32."""
     total = tl.zeros((BM, BN), tl.float32)
     for k in range(0, K, BK):
-        left = load_tile(x, row, k, rows, K, BM, BK, TMA)
-        total = dot(left, load_tile(weight, column, k, N, K, BN, BK, TMA).T, total)
+        left = load_tile(x, row, k, rows, K, BM, BK)
+        total = dot(left, load_tile(weight, column, k, N, K, BN, BK).T, total)
     return total

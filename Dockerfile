@@ -1,0 +1,35 @@
+# NVIDIA's Triton image, plus Wayra. Plans are compiled at the first start, on the GPU that runs them.
+ARG TRITON_TAG=26.09-py3
+FROM nvcr.io/nvidia/tritonserver:${TRITON_TAG}
+
+# Exporting needs no GPU. For the cuda engine too, name an index of CUDA builds instead.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+ARG EXTRAS=stages
+
+WORKDIR /opt/wayra
+# An environment of its own: the Python backend finds it as the first python3 on PATH.
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends python3-venv \
+ && rm -rf /var/lib/apt/lists/* \
+ && python3 -m venv venv
+ENV PATH=/opt/wayra/venv/bin:${PATH} PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/opt/wayra/constraints.txt
+
+COPY constraints.txt deploy/install_tensorrt_bindings.py ./
+RUN pip install --index-url "${TORCH_INDEX}" --no-deps torch && python install_tensorrt_bindings.py
+
+COPY pyproject.toml README.md LICENSE source/
+COPY client source/client
+COPY server source/server
+COPY model_repository source/model_repository
+RUN pip install "./source[${EXTRAS}]" && rm -r source && install -d -o 1000 -g 1000 /data
+
+# The base image's triton-server user.
+USER 1000:1000
+ENV HOME=/data HF_HOME=/data/huggingface WAYRA_CACHE=/data/wayra
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000 8001 8002
+HEALTHCHECK --interval=30s --timeout=30s --start-period=30m --start-interval=5s \
+    CMD ["wayra", "verify", "--quick"]
+# NVIDIA's entry point sets up CUDA's compatibility libraries, and then becomes the command.
+ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh", "wayra", "serve", "--host", "0.0.0.0"]

@@ -1,0 +1,14 @@
+# Headless: the name resolves to every ready pod, and the client spreads its requests over them.
+# Behind one virtual address, a gRPC connection would stay with a single pod.
+apiVersion: v1
+kind: Service
+metadata:
+  name: wayra
+  labels: { app: wayra }
+spec:
+  clusterIP: None
+  selector: { app: wayra }
+  ports:
+    - { name: grpc, port: 8001, appProtocol: grpc }
+    - { name: http, port: 8000 }
+    - { name: metrics, port: 8002 }

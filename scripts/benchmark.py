@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""Measure Wayra from strings to scores, through gRPC and Triton, beside its peers.
+
+Needs wayra[server,bench]. docs/performance.md describes the method.
+"""
+
+import argparse
+import itertools
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wayra import WayraClient, WayraError
+from wayra._local import DEFAULT_MODELS
+from wayra._probes import TOLERANCES
+from wayra._sentences import sentence_spans
+from wayra.cli.options import ENGINES
+from wayra_server import hardware
+from wayra_server.build import repository, sources
+from wayra_server.build.recipe import Recipe
+
+if TYPE_CHECKING:
+    from benchmarking.timing import Row
+
+WORKLOADS = ("serving", "documents", "sentences", "pairs", "first-stage")
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--texts", type=Path, help='JSON Lines with "text"')
+    parser.add_argument("--pairs", type=Path, help='JSON Lines with "premise" and "hypothesis"')
+    parser.add_argument(
+        "--perplexity",
+        nargs="+",
+        default=[DEFAULT_MODELS["perplexity"]],
+        metavar="MODEL",
+        help="later ones get documents only",
+    )
+    parser.add_argument(
+        "--nli", default=DEFAULT_MODELS["nli"], metavar="MODEL", help="with three named classes"
+    )
+    parser.add_argument("--engine", choices=ENGINES, default="auto", help="Wayra's")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="workloads")
+    parser.add_argument(
+        "--limit", type=int, help="read only this many texts, and ten times the pairs"
+    )
+    parser.add_argument(
+        "--repeat",
+        type=int,
+        default=4,
+        help="copies of the texts in one of Wayra's runs; pairs get eight times that on a GPU",
+    )
+    parser.add_argument("--sentences", type=int, default=100_000, help="cut from the texts")
+    parser.add_argument("--callers", type=int, default=256, help="at once")
+    parser.add_argument("--runs", type=int, default=5, help="timed, after one to warm up")
+    parser.add_argument("--no-peers", action="store_true", help="still checks Wayra's scores")
+    parser.add_argument(
+        "--no-compile", action="store_true", help="leave out the torch.compile peer"
+    )
+    parser.add_argument("--out", type=Path, help="folder for benchmark.json and benchmark.png")
+    args = parser.parse_args()
+    if not args.texts and not args.pairs:
+        parser.error("give --texts, --pairs or both")
+    return args
+
+
+def read(path: Path | None, limit: int | None, *fields: str) -> list[Any]:
+    if path is None:
+        return []
+    with path.open(encoding="utf-8-sig") as file:
+        records = map(json.loads, itertools.islice(filter(str.strip, file), limit))
+        try:
+            return [tuple(record[field] for field in fields) for record in records]
+        except (ValueError, KeyError, TypeError) as error:
+            sys.exit(
+                f"{path} must be JSON Lines with {' and '.join(fields)} in each row: {error!r}"
+            )
+
+
+def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> Iterator["Row"]:
+    # Imported here, so that the load-generating processes, which import this file, skip PyTorch.
+    from benchmarking import first_stage, serving, throughput, timing
+
+    texts = [text for (text,) in read(args.texts, args.limit, "text")]
+    pairs = read(args.pairs, args.limit and 10 * args.limit, "premise", "hypothesis")
+    cut = [text[start:end] for text in texts for start, end in sentence_spans(text)]
+    sentences = list(itertools.islice(itertools.cycle(cut), args.sentences))
+    models = {
+        task: name
+        for task, name, items in (
+            ("perplexity", args.perplexity[0], texts),
+            ("nli", args.nli, pairs),
+        )
+        if items
+    }
+    manifest = repository.build(
+        Recipe(models, frozenset(DEFAULT_MODELS.keys() - models), args.engine), scratch
+    )
+    engine, device = manifest.engine, "cpu" if manifest.engine == "cpu" else "cuda"
+    machine = f"{hardware.cores()} CPU cores"
+    facts.update(
+        engine=engine,
+        dtype=manifest.dtype,
+        hardware=f"{hardware.gpu()} with {machine}" if device == "cuda" else machine,
+    )
+
+    def folder(task: str, name: str) -> Path:
+        return sources.find(name, task, engine).folder
+
+    if "serving" in args.only:  # first, while this process holds no GPU memory
+        yield from serving.rows(scratch, texts, sentences, pairs, args.callers, device == "cuda")
+    facts["flop_rate"] = timing.matrix_rate(device)
+    settings = throughput.Settings(
+        device, facts["flop_rate"], args.runs, not args.no_peers, not args.no_compile
+    )
+    wanted = {"documents": (texts, args.repeat), "sentences": (sentences, 1)}
+    wanted = {name: load for name, load in wanted.items() if name in args.only and load[0]}
+    with WayraClient.local(repository=scratch) as client:
+        if pairs and "pairs" in args.only:
+            repeat = args.repeat * (8 if device == "cuda" else 1)
+            yield from throughput.nli(client, folder("nli", args.nli), pairs, repeat, settings)
+        if wanted:
+            yield from throughput.perplexity(
+                client, folder("perplexity", args.perplexity[0]), wanted, settings
+            )
+    for name in args.perplexity[1:] if "documents" in wanted else ():
+        with WayraClient.local(perplexity=name, nli=None, engine=engine) as client:
+            yield from throughput.perplexity(
+                client, folder("perplexity", name), {"documents": wanted["documents"]}, settings
+            )
+    if texts and "first-stage" in args.only and manifest.models["perplexity"].kind == "causal":
+        yield from first_stage.rows(
+            scratch, folder("perplexity", args.perplexity[0]), texts, device, args.runs
+        )
+
+
+def main() -> None:
+    from benchmarking import report
+
+    args, rows = parse(), []
+    facts: dict[str, Any] = {"format": 1, "command": sys.argv}
+    with tempfile.TemporaryDirectory() as scratch:
+        for row in measure(args, Path(scratch) / "repository", facts):
+            rows.append(row)
+            print(*[report.HEADER][len(rows) - 1 :], report.line(row), sep="\n", flush=True)
+    print(
+        f"\n{facts['hardware']}; a large matrix product runs at {facts['flop_rate'] / 1e12:.3g} "
+        "TFLOP/s"
+    )
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
+        (args.out / "benchmark.json").write_text(
+            json.dumps({**facts, "rows": list(map(asdict, rows))}, indent=1)
+        )
+        report.plot(rows, facts["hardware"], args.out / "benchmark.png")
+    for row in rows:
+        allowed = TOLERANCES[facts["dtype"]]["nli" if row.unit == "pairs/s" else "perplexity"]
+        if row.system.startswith("Wayra") and not (row.largest_difference or 0) <= allowed:
+            sys.exit(f"the scores disagree: {row.workload} is off by {row.largest_difference:.1e}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except WayraError as error:
+        sys.exit(f"error: {error}")

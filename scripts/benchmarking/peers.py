@@ -1,0 +1,131 @@
+"""What people use instead, from strings to the same scores."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+from benchmarking.timing import Scorer, Scores
+
+LABELS = ("entailment", "neutral", "contradiction")
+Window = tuple[int, list[int], int]
+"""Its text's index, its tokens, and how many of the last ones it scores."""
+
+
+class Transformers:
+    """A language model under lm-evaluation-harness's rolling windows, in padded batches."""
+
+    def __init__(self, folder: Path, device: str, dtype: torch.dtype, window: int) -> None:
+        auto: Any = transformers.AutoModelForCausalLM
+        self._model = (
+            auto.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").to(device).eval()
+        )
+        self.tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_file=str(folder / "tokenizer.json"), split_special_tokens=True
+        )
+        named = transformers.AutoTokenizer.from_pretrained(folder)
+        self._prefix = named.eos_token_id if named.bos_token_id is None else named.bos_token_id
+        self._device, self._window, self._losses = device, window, _losses
+        self.config = self._model.config
+
+    def compile(self) -> None:
+        """Each layer and the loss: nearly all of the gain, at a fraction of the compile time."""
+        layers = next(
+            each for each in self._model.modules() if isinstance(each, torch.nn.ModuleList)
+        )
+        for layer in layers:
+            layer.compile(dynamic=True)
+        self._losses = torch.compile(_losses, dynamic=True)
+
+    def windows(self, texts: Sequence[str]) -> Iterator[Window]:
+        for index, ids in enumerate(
+            self.tokenizer(
+                list(texts), add_special_tokens=False, return_attention_mask=False
+            ).input_ids
+        ):
+            tokens = [self._prefix, *ids]
+            for done in range(0, len(ids), self._window):
+                end = min(done + self._window, len(ids))
+                yield index, tokens[max(end - self._window, 0) : end + 1], end - done
+
+    def common(self, texts: Sequence[str]) -> Scores:
+        """Batches of 16, as the texts come."""
+        windows = list(self.windows(texts))
+        return self._score(len(texts), [windows[at : at + 16] for at in range(0, len(windows), 16)])
+
+    def tuned(self, budgets: Sequence[int]) -> dict[str, Scorer]:
+        return {f"{budget} tokens a batch": partial(self._sorted, budget) for budget in budgets}
+
+    def _sorted(self, budget: int, texts: Sequence[str]) -> Scores:
+        windows = sorted(self.windows(texts), key=lambda window: -len(window[1]))
+        batches, at = [], 0
+        while at < len(windows):
+            batches.append(windows[at : (at := at + max(budget // len(windows[at][1]), 1))])
+        return self._score(len(texts), batches)
+
+    @torch.inference_mode()
+    def _score(self, count: int, batches: list[list[Window]]) -> Scores:
+        """Log perplexities. Padding is on the right, so a causal model needs no mask."""
+        sums = []
+        for batch in batches:
+            table = np.zeros((2, len(batch), max(len(tokens) for _, tokens, _ in batch)), np.int64)
+            for row, (_, tokens, scored) in enumerate(batch):
+                table[0, row, : len(tokens)] = tokens
+                table[1, row, len(tokens) - scored : len(tokens)] = 1
+            host = torch.from_numpy(table)
+            ids, counted = (host.pin_memory() if self._device == "cuda" else host).to(
+                self._device, non_blocking=True
+            )
+            logits = self._model(ids[:, :-1], use_cache=False).logits
+            losses = self._losses(logits.flatten(0, 1), ids[:, 1:].flatten()).view(len(batch), -1)
+            sums.append((losses.float() * counted[:, 1:]).sum(dim=1))
+        text, scored = np.array(
+            [(text, scored) for batch in batches for text, _, scored in batch]
+        ).T
+        totals = np.bincount(text, torch.cat(sums).cpu().numpy(), count)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(totals / np.bincount(text, scored, count))
+
+
+def _losses(logits: Tensor, targets: Tensor) -> Tensor:
+    return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+
+
+class CrossEncoder:
+    def __init__(self, folder: Path, device: str, dtype: torch.dtype) -> None:
+        import sentence_transformers
+
+        self._model = sentence_transformers.CrossEncoder(
+            str(folder), device=device, model_kwargs={"dtype": dtype}
+        )
+        self.config, self.tokenizer = self._model.config, self._model.tokenizer
+        named = {name.lower(): index for index, name in self.config.id2label.items()}
+        self._columns = [named[label] for label in LABELS]
+
+    def predict(self, batch_size: int, pairs: Sequence[tuple[str, str]]) -> Scores:
+        logits = self._model.predict(
+            list(pairs), batch_size=batch_size, convert_to_tensor=True, show_progress_bar=False
+        )
+        return np.asarray(logits.float().softmax(dim=1).cpu().numpy()[:, self._columns])
+
+    def tuned(self, sizes: Sequence[int]) -> dict[str, Scorer]:
+        return {f"batches of {size}": partial(self.predict, size) for size in sizes}
+
+
+def layer_flops(config: Any, lengths: Scores, causal: bool) -> float:
+    """Of the layers' matrix products and attention, for sequences of these lengths."""
+    hidden, heads = config.hidden_size, config.num_attention_heads
+    size = getattr(config, "head_dim", None) or hidden // heads
+    kv_heads = getattr(config, "num_key_value_heads", heads)
+    inner = (
+        getattr(config, "intermediate_size", None) or getattr(config, "n_inner", None) or 4 * hidden
+    )
+    gated = getattr(config, "hidden_act", None) == "silu"
+    weights = hidden * (2 * (heads + kv_heads) * size + (3 if gated else 2) * inner)
+    attention = (2 if causal else 4) * heads * size * np.square(lengths, dtype=float).sum()
+    return float(config.num_hidden_layers * (2.0 * weights * lengths.sum() + attention))

@@ -1,0 +1,146 @@
+"""Bulk rates: Wayra through gRPC and Triton, and its peers in this process, on the same texts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarking import peers
+from benchmarking.timing import Row, Scorer, Scores, fastest, seconds
+from wayra import WayraClient
+
+_LEAST_TOKENS = 16  # the tolerances hold from here up
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    flop_rate: float
+    runs: int
+    with_peers: bool
+    compile: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float16 if self.device == "cuda" else torch.float32
+
+    def sample(self, items: Sequence[Any]) -> Sequence[Any]:
+        """For the slowest peer, which gives the reference scores. A CPU has few items anyway."""
+        return items[: max(len(items) // 8, 1)] if self.device == "cuda" else items
+
+
+@dataclass(frozen=True)
+class _Workload:
+    name: str
+    unit: str
+    size: Callable[[Sequence[Any]], tuple[float, float]]
+    """Of some items: in the unit, and in FLOP."""
+    settings: Settings
+    reference: Scores | None
+    """NaN where the tolerances do not apply."""
+
+    def row(self, system: str, scorer: Scorer, items: Sequence[Any], repeat: int = 1) -> Row:
+        scores = scorer(items)
+        if isinstance(scores, list):
+            scores = np.array(
+                [(each.entailment, each.neutral, each.contradiction) for each in scores]
+            )
+        (amount, flops), repeated = self.size(items), list(items) * repeat
+        times = seconds(lambda: scorer(repeated), self.settings.runs)
+        row = Row.of(self.name, system, self.unit, [amount * repeat / each for each in times])
+        row.share_of_limit = (
+            row.median / amount * flops / self.settings.flop_rate if flops else None
+        )
+        if self.reference is not None:
+            differences = np.abs(scores[: len(self.reference)] - self.reference)[
+                ~np.isnan(self.reference)
+            ]
+            row.median_difference, row.largest_difference = (
+                float(np.median(differences)),
+                float(differences.max()),
+            )
+        return row
+
+
+def perplexity(
+    client: WayraClient, folder: Path, texts: dict[str, tuple[list[str], int]], settings: Settings
+) -> Iterator[Row]:
+    """`texts` has `documents`, `sentences` or both: the texts, and how often Wayra repeats them."""
+    model = client.info().models["perplexity"]
+    system = f"Wayra ({client.info().engine})"
+
+    def wayra(some: Sequence[str]) -> Scores:
+        return np.log(client.perplexity(some))
+
+    if model.estimator:  # it has no peer, and no known arithmetic
+        for name, (items, repeat) in texts.items():
+            workload = _Workload(
+                f"{name}, {folder.name}", "texts/s", lambda some: (len(some), 0), settings, None
+            )
+            yield workload.row(system, wayra, items, repeat)
+        return
+
+    exact = peers.Transformers(folder, settings.device, torch.float32, model.window)
+    fast = peers.Transformers(folder, settings.device, settings.dtype, model.window)
+
+    def size(by_text: bool, some: Sequence[str]) -> tuple[float, float]:
+        lengths, scored = np.array(
+            [(len(ids) - 1, scored) for _, ids, scored in exact.windows(some)]
+        ).T
+        head = 2.0 * exact.config.hidden_size * exact.config.vocab_size * scored.sum()
+        return len(some) if by_text else scored.sum(), head + peers.layer_flops(
+            exact.config, lengths, causal=True
+        )
+
+    budgets = (16_384, 32_768, 65_536) if settings.device == "cuda" else (256, 512, 1024)
+    tuned = []
+    for name, (items, repeat) in texts.items():
+        sample = settings.sample(items)
+        long_enough = [score.n_tokens >= _LEAST_TOKENS for score in client.score(sample)]
+        reference = np.where(long_enough, exact.common(sample), np.nan)
+        by_text = name == "sentences"
+        workload = _Workload(
+            f"{name}, {Path(model.name).name}",
+            "texts/s" if by_text else "tokens/s",
+            partial(size, by_text),
+            settings,
+            reference,
+        )
+        yield workload.row(system, wayra, items, repeat)
+        if settings.with_peers:
+            yield workload.row("transformers, common use", exact.common, sample)
+            setting, scorer = fastest(fast.tuned(budgets), items)
+            yield workload.row(f"transformers, tuned ({setting})", scorer, items)
+            tuned.append((workload, setting, scorer, items))
+    if settings.compile and tuned:
+        torch.compiler.reset()
+        fast.compile()
+        for workload, setting, scorer, items in tuned:
+            yield workload.row(f"transformers, tuned and compiled ({setting})", scorer, items)
+
+
+def nli(
+    client: WayraClient, folder: Path, pairs: list[tuple[str, str]], repeat: int, settings: Settings
+) -> Iterator[Row]:
+    exact = peers.CrossEncoder(folder, settings.device, torch.float32)
+
+    def size(some: Sequence[tuple[str, str]]) -> tuple[float, float]:
+        ids = exact.tokenizer(*map(list, zip(*some, strict=True))).input_ids
+        return len(some), peers.layer_flops(
+            exact.config, np.array(list(map(len, ids))), causal=False
+        )
+
+    name = f"pairs, {Path(client.info().models['nli'].name).name}"
+    workload = _Workload(name, "pairs/s", size, settings, exact.predict(16, pairs))
+    yield workload.row(f"Wayra ({client.info().engine})", client.nli, pairs, repeat)
+    if settings.with_peers:
+        yield workload.row("CrossEncoder, common use", partial(exact.predict, 16), pairs)
+        sizes = (256, 512, 1024, 2048) if settings.device == "cuda" else (16, 32, 64)
+        setting, scorer = fastest(
+            peers.CrossEncoder(folder, settings.device, settings.dtype).tuned(sizes), pairs
+        )
+        yield workload.row(f"CrossEncoder, tuned ({setting})", scorer, pairs)

@@ -1,0 +1,43 @@
+"""Compile, without a GPU, each kernel that a built model launches. Prints their shared memory.
+
+python compile_for.py FORWARD_FOLDER CAPABILITY DTYPE ROWS...
+"""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from wayra_server.engines.cuda.kernels import tiles
+from wayra_server.engines.cuda.model import Model
+
+
+def main(folder, capability, dtype, *sizes):
+    target, used = GPUTarget("cuda", int(capability), 32), []
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_target=lambda: target,
+            get_current_device=lambda: 0,
+            get_current_stream=lambda _: 0,
+        )
+    )
+    launch = triton.JITFunction.run
+
+    def compile_only(self, *args, grid, warmup, **options):
+        kernel = launch(self, *args, grid=grid, warmup=True, **options)
+        used.append((kernel.name, kernel.metadata.shared))
+
+    triton.JITFunction.run = compile_only
+    tiles.describe = lambda _: tiles.Device(100, hopper=capability == "90")
+    model = Model(Path(folder), getattr(torch, dtype), torch.device("cpu"))
+    for rows in sizes:
+        model(*[torch.zeros(int(rows), dtype=torch.int32)] * 5)
+    print(json.dumps(sorted(set(used))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+import triton.language as tl
+from triton.runtime import interpreter
+
+
+@pytest.fixture(autouse=True)
+def _interpret_bfloat16_products(monkeypatch):
+    """numpy has no bfloat16, and Triton-lang's interpreter multiplies the bit patterns."""
+    multiply = interpreter.InterpreterBuilder.create_dot
+
+    def widened(tile):
+        if tile.dtype != tl.bfloat16:
+            return tile
+        return interpreter.TensorHandle(
+            (tile.data.astype(np.uint32) << 16).view(np.float32), tl.float32
+        )
+
+    monkeypatch.setattr(
+        interpreter.InterpreterBuilder,
+        "create_dot",
+        lambda self, a, b, *rest: multiply(self, widened(a), widened(b), *rest),
+    )
