@@ -94,6 +94,9 @@ def prepare(environment: Environment, **_: object) -> None:
         pools: dict[str, Sequence[Any]] = {"perplexity": [*run.texts, *SENTENCES], "nli": run.pairs}
         for model in info.models:
             run.expected.update(zip(pools[model], ask(client, model, pools[model])[0], strict=True))
+
+
+def start_clock(**_: object) -> None:
     run.began = time.monotonic()
 
 
@@ -122,7 +125,8 @@ def judge(environment: Environment, **_: object) -> None:
 
 
 events.init_command_line_parser.add_listener(add_options)
-events.test_start.add_listener(prepare)
+events.init.add_listener(prepare)
+events.test_start.add_listener(start_clock)
 events.quitting.add_listener(judge)
 
 

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any import
 
@@ -26,19 +28,33 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder that parallel workers share, so that each model is exported once."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment(tmp_path_factory):
+def _own_environment(common):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WAYRA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("WAYRA_CACHE", str(common / "cache"))
         patch.delenv("WAYRA_URL", raising=False)
         patch.delenv("WAYRA_TOKEN", raising=False)
         yield
 
 
 @pytest.fixture(scope="session")
-def checkpoints(tmp_path_factory):
+def checkpoints(common):
     """The folder of the tiny checkpoint of an architecture."""
-    return functools.cache(lambda kind: tiny.checkpoint(kind, tmp_path_factory.mktemp(kind)))
+
+    def find(kind):
+        with FileLock(common / f"{kind}.lock"):
+            return (
+                common / kind if (common / kind).exists() else tiny.checkpoint(kind, common / kind)
+            )
+
+    return find
 
 
 @pytest.fixture(scope="session")
@@ -92,3 +108,10 @@ def reference_data():
     if not (folder := os.environ.get("WAYRA_REFERENCE_DATA")):
         pytest.skip("$WAYRA_REFERENCE_DATA names no folder of reference scores")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def defaults(_own_environment):
+    """A client of the two default models, from the hub."""
+    with Server() as running, WayraClient(running.url) as connected:
+        yield connected

@@ -30,10 +30,10 @@ def wait_until(condition, seconds=20):
 
 
 class Server:
-    def __init__(self, *args, env=None, wait=True):
+    def __init__(self, *args, env=None, program=WAYRA):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [*WAYRA, "serve", "--port=0", "--http-port=0", "--metrics-port=0", *map(str, args)],
+            [*program, "serve", "--port=0", "--http-port=0", "--metrics-port=0", *map(str, args)],
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
@@ -41,8 +41,7 @@ class Server:
         )
         self._lines = queue.SimpleQueue()
         threading.Thread(target=self._read, daemon=True).start()
-        if wait:
-            self.wait_ready(500)
+        self.wait_ready(500)
 
     def _read(self):
         with self.process.stdout as lines:

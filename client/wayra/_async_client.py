@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from wayra import _calls, _grounding, _local, _zero_shot
 from wayra._base import BaseClient
+from wayra._batching import until_failure
 from wayra._client import Texts
 from wayra._results import Entailment, Grounding, Score, ServerInfo
 from wayra._retry import Attempt, Exchange, advance
@@ -178,16 +179,19 @@ class AsyncWayraClient(BaseClient):
         if self._session.info is None:
             await self.info()
         flights: deque[asyncio.Task[Part]] = deque()
+        failures: list[Exception] = []
         try:
-            for exchange, alone in self._session.exchanges(job):
+            for exchange, alone in until_failure(self._session.exchanges(job), failures):
                 if alone:
                     yield await self._drive(exchange)
-                    return
+                    continue
                 flights.append(asyncio.create_task(self._drive(exchange)))
                 if len(flights) >= self._session.concurrency:
                     yield await flights.popleft()
             while flights:
                 yield await flights.popleft()
+            if failures:
+                raise failures[0]
         finally:
             for flight in flights:
                 flight.cancel()

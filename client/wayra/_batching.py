@@ -4,10 +4,11 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 from wayra._errors import InputError
 
+T = TypeVar("T")
 Row = tuple[bytes, ...]
 
 _ROWS_A_REQUEST = 2048
@@ -53,7 +54,8 @@ class Shape:
         single, splits = len(self.names) == 1, self.names[0] == "premise"
         long_premise = -1 if self.passages else _LONG_PREMISE
         encode, count = str.encode, 0
-        for index, item in enumerate(items):
+        failures: list[Exception] = []
+        for index, item in enumerate(until_failure(items, failures)):
             row: Row | None
             try:
                 if single:
@@ -82,6 +84,8 @@ class Shape:
         if count:
             batch.alone = batch.start == 0
             yield batch
+        if failures:
+            raise failures[0]
 
     def _fault(self, item: Any, text_limit: int) -> str:
         values = [item]
@@ -95,6 +99,16 @@ class Shape:
                 return f"expected a ({', '.join(self.names)}) pair, got {found}"
         faults = (text_fault(*named, text_limit) for named in zip(self.names, values, strict=True))
         return next(filter(None, faults))
+
+
+def until_failure(items: Iterable[T], failures: list[Exception]) -> Iterator[T]:
+    """Hold back what an iterable raises, so that the items before it still get their results."""
+    try:
+        # Not `yield from`, which would close the caller's generator along with this one.
+        for item in items:  # noqa: UP028
+            yield item
+    except Exception as error:
+        failures.append(error)
 
 
 def text_fault(name: str, value: Any, limit: int | None = None) -> str | None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from wayra import _calls, _grounding, _local, _zero_shot
 from wayra._base import BaseClient
+from wayra._batching import until_failure
 from wayra._errors import InputError
 from wayra._results import Entailment, Grounding, Score, ServerInfo
 from wayra._retry import Attempt, Done, Exchange, advance
@@ -218,8 +219,9 @@ class WayraClient(BaseClient):
             flights.popleft()
             return part
 
+        failures: list[Exception] = []
         try:
-            for exchange, alone in self._session.exchanges(job):
+            for exchange, alone in until_failure(self._session.exchanges(job), failures):
                 # First attempts go out at once. A lone one is spared the thread of a future.
                 step, future = advance(exchange), None
                 if isinstance(step, Attempt) and not alone:
@@ -229,6 +231,8 @@ class WayraClient(BaseClient):
                     yield land()
             while flights:
                 yield land()
+            if failures:
+                raise failures[0]
         finally:
             for *_, future in flights:
                 if future is not None:

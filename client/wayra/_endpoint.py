@@ -38,6 +38,8 @@ class Endpoint:
     token: str | None = field(repr=False)
     tls: bool
     authority_certificates: bytes | None = field(repr=False)
+    certified_name: str | None = None
+    """What the certificate must name, if not the first address."""
 
     @classmethod
     def parse(
@@ -78,6 +80,8 @@ class Endpoint:
             # gRPC balances over a list of numeric addresses only, and checks one name for TLS.
             target = "ipv6:" + ",".join(_numeric(*address) for address in self.addresses)
             options["grpc.default_authority"] = join_address(*self.addresses[0])
+        if self.certified_name:
+            options["grpc.ssl_target_name_override"] = self.certified_name
         if not self.tls:
             return api.insecure_channel(target, options=list(options.items()))
         credentials = grpc.ssl_channel_credentials(self.authority_certificates)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from wayra._errors import SetupError
@@ -26,13 +27,17 @@ def load(folder: Path, kind: Kind, name: str | None = None) -> Any:
         if kind == "causal"
         else transformers.AutoModelForSequenceClassification
     )
-    model, report = auto.from_pretrained(
-        folder,
-        dtype=torch.float32,
-        attn_implementation="eager",
-        output_loading_info=True,
-        trust_remote_code=False,
-    )
+    try:
+        model, report = auto.from_pretrained(
+            folder,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            output_loading_info=True,
+            trust_remote_code=False,
+        )
+    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise SetupError(f"transformers can't load {name or folder}: {reason}") from None
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them with random numbers.
         role = "a language model" if kind == "causal" else "an NLI classifier"

@@ -13,10 +13,10 @@ from wayra_server.launch.watchdog import Watchdog
 
 _LOOK_SECONDS = 0.2
 _START_SECONDS = 1800.0  # large weights on a slow disk
-_CRASH_LOOP = 5
-"""Failures in a row, none of them after `_STEADY_SECONDS` of service."""
+_CRASH_LOOP = 10
+"""Faults in a row, none after `_STEADY_SECONDS` of service. A failed start counts twice."""
 _STEADY_SECONDS = 5.0
-_FIRST_PAUSE = 0.25
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _QUIET_SECONDS, _DRAIN_SECONDS, _CLOSE_SECONDS = 0.5, 20.0, 50.0
 
 
@@ -70,16 +70,14 @@ class Supervisor:
                 self.kill()
                 failures += 1
                 if failures >= _CRASH_LOOP:
-                    raise SetupError(
-                        f"giving up after {failures} failures in a row; the last: {fault}"
-                    )
+                    raise SetupError(f"the server keeps failing, so Wayra gives up: {fault}")
                 say(f"{fault}; restarting")
-                time.sleep(_FIRST_PAUSE * 2 ** (failures - 1))
+                time.sleep(min(_FIRST_PAUSE * 2 ** (failures - 1), _LONGEST_PAUSE))
                 try:
                     self.start(quick=True)
                     break
                 except WayraError as error:
-                    fault = str(error)
+                    fault, failures = str(error), failures + 1
             ready()
 
     def drain(self) -> None:

@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""Measure an NLI model on labelled data, through the server. docs/models.md has the results."""
+
+import argparse
+import json
+import random
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wayra import WayraClient, WayraError
+from wayra._protocol import LABELS
+from wayra.cli import options
+
+_PARAGRAPHS = 8
+
+
+def read(path: Path, *fields: str) -> list[dict[str, Any]]:
+    try:
+        rows = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+    except ValueError as error:
+        sys.exit(f"{path} is not JSON Lines: {error}")
+    if not rows or not all(isinstance(row, dict) and row.keys() >= set(fields) for row in rows):
+        sys.exit(f"{path} needs rows that each have {', '.join(fields)}")
+    return rows
+
+
+def accuracy(
+    client: WayraClient, rows: list[dict[str, Any]], args: argparse.Namespace
+) -> Iterator[str]:
+    truth = np.array([str(row["label"]).strip().lower() for row in rows])
+    if unknown := set(truth) - set(LABELS):
+        sys.exit(f"the label {min(unknown)!r} is not one of {', '.join(LABELS)}")
+    premises = [row["premise"] for row in rows]
+    if args.bury_in:
+        premises = list(buried(premises, args.bury_in))
+    pairs = zip(premises, (row["hypothesis"] for row in rows), strict=True)
+    right = truth == [result.label for result in client.iter_nli(pairs)]
+    groups = np.array([str(row[args.by]) if args.by else "all" for row in rows])
+    for group in np.unique(groups):
+        inside = groups == group
+        found = (
+            f"{label} {right[inside & (truth == label)].mean():.1%}"
+            for label in np.unique(truth[inside])
+        )
+        yield f"{group}: {inside.sum()} pairs, accuracy {right[inside].mean():.2%}; found: {', '.join(found)}"
+
+
+def buried(premises: list[str], texts: Path) -> Iterator[str]:
+    english = (row["text"] for row in read(texts, "text") if row.get("lang", "en") == "en")
+    paragraphs = [paragraph for text in english for paragraph in text.split("\n\n")]
+    chance = random.Random(0)
+    for premise in premises:
+        around = chance.sample(paragraphs, _PARAGRAPHS)
+        around.insert(chance.randint(0, _PARAGRAPHS), premise)
+        yield "\n\n".join(around)
+
+
+def grounding(
+    client: WayraClient, rows: list[dict[str, Any]], args: argparse.Namespace
+) -> Iterator[str]:
+    results = client.grounding_many(([row["claim"]], " ".join(row["evidence"])) for row in rows)
+    scores = np.array([result.score for result in results])
+    supported = np.array([row["label"] == "supported" for row in rows])
+    yes, no = scores[supported], np.sort(scores[~supported])
+    auc = (no.searchsorted(yes, "left") + no.searchsorted(yes, "right")).mean() / (2 * len(no))
+    balanced = ((yes > 0.5).mean() + (no <= 0.5).mean()) / 2
+    yield f"{len(rows)} claims, AUC {auc:.3f}, balanced accuracy at 0.5 {balanced:.1%}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="JSON Lines with premise, hypothesis and label")
+    parser.add_argument("--by", metavar="FIELD", help="report each value of this field apart")
+    parser.add_argument(
+        "--sample", type=options.positive_int, help="this many rows, drawn with a fixed seed"
+    )
+    parser.add_argument(
+        "--bury-in",
+        type=Path,
+        metavar="TEXTS",
+        help="hide each premise among eight of their English paragraphs",
+    )
+    parser.add_argument(
+        "--grounding",
+        action="store_true",
+        help="the file is WiCE's: claim, evidence (a list) and label",
+    )
+    options.add_connection(parser)
+    options.add_private_server(parser, "nli")
+    args = parser.parse_args()
+    fields = ["claim", "evidence"] if args.grounding else ["premise", "hypothesis"]
+    rows = read(args.file, *fields, "label", *filter(None, [args.by]))
+    if args.sample and args.sample < len(rows):
+        rows = random.Random(0).sample(rows, args.sample)
+    with options.connect_or_start(args, "nli") as client:
+        for line in (grounding if args.grounding else accuracy)(client, rows, args):
+            print(line)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (WayraError, OSError) as error:
+        sys.exit(f"error: {error}")

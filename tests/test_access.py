@@ -1,0 +1,145 @@
+"""TLS, the token, and the endpoints that stay closed."""
+
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+from servers import Server, wayra
+from wayra import AuthenticationError, InputError, UnavailableError, WayraClient
+from wayra_server.launch.network import Network
+
+TOKEN = "s3cr3t/t0ken=="
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    """A certificate that an authority signed, for a name that is not the address listened on."""
+    folder = tmp_path_factory.mktemp("keys")
+    new = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:prime256v1",
+        "-nodes",
+    ]
+    for arguments in (
+        "-subj /CN=authority -keyout ca.key -out ca.pem",
+        "-subj /CN=wayra -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key -addext "
+        "subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
+    ):
+        subprocess.run([*new, *arguments.split()], cwd=folder, check=True, capture_output=True)
+    (folder / "token").write_text(TOKEN + "\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def guarded(built, keys):
+    with Server(
+        "--repository",
+        built("llama"),
+        "--token-file",
+        keys / "token",
+        "--tls-cert",
+        keys / "server.pem",
+        "--tls-key",
+        keys / "server.key",
+    ) as server:
+        server.url = server.url.replace("127.0.0.1", "localhost")
+        yield server
+
+
+def http_status(server, path, body=None, **headers):
+    try:
+        with urllib.request.urlopen(
+            urllib.request.Request(f"{server.http}/v2/{path}", body, headers)
+        ) as answer:
+            return answer.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_the_right_token_over_tls(guarded, keys, language_model):
+    for url in (guarded.url, [guarded.url] * 2):
+        with WayraClient(url, token=TOKEN, tls=keys / "ca.pem") as client:
+            assert client.perplexity("private words") == pytest.approx(
+                language_model.perplexity("private words"), rel=1e-4
+            )
+    assert (
+        wayra(
+            "info",
+            "--url",
+            guarded.url,
+            "--tls-ca",
+            keys / "ca.pem",
+            "--token-file",
+            keys / "token",
+        ).returncode
+        == 0
+    )
+    assert (
+        "private words" not in guarded.log
+        and TOKEN not in guarded.log + guarded.ready_line + repr(client)
+    )
+
+
+@pytest.mark.parametrize(
+    ("token", "message"), [(None, "wants a token"), ("wrong", "refused the token")]
+)
+def test_grpc_needs_the_token(guarded, keys, token, message):
+    with pytest.raises(AuthenticationError, match=message):
+        WayraClient(guarded.url, token=token, tls=keys / "ca.pem").perplexity("a")
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_tls_that_does_not_match(guarded, tls):
+    with pytest.raises(UnavailableError, match="tls="):
+        WayraClient(guarded.url, token=TOKEN, tls=tls, timeout=1).info()
+
+
+def test_http_needs_the_token(guarded):
+    body = b'{"inputs": [{"name": "text", "datatype": "BYTES", "shape": [1], "data": ["a"]}]}'
+    assert http_status(guarded, "models/perplexity/infer", body, **{"wayra-token": TOKEN}) == 200
+    assert http_status(guarded, "models/perplexity/infer", body) == 403
+    assert http_status(guarded, "models/perplexity/generate", b'{"text": "a"}') == 403
+    assert http_status(guarded, "health/live") == 200
+
+
+def test_management_is_closed_even_without_a_token(server):
+    for path in (
+        "repository/index",
+        "repository/models/nli/unload",
+        "systemsharedmemory/unregister",
+        "trace/setting",
+        "logging",
+    ):
+        assert http_status(server, path, b"{}") == 403
+    with triton.InferenceServerClient(server.url) as stock:
+        for call in (
+            stock.get_model_repository_index,
+            stock.get_system_shared_memory_status,
+            stock.get_trace_settings,
+            stock.get_log_settings,
+        ):
+            with pytest.raises(InferenceServerException, match="restricted"):
+                call()
+
+
+def test_listening_beyond_loopback(keys):
+    assert (
+        Network("0.0.0.0").exposed
+        and not Network("0.0.0.0", token="t").exposed
+        and not Network().exposed
+    )
+    assert (
+        Network("0.0.0.0", certificate=keys / "server.pem", key=keys / "server.key").http_host
+        == "127.0.0.1"
+    )
+    with pytest.raises(InputError, match="not a PEM certificate and its"):
+        Network(certificate=keys / "server.pem", key=keys / "ca.key")

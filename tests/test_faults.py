@@ -1,0 +1,188 @@
+"""Faults and overload. `WAYRA_FULL_LOAD=1` runs the long forms, and `-s` shows their figures."""
+
+import itertools
+import os
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+import tiny
+from servers import Server, wait_until
+from wayra import (
+    DeadlineError,
+    ModelMismatchError,
+    OverloadedError,
+    UnavailableError,
+    WayraClient,
+    _wire,
+)
+
+FULL = bool(os.environ.get("WAYRA_FULL_LOAD"))
+WORDS = " ".join(tiny.CORPUS).split()
+
+
+def corpus(count):
+    chance = np.random.default_rng(0)
+    return [" ".join(chance.choice(WORDS, size)) for size in chance.integers(1, 30, count)]
+
+
+def test_every_score_comes_back_once_through_kills_and_freezes(built):
+    texts, repository = corpus(100_000 if FULL else 3000), built("llama")
+    faults = [
+        ("kill", "forward"),
+        ("suspend", "server"),
+        ("suspend", "tokenize"),
+        ("kill", "server"),
+    ]
+    if FULL:
+        faults = [
+            *itertools.product(
+                ["kill", "suspend"], ["tokenize", "forward", "reduce", "sliced", "server"]
+            )
+        ] * 2
+    with Server("--repository", repository) as one, Server("--repository", repository) as two:
+        client = WayraClient([one.url, two.url])
+        calm = client.perplexity(texts)
+        assert all(
+            each.metric("nv_inference_request_success", model="perplexity") > 5
+            for each in (one, two)
+        )
+        progress, recoveries = threading.Semaphore(0), []
+
+        def strike():
+            try:
+                for server, (action, stage) in zip(itertools.cycle([one, two]), faults):
+                    victim = (
+                        server.triton()
+                        if stage == "server"
+                        else server.stage(f"perplexity_{stage}")
+                    )
+                    progress.release()
+                    time.sleep(0.02)  # the next share of the texts is now in flight
+                    getattr(victim, action)()
+                    began = time.monotonic()
+                    server.wait_ready(15)
+                    recoveries.append(time.monotonic() - began)
+            finally:
+                progress.release(len(faults))
+
+        def paced():
+            for share in np.array_split(np.arange(len(texts)), len(faults)):
+                progress.acquire()
+                yield from (texts[index] for index in share)
+
+        with ThreadPoolExecutor() as pool:
+            striker = pool.submit(strike)
+            found = [score.perplexity for score in client.iter_score(paced())]
+        striker.result()
+    np.testing.assert_allclose(np.log(found), np.log(calm), rtol=0, atol=1e-4)
+    print(
+        f"\n{len(found)} scores, {len(recoveries)} faults; recovery: median "
+        f"{np.median(recoveries):.1f} s, most {max(recoveries):.1f} s"
+    )
+
+
+def test_health_a_hang_and_a_crash_loop(built, tmp_path):
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    (folder / "perplexity_reduce/1/model.py").write_text(
+        "import pathlib, threading\nfrom wayra_server.backend import Reduce\n"
+        "class TritonPythonModel(Reduce):\n    def handle(self, request):\n"
+        f"        if (flag := pathlib.Path({str(tmp_path / 'hang')!r})).exists():\n"
+        "            flag.unlink(); threading.Event().wait()\n        return "
+        "super().handle(request)\n"
+    )
+    with Server("--repository", folder) as server, WayraClient(server.url) as client:
+        expected = client.perplexity("a")
+        (tmp_path / "hang").touch()
+        began = time.monotonic()
+        assert client.perplexity("a") == pytest.approx(expected)
+        server.wait_ready(15)
+        assert time.monotonic() - began < 15 and "perplexity_reduce hangs" in server.log
+
+        server.stage("perplexity_forward").suspend()
+        with pytest.raises(UnavailableError, match="a stage is down: perplexity_forward"):
+            WayraClient(server.url, timeout=0.5).info()
+        (folder / "perplexity_forward/1/model.onnx").write_text("damaged")
+        assert server.process.wait(90) == 1
+        assert "keeps failing" in server.log.splitlines()[-1]
+
+
+def test_replicas_with_different_models_are_noticed(server, built):
+    with (
+        Server("--repository", built("gpt2")) as other,
+        pytest.raises(ModelMismatchError, match="same model"),
+    ):
+        WayraClient([server.url, other.url]).perplexity(corpus(5000))
+
+
+def test_overload_is_refused_quickly_and_passes(built):
+    texts = [text.encode() for text in corpus(150)]
+    request = _wire.encode("perplexity", {"text": texts}, ["perplexity"])
+    with (
+        Server("--repository", built("llama"), "--queue-length=8") as server,
+        grpc.insecure_channel(server.url) as channel,
+    ):
+        infer, client, outcomes = _wire.infer_method(channel), WayraClient(server.url), []
+        began = time.monotonic()
+        with ThreadPoolExecutor(4) as callers:
+            list(callers.map(infer, [request] * 24))
+        capacity, seconds = 24 / (time.monotonic() - began), 60 if FULL else 6
+        expected = client.perplexity("a")
+
+        def memory():
+            shared = sum(
+                path.stat().st_blocks * 512
+                for path in Path("/dev/shm").glob(f"{server.shared_memory()}*")
+            )
+            return (sum(each.memory_info().rss for each in server.descendants()) + shared) / 1e6
+
+        def record(sent, call):
+            outcomes.append((call.details() or "", time.monotonic() - sent))
+
+        def flood():
+            start, futures = time.monotonic(), []
+            for number in range(int(5 * capacity * seconds)):
+                time.sleep(max(start + number / (5 * capacity) - time.monotonic(), 0))
+                futures.append(infer.future(request))
+                futures[-1].add_done_callback(partial(record, time.monotonic()))
+            wait_until(lambda: len(outcomes) == len(futures))
+
+        with ThreadPoolExecutor() as pool:
+            flooding, sizes, waits = pool.submit(flood), [], []
+            while not flooding.done():
+                began = time.monotonic()
+                assert client.perplexity("a") == pytest.approx(expected, rel=1e-4)
+                waits.append(time.monotonic() - began)
+                sizes.append(memory())
+                time.sleep(0.3)
+        flooding.result()
+        refused = [took for message, took in outcomes if "maximum queue size" in message]
+        served = [took for message, took in outcomes if not message]
+        assert len(refused) + len(served) == len(outcomes) and len(refused) > len(outcomes) / 2
+        assert np.median(refused) < np.median(served) and max(refused) < 2
+        assert np.median(waits) < np.median(served)  # small calls pass the queue
+        assert sizes[-1] < 1.15 * sizes[len(sizes) // 3]
+        assert infer(request) and "restarting" not in server.log
+        print(
+            f"\ncapacity {capacity:.0f}/s; {len(refused)} of {len(outcomes)} refused, median "
+            f"{np.median(refused):.3f} s; served {np.median(served):.2f} s; "
+            f"small calls {np.median(waits):.2f} s; memory {sizes[len(sizes) // 3]:.0f} to "
+            f"{sizes[-1]:.0f} MB"
+        )
+
+        # A book keeps the sliced model busy, and others fill its queue.
+        book = _wire.encode("perplexity_sliced", {"text": [b"1" * 1_000_000]}, ["perplexity"])
+        with pytest.raises(DeadlineError):
+            WayraClient(server.url, timeout=0.5).perplexity("1" * 1_000_000)
+        held = [infer.future(book) for _ in range(14)]
+        wait_until(lambda: any(each.done() for each in held))
+        with pytest.raises(OverloadedError):
+            WayraClient(server.url, timeout=0.5).perplexity("1" * 100_000)
+        server.process.kill()

@@ -1,0 +1,65 @@
+"""Cutting premises, and choosing among passages."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tiny
+from wayra._sentences import sentence_spans
+from wayra_server.stages import verdict
+from wayra_server.stages.passages import Passages
+from wayra_server.stages.relevance import Relevance
+
+TOKENIZER = tiny.tokenizer("bert")
+YES, MAYBE, NO = (0.98, 0.01, 0.01), (0.02, 0.97, 0.01), (0.005, 0.005, 0.99)
+prose = st.lists(
+    st.sampled_from([*tiny.CORPUS, "\n", "\r\n", '"', "(", "x" * 300, "y " * 900])
+    | st.text(max_size=9),
+    max_size=12,
+).map("".join)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["El Sr. García llegó de EE. UU. ayer.", "¿Vino la Dra. Paz?"],
+        ["A Dra. Silva mora na Av. Paulista.", "O Sr. João não."],
+        ["Dr. Smith paid $3.50 in Jan. 2020.", "He left."],
+        ["A line that was\nwrapped by an editor.", "Next."],
+    ],
+)
+def test_abbreviations_and_wrapped_lines_end_no_sentence(sentences):
+    text = "  ".join(sentences)
+    assert [text[start:end] for start, end in sentence_spans(text)] == sentences
+
+
+@given(prose, st.sampled_from([8, 96]))
+def test_no_part_of_a_premise_is_dropped(text, longest):
+    cut = Passages.cut(TOKENIZER, text, longest)
+    assert "".join("".join(cut.sentences).split()) == "".join(text.split())
+    assert cut.lengths[: len(cut.sentences)].max() <= longest
+
+
+def test_relevance_ignores_case_accents_and_function_words():
+    cut = Passages.cut(TOKENIZER, "La estación está cerrada. El río es de la ciudad.", 96)
+    assert Relevance(cut)("Las ESTACIONES de la cerrada").tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("passages", "deciding", "conflict"),
+    [
+        pytest.param(
+            [(NO, 0, 1), (YES, 0.8, 1), (YES, 0.8, 2)], 1, -1, id="unrelated contradiction"
+        ),
+        pytest.param([(NO, 0.6, 1), (YES, 1, 1)], 1, 0, id="the source disagrees with itself"),
+        pytest.param([(MAYBE, 0.6, 1), (YES, 0, 1)], 1, -1, id="paraphrase"),
+        pytest.param([(MAYBE, 0, 1), (NO, 0.7, 1), (MAYBE, 0.7, 2)], 1, 1, id="no support"),
+        pytest.param([(NO, 0, 1), (MAYBE, 0, 1)], 1, -1, id="nothing on the subject"),
+    ],
+)
+def test_which_passage_answers(passages, deciding, conflict):
+    probabilities, relevance, sentences = map(np.array, zip((MAYBE, 0, 0), *passages, strict=True))
+    found = verdict.choose(np.array([0] + [1] * len(passages)), probabilities, relevance, sentences)
+    assert found[0].tolist() == [0, deciding + 1]
+    assert found[1].tolist() == [-1, conflict + (conflict >= 0)]

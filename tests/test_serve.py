@@ -1,0 +1,171 @@
+"""Starting and stopping."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+import tiny
+from servers import Server, wait_until, wayra
+from wayra import SetupError, UnavailableError, WayraClient
+
+
+def assert_gone(processes, prefix):
+    def alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    wait_until(lambda: not any(map(alive, processes)))
+    assert not [
+        *Path("/dev/shm").glob(f"{prefix}*"),
+        *Path(tempfile.gettempdir()).glob(prefix[:-1]),
+    ]
+
+
+def test_it_listens_on_loopback_and_verifies(server):
+    assert "engine cpu" in server.ready_line
+    assert {
+        each.laddr.ip.removeprefix("::ffff:")
+        for each in server.triton().net_connections()
+        if each.status == "LISTEN"
+    } == {"127.0.0.1"}
+    assert wayra("verify", "--url", server.url).stdout.count("of its float32 reference") == 2
+    assert json.loads(wayra("info", "--url", server.url).stdout)["limits"]["text_bytes"] == 2**24
+
+
+def test_one_clear_line(repository, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        for arguments, message in [
+            (
+                ["--repository", repository, f"--http-port={port}"],
+                f"port {port} on 127.0.0.1 is taken; choose another with --http-port",
+            ),
+            (["--engine=cpu", "--perplexity", tmp_path / "absent"], "there is no model folder"),
+            (
+                ["--engine=cpu", "--perplexity", "no-such/model"],
+                "no-such/model is not a folder, and the hub did not give it",
+            ),
+            (["--repository", tmp_path], "is not a finished build"),
+            (["--repository", repository, "--window=9"], "is built already"),
+            (["--engine=tensorrt"], "engine tensorrt can't run here"),
+        ]:
+            result = wayra(
+                "serve",
+                "--port=0",
+                "--http-port=0",
+                "--metrics-port=0",
+                *arguments,
+                env={**os.environ, "HF_HUB_OFFLINE": "1"},
+            )
+            assert result.returncode == 1
+            (line,) = result.stderr.splitlines()
+            assert line.startswith("wayra: error: ") and message in line
+
+
+@pytest.mark.parametrize("damage", ["drift", "graph"])
+def test_a_damaged_build_is_never_ready(built, tmp_path, damage):
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    if damage == "drift":
+        manifest = json.loads((folder / "manifest.json").read_text())
+        manifest["models"]["perplexity"]["probes"][-1]["expected"] += 0.001
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+    else:
+        (folder / "perplexity_forward/1/model.onnx").write_text("not a graph")
+    with pytest.raises(
+        SetupError,
+        match="off by 1.0e-03" if damage == "drift" else "did not start.*perplexity_forward",
+    ):
+        WayraClient.local(repository=folder)
+
+
+def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
+    built("llama")
+    # The GPU is only claimed, so the cuda engine is built and then really fails to start.
+    code = (
+        "from wayra_server import hardware; from wayra.cli import main; real = hardware.obstacle\n"
+        "hardware.obstacle = lambda engine: None if engine == 'cuda' else real(engine); main()"
+    )
+    options = {"program": [sys.executable, "-c", code], "env": {"CUDA_VISIBLE_DEVICES": ""}}
+    with Server("--perplexity", checkpoints("llama"), "--nli", "none", **options) as server:
+        assert "SKIPPING engine cuda: Triton did not start" in server.log
+        assert "engine cpu" in server.ready_line
+
+
+def test_sigterm_finishes_the_calls_in_flight_and_leaves_nothing(built, tmp_path):
+    folder = shutil.copytree(built("llama"), tmp_path / "año con espacios")
+    with (
+        Server("--repository", folder, env={"HF_HUB_OFFLINE": "1"}) as server,
+        WayraClient(server.url, timeout=30) as client,
+    ):
+        processes, prefix = server.descendants(), server.shared_memory()
+        assert list(Path("/dev/shm").glob(f"{prefix}*"))
+        with ThreadPoolExecutor() as callers:
+            calls = [
+                callers.submit(client.perplexity, texts)
+                for texts in (tiny.CORPUS * 1500, ["1" * 100_000])
+            ]
+            wait_until(
+                lambda: (
+                    server.metric("nv_inference_request_success", model="perplexity_forward") > 8
+                )
+            )
+            server.process.terminate()
+            assert not calls[0].done()
+        assert [len(call.result()) for call in calls] == [9000, 1]
+        assert server.process.wait(20) == 0
+        assert_gone(processes, prefix)
+        with pytest.raises(UnavailableError):
+            WayraClient(server.url, timeout=0.5).info()
+
+
+def test_killing_the_launcher_leaves_nothing(built):
+    with Server("--repository", built("llama")) as server:
+        processes, prefix = server.descendants(), server.shared_memory()
+        server.stage("perplexity_forward").suspend()
+        server.process.kill()
+        assert_gone(processes, prefix)
+
+
+def test_a_private_server_ends_with_its_client(checkpoints, built, language_model):
+    built("llama")
+    before = set(psutil.Process().children(recursive=True))
+    with WayraClient.local(perplexity=checkpoints("llama"), nli=None, engine="cpu") as client:
+        assert client.perplexity("a b") == pytest.approx(language_model.perplexity("a b"), rel=1e-4)
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
+    code = (
+        "import sys, time, wayra; client = wayra.WayraClient.local(repository=sys.argv[1]); "
+        "print(flush=True)\n"
+        "try: client.perplexity('1' * 3_000_000)\n"
+        "except KeyboardInterrupt: print(client.perplexity('a') > 0, flush=True); time.sleep(60)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", code, built("llama")], stdout=subprocess.PIPE, text=True
+    ) as owner:
+        owner.stdout.readline()
+        processes = psutil.Process(owner.pid).children(recursive=True)
+        sliced = next(each for each in processes if "perplexity_sliced" in " ".join(each.cmdline()))
+        idle = sliced.cpu_times().user
+        wait_until(lambda: sliced.cpu_times().user > idle + 0.1)
+        owner.send_signal(signal.SIGINT)
+        with ThreadPoolExecutor() as reader:
+            line = reader.submit(owner.stdout.readline)
+            try:
+                assert line.result(timeout=3) == "True\n"
+            finally:
+                owner.kill()
+    assert_gone(processes, "wayra-none-")
