@@ -46,7 +46,8 @@ def accuracy(
             f"{label} {right[inside & (truth == label)].mean():.1%}"
             for label in np.unique(truth[inside])
         )
-        yield f"{group}: {inside.sum()} pairs, accuracy {right[inside].mean():.2%}; found: {', '.join(found)}"
+        overall = f"{inside.sum()} pairs, accuracy {right[inside].mean():.2%}"
+        yield f"{group}: {overall}; found: {', '.join(found)}"
 
 
 def buried(premises: list[str], texts: Path) -> Iterator[str]:
