@@ -23,22 +23,32 @@ class Batch:
     """Items `start` to `start + size` of a call: a row for each good one, an error for the rest."""
 
     start: int
-    rows: list[Row] = field(default_factory=list)
+    width: int
+    values: list[bytes] = field(default_factory=list)
+    """The rows end to end. A tuple for each would keep the garbage collector busy."""
     errors: dict[int, InputError] = field(default_factory=dict)
     cost: int = 0
     alone: bool = False
     """Whether this is the whole call."""
 
     @property
+    def rows(self) -> int:
+        return len(self.values) // self.width
+
+    @property
+    def columns(self) -> list[list[bytes]]:
+        return [self.values[column :: self.width] for column in range(self.width)]
+
+    @property
     def size(self) -> int:
-        return len(self.rows) + len(self.errors)
+        return self.rows + len(self.errors)
 
     def reject(self, row: int, reason: str) -> None:
         """Turn a row that the server refused into an error."""
         indices = range(self.start, self.start + self.size)
         index = [index for index in indices if index not in self.errors][row]
         self.errors[index] = InputError(reason, index)
-        del self.rows[row]
+        del self.values[row * self.width : (row + 1) * self.width]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +60,7 @@ class Shape:
 
     def batches(self, items: Iterable[Any], budget: int, text_limit: int) -> Iterator[Batch]:
         """Cut items into batches of about `budget` bytes, reading at most one item ahead."""
-        batch = Batch(0)
+        batch = Batch(0, len(self.names))
         single, splits = len(self.names) == 1, self.names[0] == "premise"
         long_premise = -1 if self.passages else _LONG_PREMISE
         encode, count = str.encode, 0
@@ -74,12 +84,12 @@ class Shape:
                 row, cost = None, 0
             if count and (batch.cost + cost > budget or count == _ROWS_A_REQUEST):
                 yield batch
-                batch, count = Batch(index), 0
+                batch, count = Batch(index, batch.width), 0
             count += 1
             if row is None:
                 batch.errors[index] = InputError(self._fault(item, text_limit), index)
             else:
-                batch.rows.append(row)
+                batch.values += row
                 batch.cost += cost + _ROW_OVERHEAD
         if count:
             batch.alone = batch.start == 0

@@ -98,10 +98,10 @@ class Session:
         if "stride" in job.options:
             requests_worth *= model.window / job.options["stride"]
         # An estimator pads to the longest text, and the sliced model groups texts by length.
-        sliced = requests_worth > 2 or (model.estimator and len(batch.rows) > _UNGROUPED_TEXTS)
+        sliced = requests_worth > 2 or (model.estimator and batch.rows > _UNGROUPED_TEXTS)
         timeout = self._timeout or _TIMEOUT * max(1.0, requests_worth)
         while batch.rows:
-            columns = dict(zip(job.shape.names, zip(*batch.rows, strict=True), strict=True))
+            columns = dict(zip(job.shape.names, batch.columns, strict=True))
             request = _wire.encode(
                 job.task + SLICED if sliced else job.task,
                 {**columns, **job.options},

@@ -13,6 +13,9 @@ from benchmarking import peers
 from benchmarking.timing import Row, Scorer, Scores, fastest, seconds
 from wayra import WayraClient
 
+_COMMON_ITEMS = {"documents": 256, "sentences": 2048}
+"""For the slowest peer, which also gives the reference scores."""
+_TUNED_ITEMS = 20_000
 _LEAST_TOKENS = 16  # the tolerances hold from here up
 
 
@@ -27,10 +30,6 @@ class Settings:
     @property
     def dtype(self) -> torch.dtype:
         return torch.float16 if self.device == "cuda" else torch.float32
-
-    def sample(self, items: Sequence[Any]) -> Sequence[Any]:
-        """For the slowest peer, which gives the reference scores. A CPU has few items anyway."""
-        return items[: max(len(items) // 8, 1)] if self.device == "cuda" else items
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def perplexity(
     budgets = (16_384, 32_768, 65_536) if settings.device == "cuda" else (256, 512, 1024)
     tuned = []
     for name, (items, repeat) in texts.items():
-        sample = settings.sample(items)
+        sample, share = items[: _COMMON_ITEMS[name]], items[:_TUNED_ITEMS]
         long_enough = [score.n_tokens >= _LEAST_TOKENS for score in client.score(sample)]
         reference = np.where(long_enough, exact.common(sample), np.nan)
         by_text = name == "sentences"
@@ -113,9 +112,9 @@ def perplexity(
         yield workload.row(system, wayra, items, repeat)
         if settings.with_peers:
             yield workload.row("transformers, common use", exact.common, sample)
-            setting, scorer = fastest(fast.tuned(budgets), items)
-            yield workload.row(f"transformers, tuned ({setting})", scorer, items)
-            tuned.append((workload, setting, scorer, items))
+            setting, scorer = fastest(fast.tuned(budgets), share)
+            yield workload.row(f"transformers, tuned ({setting})", scorer, share)
+            tuned.append((workload, setting, scorer, share))
     if settings.compile and tuned:
         torch.compiler.reset()
         fast.compile()

@@ -62,7 +62,7 @@ class Perplexity:
     def columns(self, part: Part) -> list[pa.Array]:
         values = {name: part.outputs[name] for name in self.schema.names}
         if part.model.estimator:
-            unknown = np.full(len(part.batch.rows), np.nan)
+            unknown = np.full(part.batch.rows, np.nan)
             values["log_likelihood"] = values["bits_per_byte"] = unknown
         # from_pandas is Arrow's name for reading NaN as null.
         return [pa.array(values[each.name], each.type, from_pandas=True) for each in self.schema]
