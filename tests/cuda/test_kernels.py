@@ -49,12 +49,11 @@ def assert_as_good_as_pytorch(found, reference, dtype):
     assert (found.double() - exact).abs().max() <= 2 * own_error + rounding
 
 
-def assert_sums_describe(stream):
-    exact = stream.values.double()
+def assert_sums_describe(stream, exact):
     total, squares = stream.sums.double().sum(dim=0).T
-    torch.testing.assert_close(squares, exact.square().sum(dim=1), rtol=1e-5, atol=0)
+    torch.testing.assert_close(squares, exact.square().sum(dim=1), rtol=1e-3, atol=0)
     if stream.norm.centered:
-        torch.testing.assert_close(total, exact.sum(dim=1), rtol=0, atol=1e-3)
+        torch.testing.assert_close(total, exact.sum(dim=1), rtol=0, atol=0.1)
 
 
 @pytest.mark.parametrize(("rows", "width", "tables"), [(1, 8, 1), (67, 72, 2), (131, 200, 3)])
@@ -71,7 +70,7 @@ def test_embedding_lookup(dtype, rows, width, tables):
 
     stream = embed.embed(given, chosen, LAYER_NORM)
     assert_as_good_as_pytorch(stream.values, reference, dtype)
-    assert_sums_describe(stream)
+    assert_sums_describe(stream, reference(torch.float64))
 
 
 def test_gathering_rows_keeps_their_sums(dtype):
@@ -136,7 +135,7 @@ def test_add_linear(dtype, rows, n, k, post_norm):
 
     found = linear.add_linear(stream, norm, x, matrix)
     assert_as_good_as_pytorch(found.values, reference, dtype)
-    assert_sums_describe(found)
+    assert_sums_describe(found, reference(torch.float64))
 
 
 @pytest.mark.parametrize("causal", [True, False])

@@ -59,3 +59,10 @@ def test_unusual_configs(tmp_path, kind, changes, runtime):
     checkpoint = tiny.checkpoint(kind, tmp_path / "model", **changes)
     build(Recipe({"perplexity": str(checkpoint)}, frozenset({"nli"}), "cuda"), tmp_path / "out")
     assert_matches(tmp_path / "out", checkpoint, "perplexity", "float32", runtime)
+
+
+def test_the_first_token_is_exact_in_half_precision(built, checkpoints):
+    reference = tiny.Reference(checkpoints("llama"))
+    found = Stages(built("llama", engine="cuda"), "perplexity", "float16", DEVICE)(text=["1", "a"])
+    expected = [reference.perplexity("1"), reference.perplexity("a")]
+    np.testing.assert_allclose(found["perplexity"], expected, rtol=1e-5)

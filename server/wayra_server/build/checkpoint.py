@@ -57,7 +57,7 @@ def build(order: Order, out: Path) -> ModelSpec:
     )
     folder = files_of(out, order.task, "forward")
     if runtime == "kernels":
-        canonical.save(folder, *weights.convert(model, window))
+        canonical.save(folder, *weights.convert(model, spec))
     elif runtime == "transformers":
         say(f"{source.name} has no fused kernels, and will run through transformers")
         model.save_pretrained(folder)

@@ -56,6 +56,16 @@ def packed(model: Any, spec: ModelSpec, dtype: str) -> nn.Module:
     return module.eval().requires_grad_(False)
 
 
+def opening(model: Any, prefix: int) -> Tensor:
+    """Each word's log-probability right after the prefix, from the model in float32.
+
+    It is a constant, and the one prediction that half precision gets badly wrong: the prefix
+    token's activations grow to tens of thousands and then cancel, which would shift every score.
+    """
+    logits: Tensor = model(torch.tensor([[prefix]])).logits[0, 0]
+    return logits.log_softmax(dim=0)
+
+
 class _Packed(nn.Module):
     def __init__(self, model: Any, spec: ModelSpec) -> None:
         super().__init__()
@@ -75,8 +85,11 @@ class _Packed(nn.Module):
 
 
 class _LanguageModel(_Packed):
+    opening: Tensor
+
     def __init__(self, model: Any, spec: ModelSpec) -> None:
         super().__init__(model, spec)
+        self.register_buffer("opening", opening(model, spec.prefix_id))
         weight = model.get_output_embeddings().weight
         # Softmax ignores a shift. GPT-2's own logits lie near -100, where float16 is coarse.
         chunks = (weight - weight.mean(dim=0)).split(_VOCABULARY_CHUNK)
@@ -97,7 +110,9 @@ class _LanguageModel(_Packed):
             place = targets - number * _VOCABULARY_CHUNK
             logit = logits.gather(-1, place.clamp(0, weight.shape[1] - 1))
             picked = torch.where(place >= 0, logit, picked)
-        return picked[..., 0] - torch.cat(totals, dim=-1).logsumexp(dim=-1)
+        computed = picked[..., 0] - torch.cat(totals, dim=-1).logsumexp(dim=-1)
+        opens = (positions == 0) & (ids == self.spec.prefix_id)
+        return torch.where(opens, self.opening[targets[..., 0]], computed)
 
 
 class _Classifier(_Packed):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from wayra_server.build import architectures, modules
 from wayra_server.engines.cuda.canonical import Structure
+from wayra_server.manifest import ModelSpec
 
 Weights = dict[str, Tensor]
 
@@ -24,12 +25,14 @@ def convertible(config: Any) -> bool:
     )
 
 
-def convert(model: Any, window: int) -> tuple[Structure, Weights]:
+def convert(model: Any, spec: ModelSpec) -> tuple[Structure, Weights]:
     config = model.config
     family = architectures.family(config.model_type)
     causal = family in ("llama", "gpt2")
-    weights = {"llama": _llama, "gpt2": _gpt2}.get(family, _bert)(model, window)
+    weights = {"llama": _llama, "gpt2": _gpt2}.get(family, _bert)(model, spec.window)
     weights["embedding"] = model.get_input_embeddings().weight
+    if causal:
+        weights["opening"] = modules.opening(model, spec.prefix_id)
     if causal and (head := model.get_output_embeddings().weight) is not weights["embedding"]:
         weights["head.weight"] = head
     structure = Structure(

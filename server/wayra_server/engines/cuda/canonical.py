@@ -2,6 +2,7 @@
 
     embedding [vocabulary, hidden]      positions [window, hidden]?     types [types, hidden]?
     rotary [window, head_size / 2, 2]?  cosines and sines; dimension i turns with i + head_size / 2
+    opening [vocabulary]?               a language model's log-probabilities after the prefix
     N.norm1  N.qkv  N.out  N.norm2  N.up  N.down   for each layer; a gated `up` is gate, then up
     norm, then `head` (absent when tied to the embedding), or `pool` and `classifier`
 

@@ -86,6 +86,20 @@ class KernelEngine:
 
     def start(self, batch: Packed) -> Callable[[], Array]:
         wanted = np.flatnonzero(batch.wanted)
+        wait = self._start(batch, wanted)
+        if self._spec.kind != "causal":
+            return wait
+
+        def with_exact_openings() -> Array:
+            ids, positions, targets = batch.table.take(wanted, axis=1)
+            opens = (positions == 0) & (ids == self._spec.prefix_id)
+            values = wait()
+            values[opens] = self._model.opening[targets[opens]]
+            return values
+
+        return with_exact_openings
+
+    def _start(self, batch: Packed, wanted: Array) -> Callable[[], Array]:
         for graph in self._graphs:
             if len(batch) <= graph.tokens and len(wanted) <= graph.outputs:
                 self._of_graphs.write(batch, wanted, graph.tokens)

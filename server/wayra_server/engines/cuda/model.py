@@ -25,6 +25,7 @@ class Model:
         self._layers = [folded.layer(n) for n in range(self.structure.layers)]
         if self.structure.causal:
             self._head = folded.vocabulary_head()
+            self.opening = stored["opening"].float().numpy().copy()
         else:
             self._pool, self._classifier = folded.classifier()
 

@@ -156,8 +156,7 @@ def _add_linear(
         row, part = number // tl.cdiv(N, BN) * BM, number % tl.cdiv(N, BN)
         down, across = row + tl.arange(0, BM), part * BN + tl.arange(0, BN)
         tile = product(x, weight, row, part * BN, rows, N, K, BM, BN, BK)
-        stored = load_tile(residual, row, part * BN, rows, N, BM, BN)
-        before = stored.to(tl.float32)
+        before = load_tile(residual, row, part * BN, rows, N, BM, BN).to(tl.float32)
         if sums is not None:
             mean, scale = moments(sums, down, rows, N, NORM)
             before = (before - mean[:, None]) * scale[:, None]
@@ -167,4 +166,4 @@ def _add_linear(
         if bias is not None:
             tile += tl.load(bias + across, across < N, other=0.0)[None, :]
         store_tile(out, row, part * BN, rows, N, tile)
-        store_sums(out_sums, part, down, rows, tile.to(stored.dtype), CENTERED)
+        store_sums(out_sums, part, down, rows, tile, CENTERED)

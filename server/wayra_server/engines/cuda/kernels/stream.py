@@ -65,9 +65,6 @@ def moments(sums, down, rows, WIDTH: tl.constexpr, NORM: tl.constexpr):
 
 @triton.jit
 def store_sums(sums, part, down, rows, tile, CENTERED: tl.constexpr):
-    """Of the values as they are stored. Where one huge value dominates a row, as at the prefix
-    token, its rounding then cancels in the norm instead of shifting every text's score."""
-    tile = tile.to(tl.float32)
     pointers = sums + 2 * (part * rows + down)
     if CENTERED:
         tl.store(pointers, tl.sum(tile, 1), down < rows)
