@@ -54,7 +54,7 @@ def test_an_output_with_no_rows_is_valid(wayra, suffix):
         '"text", "perplexity"\n"año, sí", 2\nb, 3\n',
         "sep=;\ntext;perplexity\naño, sí;2\nb;3\n",
         "text\tperplexity\naño, sí\t2\nb\t3\n",
-        'Scores, March\n\ntext,perplexity\n\n"año, sí",2\n,\nb,3\n\n',
+        'Scores of March,\n\ntext,perplexity\n\n"año, sí",2\n,\nb,3\n\n',
         'text , perplexity,,\n"año, sí",2,,\nb,3,,\n',
         'text,perplexity\n"año, sí",2\n\ufefftext,perplexity\nb,3\n',
     ],
@@ -102,7 +102,13 @@ def test_stray_quotes_are_not_guessed_at(wayra):
         ("a.csv", b"id,perplexity,id\n1,2,3\n", 'two columns named "id"'),
         ("a.csv", b"id;perplexity\n1;2,5\n", "line 2: \"perplexity\" is '2,5', not a number"),
         ("a.jsonl", b'{"\\u001b[2J": 1}\n', r"(found: \x1b[2J)"),
-        ("a.json", b'[\n{"perplexity": 1,\n"id": 1}\n]', "one object a line"),
+        ("a.json", b'{\n"perplexity": 1\n}', "one object a line"),
+        ("a.json", b'[\n{"perplexity": 1},\n{"perplexity": 2}\n]', "is a JSON array"),
+        ("a.json", b'\xef\xbb\xbf[{"perplexity": 1}]', "is a JSON array"),
+        ("a.csv", b"id,type,n\n1,loss,2\n2,perplexity,3\n3,4,5\n", "(found: id, type, n)"),
+        ("a.csv", b"id,type\n1,perplexity,3\n3,4\n", "(found: id, type)"),
+        ("a.csv", b",type\n0,perplexity\n1,4\n", 'no field "perplexity"'),
+        ("a.csv", b"type\nperplexity\n4\n", "(found: type)"),
         ("a.jsonl.gz", gzip.compress(b'{"perplexity": 1}\n' * 99)[:-9], "can't read a.jsonl.gz"),
         ("a.parquet", b"not parquet at all", "can't read a.parquet"),
         ("a.dat", b"{}", "--format"),
@@ -112,6 +118,69 @@ def test_a_bad_file_is_named_with_its_cause(wayra, name, content, message):
     Path(name).write_bytes(content)
     assert message in wayra("filter", name, *ALL, "-o", "out.jsonl", status=1).err
     assert not Path("out.jsonl").exists()
+
+
+@pytest.mark.parametrize("separator", "\t,;")
+def test_stray_quotes_that_pair_up_join_no_rows(wayra, separator):
+    content = 'perplexity|text\n1|"Hola dijo\n2|segundo\n\n3|mide 5"\n4|cuarto\n'
+    Path("in.csv").write_text(content.replace("|", separator))
+    error = wayra("filter", "in.csv", *ALL, status=1).err
+    assert "lines 2 to 5" in error and "--no-quotes" in error
+    for flag, kept in (("--no-quotes", "1234"), ("--quotes", "14")):
+        assert column(wayra("filter", "in.csv", *ALL, flag).rows, "perplexity") == list(kept)
+
+
+def test_cells_of_several_lines_are_not_taken_for_rows(wayra):
+    rows = [{"perplexity": "1", "text": text} for text in ("a\nb, c", "a\n", "a\nb")]
+    assert wayra("filter", save("in.csv", rows), *ALL).rows == rows
+    rows = [{"perplexity": "1", "text": "a\n2\tb"}]
+    wayra("filter", save("in.jsonl", rows), *ALL, "-o", "out.tsv")
+    assert wayra("filter", "out.tsv", *ALL).rows == rows
+
+
+def test_one_column_has_no_separator(served):
+    Path("in.csv").write_text('text\nHola, mundo\n"sí, ""ya"""\na;b\tc\n', "utf-8")
+    assert column(served("score", "in.csv").rows, "text") == ["Hola, mundo", 'sí, "ya"', "a;b\tc"]
+
+
+@pytest.mark.parametrize("name", ["out.XLSX", "out.jsonl.bz2", "out.parquet.gz", "out.gz"])
+def test_an_unsupported_suffix_makes_no_folder(wayra, name):
+    command = ("filter", save("in.jsonl", ROWS), *ALL, "-o")
+    assert "can't write the format" in wayra(*command, name, status=1).err
+    assert not Path(name).exists()
+    for folder in (f"{name}/", "out.v2"):
+        wayra(*command, folder)
+        assert load(Path(folder, "in.jsonl")) == ROWS
+
+
+@pytest.mark.parametrize("name", ["doc_id", None, "perplexity"])
+def test_a_pandas_range_index_stays_with_its_rows(wayra, name):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"perplexity": [1, 9, 2, 3]}, pandas.RangeIndex(10, 18, 2, name=name))
+    frame.to_parquet("in.parquet", row_group_size=3)
+    wayra("filter", "in.parquet", "--max-percentile", 75, "-o", "out.parquet")
+    pandas.testing.assert_frame_equal(pandas.read_parquet("out.parquet"), frame.iloc[[0, 2, 3]])
+    rows = wayra("filter", "in.parquet", "--max", 5).rows
+    assert column(rows, name if name == "doc_id" else "__index_level_0__") == [10, 14, 16]
+    frame.reset_index(drop=True).to_parquet("in.parquet")
+    assert wayra("filter", "in.parquet", "--max", 1).rows == [{"perplexity": 1}]
+
+
+@pytest.mark.parametrize("most", [0, 2])
+def test_rows_with_view_columns_can_be_dropped(wayra, most):
+    texts = ["longer than a view holds inline", "b", None]
+    table = pa.table(
+        {
+            "perplexity": [1, 3, 2],
+            "text": pa.array(texts, pa.string_view()),
+            "raw": pa.array(texts, pa.binary_view()),
+            "tags": pa.array([[text] for text in texts], pa.list_(pa.string_view())),
+        }
+    )
+    pq.write_table(table, "in.parquet")
+    wayra("filter", "in.parquet", "--max", most, "-o", "out.parquet")
+    assert pq.read_schema("out.parquet") == pq.read_schema("in.parquet")
+    assert load("out.parquet") == [row for row in table.to_pylist() if row["perplexity"] <= most]
 
 
 def test_an_endless_line_is_refused(wayra, monkeypatch):
@@ -284,3 +353,10 @@ def test_invalid_text_in_parquet_is_named(wayra):
 def test_help_does_not_load_the_file_libraries():
     code = "import sys, wayra.cli; assert not {'pyarrow', 'fsspec', 'jinja2'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_view_column_with_a_reject(served):
+    pq.write_table(pa.table({"text": pa.array(["a", None, "b"], pa.string_view())}), "in.parquet")
+    for output in ("out.parquet", "out.csv"):
+        served("score", "in.parquet", "-o", output, status=3)
+        assert column(load(output), "text") == ["a", "b"]

@@ -77,6 +77,16 @@ def test_a_new_shard_moves_the_cut_offs_of_the_old_ones(wayra, scored):
     assert load("kept/a.jsonl") == []
 
 
+def test_a_record_does_not_grow_with_the_groups(wayra):
+    save("in.jsonl", [{"site": n % 500, "perplexity": n} for n in range(1000)])
+    command = ("filter", "in.jsonl", "--by", "site", "--max-percentile", 50, "-o", "out.jsonl")
+    first = wayra(*command).err.splitlines()
+    assert first[0].startswith("0: kept 1 of 2 rows") and first[-2] == "and 470 smaller groups"
+    assert Path(".wayra/out.jsonl.record").stat().st_size < 2000
+    again = wayra(*command).err.splitlines()
+    assert again == ["only the total counts the 1,000 rows from an earlier run", first[-1]]
+
+
 def test_a_rule_is_needed_and_must_make_sense(wayra, scored):
     assert "say what to keep" in wayra("filter", "scored", status=1).err
     assert "above" in wayra("filter", "scored", "--min", 5, "--max", 1, status=1).err

@@ -163,6 +163,33 @@ def test_finished_shards_are_left_alone_and_missing_ones_made(served):
     assert_equal("out/c.jsonl", "out/a.jsonl")
 
 
+def test_an_input_is_not_doubled_in_a_folder(served):
+    for lang in ("es", "pt"):
+        save(f"raw/{lang}/1.jsonl", corpus(2))
+    served("score", "raw", "-o", "out")
+    for more in (["raw/es/*.jsonl"], ["raw", "--output-format", "csv", "--overwrite"]):
+        error = served("score", *more, "-o", "out", status=1).err
+        assert "out/es/1.jsonl already holds the rows of raw/es/1.jsonl" in error
+    Path("raw").rename("moved")
+    assert "already holds" in served("score", "moved/es", "-o", "out", status=1).err
+    assert len(served("filter", "out", "--min", 0).rows) == 4
+
+
+def test_shards_made_otherwise_are_not_mixed_in(served):
+    served("score", save("raw/a.jsonl", corpus(2)), "-o", "out")
+    shared = served("score", save("raw/b.csv", corpus(2)), "-o", "out")
+    assert "out also holds 1 shard from other inputs" in shared.err
+    assert "not compare" not in served("filter", "out", "--min", 0).err
+    Path("raw/b.csv").unlink()
+    command = ("score", "raw", "--max-tokens", 3, "--overwrite", "-o")
+    assert "out/b.csv was made with --max-tokens none" in served(*command, "out", status=1).err
+    served(*command, "out/a.jsonl")
+    for reader in (("filter", "out", "--min", 0), ("report", "out")):
+        assert "--max-tokens 3, and out/b.csv with none" in served(*reader).err
+    Path("out/b.csv").unlink()
+    served(*command, "out")
+
+
 def test_two_runs_never_write_one_shard(served):
     Path(".wayra").mkdir()
     with FileLock(".wayra/out.jsonl.lock"):

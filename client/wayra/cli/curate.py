@@ -59,7 +59,7 @@ def _measure(args: argparse.Namespace) -> "Measure":
 
 
 def _filter(args: argparse.Namespace) -> None:
-    from wayra.corpus import job
+    from wayra.corpus import job, mixing
     from wayra.corpus.filtering import Filter, Rule
     from wayra.corpus.scores import distributions
     from wayra.corpus.sources import rereadable
@@ -69,13 +69,13 @@ def _filter(args: argparse.Namespace) -> None:
     rule = Rule(args.min, args.max, args.min_percentile, args.max_percentile, bucket_field)
     measure = _measure(args)
     sources, reading = files.find_sources(args), files.reading(args, measure.fields)
+    mixing.note_unlike(sources)
     with rereadable(sources) if rule.is_relative else nullcontext(sources) as sources:
         outputs = files.choose_outputs(args, sources)
         groups = distributions(sources, reading, measure, args.quiet) if rule.is_relative else {}
         chosen = Filter(rule, measure, groups)
         del groups
-        for output in outputs:
-            output.plan(files.settings(args, measure.fields) | chosen.settings, args.overwrite)
+        files.plan(args, outputs, files.settings(args, measure.fields) | chosen.settings)
         job.run(outputs, reading, chosen.apply, args.quiet)
     if not args.quiet:
         for line in chosen.summary(job.totals(outputs)):
@@ -83,7 +83,7 @@ def _filter(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from wayra.corpus import outputs, report
+    from wayra.corpus import mixing, outputs, report
     from wayra.corpus.fields import Field
     from wayra.corpus.sources import Location, rereadable
     from wayra.corpus.terminal import note
@@ -93,6 +93,7 @@ def _report(args: argparse.Namespace) -> None:
     if args.output != "-" and not target.name.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is a web page, so {args.output} should end in .html")
     outputs.protect(sources, [target])
+    mixing.note_unlike(sources)
     with rereadable(sources) as sources:
         page = report.page(sources, files.reading(args, measure.fields), measure, text, args.quiet)
     if args.output == "-":

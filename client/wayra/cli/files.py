@@ -29,7 +29,9 @@ def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     )
     group.add_argument("--encoding", type=_encoding, help="default: UTF-8")
     group.add_argument(
-        "--no-quotes", action="store_true", help="quotation marks in CSV and TSV are ordinary text"
+        "--quotes",
+        action=argparse.BooleanOptionalAction,
+        help="whether quotation marks in CSV and TSV enclose cells (default: unless in doubt)",
     )
     return group
 
@@ -71,7 +73,7 @@ def find_sources(args: argparse.Namespace) -> list["Source"]:
 def reading(args: argparse.Namespace, fields: tuple["Field", ...]) -> "Reading":
     from wayra.corpus.readers import Reading
 
-    return Reading(fields, args.encoding, not args.no_quotes, args.whole_files)
+    return Reading(fields, args.encoding, args.quotes, args.whole_files)
 
 
 def choose_outputs(args: argparse.Namespace, sources: Sequence["Source"]) -> Sequence["Output"]:
@@ -80,12 +82,18 @@ def choose_outputs(args: argparse.Namespace, sources: Sequence["Source"]) -> Seq
     return outputs.choose(sources, args.inputs, args.output, args.output_format)
 
 
+def plan(args: argparse.Namespace, chosen: Sequence["Output"], settings: dict[str, Any]) -> None:
+    from wayra.corpus import outputs
+
+    outputs.plan(chosen, args.output, settings, args.overwrite)
+
+
 def settings(args: argparse.Namespace, fields: Sequence["Field"]) -> dict[str, Any]:
     """The shared options that change what an output holds."""
     return {
         **{field.option: field.path for field in fields if field.required},
         "--encoding": args.encoding,
-        "--no-quotes": args.no_quotes or None,
+        "--no-quotes": args.quotes is False or None,
         "--whole-files": args.whole_files or None,
         "--prefix": args.prefix or None,
     }

@@ -91,8 +91,7 @@ def _run(args: argparse.Namespace, task: "Task") -> int:
             raise ServerError(f"{client.url} serves no {task.name} model; see wayra serve --help")
         settings = {"command": task.name, "model": model.fingerprint}
         settings |= task.settings | files.settings(args, task.fields)
-        for output in outputs:
-            output.plan(settings, args.overwrite)
+        files.plan(args, outputs, settings)
         earlier = job.totals(outputs)["rows"]
         started = time.monotonic()
         job.run(outputs, reading, partial(scorer.score, client), args.quiet)

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from wayra._errors import InputError
 from wayra.corpus.job import Block
 from wayra.corpus.scores import BUCKET_EDGES, BUCKETS, Distribution, Measure, require_few
+from wayra.corpus.terminal import counted
 
 _LISTED_GROUPS = 30
+_COUNTED = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +60,7 @@ class _Cuts:
 
     low: float
     high: float
-    edges: tuple[float, ...] = ()
+    edges: tuple[float, ...] = (math.inf,) * len(BUCKET_EDGES)
 
 
 class Filter:
@@ -69,7 +72,10 @@ class Filter:
             math.inf if rule.high is None else rule.high,
         )
         self._cuts = {name: self._relative(group) for name, group in groups.items()}
-        self._seen: set[str] = set()
+        # Held here for the whole run: in the records they would take room for shards x groups.
+        self._tallies: defaultdict[str, NDArray[np.int64]] = defaultdict(
+            lambda: np.zeros(len(_COUNTED), np.int64)
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -92,20 +98,16 @@ class Filter:
                 self._apply(block)
             yield block
 
-    def summary(self, counts: Mapping[str, float]) -> Iterator[str]:
-        tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        total: Counter[str] = Counter()
-        for key, count in counts.items():
-            what, colon, group = key.partition(":")
-            if colon:
-                tallies[group][what] += int(count)
-                total[what] += int(count)
+    def summary(self, total: Counter[str]) -> Iterator[str]:
         if self._measure.by:
-            largest = sorted(tallies, key=lambda name: (-tallies[name]["all"], name))
+            tallies = self._tallies
+            largest = sorted(tallies, key=lambda name: (-tallies[name][0], name))
             for name in largest[:_LISTED_GROUPS]:
-                yield f"{name}: {self._line(tallies[name], self._cuts.get(name))}"
+                yield f"{name}: {self._line(_named(tallies[name]), self._cuts.get(name))}"
             if len(largest) > _LISTED_GROUPS:
                 yield f"and {len(largest) - _LISTED_GROUPS:,} smaller groups"
+            if earlier := total["rows"] - sum(int(tally[0]) for tally in tallies.values()):
+                yield f"only the total counts the {counted(earlier, 'row')} from an earlier run"
         yield self._line(total, None if self._measure.by else next(iter(self._cuts.values()), None))
 
     def _relative(self, group: Distribution) -> _Cuts:
@@ -119,45 +121,47 @@ class Filter:
     def _apply(self, block: Block) -> None:
         rule, rows, label = self._rule, block.rows, block.output.source.label
         scores = self._measure.scores(rows, label)
-        self._seen.update(scores.groups)
-        require_few(len(self._seen))
-        keep, buckets = np.ones(len(rows), bool), np.zeros(len(rows), np.intp)
-        counts = {"rows": len(rows)}
-        for name, members in scores.groups.items():
+        values, tokens, unscored = scores.values, scores.tokens, np.isnan(scores.values)
+        group = np.empty(len(rows), np.intp)
+        bounds = np.empty((len(scores.groups), 2 + len(BUCKET_EDGES)))
+        for index, (name, members) in enumerate(scores.groups.items()):
             cuts = self._cuts.get(name, self._absolute)
-            values, tokens = scores.values[members], scores.tokens[members]
-            if rule.drops:
-                keep[members] = (cuts.low <= values) & (values <= cuts.high)
-            buckets[members] = np.searchsorted(cuts.edges, values)
-            kept, unscored = keep[members], np.isnan(values)
-            tally = {"all": len(members), "kept": kept.sum(), "unscored": unscored.sum()}
-            tally |= {"tokens": tokens.sum(), "kept tokens": tokens[kept].sum()}
-            if rule.bucket_field:
-                sizes = np.bincount(buckets[members][kept & ~unscored], minlength=len(BUCKETS))
-                tally |= dict(zip(BUCKETS, sizes, strict=True))
-            counts |= {f"{what}:{name}": int(count) for what, count in tally.items()}
+            group[members], bounds[index] = index, (cuts.low, cuts.high, *cuts.edges)
+        low, high, *edges = bounds[group].T
+        keep = (low <= values) & (values <= high) if rule.drops else np.ones(len(rows), bool)
+        buckets = np.sum([values > edge for edge in edges], axis=0)
         if rule.bucket_field:
             rows.require_free([rule.bucket_field], label, "new_")
-            chosen = pa.array(buckets[keep], mask=np.isnan(scores.values[keep]))
+            chosen = pa.array(buckets[keep], mask=unscored[keep])
             block.added = pa.table({rule.bucket_field: pa.array(BUCKETS).take(chosen)})
-        block.rows, block.counts = rows.pick(np.flatnonzero(keep).tolist()), counts
+        shares = [np.ones(len(rows)), keep, unscored, tokens, tokens * keep]
+        shares += [keep & ~unscored & (buckets == index) for index in range(len(BUCKETS))]
+        sums = np.array([np.bincount(group, each, len(bounds)) for each in shares], np.int64)
+        for name, tally in zip(scores.groups, sums.T, strict=True):
+            self._tallies[name] += tally
+        require_few(len(self._tallies))
+        block.rows, block.counts = rows.pick(np.flatnonzero(keep).tolist()), _named(sums.sum(1))
 
     def _line(self, tally: Counter[str], cuts: _Cuts | None) -> str:
-        line = f"kept {_share(tally['kept'], tally['all'], 'rows')}"
+        line = f"kept {_share(tally['kept'], tally['rows'], 'rows')}"
         if tally["tokens"]:
             line += f" and {_share(tally['kept tokens'], tally['tokens'], 'tokens')}"
-        line += f"; dropped {tally['all'] - tally['kept']:,}"
+        line += f"; dropped {tally['rows'] - tally['kept']:,}"
         if tally["unscored"]:
             line += f"; {tally['unscored']:,} had no score"
         if self._rule.bucket_field:
             line += "; " + ", ".join(f"{tally[bucket]:,} {bucket}" for bucket in BUCKETS)
-        if cuts and tally["all"] > tally["unscored"]:
+        if cuts and tally["rows"] > tally["unscored"]:
             ends = {"from": cuts.low, "up to": cuts.high}
             if self._rule.bucket_field:
                 ends |= dict(zip(("head up to", "middle up to"), cuts.edges, strict=True))
             shown = (f"{word} {end:.6g}" for word, end in ends.items() if abs(end) < 1e308)
             line += f" ({', '.join(shown)})"
         return line
+
+
+def _named(tally: NDArray[np.int64]) -> Counter[str]:
+    return Counter(dict(zip(_COUNTED, tally.tolist(), strict=True)))
 
 
 def _share(part: int, whole: int, noun: str) -> str:

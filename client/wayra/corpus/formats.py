@@ -1,5 +1,6 @@
 """File formats, which are named as their suffixes are: `parquet`, `jsonl.gz`."""
 
+import re
 from dataclasses import dataclass
 
 from wayra._errors import InputError
@@ -15,6 +16,11 @@ _KINDS = {
     "text": "txt",
 }
 _CODECS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd"}
+_UNSUPPORTED = re.compile(
+    r"\.(xls[xmb]?|ods|arrow|feather|ipc|orc|avro|pq|db|sqlite3?|duckdb|pkl|pickle|npy|npz|h5|hdf5"
+    r"|xml|html?|ya?ml|md|pdf|docx?|gz|gzip|zstd?|bz2|xz|lzma|lz4|br|snappy|zip|tar|tgz|7z|rar)$",
+    re.IGNORECASE,
+)
 NAMES = "jsonl, parquet, csv, tsv or txt, with .gz or .zst if compressed"
 
 
@@ -43,6 +49,11 @@ def named(name: str) -> Format:
     if stem or found is None:
         raise InputError(f"{name!r} is not a format; choose {NAMES}")
     return found
+
+
+def is_unsupported(name: str) -> bool:
+    """Whether this is plainly the name of a file, in none of these formats."""
+    return split(name)[1] is None and _UNSUPPORTED.search(name) is not None
 
 
 def codec_of(name: str) -> str | None:

@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 from typing import Any
 
 from wayra._errors import InputError
-from wayra.corpus import formats
+from wayra.corpus import formats, mixing
 from wayra.corpus.formats import Format
 from wayra.corpus.job import Block, Output
 from wayra.corpus.shard import Shard
@@ -63,7 +63,13 @@ def choose(
     by_suffix = formats.split(place.name)[1]
     if "txt" in (each.kind for each in (by_suffix, format) if each):
         raise InputError("plain text has no room for scores; write jsonl, parquet, csv or tsv")
-    if by_suffix and not output.endswith("/") and not place.fs.isdir(place.path):
+    is_folder = output.endswith("/") or place.fs.isdir(place.path)
+    if not is_folder and formats.is_unsupported(place.name):
+        raise InputError(
+            f"can't write the format of {output}; choose jsonl, csv or tsv (with .gz or .zst to "
+            "compress) or parquet, or end a folder's name with /"
+        )
+    if by_suffix and not is_folder:
         if len(sources) > 1:
             raise InputError(
                 f"{len(sources):,} inputs give one shard each, so -o must be a folder: {output}"
@@ -80,6 +86,18 @@ def choose(
         if f"{place.identity}/".startswith(f"{folder.identity.rstrip('/')}/"):
             raise InputError(f"{output} lies within the input {folder}; write somewhere else")
     return shards
+
+
+def plan(
+    outputs: Sequence[Output], output: str | None, settings: dict[str, Any], overwrite: bool
+) -> None:
+    """Decide where each of the outputs chosen for `output` starts, or refuse them all."""
+    for each in outputs:
+        each.plan(settings, overwrite)
+    if output is not None and output not in _STANDARD_OUTPUT:
+        targets = [each.target for each in outputs if isinstance(each, Shard)]
+        sources = [each.source for each in outputs]
+        mixing.check_folder(Location.parse(output), sources, targets, settings)
 
 
 def protect(sources: Sequence[Source], targets: Sequence[Location]) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import IO, Any, TypeVar
@@ -19,6 +20,7 @@ BLOCK_BYTES = 512 << 10
 BLOCK_ROWS = 4096
 LINE_LIMIT = 128 << 20
 """Room for the longest text that a server takes with every character escaped."""
+_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*(\{|$)")
 
 
 def json_lines(
@@ -28,7 +30,7 @@ def json_lines(
         blocks = _blocks(stream, label)
     else:
         blocks = runs((line.encode(), len(line)) for line in decoded(stream, label, encoding))
-    seen = 0
+    seen, begun = 0, bool(after)
     for block in blocks:
         first, seen = max(seen, after), seen + len(block)
         if seen <= after:
@@ -37,6 +39,12 @@ def json_lines(
         places: Sequence[int] = range(first + 1, seen + 1)
         if not all(lines):
             places, lines = list(compress(places, lines)), list(filter(None, lines))
+        if lines and not begun and _ARRAY.match(lines[0]):
+            raise InputError(
+                f"{label} is a JSON array, but JSON Lines has one object a line; "
+                "convert it with jq -c '.[]'"
+            )
+        begun = begun or bool(lines)
         if rows := _parse(lines, places):
             yield rows
 

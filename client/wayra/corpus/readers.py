@@ -13,6 +13,7 @@ from wayra._errors import InputError, WayraError
 from wayra.corpus import read_csv, read_lines
 from wayra.corpus.fields import Field
 from wayra.corpus.formats import codec_of
+from wayra.corpus.pandas_index import RangeIndex
 from wayra.corpus.read_lines import BLOCK_BYTES, BLOCK_ROWS, LINE_LIMIT
 from wayra.corpus.rows import Rows, TableRows
 from wayra.corpus.sources import Source, open_file
@@ -24,7 +25,8 @@ class Reading:
 
     fields: tuple[Field, ...]
     encoding: str | None = None
-    quotes: bool = True
+    quotes: bool | None = None
+    """Whether quotation marks enclose cells. None is yes, but to stop where that is in doubt."""
     whole_files: bool = False
     fields_only: bool = False
     """Whether other columns may be left unread."""
@@ -98,8 +100,15 @@ def _parquet(
     pairs = zip(reading.fields, starts, strict=True)
     if reading.fields_only and all(start for field, start in pairs if field.required):
         columns = list(dict.fromkeys(start[0] for start in starts if start))
+    range_index = RangeIndex.of(file.schema_arrow, total)
+
+    def rows(data: pa.Table, first: int) -> TableRows:
+        places = range(first + 1, first + len(data) + 1)
+        data = range_index.added_to(data, first) if range_index else data
+        return TableRows(places=places, unit="row", data=data)
+
     if total == 0:
-        yield TableRows(places=(), data=file.schema_arrow.empty_table()), source.size
+        yield rows(file.schema_arrow.empty_table(), 0), source.size
     groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     ends = accumulate(group.num_rows for group in groups)
     for index, (group, end) in enumerate(zip(groups, ends, strict=True)):
@@ -112,8 +121,7 @@ def _parquet(
             if done > after:
                 batch.validate(full=True)  # some writers let invalid UTF-8 into strings
                 data = pa.Table.from_batches([batch[max(0, after - first) :]])
-                places = range(done - len(data) + 1, done + 1)
-                yield TableRows(places=places, unit="row", data=data), source.size * done / total
+                yield rows(data, done - len(data)), source.size * done / total
 
 
 def _whole_files(

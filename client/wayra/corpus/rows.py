@@ -149,7 +149,9 @@ class TableRows(Rows):
         if isinstance(which, slice):
             data = self.data[which]
         else:
-            data = self.data.take(pa.array(which, pa.int64()))
+            indices = pa.array(which, pa.int64())
+            columns = [_take(column, indices) for column in self.data.columns]
+            data = pa.Table.from_arrays(columns, schema=self.data.schema)
         return replace(self, places=_pick(self.places, which), data=data)
 
     def json_lines(self, added: pa.Table | None = None) -> bytes:
@@ -167,6 +169,13 @@ def joined(table: pa.Table, added: pa.Table | None) -> pa.Table:
         return table
     schema = pa.schema([*table.schema, *added.schema], table.schema.metadata)
     return pa.Table.from_arrays([*table.columns, *added.columns], schema=schema)
+
+
+def _take(column: pa.ChunkedArray, indices: pa.Array) -> Any:
+    try:
+        return column.take(indices)
+    except pa.ArrowNotImplementedError:  # string and binary views, at any depth
+        return pa.array(_pick(column.to_pylist(), indices.to_pylist()), column.type)
 
 
 def _pick(values: Sequence[Any], which: slice | list[int]) -> Sequence[Any]:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -33,6 +33,7 @@ class Record:
     settings: dict[str, Any]
     input: str | None
     version: int = VERSION
+    origin: str | None = None
     place: int = 0
     input_bytes: float = 0
     rows_bytes: int = 0
@@ -41,12 +42,31 @@ class Record:
     complete: bool = False
     output_bytes: int = 0
 
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> Self:
+        if stored["version"] > VERSION:
+            return cls({}, None, stored["version"])
+        return cls(**{each.name: stored[each.name] for each in fields(cls)})
+
+
+def record_of(target: Location) -> Location:
+    return target.parent / WORK_FOLDER / f"{target.name}.record"
+
+
+def difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, str] | None:
+    """The first setting that differs, as in ("--stride 8", "none")."""
+    for name in other | one:
+        if one.get(name) != other.get(name):
+            old, new = ("none" if each.get(name) is None else each[name] for each in (one, other))
+            return f"{name} {old}", str(new)
+    return None
+
 
 class Shard:
     def __init__(self, source: Source, target: Location, format: Format) -> None:
         self.source, self.target, self._format = source, target, format
         self.rejects = target.parent / f"{target.name}{REJECTS}"
-        self._published_record = target.parent / WORK_FOLDER / f"{target.name}.record"
+        self._published_record = record_of(target)
         self._folder = _work_folder(target)
         self._record = Record({}, None)
         self._found: Record | None = None
@@ -72,7 +92,7 @@ class Shard:
     def plan(self, settings: dict[str, Any], overwrite: bool) -> None:
         """Decide between starting, continuing and leaving as it is."""
         settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
-        self._record = fresh = Record(settings, self.source.stamp)
+        self._record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
         self._found = found = self._load()
         if found and found.complete and self._unpublished():
             with self._lock():
@@ -135,11 +155,8 @@ class Shard:
             return f"{begun} by an earlier run, and a pipe can't be compared with its input"
         if found.input != fresh.input:
             return f"{begun} from another input, or {self.source.label} has changed since"
-        for name in fresh.settings | found.settings:
-            before, now = found.settings.get(name), fresh.settings.get(name)
-            if before != now:
-                before, now = ("none" if value is None else value for value in (before, now))
-                return f"{begun} with {name} {before}, and this run has {now}"
+        if change := difference(found.settings, fresh.settings):
+            return f"{begun} with {change[0]}, and this run has {change[1]}"
         if found.complete and self.target.fs.size(self.target.path) != found.output_bytes:
             return "has changed since it was written"
         return None
@@ -151,10 +168,7 @@ class Shard:
     def _load(self) -> Record | None:
         for place in (Location.parse(str(self._path("record"))), self._published_record):
             try:
-                stored = json.loads(place.fs.cat_file(place.path))
-                if stored["version"] > VERSION:
-                    return Record({}, None, stored["version"])
-                return Record(**{each.name: stored[each.name] for each in fields(Record)})
+                return Record.parse(json.loads(place.fs.cat_file(place.path)))
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (ValueError, LookupError, TypeError):

@@ -105,6 +105,11 @@ class Source:
     stamp: str | None = None
     """Changes when the content does. None for a pipe, which can be read only once."""
 
+    @property
+    def origin(self) -> str | None:
+        """Where it is, however it was named. None for a pipe."""
+        return self.files[0].identity if self.stamp else None
+
     def open(self) -> IO[bytes]:
         if not self.files:
             # Not sys.stdin, whose lock a waiting thread would hold while Python exits.
@@ -167,7 +172,7 @@ def _expand(given: str, any_suffix: bool) -> tuple[str, list[Location]]:
     """The files that one argument names, and the folder that their names start from."""
     place = Location.parse(given)
     if place.fs.isdir(place.path):
-        folder, paths = place.path, _walk(place)
+        folder, paths = place.path, walk(place)
         if place.is_local and any(Path(folder).rglob(f"{WORK_FOLDER}/*.rows")):
             note(f"{given}: left out the shards that are not finished yet")
     elif place.fs.exists(place.path):
@@ -176,7 +181,7 @@ def _expand(given: str, any_suffix: bool) -> tuple[str, list[Location]]:
         folder = "/".join(takewhile(lambda part: not glob.has_magic(part), place.path.split("/")))
         paths = []
         for path in place.fs.glob(place.path):
-            paths += _walk(replace(place, path=path)) if place.fs.isdir(path) else [path]
+            paths += walk(replace(place, path=path)) if place.fs.isdir(path) else [path]
     else:
         raise InputError(f"{given} does not exist")
     paths = [path for path in sorted(paths) if not _is_bookkeeping(path.removeprefix(folder))]
@@ -189,7 +194,7 @@ def _expand(given: str, any_suffix: bool) -> tuple[str, list[Location]]:
     return folder, [replace(place, path=path) for path in paths]
 
 
-def _walk(folder: Location) -> list[str]:
+def walk(folder: Location) -> list[str]:
     if not folder.is_local:
         return list(folder.fs.find(folder.path))
     # fsspec would take a link to a folder for a file. Hidden names are left out by glob.
