@@ -12,6 +12,8 @@ RUN apt-get update \
  && apt-get install -y --no-install-recommends python3-venv \
  && rm -rf /var/lib/apt/lists/* \
  && python3 -m venv venv
+# The base image's PYTHONPATH would put its own packages before the pinned ones.
+ENV PYTHONPATH=
 ENV PATH=/opt/wayra/venv/bin:${PATH} PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/opt/wayra/constraints.txt
 
 COPY constraints.txt deploy/install_tensorrt_bindings.py ./

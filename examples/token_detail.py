@@ -9,7 +9,7 @@ with WayraClient() as client:
     scores = client.score(endings, contexts=context)
     tokens = client.score(text, tokens=True).tokens or []
 
-ranked = sorted(zip(scores, endings, strict=True), key=lambda pair: pair[0].perplexity)
+ranked = sorted(zip(scores, endings, strict=True), key=lambda pair: -(pair[0].log_likelihood or 0))
 print(f"most likely:{ranked[0][1]}")
 surprise = min(tokens, key=lambda token: token.log_probability)
 print(f"most surprising:{text[slice(*surprise.span)]}")

@@ -1,5 +1,6 @@
 """Interactive, bulk and mixed users of a Wayra server. docs/operations.md says how to run them."""
 
+import itertools
 import random
 import time
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ SENTENCES = (
 )
 POOL_SIZE = 200
 HYPOTHESES = ("It rains.", "Hay música.", "O rio subiu.")
+SHORT_PAIRS = list(itertools.product(SENTENCES, HYPOTHESES))
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Run:
     in_flight: int = 0
     most_in_flight: int = 0
     began: float = 0.0
+    kinds: set[str] = field(default_factory=set)
 
 
 run = Run()
@@ -56,9 +59,9 @@ def connect(environment: Environment) -> WayraClient:
     )
 
 
-def document(chance: random.Random) -> str:
+def document(chance: random.Random, most: int = 300) -> str:
     """Lengths are log-normal, as on the web: most have a few sentences, and a few have hundreds."""
-    count = min(max(round(chance.lognormvariate(1.4, 1.2)), 1), 300)
+    count = min(max(round(chance.lognormvariate(1.4, 1.2)), 1), most)
     return " ".join(chance.choices(SENTENCES, k=count))
 
 
@@ -89,9 +92,12 @@ def prepare(environment: Environment, **_: object) -> None:
             run.texts = [document(chance) for _ in range(POOL_SIZE)]
         if "nli" in info.models:
             run.pairs = [
-                (premise, hypothesis) for premise in SENTENCES for hypothesis in HYPOTHESES
+                (document(chance, 40), chance.choice(HYPOTHESES)) for _ in range(POOL_SIZE // 4)
             ]
-        pools: dict[str, Sequence[Any]] = {"perplexity": [*run.texts, *SENTENCES], "nli": run.pairs}
+        pools: dict[str, Sequence[Any]] = {
+            "perplexity": [*run.texts, *SENTENCES],
+            "nli": [*run.pairs, *SHORT_PAIRS],
+        }
         for model in info.models:
             run.expected.update(zip(pools[model], ask(client, model, pools[model])[0], strict=True))
 
@@ -117,8 +123,8 @@ def judge(environment: Environment, **_: object) -> None:
         missed.append(f"{stats.total.fail_ratio:.2%} of calls failed")
     if any("wrong answer" in str(each.error) for each in stats.errors.values()):
         missed.append("there were wrong answers")
-    if not stats.total.num_requests:
-        missed.append("no call finished")
+    finished = {entry.method for entry in stats.entries.values()}
+    missed += [f"no {kind} call finished" for kind in (run.kinds or {"single"}) - finished]
     for line in missed:
         print(f"FAILED: {line}")
     environment.process_exit_code = int(bool(missed))
@@ -149,9 +155,12 @@ class Caller(User):
         if not run.expected:
             self.environment.runner.quit()  # the server could not be reached at the start
         model = random.choice(["perplexity"] * bool(run.texts) + ["nli"] * bool(run.pairs))
-        pool: Sequence[Any] = run.pairs if model == "nli" else texts
+        pool: Sequence[Any] = (
+            texts if model == "perplexity" else run.pairs if count > 1 else SHORT_PAIRS
+        )
         items, began = random.choices(pool, k=count), time.perf_counter()
         failure: Exception | None = None
+        run.kinds.add(kind)
         run.in_flight += 1
         run.most_in_flight = max(run.most_in_flight, run.in_flight)
         try:

@@ -149,20 +149,23 @@ def main() -> None:
         for row in measure(args, Path(scratch) / "repository", facts):
             rows.append(row)
             print(*[report.HEADER][len(rows) - 1 :], report.line(row), sep="\n", flush=True)
+            if args.out:  # as they come, so that a failure loses none
+                args.out.mkdir(parents=True, exist_ok=True)
+                results = {**facts, "rows": list(map(asdict, rows))}
+                (args.out / "benchmark.json").write_text(json.dumps(results, indent=1))
     print(
         f"\n{facts['hardware']}; a large matrix product runs at {facts['flop_rate'] / 1e12:.3g} "
         "TFLOP/s"
     )
     if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)
-        (args.out / "benchmark.json").write_text(
-            json.dumps({**facts, "rows": list(map(asdict, rows))}, indent=1)
-        )
         report.plot(rows, facts["hardware"], args.out / "benchmark.png")
     for row in rows:
         allowed = TOLERANCES[facts["dtype"]]["nli" if row.unit == "pairs/s" else "perplexity"]
-        if row.system.startswith("Wayra") and not (row.largest_difference or 0) <= allowed:
-            sys.exit(f"the scores disagree: {row.workload} is off by {row.largest_difference:.1e}")
+        within = (row.largest_difference or 0) <= allowed and (
+            row.median_difference or 0
+        ) <= allowed / 10
+        if row.system.startswith("Wayra") and not within:
+            sys.exit(f"the scores disagree:\n{report.line(row)}")
 
 
 if __name__ == "__main__":

@@ -99,7 +99,9 @@ def rate(args: argparse.Namespace, folder: Path) -> None:
     cli.main([command, str(args.file), "--prefix=new_", "-qo", str(folder / "warm.parquet")])
     for source in sources:
         started = time.monotonic()
-        status = cli.main([command, str(source), "--prefix=new_", "-qo", str(folder / "out")])
+        status = cli.main(
+            [command, str(source), "--prefix=new_", "-qo", str(folder / source.suffix[1:])]
+        )
         seconds = time.monotonic() - started
         if status:
             sys.exit(status)

@@ -38,7 +38,7 @@ def accuracy(
     if args.bury_in:
         premises = list(buried(premises, args.bury_in))
     pairs = zip(premises, (row["hypothesis"] for row in rows), strict=True)
-    right = truth == [result.label for result in client.iter_nli(pairs)]
+    right = truth == [result.label for result in client.iter_nli(pairs, passages=args.passages)]
     groups = np.array([str(row[args.by]) if args.by else "all" for row in rows])
     for group in np.unique(groups):
         inside = groups == group
@@ -90,6 +90,7 @@ def main() -> None:
         action="store_true",
         help="the file is WiCE's: claim, evidence (a list) and label",
     )
+    parser.add_argument("--passages", action="store_true", help="split premises that fit, too")
     options.add_connection(parser)
     options.add_private_server(parser, "nli")
     args = parser.parse_args()

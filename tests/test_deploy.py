@@ -57,7 +57,7 @@ def test_kubernetes_manifests_fit_the_schema(name):
         )
 
 
-@pytest.mark.parametrize(("p99", "seconds", "status"), [(20_000, 4, 0), (0.01, 3, 1)])
+@pytest.mark.parametrize(("p99", "seconds", "status"), [(20_000, 6, 0), (0.01, 4, 1)])
 def test_locust_users_are_concurrent_and_thresholds_count(server, p99, seconds, status):
     command = [
         sys.executable,
@@ -68,7 +68,7 @@ def test_locust_users_are_concurrent_and_thresholds_count(server, p99, seconds, 
         "--host",
         server.url,
     ]
-    options = ["--users=20", f"--run-time={seconds}s", "--bulk-size=16", f"--max-p99-ms={p99}"]
+    options = ["--users=20", f"--run-time={seconds}s", "--bulk-size=4", f"--max-p99-ms={p99}"]
     result = subprocess.run(
         [*command, *options], cwd=ROOT, capture_output=True, text=True, timeout=90
     )

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -186,3 +187,31 @@ def test_overload_is_refused_quickly_and_passes(built):
         with pytest.raises(OverloadedError):
             WayraClient(server.url, timeout=0.5).perplexity("1" * 100_000)
         server.process.kill()
+
+
+def test_a_forward_model_without_a_pulse_is_probed_and_drained(built, tmp_path):
+    """A plan shows no pulse. This forward stage hides its own, and is slow or fails on request."""
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    (folder / "perplexity_forward/1/model.py").write_text(
+        "import pathlib, time\nfrom wayra_server.backend import Forward\n"
+        f"flags = pathlib.Path({str(tmp_path)!r})\n"
+        "class TritonPythonModel(Forward):\n    def execute(self, requests):\n"
+        "        self.pulse.beat = lambda *_: None\n"
+        "        if (flags / 'fail').exists(): (flags / 'fail').unlink(); raise OSError\n"
+        "        if (flags / 'slow').exists(): (flags / 'slow').unlink(); time.sleep(3)\n"
+        "        return self.respond(requests)\n"
+    )
+    code = (
+        "from wayra_server.launch import supervisor; supervisor.PROBE_SECONDS['cpu'] = 2\n"
+        "from wayra.cli import main; main()"
+    )
+    with Server("--repository", folder, program=[sys.executable, "-c", code]) as server:
+        (tmp_path / "fail").touch()
+        server.wait_ready(20)
+        assert "a probe text failed" in server.log
+        (tmp_path / "slow").touch()
+        with ThreadPoolExecutor() as caller:
+            call = caller.submit(WayraClient(server.url, timeout=8).perplexity, "a")
+            wait_until(lambda: not (tmp_path / "slow").exists())
+            server.process.terminate()
+        assert call.result() > 0

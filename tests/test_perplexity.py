@@ -160,3 +160,12 @@ def test_a_long_text_after_a_context_is_scored_whole(client):
 def test_silly_options(client, options, message):
     with pytest.raises(InputError, match=message):
         client.score(["a", "b"], **options)
+
+
+def test_a_text_that_merges_into_its_context_is_still_scored(client, language_model):
+    assert len(language_model.ids("The river")) <= len(language_model.ids("The rive"))
+    score = client.score("r", contexts="The rive")
+    assert score.n_tokens == 1
+    assert score.log_likelihood == pytest.approx(
+        language_model.predict([0, *language_model.ids("The river")])[-1], abs=1e-4
+    )

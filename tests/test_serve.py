@@ -17,6 +17,7 @@ import pytest
 import tiny
 from servers import Server, wait_until, wayra
 from wayra import SetupError, UnavailableError, WayraClient
+from wayra_server import pulse
 
 
 def assert_gone(processes, prefix):
@@ -169,3 +170,22 @@ def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
             finally:
                 owner.kill()
     assert_gone(processes, "wayra-none-")
+
+
+def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    (folder / "perplexity_reduce/1/model.py").unlink()
+    with pytest.raises(SetupError, match="did not start"):
+        WayraClient.local(repository=folder)
+
+
+def test_callers_wait_for_the_self_check_on_a_named_host(built):
+    with Server("--repository", built("llama"), "--host=localhost") as server:
+        folder = Path(tempfile.gettempdir(), server.shared_memory()[:-1])
+        assert server.url.startswith("127.0.0.1:") and (folder / "checked").exists()
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as run:
+        patch.setenv(pulse.RUN_FOLDER, run)
+        stage = pulse.Pulse("stage")
+        assert not stage.admits("") and stage.admits(Path(run).name)
+        Path(run, pulse.CHECKED).touch()
+        assert stage.admits("")

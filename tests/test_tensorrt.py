@@ -185,11 +185,15 @@ def test_a_ready_made_plan_that_does_not_load_is_explained(ready_made):
 def test_the_configs_follow_a_ready_made_plan(ready_made, monkeypatch):
     """Reading a plan takes a GPU, so what it would report is given."""
     inputs = dict.fromkeys(["input_ids", "attention_mask"], ("int32", [-1, -1]))
-    found = Signature(inputs, {"ppl": ("float16", [-1, 1])}), [[[1, 64], [512, 256], [2048, 256]]]
+    found = (
+        Signature(inputs, {"ppl": ("float16", [-1, 1]), "loss": ("float32", [-1])}),
+        [[[1, 64], [512, 256], [2048, 256]], [[4096, 64]] * 3],
+    )
     monkeypatch.setattr(Compiler, "read", lambda *_: found)
     spec = finish(ready_made).models["perplexity"]
     config = configs.read(ready_made / "perplexity_forward")
     assert (declared(config.input), declared(config.output)) == (inputs, found[0].outputs)
+    assert list(config.instance_group[0].profile) == ["0"]
     assert (config.max_batch_size, spec.widths, spec.window) == (2048, [64, 128, 256], 256)
 
 

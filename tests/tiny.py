@@ -138,7 +138,10 @@ def estimator(folder, dtype="float32", rank=1):
             helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
             for name in ("input_ids", "attention_mask")
         ],
-        [helper.make_tensor_value_info("ppl", result, ["batch", 1][:rank])],
+        [
+            helper.make_tensor_value_info(name, kind, ["batch", 1][:rank])
+            for name, kind in (("ppl", result), ("mean", TensorProto.FLOAT))
+        ],
         [numpy_helper.from_array(table, "table"), numpy_helper.from_array(np.array([1]), "axis")],
     )
     save(

@@ -7,26 +7,28 @@ from typing import Any
 
 from wayra._batching import ordered, text_fault
 from wayra._calls import Call, nli_stream, read_entailments
+from wayra._claims import Statement, statements
 from wayra._errors import InputError
 from wayra._results import Claim, Entailment, Evidence, Grounding, Span
-from wayra._sentences import sentence_spans
 
 
 @dataclass(frozen=True, slots=True)
 class _Case:
-    claims: list[tuple[str, Span | None]]
+    claims: list[Statement]
     sources: dict[int, str]
     """By the caller's index, without the blank ones: nothing is no evidence."""
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         # Source by source, so that a request holds few distinct ones to split and tokenize.
-        return ((source, claim) for source in self.sources.values() for claim, _ in self.claims)
+        return (
+            (source, claim.hypothesis) for source in self.sources.values() for claim in self.claims
+        )
 
     def judge(self, verdicts: list[Entailment]) -> Grounding:
         claims = []
-        for place, (text, span) in enumerate(self.claims):
+        for place, statement in enumerate(self.claims):
             found = dict(zip(self.sources, verdicts[place :: len(self.claims)], strict=True))
-            claim = Claim(text, span, 0.0, None, None)
+            claim = Claim(statement.text, statement.span, 0.0, None, None)
             if found:
                 best = max(found, key=lambda source: found[source].entailment)
                 claim.score = found[best].entailment
@@ -73,13 +75,10 @@ def _case(item: Any, index: int | None) -> _Case:
         raise InputError(f"expected an (answer, sources) pair, got {type(item).__name__}", index)
     answer, sources = item
     answers = _texts("answer" if isinstance(answer, str) else "claim", answer, index)
-    claims: list[tuple[str, Span | None]]
     if isinstance(answer, str):
-        claims = [(answer[start:end], (start, end)) for start, end in sentence_spans(answer)]
-        # A rule or a list's number claims nothing, and would sink the answer's score.
-        claims = [claim for claim in claims if any(map(str.isalpha, claim[0]))] or claims
+        claims = statements(answer)
     else:
-        claims = [(claim, None) for claim in answers]
+        claims = [Statement(claim, None, claim) for claim in answers]
         if not all(map(str.strip, answers)):
             raise InputError("a ready-made claim is blank", index)
     sources = _texts("source", sources, index)

@@ -112,8 +112,8 @@ def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
 
 
 def _nobody_there(endpoint: Endpoint, detail: str) -> str:
-    if re.search("refused|resolv|DNS|unreachable|No route", detail):
-        advice = "start one with `wayra serve`, or use WayraClient.local()"
-    else:
-        advice = "check that this is its gRPC port (8001 by default) and that tls= matches it"
-    return f"no Wayra server answers at {endpoint}; {advice} ({detail.rpartition('error: ')[2]})"
+    return (
+        f"no Wayra server answers at {endpoint}; start one with `wayra serve` or use "
+        "WayraClient.local(), or check that this is its gRPC port and that tls= matches it "
+        f"({detail.rpartition('error: ')[2]})"
+    )

@@ -12,8 +12,13 @@ _LANGUAGES = ("es", "pt", "en")
 # The splitter never cuts inside quotes, so one stray quote mark would join everything up to the
 # next. Reading a stretch at a time contains that, and keeps the time linear.
 _STRETCH = 1500
-# A line break that only wraps a paragraph: no sentence ended, and a lower-case word follows.
-_WRAP = re.compile(r"(?<=[^\s.!?:])[ \t]*\r?\n(?=[ \t]*[a-zà-öø-ÿ]+\b(?![.)]))")
+# A line break that only wraps a sentence: none ended, and a lower-case word follows; or the line
+# ends in a comma or a short lower-case word such as "by", which no heading or list item does.
+_WRAP = re.compile(
+    r"(?<=[^\s.!?:])[ \t]*\r?\n(?=[ \t]*[a-zà-öø-ÿ]+\b(?![.)]))"
+    r"|(?:(?<=,)|(?<= [a-zé])|(?<= [a-z]{2})|(?<= (?:the|and|for|was|del|los|las|por|con|com|que)))"
+    r"[ \t]*\r?\n(?=\w(?!\w?[.)] ))"
+)
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 
 

@@ -58,6 +58,7 @@ class Session:
         self.endpoint = Endpoint.parse(url, token, tls)
         self._timeout = timeout
         self._concurrency = None if concurrency is None else positive("concurrency", concurrency)
+        self.request_id = ""
         self.info: ServerInfo | None = None
         """The first answer. Every later score must come from the models that it names."""
 
@@ -70,6 +71,7 @@ class Session:
     def fetch_json(self, output: str) -> Exchange[Any]:
         """Read one output of the server's `info` model."""
         request = _wire.encode("info", {}, [output])
+        request.id = self.request_id
         timeout = self._timeout or _TIMEOUT
         response = yield from deliver(request, self.endpoint, timeout, _FIRST_CONTACT)
         return json.loads(response.raw_output_contents[0][4:])  # past the length prefix
@@ -108,6 +110,7 @@ class Session:
                 [*job.outputs, "fingerprint"],
                 interactive=batch.alone and batch.cost <= _INTERACTIVE_BYTES,
             )
+            request.id = self.request_id
             try:
                 response = yield from deliver(
                     request, self.endpoint, timeout, self._timeout or _TIMEOUT

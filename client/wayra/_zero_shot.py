@@ -19,7 +19,7 @@ def zero_shot(texts: Any, labels: Any, template: str, multi_label: bool) -> Call
     for name, values in (("text", texts), ("label", labels)):
         for index, value in enumerate(values):
             if fault := text_fault(name, value):
-                raise InputError(fault, index)
+                raise InputError(fault, index if name == "text" else None)
     hypotheses = _hypotheses(labels, template)
 
     def collect(parts: list[Part]) -> Any:

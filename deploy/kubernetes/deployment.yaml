@@ -38,7 +38,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
-          # Triton's own health endpoints stay true while a stage is dead, so no probe uses them.
+          # Triton's own health endpoints know nothing of the self-check, so no probe uses them.
           # The first start downloads, exports and compiles; it has an hour, and must score rightly.
           startupProbe:
             exec: { command: [wayra, verify] }

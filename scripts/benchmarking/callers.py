@@ -19,7 +19,7 @@ _SPAWN_SECONDS = 6.0
 def calls(
     client: WayraClient, pairs: Pairs, callers: int, processes: int, seconds: float
 ) -> list[Call]:
-    """Those that ended after the warm-up, within `seconds`."""
+    """Those that ended after the warm-up. Each one that began within `seconds` is waited for."""
     start = time.monotonic() + _SPAWN_SECONDS
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         futures = [
@@ -33,7 +33,7 @@ def calls(
             )
             for n in range(processes)
         ]
-        return [call for future in futures for call in future.result() if 0 <= call[0] < seconds]
+        return [call for future in futures for call in future.result() if call[0] >= 0]
 
 
 def _process(

@@ -11,7 +11,7 @@ from benchmarking.timing import Row, seconds
 from wayra_server.manifest import Manifest
 from wayra_server.stages.pipeline import Pipeline
 
-_TEXTS_A_STEP = 32
+_TEXTS, _TEXTS_A_STEP = 1024, 32
 
 
 def rows(
@@ -24,8 +24,17 @@ def rows(
         tokenizer_file=str(checkpoint / "tokenizer.json")
     )
     tokenizer.pad_token_id = spec.prefix_id
-    steps = [texts[at : at + _TEXTS_A_STEP] for at in range(0, len(texts), _TEXTS_A_STEP)]
-    tokens = sum(map(len, tokenizer(texts, add_special_tokens=False).input_ids))
+    steps = [
+        texts[at : at + _TEXTS_A_STEP] for at in range(0, min(len(texts), _TEXTS), _TEXTS_A_STEP)
+    ]
+    sizes = [sum(map(len, tokenizer(step, add_special_tokens=False).input_ids)) for step in steps]
+    # A step that one pass can't hold would go to the sliced model.
+    kept = [
+        (step, size) for step, size in zip(steps, sizes, strict=True) if size < spec.capacity / 2
+    ]
+    if not kept:
+        return
+    steps, tokens = [step for step, _ in kept], sum(size for _, size in kept)
 
     def wayra() -> None:
         for step in steps:

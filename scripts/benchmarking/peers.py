@@ -113,6 +113,10 @@ class CrossEncoder:
         )
         return np.asarray(logits.float().softmax(dim=1).cpu().numpy()[:, self._columns])
 
+    def lengths(self, pairs: Sequence[tuple[str, str]]) -> Scores:
+        ids = self.tokenizer(*map(list, zip(*pairs, strict=True))).input_ids
+        return np.array(list(map(len, ids)))
+
     def tuned(self, sizes: Sequence[int]) -> dict[str, Scorer]:
         return {f"batches of {size}": partial(self.predict, size) for size in sizes}
 
@@ -126,6 +130,10 @@ def layer_flops(config: Any, lengths: Scores, causal: bool) -> float:
         getattr(config, "intermediate_size", None) or getattr(config, "n_inner", None) or 4 * hidden
     )
     gated = getattr(config, "hidden_act", None) == "silu"
-    weights = hidden * (2 * (heads + kv_heads) * size + (3 if gated else 2) * inner)
+    keys_and_values = 2 * hidden * kv_heads * size
+    rest = hidden * (2 * heads * size + (3 if gated else 2) * inner)
     attention = (2 if causal else 4) * heads * size * np.square(lengths, dtype=float).sum()
-    return float(config.num_hidden_layers * (2.0 * weights * lengths.sum() + attention))
+    layer = 2.0 * (keys_and_values + rest) * lengths.sum() + attention
+    # Of a classifier's last layer, only the first token is read.
+    last = layer if causal else 2.0 * (keys_and_values * lengths.sum() + rest * len(lengths))
+    return float((config.num_hidden_layers - 1) * layer + last)

@@ -18,7 +18,7 @@ def line(row: Row) -> str:
         f"{_number(row.median)} {row.unit}",
         f"{_number(row.least)} to {_number(row.most)}" if row.least < row.most else "",
         f"{row.share_of_limit:.0%}" if row.share_of_limit else "",
-        f"{row.median_difference:.0e}, {row.largest_difference:.0e}"
+        f"{row.median_difference:.1e}, {row.largest_difference:.1e}"
         if row.largest_difference
         else "",
     )

@@ -63,7 +63,9 @@ def _crowd(client: WayraClient, pairs: callers.Pairs, crowd: int) -> Iterator[Ro
     found = callers.calls(client, pairs, crowd, max(hardware.cores() // 4, 1), _LOAD_SECONDS)
     ended, took, succeeded = np.array(found).T
     name = f"{crowd} callers, one pair each"
-    each_second = np.bincount(ended[succeeded > 0].astype(int), minlength=_LOAD_SECONDS)
+    each_second = np.bincount(ended[succeeded > 0].astype(int), minlength=_LOAD_SECONDS)[
+        :_LOAD_SECONDS
+    ]
     yield Row.of(name, "Wayra", "requests/s", each_second.tolist())
     yield Row.of(name, "Wayra", "ms at p99", [1000 * float(np.percentile(took, 99))])
     yield Row.of(name, "Wayra", "errors", [float((succeeded == 0).sum())])

@@ -1,5 +1,6 @@
 """Bulk rates: Wayra through gRPC and Triton, and its peers in this process, on the same texts."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -49,12 +50,13 @@ class _Workload:
                 [(each.entailment, each.neutral, each.contradiction) for each in scores]
             )
         (amount, flops), repeated = self.size(items), list(items) * repeat
+        gc.freeze()  # or each full collection would walk every object of the peers' libraries
         times = seconds(lambda: scorer(repeated), self.settings.runs)
         row = Row.of(self.name, system, self.unit, [amount * repeat / each for each in times])
         row.share_of_limit = (
             row.median / amount * flops / self.settings.flop_rate if flops else None
         )
-        if self.reference is not None:
+        if self.reference is not None and not np.isnan(self.reference).all():
             differences = np.abs(scores[: len(self.reference)] - self.reference)[
                 ~np.isnan(self.reference)
             ]
@@ -114,11 +116,12 @@ def perplexity(
             yield workload.row("transformers, common use", exact.common, sample)
             setting, scorer = fastest(fast.tuned(budgets), share)
             yield workload.row(f"transformers, tuned ({setting})", scorer, share)
-            tuned.append((workload, setting, scorer, share))
+            tuned.append((workload, share))
     if settings.compile and tuned:
         torch.compiler.reset()
         fast.compile()
-        for workload, setting, scorer, items in tuned:
+        for workload, items in tuned:
+            setting, scorer = fastest(fast.tuned(budgets[1:]), items)
             yield workload.row(f"transformers, tuned and compiled ({setting})", scorer, items)
 
 
@@ -126,12 +129,14 @@ def nli(
     client: WayraClient, folder: Path, pairs: list[tuple[str, str]], repeat: int, settings: Settings
 ) -> Iterator[Row]:
     exact = peers.CrossEncoder(folder, settings.device, torch.float32)
+    # The peer cuts a pair that does not fit, where Wayra reads all of it: that is another job.
+    window, lengths = client.info().models["nli"].window, exact.lengths(pairs)
+    pairs = [pair for pair, length in zip(pairs, lengths, strict=True) if length <= window]
+    if not pairs:
+        return
 
     def size(some: Sequence[tuple[str, str]]) -> tuple[float, float]:
-        ids = exact.tokenizer(*map(list, zip(*some, strict=True))).input_ids
-        return len(some), peers.layer_flops(
-            exact.config, np.array(list(map(len, ids))), causal=False
-        )
+        return len(some), peers.layer_flops(exact.config, exact.lengths(some), causal=False)
 
     name = f"pairs, {Path(client.info().models['nli'].name).name}"
     workload = _Workload(name, "pairs/s", size, settings, exact.predict(16, pairs))

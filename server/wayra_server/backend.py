@@ -102,6 +102,12 @@ class _Stage:
     def finalize(self) -> None:
         self.metrics.close()
 
+    def refuse_unless_open(self, request: Any, closing_notice: str) -> None:
+        if not self.pulse.admits(request.request_id()):
+            raise UnavailableError("Server not ready: it is checking its scores")
+        if self.pulse.told(closing_notice):
+            raise UnavailableError("Server is stopping")
+
     def guarded(self, handle: Callable[[Any], Tensors], request: Any) -> Any:
         try:
             return _response(handle(request))
@@ -133,8 +139,7 @@ class _Entry(_Stage):
         self.pipeline = pipeline.Pipeline(self.repository, self.manifest, self.task)
 
     def admit(self, request: Any) -> Tensors:
-        if self.pulse.told(pulse.CLOSED):
-            raise UnavailableError("Server is stopping")
+        self.refuse_unless_open(request, pulse.CLOSED)
         return _tensors(request.inputs())
 
     def count(self, inputs: Tensors) -> None:
@@ -250,8 +255,7 @@ class Forward(_Stage):
 
 class Info(_Stage):
     def handle(self, request: Any) -> Tensors:
-        if self.pulse.told(pulse.STOPPING):
-            raise UnavailableError("Server is stopping")
+        self.refuse_unless_open(request, pulse.STOPPING)
         for reading in pulse.read(self.pulse.folder) if self.pulse.folder else ():
             if reading.dead or reading.frozen:
                 raise UnavailableError(f"{STAGE_DOWN}: {reading.stage}")

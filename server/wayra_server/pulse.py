@@ -16,8 +16,8 @@ import psutil
 
 RUN_FOLDER = "WAYRA_RUN_FOLDER"
 """The variable that names the folder. Under a plain `tritonserver` there is none."""
-STOPPING, CLOSED = "stopping", "closed"
-"""Files whose presence fails the health check, and then also refuses new requests."""
+CHECKED, STOPPING, CLOSED = "checked", "stopping", "closed"
+"""Files that admit callers, then fail the health check, and at last refuse new requests."""
 
 _RECORD = struct.Struct("dd")
 
@@ -35,6 +35,7 @@ class Pulse:
     def __init__(self, stage: str) -> None:
         named = os.environ.get(RUN_FOLDER)
         self.folder = Path(named) if named else None
+        self._checked = False
         self._in_hand, self._lock = 0, threading.Lock()
         self._record = mmap.mmap(-1, _RECORD.size)
         if self.folder:
@@ -56,6 +57,11 @@ class Pulse:
         with self._lock:
             self._in_hand -= 1
             self.beat(State.WORKING if self._in_hand else State.IDLE)
+
+    def admits(self, request_id: str) -> bool:
+        """Until the self-check has passed, only its own requests, whose id is the folder's name."""
+        self._checked = self._checked or self.told(CHECKED)
+        return self._checked or self.folder is None or request_id == self.folder.name
 
     def told(self, notice: str) -> bool:
         return self.folder is not None and os.access(f"{self.folder}/{notice}", os.F_OK)

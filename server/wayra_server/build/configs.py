@@ -9,6 +9,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 
 import wayra_server
 from wayra._errors import SetupError
+from wayra_server.build.signature import TensorType
 from wayra_server.manifest import ModelSpec, files_of, model_names
 from wayra_server.packed import INPUTS, OUTPUT
 
@@ -50,8 +51,13 @@ def copy_templates(task: str, out: Path) -> None:
         shutil.copytree(TEMPLATES / name, out / name, ignore=ignored, copy_function=shutil.copyfile)
 
 
-def fit(repository: Path, task: str, spec: ModelSpec) -> None:
-    """Rewrite the configs that depend on the model. The others keep their comments."""
+def fit(
+    repository: Path, task: str, spec: ModelSpec, unused: dict[str, TensorType] | None = None
+) -> None:
+    """Rewrite the configs that depend on the model. The others keep their comments.
+
+    Triton wants even the `unused` outputs of a ready-made plan declared.
+    """
     folder = repository / f"{task}_forward"
     forward = read(folder)
     if spec.kind == "estimator":
@@ -61,6 +67,8 @@ def fit(repository: Path, task: str, spec: ModelSpec) -> None:
         forward.output[0].dims[-1] = reduce.input[0].dims[-1] = len(spec.labels)
         write(repository / f"{task}_reduce", reduce)
 
+    for name, tensor in (unused or {}).items():
+        _declare_output(forward, name, *tensor)
     forward.max_batch_size = spec.max_rows
     forward.model_warmup[0].ClearField("inputs")
     for tensor in forward.input:
@@ -72,7 +80,9 @@ def fit(repository: Path, task: str, spec: ModelSpec) -> None:
     group = forward.instance_group[0]
     group.ClearField("profile")
     if spec.runtime in ("plan", "ready_plan"):
-        group.profile.extend(map(str, range(len(spec.profiles))))
+        # Triton fails to load a profile that begins above the batch size.
+        usable = (n for n, (low, *_) in enumerate(spec.profiles) if low[0] <= spec.max_rows)
+        group.profile.extend(map(str, usable))
     else:
         forward.ClearField("platform")
         forward.backend, forward.default_model_filename = "python", "model.py"
@@ -84,6 +94,14 @@ def fit(repository: Path, task: str, spec: ModelSpec) -> None:
         for number, (low, best, high) in enumerate(spec.profiles)
     )
     write(folder, forward, header)
+
+
+def _declare_output(config: Any, name: str, dtype: str, shape: list[int]) -> Any:
+    data_type = _TYPES.get(dtype) or f"TYPE_{dtype.upper()}"
+    output = config.output.add(name=name, data_type=data_type, dims=shape[1:] or [1])
+    if len(shape) == 1:
+        output.reshape.SetInParent()  # a batching model's tensors need a dimension beyond the batch
+    return output
 
 
 def _rewire_for_estimator(repository: Path, task: str, spec: ModelSpec, forward: Any) -> None:
@@ -105,11 +123,9 @@ def _rewire_for_estimator(repository: Path, task: str, spec: ModelSpec, forward:
         forward.input.add(name=name, data_type=_TYPES[spec.input_type], dims=[-1])
 
     forward.ClearField("output")
-    output = forward.output.add(
-        name=OUTPUT["estimator"], data_type=_TYPES[spec.output_type], dims=[1]
+    output = _declare_output(
+        forward, OUTPUT["estimator"], spec.output_type, [-1, 1][: spec.output_rank]
     )
-    if spec.output_rank == 1:
-        output.reshape.SetInParent()  # a batching model's tensors need a dimension beyond the batch
     middle.output_map.clear()
     middle.output_map[output.name] = "scores"
     reduce.input[0].data_type = output.data_type

@@ -36,6 +36,8 @@ def build(order: Order, out: Path) -> ModelSpec:
     signature = _PUBLISHED if source.is_plan else _copy_graph(source.graph, folder / GRAPH)
     fields = signature.estimator_fields(source.graph.name)
     rows, width = signature.inputs["input_ids"][1]
+    if width > 0 and any(shape[1] != width for profile in order.profiles for shape in profile):
+        raise SetupError(f"{source.graph.name} takes a width of {width} only, so profiles must too")
     spec = ModelSpec(
         **order.identity(fields["window"], []),
         **asdict(
@@ -77,6 +79,10 @@ def _copy_graph(source: Path, target: Path) -> Signature:
         model = onnx.load(source)
     except Exception as error:  # protobuf's and onnx's errors share no base
         raise SetupError(f"{source} is not a readable ONNX model: {error}") from None
+    # Triton refuses a plan that has an output which its config lacks.
+    if any(each.name == "ppl" for each in model.graph.output):
+        for extra in [each for each in model.graph.output if each.name != "ppl"]:
+            model.graph.output.remove(extra)
     weights = {initializer.name for initializer in model.graph.initializer}
     signature = Signature(
         inputs={each.name: _type(each) for each in model.graph.input if each.name not in weights},

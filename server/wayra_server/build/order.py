@@ -12,7 +12,7 @@ from typing import Any
 from wayra_server import manifest
 from wayra_server.build.sources import Source
 
-_BUILDER = 4
+_BUILDER = 5
 """Raise this when the same order would give other files, so that cached builds are made again."""
 
 

@@ -13,7 +13,8 @@ from wayra_server import hardware
 from wayra_server.build import configs, shapes
 from wayra_server.build.compiler import Compiler
 from wayra_server.build.order import cache_folder, digest, say
-from wayra_server.manifest import GRAPH, PLAN, Manifest, ModelSpec, files_of
+from wayra_server.build.signature import Signature
+from wayra_server.manifest import GRAPH, PLAN, Manifest, ModelSpec, Profile, files_of
 
 _KEY = "plan.key"
 """Beside a plan: which build, TensorRT and GPU it is for."""
@@ -35,8 +36,10 @@ def finish(
     for task, spec in manifest.models.items():
         folder = files_of(repository, task, "forward")
         if spec.runtime == "ready_plan":
-            models[task] = _as_the_plan_has_it(spec, compiler_for(trt), folder / PLAN, gpu)
-            configs.fit(repository, task, models[task])
+            signature, profiles = compiler_for(trt).read(folder / PLAN, spec.name, gpu)
+            models[task] = _as_the_plan_has_it(spec, signature, profiles)
+            unused = {name: each for name, each in signature.outputs.items() if name != "ppl"}
+            configs.fit(repository, task, models[task], unused)
             continue
         key = digest(spec.build, trt.__name__, trt.__version__, gpu)
         if (
@@ -73,8 +76,9 @@ def _compiled(spec: ModelSpec, graph: Path, key: str, trt: Any, gpu: str) -> Pat
     return plan
 
 
-def _as_the_plan_has_it(spec: ModelSpec, compiler: Compiler, plan: Path, gpu: str) -> ModelSpec:
-    signature, profiles = compiler.read(plan, spec.name, gpu)
+def _as_the_plan_has_it(
+    spec: ModelSpec, signature: Signature, profiles: list[Profile]
+) -> ModelSpec:
     fields = signature.estimator_fields(f"the plan in {spec.name}")
     fields["window"] = min(fields["window"], max(largest[1] for *_, largest in profiles))
     return replace(spec, **fields, **asdict(shapes.within(fields["window"], profiles)))

@@ -35,6 +35,8 @@ def cached(recipe: Recipe, engine: str, run: Runner | None = None) -> dict[str, 
         )
         for task, name in recipe.chosen.items()
     ]
+    if recipe.dtype and all(order.source.graph for order in orders):
+        raise SetupError("--dtype does not apply to an estimator, which keeps its own precision")
     folders = {order.task: cache_folder("builds") / order.key for order in orders}
     for order, folder in zip(orders, folders.values(), strict=True):
         if folder.exists():

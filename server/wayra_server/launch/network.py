@@ -28,6 +28,13 @@ class Network:
     key: Path | None = None
 
     def __post_init__(self) -> None:
+        try:  # Triton's HTTP server takes numbers only; of a name's addresses, IPv4 sorts first
+            *_, address = min(socket.getaddrinfo(self.host.strip("[]"), 0, type=socket.SOCK_STREAM))
+        except (OSError, UnicodeError) as error:
+            raise InputError(
+                f"--host {self.host!r} is not an address of this machine: {error}"
+            ) from None
+        object.__setattr__(self, "host", address[0])
         if self.token:
             object.__setattr__(self, "token", checked_token(self.token))
         if (self.certificate is None) != (self.key is None):
@@ -87,9 +94,9 @@ class Network:
         flags = [
             f"--grpc-address={grpc_host}",
             f"--grpc-port={self.port}",
-            f"--http-address={self.http_host}",
+            f"--http-address={_for_http(self.http_host)}",
             f"--http-port={self.http_port}",
-            f"--metrics-address={self.host}",
+            f"--metrics-address={_for_http(self.host)}",
             f"--metrics-port={self.metrics_port}",
             # By default Triton hangs up on a client that pings during a long request.
             "--grpc-http2-min-recv-ping-interval-without-data=5000",
@@ -108,6 +115,10 @@ class Network:
                 f"--grpc-server-key={self.key}",
             ]
         return flags
+
+
+def _for_http(host: str) -> str:
+    return f"ipv6:{host}" if ":" in host else host
 
 
 def _reachable(host: str) -> str:

@@ -11,6 +11,8 @@ import threading
 from collections import deque
 from pathlib import Path
 
+import psutil
+
 from wayra._errors import SetupError
 from wayra_server import pulse
 from wayra_server.launch import placement
@@ -67,6 +69,14 @@ class Triton:
     def status(self) -> int | None:
         return self._process.poll()
 
+    def children(self) -> list[pulse.Reading]:
+        """Its stages' processes, also those that have not come far enough to show a pulse."""
+        try:
+            found = psutil.Process(self.pid).children()
+        except psutil.NoSuchProcess:
+            return []
+        return [pulse.observe("a stage", child.pid) for child in found]
+
     def answers(self, question: str) -> bool:
         """Whether Triton says that it is `live`, or `ready`."""
         connection = http.client.HTTPConnection(
@@ -87,8 +97,8 @@ class Triton:
             re.sub(r"^E\d+ [^]]*\] ", "", line) for line in self._log if re.match(r"E\d+ ", line)
         ]
         # Its complaints about having no GPU come first on every machine without one.
-        telling = [line for line in errors if "failed to load" in line] or errors or self._log
-        reason = next(iter(telling), "it logged nothing").strip().strip('"').split("\\n")[0]
+        telling = [line for line in errors if "failed to load" in line] or reversed(self._log)
+        reason = next(iter(telling), "a stage died or froze").strip().strip('"').split("\\n")[0]
         return SetupError(f"Triton did not start: {reason}")
 
     def echo_log(self) -> None:
@@ -105,7 +115,11 @@ class Triton:
             self._process.wait()
             self._janitor.watch(None)
             regions = self._janitor.shared_memory
-            for path in (*regions.parent.glob(f"{regions.name}*"), *self.folder.glob("*.pulse")):
+            for path in (
+                *regions.parent.glob(f"{regions.name}*"),
+                *self.folder.glob("*.pulse"),
+                self.folder / pulse.CHECKED,
+            ):
                 path.unlink(missing_ok=True)
 
     def _read_log(self) -> None:

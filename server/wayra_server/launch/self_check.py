@@ -3,21 +3,41 @@
 import socket
 import ssl
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from wayra import _probes
+from wayra import _probes, _wire
 from wayra._client import WayraClient
 from wayra._errors import SetupError
+from wayra._retry import deliver
 from wayra_server.launch.network import Network
 
+_PROBE_SECONDS = 120.0
 
-def run(network: Network, quick: bool) -> list[str]:
-    with WayraClient(network.url, token=network.token, tls=network.certificate or False) as client:
-        if network.certificate:
-            endpoint = client._session.endpoint
-            name = _certified_name(network, endpoint.addresses[0])
-            client._session.endpoint = replace(endpoint, certified_name=name)
-        return _probes.verify(client, quick=quick)
+
+class Checker(WayraClient):
+    """Its requests carry the run folder's name, which admits them before any other caller's."""
+
+    def __init__(self, network: Network, folder: Path) -> None:
+        super().__init__(network.url, token=network.token, tls=network.certificate or False)
+        self._network, self._session.request_id = network, folder.name
+
+    def verify(self, quick: bool) -> list[str]:
+        """A line for each model, or `WayraError`."""
+        if self._network.certificate:
+            endpoint = self._session.endpoint
+            name = _certified_name(self._network, endpoint.addresses[0])
+            self._session.endpoint = replace(endpoint, certified_name=name)
+        return _probes.verify(self, quick=quick)
+
+    def pass_through(self, *, behind_bulk: bool) -> None:
+        """Return once each forward model has answered: as bulk work, after all its queue."""
+        assert self._session.info is not None
+        for task in self._session.info.models:
+            names = ["text"] if task == "perplexity" else ["premise", "hypothesis"]
+            inputs = {name: [b"a"] for name in names}
+            request = _wire.encode(task, inputs, ["fingerprint"], interactive=not behind_bulk)
+            self._drive(deliver(request, self._session.endpoint, _PROBE_SECONDS, patience=0))
 
 
 def _certified_name(network: Network, address: tuple[str, int]) -> str:

@@ -55,7 +55,9 @@ def serve(
                 manifest = _prepare(parts, folder / "models", queue_length, janitor)
                 bound = network.bound()
                 launch = partial(Triton, binary, folder, candidate, bound, janitor)
-                supervisor = Supervisor(launch, partial(self_check.run, bound))
+                supervisor = Supervisor(
+                    launch, partial(self_check.Checker, bound, folder), candidate
+                )
                 say(f"starting Triton with {manifest.describe()}")
                 for line in supervisor.start():
                     say(f"checked {line}")

@@ -2,69 +2,74 @@
 
 import time
 from collections.abc import Callable
-from queue import SimpleQueue
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from threading import Thread
+from typing import TypeVar
 
-from wayra._errors import SetupError, WayraError
+from wayra._errors import OverloadedError, SetupError, WayraError
 from wayra_server import pulse
 from wayra_server.build.order import say
 from wayra_server.launch.process import Triton
+from wayra_server.launch.self_check import Checker
 from wayra_server.launch.watchdog import Watchdog
+
+T = TypeVar("T")
 
 _LOOK_SECONDS = 0.2
 _START_SECONDS = 1800.0  # large weights on a slow disk
+_BROKEN_SECONDS = 2.0
 _CRASH_LOOP = 10
 """Faults in a row, none after `_STEADY_SECONDS` of service. A failed start counts twice."""
 _STEADY_SECONDS = 5.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _QUIET_SECONDS, _DRAIN_SECONDS, _CLOSE_SECONDS = 0.5, 20.0, 50.0
+PROBE_SECONDS = {"tensorrt": 5.0}
+"""A plan runs inside Triton and has no pulse, so it is asked to score this often."""
 
 
 class Supervisor:
-    def __init__(self, launch: Callable[[], Triton], check: Callable[[bool], list[str]]) -> None:
-        """`check` proves that the server scores rightly: quickly, or in full."""
-        self._launch, self._check = launch, check
+    def __init__(
+        self, launch: Callable[[], Triton], checker: Callable[[], Checker], engine: str
+    ) -> None:
+        self._launch, self._new_checker, self._engine = launch, checker, engine
         self._triton: Triton | None = None
-        self._serving = False
+        self._checker: Checker | None = None
+        """Set while the server is serving."""
 
     def start(self, *, quick: bool = False) -> list[str]:
         """Returns the lines of the self-check, which has passed."""
         self._triton = triton = self._launch()
-        deadline = time.monotonic() + _START_SECONDS
+        began = whole = time.monotonic()
         while not triton.answers("ready"):
             # Triton would wait for ever for a stage that died or froze as it loaded.
-            broken = any(each.dead or each.frozen for each in pulse.read(triton.folder))
-            if triton.status is not None or broken or time.monotonic() > deadline:
+            now = time.monotonic()
+            whole = whole if any(each.dead or each.frozen for each in triton.children()) else now
+            if (
+                triton.status is not None
+                or now - whole > _BROKEN_SECONDS
+                or now - began > _START_SECONDS
+            ):
                 raise triton.start_failure()
             time.sleep(0.05)
         triton.echo_log()
-        # In a thread, so that a server which fails its check by dying is noticed at once.
-        outcome: SimpleQueue[list[str] | Exception] = SimpleQueue()
-        Thread(target=self._check_into, args=(outcome, quick), daemon=True).start()
-        watchdog = Watchdog(triton)
-        while outcome.empty():
+        checker, watchdog = self._new_checker(), Watchdog(triton)
+        check = _in_background(partial(checker.verify, quick))
+        while not check.done():
             if fault := watchdog.fault():
                 raise SetupError(f"{fault} during the self-check")
             time.sleep(0.05)
-        if isinstance(lines := outcome.get(), Exception):
-            raise lines
-        self._serving = True
+        lines = check.result()
+        (triton.folder / pulse.CHECKED).touch()
+        self._checker = checker
         return lines
-
-    def _check_into(self, outcome: SimpleQueue[list[str] | Exception], quick: bool) -> None:
-        try:
-            outcome.put(self._check(quick))
-        except Exception as error:
-            outcome.put(error)
 
     def keep_serving(self, ready: Callable[[], None]) -> None:
         """Ends only by an exception: a signal's, or `SetupError` for a crash loop."""
         failures = 0
         while True:
-            assert self._triton is not None
-            began, watchdog = time.monotonic(), Watchdog(self._triton)
-            while not (fault := watchdog.fault()):
-                time.sleep(_LOOK_SECONDS)
+            began, fault = time.monotonic(), self._next_fault()
             failures = 0 if time.monotonic() - began > _STEADY_SECONDS else failures
             while True:
                 self.kill()
@@ -78,25 +83,57 @@ class Supervisor:
                     break
                 except WayraError as error:
                     fault, failures = str(error), failures + 1
-            ready()
+            with suppress(OSError):  # whoever waited for the first line may have closed the pipe
+                ready()
 
     def drain(self) -> None:
         """Triton's own shutdown stops inner stages first, which fails the ensembles in flight."""
-        if not self._serving or self._triton is None:
+        if self._checker is None or self._triton is None:
             return
         say("stopping once the calls in flight are done; interrupt again to stop now")
         folder, began, watchdog = self._triton.folder, time.monotonic(), Watchdog(self._triton)
         (folder / pulse.STOPPING).touch()
+        # Python stages look idle while a plan works through its queue.
+        flushed = _in_background(partial(self._checker.pass_through, behind_bulk=True))
         while (waited := time.monotonic() - began) < _CLOSE_SECONDS and not watchdog.fault():
             if waited > _DRAIN_SECONDS:
                 (folder / pulse.CLOSED).touch()
             stages = [each for each in pulse.read(folder) if each.stage != "info"]
             active = max(time.monotonic() if each.state else each.since for each in stages)
-            if time.monotonic() - active > _QUIET_SECONDS:
+            if flushed.done() and time.monotonic() - active > _QUIET_SECONDS:
                 return
             time.sleep(0.05)
 
     def kill(self) -> None:
-        self._serving = False
+        self._checker = None
         if self._triton:
             self._triton.kill()
+
+    def _next_fault(self) -> str:
+        assert self._triton is not None and self._checker is not None
+        watchdog, checker = Watchdog(self._triton), self._checker
+        interval, last = PROBE_SECONDS.get(self._engine), time.monotonic()
+        probe: Future[None] | None = None
+        while not (fault := watchdog.fault()):
+            if probe and probe.done():
+                if (error := probe.exception()) and not isinstance(error, OverloadedError):
+                    return f"a probe text failed ({error})"
+                probe, last = None, time.monotonic()
+            if interval and not probe and time.monotonic() - last > interval:
+                probe = _in_background(partial(checker.pass_through, behind_bulk=False))
+            time.sleep(_LOOK_SECONDS)
+        return fault
+
+
+def _in_background(call: Callable[[], T]) -> Future[T]:
+    """In a daemon thread, unlike an executor's: a call to a dead server must not delay the exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future

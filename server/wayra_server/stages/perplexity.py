@@ -75,8 +75,11 @@ class Planner:
         whole = tokens.encode(self._tokenizer, list(map(str.__add__, contexts, texts)), spans=spans)
         different, which = tokens.distinct(list(map(str.rstrip, contexts)))
         alone = tokens.encode(self._tokenizer, different)
-        shared = np.minimum(alone.lengths[which], whole.lengths)
-        whole.ids[ranges(whole.starts, shared)] = alone.ids[ranges(alone.starts[which], shared)]
+        # Where the text merges into the context's last token, the harness would have nothing to
+        # score. That token is scored then, so that no text gets a log-likelihood of zero.
+        shared = np.minimum(alone.lengths[which], np.maximum(whole.lengths - 1, 0))
+        own = shared * (shared == alone.lengths[which])
+        whole.ids[ranges(whole.starts, own)] = alone.ids[ranges(alone.starts[which], own)]
         return texts, whole, shared, np.fromiter(map(len, contexts), np.int64, len(contexts))
 
 
