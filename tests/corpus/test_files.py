@@ -109,7 +109,11 @@ def test_stray_quotes_are_not_guessed_at(wayra):
         ("a.csv", b"id,type\n1,perplexity,3\n3,4\n", "(found: id, type)"),
         ("a.csv", b",type\n0,perplexity\n1,4\n", 'no field "perplexity"'),
         ("a.csv", b"type\nperplexity\n4\n", "(found: type)"),
-        ("a.jsonl.gz", gzip.compress(b'{"perplexity": 1}\n' * 99)[:-9], "can't read a.jsonl.gz"),
+        (
+            "a.jsonl.gz",
+            gzip.compress(b'{"perplexity": 1}\n' * 99, mtime=0)[:-9],
+            "can't read a.jsonl.gz",
+        ),
         ("a.parquet", b"not parquet at all", "can't read a.parquet"),
         ("a.dat", b"{}", "--format"),
     ],
