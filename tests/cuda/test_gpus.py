@@ -18,6 +18,7 @@ from wayra_server.build.repository import build
     [
         ("llama", "86", 99, "float16", [8, 300, 3000]),
         ("bert", "89", 99, "bfloat16", [3000]),
+        ("qwen2", "90", 227, "float16", [3000]),
         ("gpt2", "90", 227, "float16", [3000]),
     ],
 )

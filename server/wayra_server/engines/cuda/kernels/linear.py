@@ -68,6 +68,7 @@ def linear(
     t = tiles.choose("linear" if dtype is None else "classifier", values)
     head = rotary.table.shape[1] if rotary else 0
     bn, shrink = max(t.n, head), 2 if activation == "swiglu" else 1
+    stages = t.stages if bn == t.n else 3  # a tile widened to hold a head takes more shared memory
     out = torch.empty(rows, n // shrink, dtype=dtype or values.dtype, device=values.device)
     half = values.element_size() == 2
     _linear[t.grid(triton.cdiv(rows, t.m) * triton.cdiv(n, bn))](
@@ -76,7 +77,7 @@ def linear(
         rotary and rotary.table, rotary and rotary.positions, rows,
         N=n, K=k, NORM=stream and stream.description, TURNING=rotary and rotary.columns, HEAD=head,
         ACTIVATION=activation, HALF=half, FAST=half and tiles.describe(values.device).real,
-        BM=t.m, BN=bn, BK=t.k, num_warps=t.warps, num_stages=t.stages,
+        BM=t.m, BN=bn, BK=t.k, num_warps=t.warps, num_stages=stages,
     )  # fmt: skip
     return out
 
