@@ -17,6 +17,8 @@ spec:
       terminationGracePeriodSeconds: 60
       # Or a service named "wayra" would fill the environment with WAYRA_ variables.
       enableServiceLinks: false
+      # Gives the pod an init process, which reaps the stages that a restart ends.
+      shareProcessNamespace: true
       securityContext: { runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000 }
       containers:
         - name: wayra
