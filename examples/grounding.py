@@ -13,5 +13,5 @@ with WayraClient() as client:
 
 for claim in result.claims:
     print("supported:" if claim.score > 0.5 else "unsupported:", claim.text)
-    if claim.evidence:
-        print(f"  source {claim.evidence.source}: {claim.evidence.text}")
+    for evidence in filter(None, [claim.evidence, *claim.more_evidence]):
+        print(f"  source {evidence.source}: {evidence.text}")

@@ -121,6 +121,20 @@ def test_grounding_gives_each_claim_its_best_evidence(client):
     assert result.score == min(claim.score for claim in result.claims)
 
 
+def test_gathered_sentences_leave_each_verdict_with_its_claim(client):
+    source = " ".join(["A mill.", *["Y y."] * 5, "A dog.", *["Y y."] * 5, "A book."])
+    claims = ["Mill, dog.", "A park.", "Dog, book.", "Mill, book."]
+    items = [(claims, ["A park.", source]), (claims[::-1], source)]
+    for result, (asked, sources) in zip(client.grounding_many(items), items, strict=True):
+        for claim, text in zip(result.claims, asked, strict=True):
+            assert claim.score == pytest.approx(client.grounding([text], sources).score, abs=1e-4)
+            read = sorted([claim.evidence, *claim.more_evidence], key=lambda each: each.span)
+            again = client.nli((" ".join(each.text for each in read), text))
+            assert claim.score == pytest.approx(again.entailment, abs=1e-4)
+    with pytest.raises(InputError, match="index 2: claim 1 against source 0"):
+        client.grounding_many([*items, (["ok", SOURCE], "a source")])
+
+
 def test_grounding_many_and_ready_made_claims(client):
     items = [
         ("A dog. A mill.", SOURCE),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tiny
 from wayra._claims import statements
+from wayra._gathering import Gatherer
 from wayra._sentences import sentence_spans
 from wayra_server.stages import verdict
 from wayra_server.stages.passages import Passages
@@ -40,6 +41,40 @@ def test_no_part_of_a_premise_is_dropped(text, longest):
     cut = Passages.cut(TOKENIZER, text, longest)
     assert "".join("".join(cut.sentences).split()) == "".join(text.split())
     assert cut.lengths[: len(cut.sentences)].max() <= longest
+
+
+@pytest.mark.parametrize("count", range(1, 6))
+def test_a_premise_of_a_few_sentences_is_also_read_whole(count):
+    text = " ".join(["A dog sleeps."] * count)
+    spans = Passages.cut(TOKENIZER, text, 96).spans.tolist()
+    assert spans.count([0, len(text)]) == 1
+
+
+@pytest.mark.parametrize(
+    ("between", "claim", "expected"),
+    [
+        (4, "Ana Paz, de Lima, ganó el premio.", ["Ana Paz nació en Lima.", "Ganó un premio."]),
+        (4, "Ana ganó el premio.", ["Ganó un premio.", "Ana Paz nació en Lima."]),
+        (3, "Ana ganó el premio.", None),  # one passage holds both
+        (4, "Ana Paz es de Lima.", None),
+        (4, "Nothing shared.", None),
+    ],
+)
+def test_distant_sentences_are_gathered_by_the_claims_words(between, claim, expected):
+    source = "Ana Paz nació en Lima. " + "Llueve mucho. " * between + "Ganó un premio."
+    gathered = Gatherer(source)(claim)
+    assert (gathered and [source[slice(*span)] for span in gathered.spans]) == expected
+    if gathered:
+        assert gathered.premise == "Ana Paz nació en Lima. Ganó un premio."
+        assert gathered.under((0, len(gathered.premise))) == gathered.spans
+        assert gathered.under((0, 22)) == [(0, 22)]
+        assert gathered.under((23, 38)) == [(len(source) - 15, len(source))]
+
+
+def test_text_without_punctuation_is_gathered_in_short_pieces():
+    gathered = Gatherer("river " + "y " * 2000 + "x" * 2000 + " mill")("A mill by a river.")
+    assert gathered.premise.startswith("river") and gathered.premise.endswith("mill")
+    assert len(gathered.premise) <= 801
 
 
 def test_relevance_ignores_case_accents_and_function_words():

@@ -140,6 +140,17 @@ def test_example(defaults, name, lines):
     assert [found[: len(line)] for found, line in zip(printed, lines, strict=False)] == lines
 
 
+def test_a_claim_may_draw_on_distant_sentences(defaults):
+    facts = ["The library opened in 1952.", "The library has a café on its roof."]
+    source = " ".join([facts[0], *["Buses run every hour."] * 5, facts[1]])
+    claims = [f"The library opened in 1952 and has a {thing}." for thing in ("café", "pool")]
+    right, wrong = defaults.grounding(claims, source).claims
+    assert defaults.nli((source, claims[0]), passages=True).entailment < 0.5 < right.score
+    assert [each.text for each in (right.evidence, *right.more_evidence)] == facts
+    assert wrong.score < 0.5
+    assert defaults.grounding(claims[:1], facts).score < 0.5  # sources are never mixed
+
+
 def test_evaluate(defaults, tmp_path):
     claims = {"An animal is sleeping.": "entailment", "The dog is running.": "Neutral "}
     rows = [

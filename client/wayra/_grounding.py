@@ -1,7 +1,7 @@
 """Checking each claim of an answer against the passages of its sources."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
@@ -9,7 +9,17 @@ from wayra._batching import ordered, text_fault
 from wayra._calls import Call, nli_stream, read_entailments
 from wayra._claims import Statement, statements
 from wayra._errors import InputError
+from wayra._gathering import Gathered, Gatherer
 from wayra._results import Claim, Entailment, Evidence, Grounding, Span
+
+
+@dataclass(frozen=True, slots=True)
+class _Question:
+    """One pair: a claim against a whole source, or against sentences gathered from it."""
+
+    source: int
+    claim: int
+    gathered: Gathered | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,26 +27,39 @@ class _Case:
     claims: list[Statement]
     sources: dict[int, str]
     """By the caller's index, without the blank ones: nothing is no evidence."""
+    asked: list[_Question] = field(default_factory=list)
+    """Filled as the pairs are sent, so that the server does not wait for all the gathering."""
 
     def pairs(self) -> Iterator[tuple[str, str]]:
+        hypotheses = list(enumerate(claim.hypothesis for claim in self.claims))
         # Source by source, so that a request holds few distinct ones to split and tokenize.
-        return (
-            (source, claim.hypothesis) for source in self.sources.values() for claim in self.claims
-        )
+        for source, text in self.sources.items() if hypotheses else ():
+            for claim, hypothesis in hypotheses:
+                self.asked.append(_Question(source, claim))
+                yield text, hypothesis
+            gather = Gatherer(text)
+            for claim, hypothesis in hypotheses:
+                if gathered := gather(hypothesis):
+                    self.asked.append(_Question(source, claim, gathered))
+                    yield gathered.premise, hypothesis
 
-    def judge(self, verdicts: list[Entailment]) -> Grounding:
-        claims = []
-        for place, statement in enumerate(self.claims):
-            found = dict(zip(self.sources, verdicts[place :: len(self.claims)], strict=True))
-            claim = Claim(statement.text, statement.span, 0.0, None, None)
-            if found:
-                best = max(found, key=lambda source: found[source].entailment)
-                claim.score = found[best].entailment
-                claim.evidence = self._evidence(best, found[best].span)
-            if against := {s: verdict.conflict for s, verdict in found.items() if verdict.conflict}:
-                worst = max(against, key=lambda source: against[source].contradiction)
-                claim.conflict = self._evidence(worst, against[worst].span)
-            claims.append(claim)
+    def judge(self, verdicts: Iterator[Entailment]) -> Grounding:
+        claims = [Claim(each.text, each.span, 0.0, None, None) for each in self.claims]
+        contradictions = [0.0] * len(claims)
+        for question, verdict in zip(self.asked, verdicts, strict=False):
+            source, claim, spans = question.source, claims[question.claim], [verdict.span]
+            if question.gathered:
+                spans = question.gathered.under(verdict.span)
+                if len(spans) < 2:  # each sentence alone was judged with the whole source
+                    continue
+            elif (
+                verdict.conflict and verdict.conflict.contradiction > contradictions[question.claim]
+            ):
+                contradictions[question.claim] = verdict.conflict.contradiction
+                claim.conflict = self._evidence(source, verdict.conflict.span)
+            if claim.evidence is None or verdict.entailment > claim.score:
+                claim.score = verdict.entailment
+                claim.evidence, *claim.more_evidence = (self._evidence(source, s) for s in spans)
         return Grounding(min((claim.score for claim in claims), default=0.0), claims)
 
     def _evidence(self, source: int, span: Span) -> Evidence:
@@ -49,21 +72,13 @@ def grounding(items: Any, *, single: bool) -> Call[Any]:
 
     def collect(parts: list[list[Entailment]]) -> Any:
         verdicts = chain.from_iterable(parts)
-        results = [
-            case.judge(list(islice(verdicts, len(case.claims) * len(case.sources))))
-            for case in cases
-        ]
+        results = [case.judge(verdicts) for case in cases]
         return results[0] if single else results
 
     def blame(error: InputError, pair: int) -> InputError:
-        places = (
-            (index, source, claim)
-            for index, case in enumerate(cases)
-            for source in case.sources
-            for claim in range(len(case.claims))
-        )
-        index, source, claim = next(islice(places, pair, None))
-        reason = f"claim {claim} against source {source}: {error.reason}"
+        places = ((index, question) for index, case in enumerate(cases) for question in case.asked)
+        index, question = next(islice(places, pair, None))
+        reason = f"claim {question.claim} against source {question.source}: {error.reason}"
         return InputError(reason, None if single else index)
 
     pairs = chain.from_iterable(case.pairs() for case in cases)

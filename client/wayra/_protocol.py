@@ -1,4 +1,4 @@
-"""Names and phrases that the server and the client agree on."""
+"""Names, phrases and sizes that the server and the client agree on."""
 
 TOKEN_KEY = "wayra-token"
 SLICED = "_sliced"
@@ -7,5 +7,8 @@ TOO_LARGE = "does not fit one pass"
 STAGE_DOWN = "a stage is down"
 INTERACTIVE = 1
 """The priority that passes bulk work in the server's queues."""
+TEXT_BYTES = 16 * 2**20
+PASSAGE_SIZES = (1, 2, 3, 5)
+"""Sentences in a passage. Every run of each size is tried."""
 LABELS = ("entailment", "neutral", "contradiction")
 """The columns of `probabilities` and `logits`."""

@@ -4,7 +4,7 @@ Spans are `(start, end)` in characters: `text[start:end]`. The classes that are 
 hundred thousand a second are not frozen, which would triple their cost.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Span = tuple[int, int]
@@ -68,6 +68,8 @@ class Claim:
     score: float
     evidence: Evidence | None
     conflict: Evidence | None
+    more_evidence: list[Evidence] = field(default_factory=list)
+    """Sentences from elsewhere in its source that were read together with `evidence`."""
 
 
 @dataclass(slots=True)

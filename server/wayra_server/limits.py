@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
+from wayra._protocol import TEXT_BYTES
 from wayra._results import Limits, ModelInfo
 from wayra_server.manifest import ModelSpec
 
-TEXT_BYTES = 16 * 2**20
 REQUEST_BYTES = 32 * 2**20
 REQUEST_TEXTS = 16_384
 REQUEST_TOKENS = 2**28

@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 from tokenizers import Tokenizer
 
+from wayra._protocol import PASSAGE_SIZES
 from wayra._sentences import sentence_spans
 from wayra_server.arrays import Array
 from wayra_server.stages import tokens
 
-SIZES = (1, 2, 3, 5)
-"""Sentences in a passage. Every run of each size is tried."""
 LONGEST_SENTENCE = 96
 """In tokens. A longer one, or text without punctuation, counts as several."""
 
@@ -33,7 +32,7 @@ class Passages:
     @classmethod
     def cut(cls, tokenizer: Tokenizer, text: str, longest: int) -> Self:
         spans = _short_sentences(tokenizer, text, longest)
-        sizes = [size for size in SIZES if size <= len(spans)]
+        sizes = sorted({min(size, len(spans)) for size in PASSAGE_SIZES})
         first = np.concatenate([np.arange(len(spans) - size + 1) for size in sizes])
         last = np.concatenate([np.arange(size - 1, len(spans)) for size in sizes])
         runs = np.stack([spans[first, 0], spans[last, 1]], axis=1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from wayra._errors import InputError, ServerError
-from wayra._protocol import SLICED, TOO_LARGE
+from wayra._protocol import SLICED, TEXT_BYTES, TOO_LARGE
 from wayra_server import limits
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
 from wayra_server.manifest import Manifest, ModelSpec, files_of
@@ -33,7 +33,7 @@ class Pipeline:
         spec = self._spec
         size = checks.text_bytes(request)
         # Past a limit, the planner's refusal is the one to give, and it comes as quickly.
-        if not spec.capacity * _MOST_BYTES_A_TOKEN < size <= limits.TEXT_BYTES:
+        if not spec.capacity * _MOST_BYTES_A_TOKEN < size <= TEXT_BYTES:
             work = self._plan(request)
             if placement := packing.place(spec, work.lengths):
                 batch = work.gather(np.arange(len(work.lengths)))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from wayra._errors import InputError
+from wayra._protocol import TEXT_BYTES
 from wayra_server import limits
 from wayra_server.arrays import Tensors
 
@@ -20,11 +21,11 @@ def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
         raise InputError(
             f"the request has {counts[0]:,} texts; the limit is {limits.REQUEST_TEXTS:,}"
         )
-    if (size := text_bytes(request)) > limits.TEXT_BYTES:
+    if (size := text_bytes(request)) > TEXT_BYTES:
         for name, values in zip(names, raw, strict=True):
             for index, length in enumerate(map(len, values)):
-                if length > limits.TEXT_BYTES:
-                    reason = f"the {name} has {length:,} bytes; the limit is {limits.TEXT_BYTES:,}"
+                if length > TEXT_BYTES:
+                    reason = f"the {name} has {length:,} bytes; the limit is {TEXT_BYTES:,}"
                     raise InputError(reason, index)
         if size > limits.REQUEST_BYTES:
             raise InputError(

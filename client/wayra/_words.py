@@ -1,0 +1,41 @@
+"""Which sentences of a text use a hypothesis's words."""
+
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+_STEM = 5
+_FUNCTION_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a an the of in on at to for by with from and or but is are was were be been being has
+        have had it its he she his her they their them this that these those there as not no s
+        el la los las un una unos unas de del al en con por para y o e es son era fue esta estan ha
+        han se su sus lo le que hay
+        os um uma uns umas do da dos das na nos nas ao aos em com pelo pela ou sao foi estao tem seu
+        sua ele ela nao""",
+    )
+)
+
+
+class WordIndex:
+    def __init__(self, sentences: Iterable[str]) -> None:
+        self._sentences_with: dict[str, list[int]] = defaultdict(list)
+        self.count = 0
+        for sentence in sentences:
+            for stem in _stems(sentence):
+                self._sentences_with[stem].append(self.count)
+            self.count += 1
+
+    def look_up(self, hypothesis: str) -> list[tuple[float, list[int]]]:
+        """Each word's weight, which is more for a rare one, and the sentences that have it."""
+        found = (self._sentences_with.get(stem, []) for stem in sorted(_stems(hypothesis)))
+        return [(math.log(1 + self.count / max(len(holders), 1)), holders) for holders in found]
+
+
+def _stems(text: str) -> set[str]:
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.casefold()))
+    words = set(re.findall(r"\w+", plain)) - _FUNCTION_WORDS
+    return {word.removesuffix("s")[:_STEM] for word in words}
