@@ -122,10 +122,14 @@ def test_grounding_gives_each_claim_its_best_evidence(client):
 
 
 def test_gathered_sentences_leave_each_verdict_with_its_claim(client):
-    source = " ".join(["A mill.", *["Y y."] * 5, "A dog.", *["Y y."] * 5, "A book."])
-    claims = ["Mill, dog.", "A park.", "Dog, book.", "Mill, book."]
+    source = " ".join(
+        ["Old mill.", *["Children play."] * 5, "Old dog.", *["Children play."] * 5, "Old book."]
+    )
+    claims = ["Old mill, dog.", "A park.", "Old dog, book.", "Old mill, book."]
     items = [(claims, ["A park.", source]), (claims[::-1], source)]
-    for result, (asked, sources) in zip(client.grounding_many(items), items, strict=True):
+    results = client.grounding_many(items)
+    assert any(claim.more_evidence for result in results for claim in result.claims)
+    for result, (asked, sources) in zip(results, items, strict=True):
         for claim, text in zip(result.claims, asked, strict=True):
             assert claim.score == pytest.approx(client.grounding([text], sources).score, abs=1e-4)
             read = sorted([claim.evidence, *claim.more_evidence], key=lambda each: each.span)

@@ -53,28 +53,35 @@ def test_a_premise_of_a_few_sentences_is_also_read_whole(count):
 @pytest.mark.parametrize(
     ("between", "claim", "expected"),
     [
-        (4, "Ana Paz, de Lima, ganó el premio.", ["Ana Paz nació en Lima.", "Ganó un premio."]),
-        (4, "Ana ganó el premio.", ["Ganó un premio.", "Ana Paz nació en Lima."]),
-        (3, "Ana ganó el premio.", None),  # one passage holds both
+        (4, "Ana Paz, de Lima, ganó.", ["Ana Paz nació en Lima.", "Paz ganó un premio."]),
+        (4, "Ana Paz ganó el premio.", ["Paz ganó un premio.", "Ana Paz nació en Lima."]),
+        (3, "Ana Paz ganó el premio.", None),  # one passage holds both
+        (4, "Ana ganó el premio.", None),  # no word of the claim links them
         (4, "Ana Paz es de Lima.", None),
         (4, "Nothing shared.", None),
     ],
 )
 def test_distant_sentences_are_gathered_by_the_claims_words(between, claim, expected):
-    source = "Ana Paz nació en Lima. " + "Llueve mucho. " * between + "Ganó un premio."
+    source = "Ana Paz nació en Lima. " + "Llueve mucho. " * between + "Paz ganó un premio."
     gathered = Gatherer(source)(claim)
     assert (gathered and [source[slice(*span)] for span in gathered.spans]) == expected
     if gathered:
-        assert gathered.premise == "Ana Paz nació en Lima. Ganó un premio."
+        assert gathered.premise == "Ana Paz nació en Lima. Paz ganó un premio."
         assert gathered.under((0, len(gathered.premise))) == gathered.spans
         assert gathered.under((0, 22)) == [(0, 22)]
-        assert gathered.under((23, 38)) == [(len(source) - 15, len(source))]
+        assert gathered.under((23, 42)) == [(len(source) - 19, len(source))]
 
 
 def test_text_without_punctuation_is_gathered_in_short_pieces():
-    gathered = Gatherer("river " + "y " * 2000 + "x" * 2000 + " mill")("A mill by a river.")
-    assert gathered.premise.startswith("river") and gathered.premise.endswith("mill")
+    gathered = Gatherer("old river " + "y " * 2000 + "x" * 2000 + " old mill")("Old mill, river.")
+    assert gathered.premise.startswith("old river") and gathered.premise.endswith("old mill")
     assert len(gathered.premise) <= 801
+
+
+def test_a_source_past_the_limit_in_bytes_is_not_read():
+    source = "Old river. " + "Rain falls. " * 5 + "Old mill. "
+    assert Gatherer(source)("Old mill, river.")
+    assert Gatherer(source + "ã" * 2**23)("Old mill, river.") is None
 
 
 def test_relevance_ignores_case_accents_and_function_words():

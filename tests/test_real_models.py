@@ -149,6 +149,10 @@ def test_a_claim_may_draw_on_distant_sentences(defaults):
     assert [each.text for each in (right.evidence, *right.more_evidence)] == facts
     assert wrong.score < 0.5
     assert defaults.grounding(claims[:1], facts).score < 0.5  # sources are never mixed
+    other_subject = source.replace("The library has", "The museum has")
+    assert defaults.grounding(claims[:1], other_subject).score < 0.5
+    one_passage = defaults.grounding(claims[:1], [source, " ".join(facts)]).claims[0]
+    assert (one_passage.evidence.source, one_passage.more_evidence) == (1, [])
 
 
 def test_evaluate(defaults, tmp_path):

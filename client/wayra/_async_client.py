@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Self, TypeVar, overload
 
 import grpc
@@ -143,11 +144,11 @@ class AsyncWayraClient(BaseClient):
         return await self._run(_zero_shot.zero_shot(texts, labels, template, multi_label))
 
     async def grounding(self, answer: Texts, sources: Texts) -> Grounding:
-        result: Grounding = await self._run(_grounding.grounding([(answer, sources)], single=True))
+        result: Grounding = await self._ground([(answer, sources)], single=True)
         return result
 
     async def grounding_many(self, items: Iterable[tuple[Texts, Texts]]) -> list[Grounding]:
-        results: list[Grounding] = await self._run(_grounding.grounding(items, single=False))
+        results: list[Grounding] = await self._ground(items, single=False)
         return results
 
     async def info(self) -> ServerInfo:
@@ -164,6 +165,12 @@ class AsyncWayraClient(BaseClient):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _ground(self, items: Any, *, single: bool) -> Any:
+        call = _grounding.grounding(items, single=single)
+        # Making the pairs reads every source, which would hold up the event loop.
+        pairs = await asyncio.to_thread(list, call.job.items)
+        return await self._run(replace(call, job=replace(call.job, items=pairs)))
 
     async def _run(self, call: _calls.Call[T]) -> T:
         async with aclosing(self._parts(call.job)) as parts:

@@ -39,21 +39,27 @@ class Gathered:
 class Gatherer:
     def __init__(self, source: str) -> None:
         self._source = source
-        # The server is about to refuse a longer one, and that should not have to wait.
-        sentences = sentence_spans(source) if len(source) <= TEXT_BYTES else []
+        # A longer one is about to be refused, and that should not have to wait.
+        sentences = sentence_spans(source) if len(source.encode()) <= TEXT_BYTES else []
         self._spans = [
             piece.span() for each in sentences for piece in _PIECE.finditer(source, *each)
         ]
         self._words = WordIndex(source[start:end] for start, end in self._spans)
 
     def __call__(self, claim: str) -> Gathered | None:
-        """Take the sentence with most of the claim's words, then those with most of the rest."""
+        """Take the sentence with most of the claim's words, then those with most of the rest.
+
+        Each must repeat one that is already taken. Models accept nearly any premise that has all
+        of a claim's words, so without that link, facts about different subjects would be joined.
+        """
         left = [word for word in self._words.look_up(claim) if word[1]]
+        gain = whole = self._weights(left)
         chosen: list[int] = []
-        tie_break = self._weights(left) / 1000
-        while left and len(chosen) < _MOST_SENTENCES:
-            chosen.append(int((self._weights(left) + tie_break).argmax()))
+        while gain.any() and len(chosen) < _MOST_SENTENCES:
+            chosen.append(int(np.where(gain, gain + whole / 1000, 0).argmax()))
             left = [word for word in left if chosen[-1] not in word[1]]
+            gain = self._weights(left)
+            gain[gain == whole] = 0  # it has none of the words taken
         # Sentences that fit one passage are better read with what stands between them.
         if not chosen or max(chosen) - min(chosen) < max(PASSAGE_SIZES):
             return None

@@ -1,7 +1,8 @@
 """Checking each claim of an answer against the passages of its sources."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -11,6 +12,8 @@ from wayra._claims import Statement, statements
 from wayra._errors import InputError
 from wayra._gathering import Gathered, Gatherer
 from wayra._results import Claim, Entailment, Evidence, Grounding, Span
+
+_SUPPORTED = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,9 @@ class _Question:
     gathered: Gathered | None = None
 
 
+_Answer = tuple[_Question, Entailment]
+
+
 @dataclass(frozen=True, slots=True)
 class _Case:
     claims: list[Statement]
@@ -30,37 +36,46 @@ class _Case:
     asked: list[_Question] = field(default_factory=list)
     """Filled as the pairs are sent, so that the server does not wait for all the gathering."""
 
-    def pairs(self) -> Iterator[tuple[str, str]]:
+    def pairs(self, gatherer: Callable[[str], Gatherer]) -> Iterator[tuple[str, str]]:
         hypotheses = list(enumerate(claim.hypothesis for claim in self.claims))
         # Source by source, so that a request holds few distinct ones to split and tokenize.
         for source, text in self.sources.items() if hypotheses else ():
             for claim, hypothesis in hypotheses:
                 self.asked.append(_Question(source, claim))
                 yield text, hypothesis
-            gather = Gatherer(text)
+            gather = gatherer(text)
             for claim, hypothesis in hypotheses:
                 if gathered := gather(hypothesis):
                     self.asked.append(_Question(source, claim, gathered))
                     yield gathered.premise, hypothesis
 
     def judge(self, verdicts: Iterator[Entailment]) -> Grounding:
-        claims = [Claim(each.text, each.span, 0.0, None, None) for each in self.claims]
-        contradictions = [0.0] * len(claims)
+        answers: list[list[_Answer]] = [[] for _ in self.claims]
         for question, verdict in zip(self.asked, verdicts, strict=False):
-            source, claim, spans = question.source, claims[question.claim], [verdict.span]
-            if question.gathered:
-                spans = question.gathered.under(verdict.span)
-                if len(spans) < 2:  # each sentence alone was judged with the whole source
-                    continue
-            elif (
-                verdict.conflict and verdict.conflict.contradiction > contradictions[question.claim]
-            ):
-                contradictions[question.claim] = verdict.conflict.contradiction
-                claim.conflict = self._evidence(source, verdict.conflict.span)
-            if claim.evidence is None or verdict.entailment > claim.score:
-                claim.score = verdict.entailment
-                claim.evidence, *claim.more_evidence = (self._evidence(source, s) for s in spans)
+            answers[question.claim].append((question, verdict))
+        claims = list(map(self._claim, self.claims, answers))
         return Grounding(min((claim.score for claim in claims), default=0.0), claims)
+
+    def _claim(self, statement: Statement, answers: list[_Answer]) -> Claim:
+        claim = Claim(statement.text, statement.span, 0.0, None, None)
+        found = {each.source: verdict for each, verdict in answers if not each.gathered}
+        if found:
+            best = max(found, key=lambda source: found[source].entailment)
+            claim.score = found[best].entailment
+            claim.evidence = self._evidence(best, found[best].span)
+        if against := {s: verdict.conflict for s, verdict in found.items() if verdict.conflict}:
+            worst = max(against, key=lambda source: against[source].contradiction)
+            claim.conflict = self._evidence(worst, against[worst].span)
+        if claim.score <= _SUPPORTED:
+            for question, verdict in answers:
+                spans = question.gathered.under(verdict.span) if question.gathered else []
+                # A sentence that contradicts the claim by itself is likely about another subject.
+                if len(spans) > 1 and not verdict.conflict and verdict.entailment > claim.score:
+                    claim.score = verdict.entailment
+                    claim.evidence, *claim.more_evidence = (
+                        self._evidence(question.source, span) for span in spans
+                    )
+        return claim
 
     def _evidence(self, source: int, span: Span) -> Evidence:
         return Evidence(source, span, self.sources[source][span[0] : span[1]])
@@ -81,7 +96,8 @@ def grounding(items: Any, *, single: bool) -> Call[Any]:
         reason = f"claim {question.claim} against source {question.source}: {error.reason}"
         return InputError(reason, None if single else index)
 
-    pairs = chain.from_iterable(case.pairs() for case in cases)
+    gatherer = lru_cache(maxsize=32)(Gatherer)  # answers often share their sources
+    pairs = chain.from_iterable(case.pairs(gatherer) for case in cases)
     return Call(nli_stream(pairs, passages=True).job, read_entailments, collect, blame)
 
 
