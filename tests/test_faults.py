@@ -24,6 +24,8 @@ from wayra import (
     WayraClient,
     _wire,
 )
+from wayra._endpoint import Endpoint
+from wayra._retry import deliver
 
 FULL = bool(os.environ.get("WAYRA_FULL_LOAD"))
 WORDS = " ".join(tiny.CORPUS).split()
@@ -182,11 +184,27 @@ def test_overload_is_refused_quickly_and_passes(built):
         book = _wire.encode("perplexity_sliced", {"text": [b"1" * 1_000_000]}, ["perplexity"])
         with pytest.raises(DeadlineError):
             WayraClient(server.url, timeout=0.5).perplexity("1" * 1_000_000)
+        # Or it would leave the queue a place at some later moment.
+        wait_until(lambda: server.metric("wayra_errors_total", kind="unavailable"), 60)
         held = [infer.future(book) for _ in range(14)]
         wait_until(lambda: any(each.done() for each in held))
         with pytest.raises(OverloadedError):
             WayraClient(server.url, timeout=0.5).perplexity("1" * 100_000)
         server.process.kill()
+
+
+@pytest.mark.parametrize(("refused_for", "error"), [(0, DeadlineError), (0.6, OverloadedError)])
+def test_a_deadline_is_blamed_on_what_took_the_time(refused_for, error):
+    def failure(code, details):
+        return grpc.aio.AioRpcError(code, None, None, details)
+
+    exchange = deliver(None, Endpoint.parse("localhost:1", None, False), 1, 1)
+    next(exchange)
+    time.sleep(refused_for)
+    exchange.send(failure(grpc.StatusCode.UNAVAILABLE, "Exceeds maximum queue size"))
+    time.sleep(1 - refused_for)
+    with pytest.raises(error):
+        exchange.send(failure(grpc.StatusCode.DEADLINE_EXCEEDED, "Deadline Exceeded"))
 
 
 def test_a_forward_model_without_a_pulse_is_probed_and_drained(built, tmp_path):

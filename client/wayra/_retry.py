@@ -68,12 +68,13 @@ def deliver(
     if time.monotonic() > deadline:
         # The reader of a lazy call was away when this failed; that was not the server's time.
         deadline = time.monotonic() + timeout
-    pause, absent_since, earlier = _FIRST_PAUSE, None, None
+    pause, absent_since, earlier, allowed = _FIRST_PAUSE, None, None, timeout
     while isinstance(outcome, grpc.RpcError):
         error = _translate(outcome, endpoint, timeout)
-        if isinstance(error, DeadlineError) and isinstance(earlier, UnavailableError):
-            # The deadline may as well pass while connecting as between two attempts.
-            error = earlier if "connect" in (outcome.details() or "") else error
+        if isinstance(error, DeadlineError) and earlier:
+            # Blame the earlier failures if they took most of the time, or connecting did.
+            cut_short = allowed < timeout / 2 or "connect" in (outcome.details() or "")
+            error = earlier if cut_short else error
         if not isinstance(error, UnavailableError | OverloadedError):
             raise error
         now = time.monotonic()
@@ -82,8 +83,8 @@ def deliver(
         wait = pause * random.uniform(0.5, 1.0)
         if now + wait + _FIRST_PAUSE >= give_up:
             raise error
-        pause, earlier = min(2 * pause, _LONGEST_PAUSE), error
-        outcome = yield Attempt(request, deadline - now - wait, wait)
+        pause, earlier, allowed = min(2 * pause, _LONGEST_PAUSE), error, deadline - now - wait
+        outcome = yield Attempt(request, allowed, wait)
     return outcome
 
 
