@@ -1,5 +1,6 @@
 """Faults and overload. `WAYRA_FULL_LOAD=1` runs the long forms, and `-s` shows their figures."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 
 import tiny
@@ -90,6 +92,57 @@ def test_every_score_comes_back_once_through_kills_and_freezes(built):
         f"\n{len(found)} scores, {len(recoveries)} faults; recovery: median "
         f"{np.median(recoveries):.1f} s, most {max(recoveries):.1f} s"
     )
+
+
+def with_forward(built, tmp_path, methods):
+    """A copy of a built folder whose forward stage has these methods, and a folder of `flags`."""
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    (folder / "perplexity_forward/1/model.py").write_text(
+        "import os, pathlib, signal, time\nfrom wayra_server.backend import Forward\n"
+        f"flags = pathlib.Path({str(tmp_path)!r})\nclass TritonPythonModel(Forward):\n{methods}"
+    )
+    return folder
+
+
+@pytest.mark.parametrize("when", ["working", "waiting"])
+def test_a_short_stall_gives_no_caller_the_answer_of_another(built, tmp_path, when):
+    """Triton gives up on a request after a second, and takes its late answer for the next one's."""
+    texts = [f"{number} " * 20 for number in range(2)]
+    folder = with_forward(
+        built,
+        tmp_path,
+        "    def respond(self, requests):\n"
+        "        if (flags / 'stop').exists():\n"
+        "            (flags / 'stop').unlink(); os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "        if (flags / 'busy').exists():\n"
+        "            (flags / 'busy').unlink(); sum(range(10**8)); time.sleep(1)\n"
+        "        return super().respond(requests)\n",
+    )
+    with Server("--repository", folder) as server, WayraClient(server.url) as client:
+        (tmp_path / "busy").touch()  # which holds the GIL, and is no stall
+        expected, over = client.perplexity(texts), threading.Event()
+        assert "restarting" not in server.log
+        victim = server.stage("perplexity_forward" if when == "working" else "perplexity_reduce")
+
+        def keep_calling(text):
+            found = []
+            while not over.is_set():
+                found.append(client.perplexity(text))
+            return found
+
+        with ThreadPoolExecutor() as callers:
+            results = callers.map(keep_calling, texts)
+            try:
+                (tmp_path / "stop").touch() if when == "working" else victim.suspend()
+                wait_until(lambda: victim.status() == psutil.STATUS_STOPPED)
+                time.sleep(1.5)
+                with contextlib.suppress(psutil.NoSuchProcess):  # a slow machine slept for longer
+                    victim.resume()
+                time.sleep(1)
+            finally:
+                over.set()
+        for found, value in zip(results, expected, strict=True):
+            np.testing.assert_allclose(found, value, rtol=1e-4)
 
 
 def test_health_a_hang_and_a_crash_loop(built, tmp_path):
@@ -209,15 +262,14 @@ def test_a_deadline_is_blamed_on_what_took_the_time(refused_for, error):
 
 def test_a_forward_model_without_a_pulse_is_probed_and_drained(built, tmp_path):
     """A plan shows no pulse. This forward stage hides its own, and is slow or fails on request."""
-    folder = shutil.copytree(built("llama"), tmp_path / "copy")
-    (folder / "perplexity_forward/1/model.py").write_text(
-        "import pathlib, time\nfrom wayra_server.backend import Forward\n"
-        f"flags = pathlib.Path({str(tmp_path)!r})\n"
-        "class TritonPythonModel(Forward):\n    def execute(self, requests):\n"
+    folder = with_forward(
+        built,
+        tmp_path,
+        "    def execute(self, requests):\n"
         "        self.pulse.beat = lambda *_: None\n"
         "        if (flags / 'fail').exists(): (flags / 'fail').unlink(); raise OSError\n"
         "        if (flags / 'slow').exists(): (flags / 'slow').unlink(); time.sleep(3)\n"
-        "        return self.respond(requests)\n"
+        "        return self.respond(requests)\n",
     )
     code = (
         "from wayra_server.launch import supervisor; supervisor.PROBE_SECONDS['cpu'] = 2\n"

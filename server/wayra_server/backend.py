@@ -25,6 +25,7 @@ from wayra_server.arrays import Tensors
 from wayra_server.manifest import Manifest, files_of
 from wayra_server.packed import OUTPUT
 from wayra_server.stages import forward, pipeline
+from wayra_server.stalls import Stalls
 
 _COUNTERS = {
     "texts": "Texts or pairs scored",
@@ -82,6 +83,7 @@ class _Stage:
         self.pulse = pulse.Pulse(self.name)
         self.load(args)
         self.metrics = _Metrics(self.task)
+        self._stalls = Stalls()
 
     def load(self, args: dict[str, str]) -> None:
         """Read what the stage needs."""
@@ -93,13 +95,19 @@ class _Stage:
         return [self.guarded(self.handle, request) for request in requests]
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
+        began = time.monotonic()
         self.pulse.take_on()
         try:
             return self.respond(requests)
         finally:
             self.pulse.hand_over()
+            if self.pulse.folder and self._stalls.touched(began):
+                # Ending makes the launcher restart Triton, and the clients try again.
+                print(f"{self.name} was stalled, so it ends rather than answer late", flush=True)
+                os._exit(1)
 
     def finalize(self) -> None:
+        self._stalls.close()
         self.metrics.close()
 
     def refuse_unless_open(self, request: Any, closing_notice: str) -> None:
