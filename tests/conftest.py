@@ -111,7 +111,10 @@ def reference_data():
 
 
 @pytest.fixture(scope="session")
-def defaults(_own_environment):
-    """A client of the two default models, from the hub."""
-    with Server() as running, WayraClient(running.url) as connected:
+def real(_own_environment):
+    """A client of the default NLI model, and of a language model that is quick to export."""
+    with (
+        Server("--perplexity", "distilbert/distilgpt2") as running,
+        WayraClient(running.url) as connected,
+    ):
         yield connected

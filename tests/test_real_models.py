@@ -1,6 +1,6 @@
 """Real models through the server, against lm-evaluation-harness and transformers.
 
-By default the default models, on a few rows. `WAYRA_FULL_REFERENCE=1` takes every row.
+By default two that export quickly, on a few rows. `WAYRA_FULL_REFERENCE=1` takes them all.
 """
 
 import json
@@ -48,7 +48,7 @@ def assert_within(client, task, differences):
     assert np.median(differences) <= 1e-3
 
 
-@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-135M", *["distilbert/distilgpt2"] * FULL])
+@pytest.mark.parametrize("model", ["distilbert/distilgpt2", *["HuggingFaceTB/SmolLM2-135M"] * FULL])
 def test_perplexity(reference_data, model):
     expected = rows(reference_data, "perplexity", model, "docs")
     if not FULL:
@@ -77,8 +77,8 @@ def assert_nli(reference_data, client, model):
     assert_within(client, "nli", np.abs(found).max(axis=1))
 
 
-def test_nli(reference_data, defaults):
-    assert_nli(reference_data, defaults, NLI)
+def test_nli(reference_data, real):
+    assert_nli(reference_data, real, NLI)
 
 
 @pytest.mark.skipif(not FULL, reason="slow to export")
@@ -90,12 +90,10 @@ def test_deberta(reference_data, model):
         assert_nli(reference_data, client, model)
 
 
-def test_zero_shot(reference_data, defaults):
+def test_zero_shot(reference_data, real):
     for row in rows(reference_data, "zero_shot", NLI, "docs")[: None if FULL else 4]:
-        found = defaults.zero_shot(
-            row["text"], sorted(row["scores"]), multi_label=row["multi_label"]
-        )
-        assert found == pytest.approx(row["scores"], abs=TOLERANCES[defaults.info().dtype]["nli"])
+        found = real.zero_shot(row["text"], sorted(row["scores"]), multi_label=row["multi_label"])
+        assert found == pytest.approx(row["scores"], abs=TOLERANCES[real.info().dtype]["nli"])
 
 
 @pytest.mark.skipif(not FULL, reason="288,000 tokens")
@@ -135,34 +133,34 @@ def run(script, *arguments, url=""):
         ("token_detail", ["most likely: cup.", "most surprising: banana"]),
     ],
 )
-def test_example(defaults, name, lines):
-    printed = run(f"examples/{name}.py", url=defaults.url).splitlines()
+def test_example(real, name, lines):
+    printed = run(f"examples/{name}.py", url=real.url).splitlines()
     assert [found[: len(line)] for found, line in zip(printed, lines, strict=False)] == lines
 
 
-def test_a_claim_may_draw_on_distant_sentences(defaults):
+def test_a_claim_may_draw_on_distant_sentences(real):
     facts = ["The library opened in 1952.", "The library has a café on its roof."]
     source = " ".join([facts[0], *["Buses run every hour."] * 5, facts[1]])
     claims = [f"The library opened in 1952 and has a {thing}." for thing in ("café", "pool")]
-    right, wrong = defaults.grounding(claims, source).claims
-    assert defaults.nli((source, claims[0]), passages=True).entailment < 0.5 < right.score
+    right, wrong = real.grounding(claims, source).claims
+    assert real.nli((source, claims[0]), passages=True).entailment < 0.5 < right.score
     assert [each.text for each in (right.evidence, *right.more_evidence)] == facts
     assert wrong.score < 0.5
-    assert defaults.grounding(claims[:1], facts).score < 0.5  # sources are never mixed
+    assert real.grounding(claims[:1], facts).score < 0.5  # sources are never mixed
     other_subject = source.replace("The library has", "The museum has")
-    assert defaults.grounding(claims[:1], other_subject).score < 0.5
-    one_passage = defaults.grounding(claims[:1], [source, " ".join(facts)]).claims[0]
+    assert real.grounding(claims[:1], other_subject).score < 0.5
+    one_passage = real.grounding(claims[:1], [source, " ".join(facts)]).claims[0]
     assert (one_passage.evidence.source, one_passage.more_evidence) == (1, [])
 
 
-def test_evaluate(defaults, tmp_path):
+def test_evaluate(real, tmp_path):
     claims = {"An animal is sleeping.": "entailment", "The dog is running.": "Neutral "}
     rows = [
         {"premise": "A dog is asleep.", "hypothesis": claim, "label": label}
         for claim, label in claims.items()
     ]
     (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    printed = run("scripts/evaluate.py", tmp_path / "pairs.jsonl", url=defaults.url)
+    printed = run("scripts/evaluate.py", tmp_path / "pairs.jsonl", url=real.url)
     assert "2 pairs, accuracy 50.00%; found: entailment 100.0%, neutral 0.0%" in printed
 
 
