@@ -1,5 +1,7 @@
 """The self-check: a build's probe texts, sent through the running server."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,13 +25,13 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
         probes = probes[:1] if quick else probes
         # Alone and together, since an engine takes other paths for other shapes.
         groups = [[probe] for probe in probes] + ([] if quick else [probes])
-        found = np.concatenate(
-            [_scores(client, task, [probe["input"] for probe in group]) for group in groups]
-        )
+        ways = (False, True) if info.models[task].direct_bytes else (False,)
+        runs = [(group, direct) for direct in ways for group in groups]
+        found = np.concatenate([_scores(client, task, *run) for run in runs])
         name = f"{task} ({info.models[task].name}, {info.engine}, {info.dtype})"
         if not np.isfinite(found).all():
             raise ServerError(f"{name} gives scores that are not finite and positive")
-        expected = [probe["expected"] for group in groups for probe in group]
+        expected = [probe["expected"] for group, _ in runs for probe in group]
         if None in expected:
             lines.append(f"{name}: finite and positive; a ready-made plan has no reference")
             continue
@@ -43,11 +45,17 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
     return lines
 
 
-def _scores(client: WayraClient, task: str, inputs: list[list[str]]) -> NDArray[np.float64]:
+def _scores(
+    client: WayraClient, task: str, probes: list[dict[str, Any]], direct: bool
+) -> NDArray[np.float64]:
+    client._session.direct, inputs = direct, [probe["input"] for probe in probes]
     if task == "nli":
         results = client.nli([(premise, hypothesis) for premise, hypothesis in inputs])
         return np.array([[each.entailment, each.neutral, each.contradiction] for each in results])
     assert client._session.info is not None
-    window = client._session.info.models[task].window
+    window, texts = client._session.info.models[task].window, [text for (text,) in inputs]
+    scores = client.score(texts, max_tokens=window)  # the references are of one window
+    if direct and not any(each.truncated for each in scores):
+        scores = client.score(texts)  # a call with an option is never a direct one
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(client.perplexity([text for (text,) in inputs], max_tokens=window))
+        return np.log([each.perplexity for each in scores])

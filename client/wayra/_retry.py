@@ -28,6 +28,8 @@ from wayra._protocol import STAGE_DOWN
 
 T = TypeVar("T")
 
+NO_SUCH_MODEL = "unknown model"
+
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 # Triton reports a dying stage or a shutdown under several status codes.
 _RESTARTING = re.compile(
@@ -105,7 +107,7 @@ def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
     if code == grpc.StatusCode.INVALID_ARGUMENT:
         blamed = re.match(r"index (\d+): (.*)", message, re.DOTALL)
         return InputError(blamed[2], int(blamed[1])) if blamed else InputError(message)
-    if "unknown model" in message:
+    if NO_SUCH_MODEL in message:
         return ServerError(f"{endpoint} is a Triton server without Wayra's models ({message})")
     if code == grpc.StatusCode.UNAVAILABLE:
         return UnavailableError(_nobody_there(endpoint, message))

@@ -12,7 +12,7 @@ from wayra._endpoint import Endpoint
 from wayra._errors import InputError, ModelMismatchError, ServerError
 from wayra._protocol import SLICED, TOO_LARGE
 from wayra._results import Limits, ModelInfo, ServerInfo
-from wayra._retry import Exchange, deliver
+from wayra._retry import NO_SUCH_MODEL, Exchange, deliver
 
 T = TypeVar("T")
 
@@ -59,6 +59,8 @@ class Session:
         self._timeout = timeout
         self._concurrency = None if concurrency is None else positive("concurrency", concurrency)
         self.request_id = ""
+        self.direct = True
+        """Whether small calls may pass the ensemble by."""
         self.info: ServerInfo | None = None
         """The first answer. Every later score must come from the models that it names."""
 
@@ -102,14 +104,18 @@ class Session:
         # An estimator pads to the longest text, and the sliced model groups texts by length.
         sliced = requests_worth > 2 or (model.estimator and batch.rows > _UNGROUPED_TEXTS)
         timeout = self._timeout or _TIMEOUT * max(1.0, requests_worth)
+        plain = not job.options and "context" not in job.shape.names
+        direct = self.direct and plain and batch.alone and batch.cost <= model.direct_bytes
         while batch.rows:
-            columns = dict(zip(job.shape.names, batch.columns, strict=True))
-            request = _wire.encode(
-                job.task + SLICED if sliced else job.task,
-                {**columns, **job.options},
-                [*job.outputs, "fingerprint"],
-                interactive=batch.alone and batch.cost <= _INTERACTIVE_BYTES,
-            )
+            if direct:
+                request = _wire.encode_direct(job.task, batch.values)
+            else:
+                request = _wire.encode(
+                    job.task + SLICED if sliced else job.task,
+                    {**dict(zip(job.shape.names, batch.columns, strict=True)), **job.options},
+                    [*job.outputs, "fingerprint"],
+                    interactive=batch.alone and batch.cost <= _INTERACTIVE_BYTES,
+                )
             request.id = self.request_id
             try:
                 response = yield from deliver(
@@ -118,12 +124,17 @@ class Session:
             except InputError as error:
                 if error.index is not None:
                     batch.reject(error.index, error.reason)
-                elif TOO_LARGE in error.reason and not sliced:
-                    sliced = True
+                elif TOO_LARGE in error.reason and (direct or not sliced):
+                    direct, sliced = False, True
                 else:
                     raise
                 continue
-            outputs = _wire.decode(response)
+            except ServerError as error:
+                if not direct or NO_SUCH_MODEL not in str(error):
+                    raise
+                direct = False  # this replica, or this start of the server, has none
+                continue
+            outputs = _wire.decode_direct(job.task, response) if direct else _wire.decode(response)
             if (found := outputs["fingerprint"].tobytes().hex()) != model.fingerprint:
                 raise ModelMismatchError(
                     f"{self.endpoint} first served {model.name} (fingerprint {model.fingerprint}) "

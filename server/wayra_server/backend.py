@@ -19,12 +19,12 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from wayra._errors import InputError, OverloadedError, ServerError, UnavailableError, WayraError
-from wayra._protocol import STAGE_DOWN
+from wayra._protocol import DIRECT, STAGE_DOWN
 from wayra_server import engines, limits, pulse
 from wayra_server.arrays import Tensors
 from wayra_server.manifest import Manifest, files_of
-from wayra_server.packed import OUTPUT
-from wayra_server.stages import forward, pipeline
+from wayra_server.packed import OUTPUT, Engine
+from wayra_server.stages import direct, forward, pipeline
 from wayra_server.stalls import Stalls
 
 _COUNTERS = {
@@ -110,8 +110,8 @@ class _Stage:
         self._stalls.close()
         self.metrics.close()
 
-    def refuse_unless_open(self, request: Any, closing_notice: str) -> None:
-        if not self.pulse.admits(request.request_id()):
+    def refuse_unless_open(self, requests: list[Any], closing_notice: str) -> None:
+        if not all(self.pulse.admits(request.request_id()) for request in requests):
             raise UnavailableError("Server not ready: it is checking its scores")
         if self.pulse.told(closing_notice):
             raise UnavailableError("Server is stopping")
@@ -147,7 +147,7 @@ class _Entry(_Stage):
         self.pipeline = pipeline.Pipeline(self.repository, self.manifest, self.task)
 
     def admit(self, request: Any) -> Tensors:
-        self.refuse_unless_open(request, pulse.CLOSED)
+        self.refuse_unless_open([request], pulse.CLOSED)
         return _tensors(request.inputs())
 
     def count(self, inputs: Tensors) -> None:
@@ -203,14 +203,50 @@ class Sliced(_Entry):
             time.sleep(0.05)  # giving up now would waste the slices that are done
 
 
-class Forward(_Stage):
-    def load(self, args: dict[str, str]) -> None:
-        spec = self.manifest.models[self.task]
+class _Computing(_Stage):
+    """A stage that holds an engine."""
+
+    def load_engine(self, args: dict[str, str]) -> Engine:
         on_gpu = args["model_instance_kind"] == "GPU"
         device = f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu"
         folder = files_of(self.repository, self.task, "forward")
-        engine = engines.load(folder, spec, self.manifest.dtype, device, self.pulse.beat)
-        self._forward = forward.Forward(spec, engine)
+        spec = self.manifest.models[self.task]
+        return engines.load(folder, spec, self.manifest.dtype, device, self.pulse.beat)
+
+    def failure(self, error: Exception) -> Any:
+        if isinstance(error, RuntimeError) and "CUDA" in str(error) and self.pulse.folder:
+            # The context is lost for good. Ending is what gets this stage a new one.
+            traceback.print_exception(error)
+            os._exit(1)
+        return super().failure(error)
+
+
+class Direct(_Computing):
+    def load(self, args: dict[str, str]) -> None:
+        steps = pipeline.Pipeline(self.repository, self.manifest, self.task)
+        self._score = direct.Direct(self.task, steps, self.load_engine(args))
+
+    def respond(self, requests: list[Any]) -> list[Any]:
+        try:
+            self.refuse_unless_open(requests, pulse.CLOSED)
+            answers, tokens = self._score([each.inputs()[0].as_numpy() for each in requests])
+        except Exception as error:
+            if len(requests) == 1:
+                return [self.failure(error)]
+        else:
+            self.metrics.add("tokens", tokens)
+            self.metrics.add("slots", tokens)
+            self.metrics.add("texts", sum(each.shape[1] for each in answers))
+            return [triton.InferenceResponse([triton.Tensor("records", each)]) for each in answers]
+        # In halves, so that only the request at fault fails, and the others still share passes.
+        middle = len(requests) // 2
+        return self.respond(requests[:middle]) + self.respond(requests[middle:])
+
+
+class Forward(_Computing):
+    def load(self, args: dict[str, str]) -> None:
+        spec = self.manifest.models[self.task]
+        self._forward = forward.Forward(spec, self.load_engine(args))
         self._overlaps = spec.runtime == "kernels"
         self._sender = ThreadPoolExecutor(1)
 
@@ -232,13 +268,6 @@ class Forward(_Stage):
                 return [self.failure(error)]
         # One at a time, so that only the request at fault fails.
         return [self.guarded(lambda one: self._start([one])()[0], request) for request in batch]
-
-    def failure(self, error: Exception) -> Any:
-        if isinstance(error, RuntimeError) and "CUDA" in str(error) and self.pulse.folder:
-            # The context is lost for good. Ending is what gets this stage a new one.
-            traceback.print_exception(error)
-            os._exit(1)
-        return super().failure(error)
 
     def finalize(self) -> None:
         self._sender.shutdown()
@@ -263,7 +292,7 @@ class Forward(_Stage):
 
 class Info(_Stage):
     def handle(self, request: Any) -> Tensors:
-        self.refuse_unless_open(request, pulse.STOPPING)
+        self.refuse_unless_open([request], pulse.STOPPING)
         for reading in pulse.read(self.pulse.folder) if self.pulse.folder else ():
             if reading.dead or reading.frozen:
                 raise UnavailableError(f"{STAGE_DOWN}: {reading.stage}")
@@ -273,7 +302,9 @@ class Info(_Stage):
             "engine": manifest.engine,
             "dtype": manifest.dtype,
             "models": {
-                task: limits.describe(spec, manifest.engine)
+                task: limits.describe(
+                    spec, manifest.engine, direct=(self.repository / (task + DIRECT)).exists()
+                )
                 for task, spec in manifest.models.items()
             },
             "limits": limits.stated(int(self.config["parameters"]["queue_length"]["string_value"])),

@@ -10,6 +10,8 @@ REQUEST_BYTES = 32 * 2**20
 REQUEST_TEXTS = 16_384
 REQUEST_TOKENS = 2**28
 """Through the model, so counting what overlapping windows and passages repeat."""
+DIRECT_BYTES = 1024
+"""Counting one more for each text. Longer calls gain more by being tokenized on other cores."""
 
 _BYTES_A_TOKEN = 3
 # The arithmetic that a step should take: a second of a small CPU, some 20 ms of a large GPU.
@@ -34,7 +36,7 @@ def stated(queue_length: int) -> dict[str, int]:
     return asdict(Limits(TEXT_BYTES, REQUEST_TEXTS, REQUEST_BYTES, REQUEST_TOKENS, queue_length))
 
 
-def describe(spec: ModelSpec, engine: str) -> dict[str, object]:
+def describe(spec: ModelSpec, engine: str, *, direct: bool) -> dict[str, object]:
     """A model as `info` reports it."""
     return asdict(
         ModelInfo(
@@ -46,5 +48,6 @@ def describe(spec: ModelSpec, engine: str) -> dict[str, object]:
             window=spec.window,
             labels=spec.labels,
             request_bytes=_BYTES_A_TOKEN * step_tokens(spec, engine),
+            direct_bytes=DIRECT_BYTES if direct else 0,
         )
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from wayra._errors import SetupError
 from wayra_server import hardware, limits
 from wayra_server.build import configs, repository
+from wayra_server.launch import direct
 from wayra_server.manifest import Manifest
 
 _CPU_ROWS = 4
@@ -46,6 +47,9 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
                     min(_CPU_ROWS, manifest.models[task].max_rows)
                 )
         configs.write(out / name, config)
+    for task, spec in manifest.models.items():
+        if direct.wanted(spec):
+            direct.add(out, task, queue_length)
     manifest.save(out)
     return manifest
 

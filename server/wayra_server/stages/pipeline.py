@@ -1,4 +1,4 @@
-"""The steps around the forward model: as two stages of an ensemble, or in slices."""
+"""The steps around the forward model: as two stages of an ensemble, at once, or in slices."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,9 +10,10 @@ from wayra._protocol import SLICED, TEXT_BYTES, TOO_LARGE
 from wayra_server import limits
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
 from wayra_server.manifest import Manifest, ModelSpec, files_of
-from wayra_server.packed import OUTPUT
+from wayra_server.packed import OUTPUT, Engine
 from wayra_server.stages import estimator, nli, packing, perplexity, tokens
 from wayra_server.stages import request as checks
+from wayra_server.stages.forward import start_within_memory
 from wayra_server.stages.work import Work
 
 _KINDS = {"causal": perplexity, "estimator": estimator, "nli": nli}
@@ -39,10 +40,17 @@ class Pipeline:
                 batch = work.gather(np.arange(len(work.lengths)))
                 inputs, picks = placement.write(batch, spec.input_type)
                 return {**inputs, "picks": picks, "layout": work.layout, **work.outputs}
-        raise InputError(
-            f"the request {TOO_LARGE} ({spec.max_rows} rows of {spec.widths[-1]} tokens); send it "
-            f"to the model '{self._task}{SLICED}', which has the same inputs and outputs"
-        )
+        raise self._too_large()
+
+    def at_once(self, request: Tensors, engine: Engine) -> tuple[Tensors, int]:
+        """The results from an engine in this process, and the tokens that it was given."""
+        spec, work = self._spec, self._plan(request)
+        if work.lengths.sum() > spec.capacity:
+            raise self._too_large()
+        batch = work.gather(np.arange(len(work.lengths)))
+        nothing = np.zeros((0, *spec.value_shape), np.float32)
+        values = start_within_memory(engine, batch)() if len(batch) else nothing
+        return _results(spec, work.layout, values), len(batch)
 
     def in_slices(self, request: Tensors, forward: Callable[[Tensors], Tensors]) -> Tensors:
         """A whole request of any size, with one call of `forward` a slice."""
@@ -56,6 +64,13 @@ class Pipeline:
                 spec, forward(inputs)[OUTPUT[spec.kind]], picks
             )
         return {**_results(spec, work.layout, values), **work.outputs}
+
+    def _too_large(self) -> InputError:
+        spec = self._spec
+        return InputError(
+            f"the request {TOO_LARGE} ({spec.max_rows} rows of {spec.widths[-1]} tokens); send it "
+            f"to the model '{self._task}{SLICED}', which has the same inputs and outputs"
+        )
 
 
 def reduce(spec: ModelSpec, request: Tensors) -> Tensors:
