@@ -1,5 +1,7 @@
 """Perplexity by a model that predicts it directly, such as WayraPPL."""
 
+from functools import partial
+
 import numpy as np
 from tokenizers import Tokenizer
 
@@ -24,7 +26,8 @@ class Planner:
             option = asked[0] if asked else "tokens"
             raise InputError(f"{option} needs a language model, and this server has an estimator")
         most = min(checks.number(request, "max_tokens", self._room), self._room)
-        found = tokens.encode_heads(self._tokenizer, checks.columns(request, ["text"])[0], most)
+        encoder = partial(tokens.encode, self._tokenizer)
+        found = tokens.encode_heads(encoder, checks.columns(request, ["text"])[0], most)
         kept = np.minimum(found.lengths, most)
         some = kept > 0
         lengths, gather = self._template.fill(

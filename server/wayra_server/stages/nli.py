@@ -1,5 +1,7 @@
 """NLI: pairs into sequences, and logits into named probabilities."""
 
+from functools import partial
+
 import numpy as np
 from tokenizers import Tokenizer
 
@@ -12,6 +14,7 @@ from wayra_server.stages import tokens, verdict
 from wayra_server.stages.passages import LONGEST_SENTENCE, Passages
 from wayra_server.stages.relevance import Relevance
 from wayra_server.stages.template import Template
+from wayra_server.stages.words import Words, separable
 from wayra_server.stages.work import Work
 
 _LEAST_ROOM = 8
@@ -24,6 +27,9 @@ _NEVER = -1e4
 class Planner:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
+        self._encoder = (
+            Words(tokenizer) if separable(tokenizer) else partial(tokens.encode, tokenizer)
+        )
         self._template = Template(tokenizer, texts=2, token_types=spec.token_types)
         self._room = spec.window - self._template.length
 
@@ -32,7 +38,7 @@ class Planner:
         count = len(premises)
         # Zero-shot and grounding repeat each premise, and each hypothesis, many times.
         different, which = tokens.distinct(premises + hypotheses)
-        found = tokens.encode_heads(self._tokenizer, different, self._room)
+        found = tokens.encode_heads(self._encoder, different, self._room)
         starts, lengths = found.starts[which], found.lengths[which]
         rooms = self._room - lengths[count:]
         too_long = lengths[:count] > rooms

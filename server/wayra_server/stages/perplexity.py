@@ -1,6 +1,7 @@
 """Perplexity by a language model: texts into windows, and log-probabilities into scores."""
 
 import math
+from functools import partial
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -66,7 +67,8 @@ class Planner:
         if "context" not in request:
             (texts,) = checks.columns(request, ["text"])
             none = np.zeros(len(texts), np.int64)
-            return texts, tokens.encode_heads(self._tokenizer, texts, most, spans=spans), none, none
+            encoder = partial(tokens.encode, self._tokenizer, spans=spans)
+            return texts, tokens.encode_heads(encoder, texts, most), none, none
         texts, contexts = checks.columns(request, ["text", "context"])
         contexts = [context if text else "" for text, context in zip(texts, contexts, strict=True)]
         # As in lm-evaluation-harness, a context's trailing white space is scored with the text,

@@ -1,6 +1,6 @@
 """Texts to token ids, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -53,19 +53,19 @@ def encode(tokenizer: Tokenizer, texts: Sequence[str], *, spans: bool = False) -
 
 
 def encode_heads(
-    tokenizer: Tokenizer, texts: Sequence[str], needed: int, *, spans: bool = False
+    encoder: Callable[[Sequence[str]], Tokens], texts: Sequence[str], needed: int
 ) -> Tokens:
-    """As `encode`, but a text's tokens may stop, or differ, anywhere past the first `needed`."""
+    """As `encoder`, but a text's tokens may stop, or differ, anywhere past the first `needed`."""
     enough = needed + _CUT_MARGIN
     characters = _CHARACTERS_A_TOKEN * enough
     if max(map(len, texts), default=0) <= characters:
-        return encode(tokenizer, texts, spans=spans)
+        return encoder(texts)
     heads = [text[:characters] for text in texts]
-    found = encode(tokenizer, heads, spans=spans)
+    found = encoder(heads)
     short = [i for i in np.flatnonzero(found.lengths < enough) if len(texts[i]) > characters]
     for index in short:
         heads[index] = texts[index]
-    return encode(tokenizer, heads, spans=spans) if short else found
+    return encoder(heads) if short else found
 
 
 def distinct(texts: list[str]) -> tuple[list[str], Array]:

@@ -1,0 +1,56 @@
+"""Looking words up gives the tokenizer's own ids."""
+
+import sys
+
+import pytest
+from huggingface_hub import hf_hub_download
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, normalizers, pre_tokenizers
+
+import tiny
+from wayra._local import DEFAULT_MODELS
+from wayra_server.stages import tokens
+from wayra_server.stages.words import Words, separable
+
+SPACES = [*filter(str.isspace, map(chr, range(sys.maxunicode))), "\u180e", "\u200b", "\ufeff"]
+PIECES = [*SPACES, *".,!'\0", "  ", "'re", "'s", "'l", "dog", " the", "é", "\u0301", "42", "<mask>"]
+
+
+@pytest.fixture(scope="module")
+def encoders():
+    tokenizer = Tokenizer.from_file(hf_hub_download(DEFAULT_MODELS["nli"], tokens.FILE))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True
+    assert separable(tokenizer)
+    return tokenizer, Words(tokenizer)
+
+
+@settings(max_examples=500)
+@example([])
+@example(tiny.CORPUS)
+@example([f"a{one}{two}'re!{one} b.{two}" for one in SPACES for two in SPACES])
+@given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), max_size=9))
+def test_the_ids_are_the_same(encoders, texts):
+    tokenizer, words = encoders
+    found, expected = words(texts), tokens.encode(tokenizer, texts)
+    assert found.ids.tolist() == expected.ids.tolist()
+    assert found.lengths.tolist() == expected.lengths.tolist()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda made: made.add_tokens(["New York"]),
+        lambda made: setattr(made, "normalizer", normalizers.Strip()),
+        lambda made: setattr(made, "pre_tokenizer", pre_tokenizers.Metaspace()),
+        lambda made: setattr(made.pre_tokenizer, "add_prefix_space", True),
+        lambda made: setattr(made.pre_tokenizer, "use_regex", False),
+    ],
+)
+def test_a_tokenizer_that_may_read_across_words_is_left_alone(change):
+    tokenizer = tiny.tokenizer("roberta")
+    assert separable(tokenizer)
+    change(tokenizer)
+    assert not separable(tokenizer)
