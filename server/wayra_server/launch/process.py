@@ -101,6 +101,17 @@ class Triton:
         reason = next(iter(telling), "a stage died or froze").strip().strip('"').split("\\n")[0]
         return SetupError(f"Triton did not start: {reason}")
 
+    def stop_preemption(self) -> None:
+        """Keep a thread of Triton's from taking the core of the thread that woke it.
+
+        A model that finishes a batch wakes its batcher, and only then counts as free. A batcher
+        that looks in between sleeps on a full queue for up to 0.5 s.
+        """
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for thread in psutil.Process(self.pid).threads():
+                with contextlib.suppress(OSError):  # it has ended, or a sandbox has one policy only
+                    os.sched_setscheduler(thread.id, os.SCHED_BATCH, os.sched_param(0))
+
     def echo_log(self) -> None:
         """From now on. While starting, Triton warns of much that does not matter."""
         self._echo = True

@@ -54,6 +54,7 @@ class Supervisor:
                 raise triton.start_failure()
             time.sleep(0.05)
         triton.echo_log()
+        triton.stop_preemption()
         checker, watchdog = self._new_checker(), Watchdog(triton)
         check = _in_background(partial(checker.verify, quick))
         while not check.done():
