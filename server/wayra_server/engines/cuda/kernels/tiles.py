@@ -37,7 +37,8 @@ class Tiles:
         return (min(count, self.resident * self.processors or count),)
 
 
-_SMALL, _MIDDLING = Tiles(32, 64, 64, 4, 6), Tiles(64, 128, 64, 4, 4)
+_SMALL, _SLIM = Tiles(64, 64, 128, 4, 3), Tiles(64, 32, 128, 4, 4)
+_MIDDLING = Tiles(64, 128, 64, 4, 4)
 _ONE_DEEP = Tiles(128, 128, 64, 8, 4, tma=True, tma_out=True, resident=1)
 _WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1)
 _TWO_SHALLOW = Tiles(128, 128, 64, 4, 3, tma=True, resident=2)
@@ -46,8 +47,8 @@ _FEW_QUERIES = Tiles(16, 64, 0, 4, 2)
 _TABLE = {
     "linear": (_SMALL, _MIDDLING, _WIDE),
     "classifier": (_SMALL, _SMALL, _SMALL),
-    "add_linear": (_SMALL, _MIDDLING, _ONE_DEEP),
-    "add_linear_normed": (_SMALL, _MIDDLING, _TWO_SHALLOW),
+    "add_linear": (_SLIM, _MIDDLING, _ONE_DEEP),
+    "add_linear_normed": (_SLIM, _MIDDLING, _TWO_SHALLOW),
     "causal": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
     "bidirectional": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
     "head": (
@@ -85,8 +86,9 @@ def choose(kernel: str, tensor: torch.Tensor) -> Tiles:
 def _fitted(tiles: Tiles, device: Device, element_size: int) -> Tiles:
     if element_size == 4:  # without tensor cores, large tiles only spill registers
         return Tiles(min(tiles.m, 32), 64 if tiles.k else 32, 32, 4, 2)
-    if tiles.tma and not device.hopper:
-        return _ELSEWHERE if tiles.k else replace(tiles, tma=False)
+    if not device.hopper:
+        shallow = replace(tiles, k=min(tiles.k, 64), tma=False)
+        return _ELSEWHERE if tiles.tma and tiles.k else shallow
     return replace(tiles, processors=device.processors)
 
 
