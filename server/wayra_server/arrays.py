@@ -15,7 +15,7 @@ def starts_of(lengths: Array) -> Array:
     return starts
 
 
-def ranges(starts: Array, lengths: Array) -> Array:
+def ranges(starts: Array | int, lengths: Array) -> Array:
     """`range(start, start + length)` for each start and length, end to end."""
     indices: Array = (starts - starts_of(lengths)).repeat(lengths)
     indices += np.arange(len(indices))
@@ -24,4 +24,4 @@ def ranges(starts: Array, lengths: Array) -> Array:
 
 def counting(lengths: Array) -> Array:
     """`range(length)` for each length, end to end."""
-    return ranges(np.zeros_like(lengths), lengths)
+    return ranges(0, lengths)

@@ -33,11 +33,14 @@ class Packed:
 
     @property
     def starts(self) -> Array:
-        return np.flatnonzero(self.table[1] == 0)
+        starts: Array = (self.table[1] == 0).nonzero()[0]
+        return starts
 
     @property
     def lengths(self) -> Array:
-        return np.diff(self.starts, append=len(self))
+        edges = np.concatenate([self.starts, [len(self)]])
+        lengths: Array = edges[1:] - edges[:-1]
+        return lengths
 
     @property
     def wanted(self) -> Array:

@@ -27,7 +27,7 @@ def wanted(spec: ModelSpec) -> bool:
     if choice not in ("", "0", "1"):
         raise SetupError(f"$WAYRA_DIRECT must be 0 or 1, not {choice!r}")
     if choice:
-        return choice == "1" and spec.runtime not in ("plan", "ready_plan")
+        return choice == "1" and spec.runtime != "plan" and spec.kind != "estimator"
     return spec.runtime == "kernels" and spec.parameters <= _MOST_PARAMETERS
 
 

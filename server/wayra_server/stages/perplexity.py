@@ -37,8 +37,10 @@ class Planner:
         cut = windows.cut(given, scored, window, stride)
 
         # The pool holds each text behind a prefix token, which a context may start after.
-        pool = np.insert(found.ids, found.starts, self._spec.prefix_id)
-        starts = (starts_of(found.lengths + 1) + ~prefixed)[cut.text] + cut.start
+        prefixes = starts_of(found.lengths + 1)
+        pool = np.empty(len(found.ids) + len(texts), np.int32)
+        pool[prefixes], pool[ranges(prefixes + 1, found.lengths)] = self._spec.prefix_id, found.ids
+        starts = (prefixes + ~prefixed)[cut.text] + cut.start
 
         def gather(chosen: Array) -> Packed:
             lengths = cut.length[chosen]
@@ -57,7 +59,7 @@ class Planner:
         if detail:
             shift = context_characters.repeat(scored)[:, None]
             spans = np.maximum(found.spans[ranges(first, scored)] - shift, 0)
-        layout = np.stack([scored, sizes, truncated, np.full_like(scored, detail)], axis=1)
+        layout = np.array([scored, sizes, truncated, [detail] * len(texts)], np.int64).T
         return Work(cut.length, cut.scored, gather, layout, {"token_spans": spans})
 
     def _encode(

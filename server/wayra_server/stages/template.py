@@ -32,7 +32,8 @@ class Template:
     ) -> tuple[Array, Callable[[Array], Packed]]:
         """Sequences' lengths, and their writer. Each text is starts and lengths in `ids`."""
         pool = np.concatenate([ids, self._ids])
-        starts, sizes = np.ones((2, len(texts[0][0]), len(self._pieces)), np.int64)
+        starts, sizes, types = np.ones((3, len(texts[0][0]), len(self._pieces)), np.int64)
+        types[:] = self._types
         for column, (place, text) in enumerate(self._pieces):
             if text is None:
                 starts[:, column] = len(ids) + place
@@ -43,7 +44,7 @@ class Template:
         def gather(chosen: Array) -> Packed:
             pieces = sizes[chosen].ravel()
             tokens = pool[ranges(starts[chosen].ravel(), pieces)]
-            types = np.tile(self._types, len(chosen)).repeat(pieces)
-            return Packed(kind, np.array([tokens, counting(lengths[chosen]), types], np.int32))
+            table = [tokens, counting(lengths[chosen]), types[chosen].repeat(pieces)]
+            return Packed(kind, np.array(table, np.int32))
 
         return lengths, gather
