@@ -189,3 +189,12 @@ def test_callers_wait_for_the_self_check_on_a_named_host(built):
         assert not stage.admits("") and stage.admits(Path(run).name)
         Path(run, pulse.CHECKED).touch()
         assert stage.admits("")
+
+
+def test_tritons_threads_do_not_preempt_each_other(server):
+    """Or its batchers would often sleep for 0.5 s on a full queue."""
+    if subprocess.run(["chrt", "--batch", "0", "true"], check=False).returncode:
+        pytest.skip("this sandbox has one scheduling policy only")
+    assert {os.sched_getscheduler(each.id) for each in server.triton().threads()} == {
+        os.SCHED_BATCH
+    }
