@@ -4,10 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
 import pytest
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 import tiny
 from servers import Server, wait_until
 from wayra import InputError, WayraClient, WayraError, _wire
+from wayra._protocol import DIRECT_RECORDS
 from wayra._retry import deliver
 from wayra_server.launch import direct
 from wayra_server.manifest import Manifest
@@ -55,13 +58,31 @@ def test_results_are_the_ensembles(running, quick, client, task, call, items):
     wait_until(lambda: served(running, f"{task}_direct") == before + 1 + len(items))
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
+    arguments = ("A dog sleeps.", ["dogs", "rivers"])
+    expected = client.zero_shot(*arguments, multi_label=multi_label)
+    before = served(running, "nli_direct")
+    assert quick.zero_shot(*arguments, multi_label=multi_label) == pytest.approx(expected, abs=1e-4)
+    wait_until(lambda: served(running, "nli_direct") == before + 1)
+
+
+@pytest.mark.parametrize("task", DIRECT_RECORDS)
+def test_a_record_has_every_output_of_a_call_without_options(repository, task):
+    config = text_format.Parse((repository / task / "config.pbtxt").read_text(), ModelConfig())
+    outputs = {each.name for each in config.output if not each.name.startswith("token_")}
+    assert {name for name, *_ in DIRECT_RECORDS[task]} == outputs
+
+
 def test_options_and_larger_calls_take_the_ensemble(running, quick, client):
-    before = served(running, "perplexity_direct")
+    before = served(running, "perplexity_direct"), served(running, "nli_direct")
     for options in ({"max_tokens": 2}, {"contexts": "El río"}, {"stride": 9}):
         assert_same(quick.score(TEXTS, **options), client.score(TEXTS, **options))
     assert_same(quick.score(TEXTS * 2), client.score(TEXTS * 2))
     assert quick.score("El río", tokens=True).tokens
-    assert served(running, "perplexity_direct") == before
+    expected = client.grounding(*PAIRS[0]).score
+    assert quick.grounding(*PAIRS[0]).score == pytest.approx(expected, abs=1e-4)
+    assert (served(running, "perplexity_direct"), served(running, "nli_direct")) == before
 
 
 def test_callers_share_passes_and_each_gets_its_own_results_or_error(running, quick, client):
@@ -98,9 +119,11 @@ def test_a_bad_request_is_refused_with_its_cause(quick, texts, reason):
 
 
 def test_a_client_that_met_such_a_server_can_use_a_replica_without(quick, server, client):
-    assert client.info().models["nli"].direct_bytes == 0
+    assert client.info() and not client._session.direct_bytes
     with WayraClient(server.url) as moved:
         moved._session.info = quick.info()
+        moved._session.direct_bytes = quick._session.direct_bytes
+        assert "nli" in moved._session.direct_bytes
         assert_same(moved.nli(PAIRS), client.nli(PAIRS))
 
 

@@ -20,14 +20,17 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
     """Return a line for each model, or raise `ServerError` if one is wrong."""
     info = client.info()
     stored = client._drive(client._session.fetch_json("probes"))
-    lines = []
+    lines, direct_bytes = [], client._session.direct_bytes
     for task, probes in stored.items():
         probes = probes[:1] if quick else probes
         # Alone and together, since an engine takes other paths for other shapes.
         groups = [[probe] for probe in probes] + ([] if quick else [probes])
-        ways = (False, True) if info.models[task].direct_bytes else (False,)
-        runs = [(group, direct) for direct in ways for group in groups]
-        found = np.concatenate([_scores(client, task, *run) for run in runs])
+        ways = [{}, direct_bytes] if task in direct_bytes else [{}]
+        runs = [(group, way) for way in ways for group in groups]
+        try:
+            found = np.concatenate([_scores(client, task, *run) for run in runs])
+        finally:
+            client._session.direct_bytes = direct_bytes
         name = f"{task} ({info.models[task].name}, {info.engine}, {info.dtype})"
         if not np.isfinite(found).all():
             raise ServerError(f"{name} gives scores that are not finite and positive")
@@ -46,16 +49,16 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
 
 
 def _scores(
-    client: WayraClient, task: str, probes: list[dict[str, Any]], direct: bool
+    client: WayraClient, task: str, probes: list[dict[str, Any]], direct_bytes: dict[str, int]
 ) -> NDArray[np.float64]:
-    client._session.direct, inputs = direct, [probe["input"] for probe in probes]
+    client._session.direct_bytes, inputs = direct_bytes, [probe["input"] for probe in probes]
     if task == "nli":
         results = client.nli([(premise, hypothesis) for premise, hypothesis in inputs])
         return np.array([[each.entailment, each.neutral, each.contradiction] for each in results])
     assert client._session.info is not None
     window, texts = client._session.info.models[task].window, [text for (text,) in inputs]
     scores = client.score(texts, max_tokens=window)  # the references are of one window
-    if direct and not any(each.truncated for each in scores):
+    if direct_bytes and not any(each.truncated for each in scores):
         scores = client.score(texts)  # a call with an option is never a direct one
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log([each.perplexity for each in scores])

@@ -18,6 +18,7 @@ DIRECT_RECORDS: dict[str, list[tuple[Any, ...]]] = {
     ],
     "nli": [
         ("probabilities", "<f4", (3,)),
+        ("logits", "<f4", (3,)),
         ("conflict", "<f4"),
         ("span", "<i8", (2,)),
         ("conflict_span", "<i8", (2,)),

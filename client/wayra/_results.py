@@ -93,8 +93,6 @@ class ModelInfo:
     labels: list[str]
     request_bytes: int
     """How much text the client puts in one request."""
-    direct_bytes: int
-    """Calls up to this size take a quicker way than the ensemble; 0 if the server has none."""
 
 
 @dataclass(frozen=True, slots=True)

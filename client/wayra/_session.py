@@ -59,8 +59,8 @@ class Session:
         self._timeout = timeout
         self._concurrency = None if concurrency is None else positive("concurrency", concurrency)
         self.request_id = ""
-        self.direct = True
-        """Whether small calls may pass the ensemble by."""
+        self.direct_bytes: dict[str, int] = {}
+        """Of the tasks that have a direct model, the largest call that it takes."""
         self.info: ServerInfo | None = None
         """The first answer. Every later score must come from the models that it names."""
 
@@ -83,7 +83,8 @@ class Session:
         found["limits"] = _known(Limits, found["limits"])
         found["models"] = {task: _known(ModelInfo, m) for task, m in found["models"].items()}
         info = _known(ServerInfo, found)
-        self.info = self.info or info
+        if self.info is None:
+            self.direct_bytes, self.info = found.get("direct_bytes", {}), info
         return info
 
     def exchanges(self, job: Job) -> Iterator[tuple[Exchange[Part], bool]]:
@@ -105,7 +106,7 @@ class Session:
         sliced = requests_worth > 2 or (model.estimator and batch.rows > _UNGROUPED_TEXTS)
         timeout = self._timeout or _TIMEOUT * max(1.0, requests_worth)
         plain = not job.options and "context" not in job.shape.names
-        direct = self.direct and plain and batch.alone and batch.cost <= model.direct_bytes
+        direct = plain and batch.alone and batch.cost <= self.direct_bytes.get(job.task, -1)
         while batch.rows:
             if direct:
                 request = _wire.encode_direct(job.task, batch.values)
@@ -146,5 +147,6 @@ class Session:
 
 
 def _known(kind: type[T], values: dict[str, Any]) -> T:
-    """A newer server may send more fields."""
-    return kind(**{field.name: values[field.name] for field in fields(kind)})  # type: ignore[arg-type]
+    """A newer server may send more fields, and an older one none of those with a default."""
+    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in values.items() if name in names})

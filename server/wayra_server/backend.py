@@ -302,10 +302,13 @@ class Info(_Stage):
             "engine": manifest.engine,
             "dtype": manifest.dtype,
             "models": {
-                task: limits.describe(
-                    spec, manifest.engine, direct=(self.repository / (task + DIRECT)).exists()
-                )
+                task: limits.describe(spec, manifest.engine)
                 for task, spec in manifest.models.items()
+            },
+            "direct_bytes": {
+                task: limits.DIRECT_BYTES
+                for task in manifest.models
+                if (self.repository / (task + DIRECT)).exists()
             },
             "limits": limits.stated(int(self.config["parameters"]["queue_length"]["string_value"])),
         }

@@ -36,7 +36,7 @@ def stated(queue_length: int) -> dict[str, int]:
     return asdict(Limits(TEXT_BYTES, REQUEST_TEXTS, REQUEST_BYTES, REQUEST_TOKENS, queue_length))
 
 
-def describe(spec: ModelSpec, engine: str, *, direct: bool) -> dict[str, object]:
+def describe(spec: ModelSpec, engine: str) -> dict[str, object]:
     """A model as `info` reports it."""
     return asdict(
         ModelInfo(
@@ -48,6 +48,5 @@ def describe(spec: ModelSpec, engine: str, *, direct: bool) -> dict[str, object]
             window=spec.window,
             labels=spec.labels,
             request_bytes=_BYTES_A_TOKEN * step_tokens(spec, engine),
-            direct_bytes=DIRECT_BYTES if direct else 0,
         )
     )
