@@ -157,3 +157,5 @@ def test_grounding_many_and_ready_made_claims(client):
         client.grounding_many([items[0], (["ok", SOURCE], "a source")])
     with pytest.raises(InputError, match="the source at 1 must be a str"):
         client.grounding("a", ["b", None])
+    with pytest.raises(InputError, match="the answer must be a str"):
+        client.grounding(None, "b")

@@ -99,6 +99,8 @@ def test_relevance_ignores_case_accents_and_function_words():
         pytest.param([(MAYBE, 0.6, 1), (YES, 0, 1)], 1, -1, id="paraphrase"),
         pytest.param([(MAYBE, 0, 1), (NO, 0.7, 1), (MAYBE, 0.7, 2)], 1, 1, id="no support"),
         pytest.param([(NO, 0, 1), (MAYBE, 0, 1)], 1, -1, id="nothing on the subject"),
+        pytest.param([(YES, 1, 1), ((0.98005, 0.00995, 0.01), 1, 1)], 0, -1, id="said twice"),
+        pytest.param([(NO, 1, 1), ((0.00501, 0.004, 0.99099), 1, 1)], 0, 0, id="denied twice"),
     ],
 )
 def test_which_passage_answers(passages, deciding, conflict):
@@ -118,6 +120,15 @@ def test_which_passage_answers(passages, deciding, conflict):
             "## Facts\nKey facts:\n\n1. **It is very old.** It is `red` [1].\n---\n2. It has 9",
             ["It is very old.", "It is red.", "It has 9"],
         ),
+        *(
+            (
+                f"It has:{end}{mark} free parking,{end}{mark} a café{end}{mark} a{end}  pool",
+                ["It has: free parking,", "It has: a café", "It has: a pool"],
+            )
+            for mark in ("-", "  *", "1.", "2)", "> -")
+            for end in ("\n", "\r\n")
+        ),
+        ("> It opened in\n> the spring.", ["It opened in the spring."]),
         ("| 1987 | 90,000 |\n|---|---|", ["| 1987 | 90,000 |"]),
         ("# It is old", ["# It is old"]),
         ("-5 is the record:", ["-5 is the record:"]),

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from wayra._results import Span
 from wayra._sentences import sentence_spans
 
-_NOT_PROSE = re.compile(
+_QUOTED = re.compile(r"^[ \t]*(?:>[ \t]*)+", re.MULTILINE)
+_BREAK = re.compile(
     r"""^[ \t]*(?:
         (?:```|~~~).*             # a fence's own line
         | [-*_=|: \t]{3,}\r?$     # a rule, also under a table's header
-        | (?:>[ \t]*)+            # a quotation's marks
         | (?:[-*+•]|\d{1,2}[.)])(?=[ \t]+\S)   # a list's marker
     )""",
     re.MULTILINE | re.VERBOSE,
@@ -33,7 +33,7 @@ class Statement:
 
 def statements(answer: str) -> list[Statement]:
     # Markup is blanked rather than removed, so that spans still count the answer's characters.
-    prose = _INLINE.sub(_blank, _NOT_PROSE.sub(_blank, answer))
+    prose = _INLINE.sub(_blank, _BREAK.sub(_empty_lines, _QUOTED.sub(_blank, answer)))
     spans = sentence_spans(_HEADING.sub(_blank, prose)) or sentence_spans(prose)
     found: list[Statement] = []
     lead_in = ""
@@ -52,3 +52,8 @@ def statements(answer: str) -> list[Statement]:
 
 def _blank(markup: re.Match[str]) -> str:
     return " " * len(markup[0])
+
+
+def _empty_lines(markup: re.Match[str]) -> str:
+    """So that an item is not taken for the wrapped end of the line above."""
+    return "\n" * len(markup[0])

@@ -105,7 +105,7 @@ def _case(item: Any, index: int | None) -> _Case:
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise InputError(f"expected an (answer, sources) pair, got {type(item).__name__}", index)
     answer, sources = item
-    answers = _texts("answer" if isinstance(answer, str) else "claim", answer, index)
+    answers = _texts("claim" if _several(answer) else "answer", answer, index)
     if isinstance(answer, str):
         claims = statements(answer)
     else:
@@ -116,8 +116,12 @@ def _case(item: Any, index: int | None) -> _Case:
     return _Case(claims, {place: text for place, text in enumerate(sources) if text.strip()})
 
 
+def _several(given: Any) -> bool:
+    return hasattr(given, "__iter__") and not isinstance(given, str | bytes)
+
+
 def _texts(name: str, given: Any, index: int | None) -> list[str]:
-    several = hasattr(given, "__iter__") and not isinstance(given, str | bytes)
+    several = _several(given)
     texts = list(ordered(f"{name}s", given)) if several else [given]
     for place, text in enumerate(texts):
         if fault := text_fault(f"{name} at {place}" if several else name, text):

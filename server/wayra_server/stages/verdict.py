@@ -7,6 +7,8 @@ from wayra_server.arrays import Array
 _RELEVANCE_WEIGHT = 8.0
 """In log-odds. Enough to settle doubtful cases, too little to overrule a confident entailment."""
 _SENTENCE_COST = 0.1  # so that the shorter of two equally good passages is the evidence
+_ROUNDING = 0.01
+"""Merits this close are equal, and the first wins: a sentence's copies differ only by rounding."""
 _NEAR = 0.75
 """Of the highest relevance in the premise."""
 _PLAIN_CONTRADICTION = 0.9
@@ -28,7 +30,7 @@ def choose(
 
     def best(merit: Array, among: Array | bool = True) -> Array:
         merit = np.where(among, merit, -np.inf)
-        tops = np.flatnonzero(merit == highest(merit))
+        tops = np.flatnonzero(merit >= highest(merit) - _ROUNDING)
         return tops.take(tops.searchsorted(starts))
 
     entailment, neutral, contradiction = np.maximum(probabilities, 1e-5).T
