@@ -34,9 +34,21 @@ def encoders():
 @given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), max_size=9))
 def test_the_ids_are_the_same(encoders, texts):
     tokenizer, words = encoders
+    texts = [*texts, " the" * 4 * sum(map(len, texts))]  # so that most words are known
     found, expected = words(texts), tokens.encode(tokenizer, texts)
     assert found.ids.tolist() == expected.ids.tolist()
     assert found.lengths.tolist() == expected.lengths.tolist()
+
+
+def test_texts_of_unknown_words_go_to_the_tokenizer_whole(encoders, monkeypatch):
+    tokenizer, words = encoders
+    texts, given = [f"{n}.5 {n}.25 {n}.75" for n in range(5000)], []
+    monkeypatch.setattr(
+        "wayra_server.stages.words.encode",
+        lambda tokenizer, some: given.append(some) or tokens.encode(tokenizer, some),
+    )
+    assert words(texts).ids.tolist() == tokens.encode(tokenizer, texts).ids.tolist()
+    assert given == [texts]
 
 
 @pytest.mark.parametrize(
