@@ -12,6 +12,7 @@ x-server: &server
   stop_grace_period: 60s
   environment:
     - WAYRA_TOKEN
+    - WAYRA_DIRECT
     - HF_TOKEN
   ports:
     - ${WAYRA_BIND:-127.0.0.1}:8000:8000
