@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
+import numpy as np
 import pytest
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
@@ -72,6 +73,19 @@ def test_a_record_has_every_output_of_a_call_without_options(repository, task):
     config = text_format.Parse((repository / task / "config.pbtxt").read_text(), ModelConfig())
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
     assert {name for name, *_ in DIRECT_RECORDS[task]} == outputs
+
+
+def test_records_keep_the_layout_that_released_clients_read():
+    layouts = {
+        task: " ".join(f"{name}:{at}" for name, (_, at) in np.dtype(fields).fields.items())
+        for task, fields in DIRECT_RECORDS.items()
+    }
+    assert layouts == {
+        "perplexity": "perplexity:0 log_likelihood:8 n_tokens:16 bits_per_byte:24 truncated:32 "
+        "fingerprint:33",
+        "nli": "probabilities:0 logits:12 conflict:24 span:28 conflict_span:44 fingerprint:60",
+    }
+    assert [np.dtype(fields).itemsize for fields in DIRECT_RECORDS.values()] == [41, 68]
 
 
 def test_options_and_larger_calls_take_the_ensemble(running, quick, client):

@@ -32,7 +32,7 @@ _Answer = tuple[_Question, Entailment]
 class _Case:
     claims: list[Statement]
     sources: dict[int, str]
-    """By the caller's index, without the blank ones: nothing is no evidence."""
+    """By the caller's index, without those that have no word: nothing is no evidence."""
     asked: list[_Question] = field(default_factory=list)
     """Filled as the pairs are sent, so that the server does not wait for all the gathering."""
 
@@ -57,7 +57,7 @@ class _Case:
         return Grounding(min((claim.score for claim in claims), default=0.0), claims)
 
     def _claim(self, statement: Statement, answers: list[_Answer]) -> Claim:
-        claim = Claim(statement.text, statement.span, 0.0, None, None)
+        claim = Claim(statement.text, statement.span, statement.hypothesis, 0.0, None, None)
         found = {each.source: verdict for each, verdict in answers if not each.gathered}
         if found:
             best = max(found, key=lambda source: found[source].entailment)
@@ -113,7 +113,8 @@ def _case(item: Any, index: int | None) -> _Case:
         if not all(map(str.strip, answers)):
             raise InputError("a ready-made claim is blank", index)
     sources = _texts("source", sources, index)
-    return _Case(claims, {place: text for place, text in enumerate(sources) if text.strip()})
+    worded = {place: text for place, text in enumerate(sources) if any(map(str.isalnum, text))}
+    return _Case(claims, worded)
 
 
 def _several(given: Any) -> bool:

@@ -65,6 +65,8 @@ class Claim:
 
     text: str
     span: Span | None
+    hypothesis: str
+    """What the model was asked: `text` without markup, after the words that introduce it."""
     score: float
     evidence: Evidence | None
     conflict: Evidence | None
@@ -91,8 +93,9 @@ class ModelInfo:
     estimator: bool
     window: int
     labels: list[str]
-    request_bytes: int
-    """How much text the client puts in one request."""
+    """The checkpoint's classes in its own order, which is not that of the public tensors."""
+    batch_bytes: int
+    """How much text to put in one request, for speed."""
 
 
 @dataclass(frozen=True, slots=True)

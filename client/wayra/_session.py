@@ -95,11 +95,11 @@ class Session:
             raise ServerError(
                 f"{self.endpoint} serves no {job.task} model; start it with --{job.task} MODEL"
             )
-        for batch in job.shape.batches(job.items, model.request_bytes, self.info.limits.text_bytes):
+        for batch in job.shape.batches(job.items, model.batch_bytes, self.info.limits.text_bytes):
             yield self._score(job, batch, model), batch.alone
 
     def _score(self, job: Job, batch: Batch, model: ModelInfo) -> Exchange[Part]:
-        requests_worth = batch.cost / model.request_bytes
+        requests_worth = batch.cost / model.batch_bytes
         if "stride" in job.options:
             requests_worth *= model.window / job.options["stride"]
         # An estimator pads to the longest text, and the sliced model groups texts by length.

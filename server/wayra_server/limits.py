@@ -47,6 +47,6 @@ def describe(spec: ModelSpec, engine: str) -> dict[str, object]:
             estimator=spec.kind == "estimator",
             window=spec.window,
             labels=spec.labels,
-            request_bytes=_BYTES_A_TOKEN * step_tokens(spec, engine),
+            batch_bytes=_BYTES_A_TOKEN * step_tokens(spec, engine),
         )
     )
