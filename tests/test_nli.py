@@ -100,6 +100,8 @@ def test_zero_shot(client, classifier, multi_label):
         ((["a"], "sport"), "labels must be a list"),
         ((["a"], ["x", "x"]), "given 2 times"),
         ((["a"], ["x"], "no place"), "template needs one"),
+        ((["a"], ["x"], "{0[a]}"), "template needs one"),
+        ((np.array("a"), ["x"]), "texts must be a list"),
         ((["a", None], ["x", "y"]), "index 1: the text must be a str"),
         ((["a"], ["x", SOURCE]), "index 0: with label 1, the hypothesis is too long"),
     ],
@@ -144,11 +146,13 @@ def test_grounding_many_and_ready_made_claims(client):
         ("A dog. A mill.", SOURCE),
         ("", SOURCE),
         (["A dog. A mill."], [SOURCE]),
-        ("A dog.", []),
+        ("A dog.", ["---", "\u200b"]),
     ]
     split, empty, ready_made, unsourced = client.grounding_many(items)
     assert split.score == pytest.approx(client.grounding(*items[0]).score, abs=1e-4)
     assert [(claim.text, claim.span) for claim in ready_made.claims] == [("A dog. A mill.", None)]
+    assert ready_made.claims[0].hypothesis == "A dog. A mill."
+    assert client.grounding("It has:\n- *a dog*", []).claims[0].hypothesis == "It has: a dog"
     assert (empty.score, empty.claims) == (0, [])
     assert (unsourced.score, unsourced.claims[0].evidence) == (0, None)
     with pytest.raises(

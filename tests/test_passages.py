@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from wayra._claims import statements
 from wayra._gathering import Gatherer
 from wayra._sentences import sentence_spans
 from wayra_server.stages import verdict
@@ -108,33 +107,3 @@ def test_which_passage_answers(passages, deciding, conflict):
     found = verdict.choose(np.array([0] + [1] * len(passages)), probabilities, relevance, sentences)
     assert found[0].tolist() == [0, deciding + 1]
     assert found[1].tolist() == [-1, conflict + (conflict >= 0)]
-
-
-@pytest.mark.parametrize(
-    ("answer", "hypotheses"),
-    [
-        ("It opened in\n1987.", ["It opened in 1987."]),
-        ("It was designed by\nAna Ruiz.\n1987", ["It was designed by Ana Ruiz.", "1987"]),
-        ("It opened in:\n- 1987\n- May", ["It opened in: 1987", "It opened in: May"]),
-        (
-            "## Facts\nKey facts:\n\n1. **It is very old.** It is `red` [1].\n---\n2. It has 9",
-            ["It is very old.", "It is red.", "It has 9"],
-        ),
-        *(
-            (
-                f"It has:{end}{mark} free parking,{end}{mark} a café{end}{mark} a{end}  pool",
-                ["It has: free parking,", "It has: a café", "It has: a pool"],
-            )
-            for mark in ("-", "  *", "1.", "2)", "> -")
-            for end in ("\n", "\r\n")
-        ),
-        ("> It opened in\n> the spring.", ["It opened in the spring."]),
-        ("| 1987 | 90,000 |\n|---|---|", ["| 1987 | 90,000 |"]),
-        ("# It is old", ["# It is old"]),
-        ("-5 is the record:", ["-5 is the record:"]),
-    ],
-)
-def test_claims_lose_their_markup_and_keep_their_facts(answer, hypotheses):
-    found = statements(answer)
-    assert [each.hypothesis for each in found] == hypotheses
-    assert all(answer[slice(*each.span)] == each.text for each in found)

@@ -139,7 +139,8 @@ def ordered(name: str, items: Any) -> Iterable[Any]:
     """Refuse what can be iterated, but not into the items that the caller means."""
     if hasattr(items, "columns") or hasattr(items, "column_names"):
         raise InputError(f"{name} is a table; pass one column, or zip() two of them into pairs")
-    if isinstance(items, str | bytes | Mapping | Set) or not hasattr(items, "__iter__"):
+    scalar = not hasattr(items, "__iter__") or getattr(items, "ndim", None) == 0
+    if scalar or isinstance(items, str | bytes | Mapping | Set):
         raise InputError(
             f"{name} must be a list or other ordered iterable, not {type(items).__name__}"
         )

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 _STEM = 5
-_FUNCTION_WORDS = frozenset(
+FUNCTION_WORDS = frozenset(
     re.findall(
         r"\w+",
         """a an the of in on at to for by with from and or but is are was were be been being has
@@ -37,5 +37,5 @@ class WordIndex:
 
 def _stems(text: str) -> set[str]:
     plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.casefold()))
-    words = set(re.findall(r"\w+", plain)) - _FUNCTION_WORDS
+    words = set(re.findall(r"\w+", plain)) - FUNCTION_WORDS
     return {word.removesuffix("s")[:_STEM] for word in words}

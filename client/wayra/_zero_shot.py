@@ -56,7 +56,7 @@ def _hypotheses(labels: list[str], template: str) -> list[str]:
     try:
         if template.format("a") != template.format("b"):
             return [template.format(label) for label in labels]
-    except (AttributeError, LookupError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         pass
     raise InputError(
         f"template needs one {{}} for the label, and {{{{ }}}} for braces: {template!r}"
