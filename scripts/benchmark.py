@@ -115,9 +115,11 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
 
     if "serving" in args.only:  # first, while this process holds no GPU memory
         yield from serving.rows(scratch, texts, sentences, pairs, args.callers, device == "cuda")
-    facts["flop_rate"] = timing.matrix_rate(device)
+    usual = timing.matrix_rate(device)
+    onednn = timing.matrix_rate(device, onednn=True) if device == "cpu" else 0
+    facts["flop_rate"] = rate = max(usual, onednn)
     settings = throughput.Settings(
-        device, facts["flop_rate"], args.runs, not args.no_peers, not args.no_compile
+        device, rate, args.runs, not args.no_peers, not args.no_compile, onednn > 1.2 * usual
     )
     wanted = {"documents": (texts, args.repeat), "sentences": (sentences, 1)}
     wanted = {name: load for name, load in wanted.items() if name in args.only and load[0]}

@@ -22,7 +22,7 @@ class Transformers:
 
     def __init__(self, folder: Path, device: str, dtype: torch.dtype, window: int) -> None:
         auto: Any = transformers.AutoModelForCausalLM
-        self._model = (
+        self.model = (
             auto.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").to(device).eval()
         )
         self.tokenizer = transformers.PreTrainedTokenizerFast(
@@ -31,12 +31,12 @@ class Transformers:
         named = transformers.AutoTokenizer.from_pretrained(folder)
         self._prefix = named.eos_token_id if named.bos_token_id is None else named.bos_token_id
         self._device, self._window, self._losses = device, window, _losses
-        self.config = self._model.config
+        self.config = self.model.config
 
     def compile(self) -> None:
         """Each layer and the loss: nearly all of the gain, at a fraction of the compile time."""
         layers = next(
-            each for each in self._model.modules() if isinstance(each, torch.nn.ModuleList)
+            each for each in self.model.modules() if isinstance(each, torch.nn.ModuleList)
         )
         for layer in layers:
             layer.compile(dynamic=True)
@@ -81,7 +81,7 @@ class Transformers:
             ids, counted = (host.pin_memory() if self._device == "cuda" else host).to(
                 self._device, non_blocking=True
             )
-            logits = self._model(ids[:, :-1], use_cache=False).logits
+            logits = self.model(ids[:, :-1], use_cache=False).logits
             losses = self._losses(logits.flatten(0, 1), ids[:, 1:].flatten()).view(len(batch), -1)
             sums.append((losses.float() * counted[:, 1:]).sum(dim=1))
         text, scored = np.array(
@@ -100,15 +100,15 @@ class CrossEncoder:
     def __init__(self, folder: Path, device: str, dtype: torch.dtype) -> None:
         import sentence_transformers
 
-        self._model = sentence_transformers.CrossEncoder(
+        self.model = sentence_transformers.CrossEncoder(
             str(folder), device=device, model_kwargs={"dtype": dtype}
         )
-        self.config, self.tokenizer = self._model.config, self._model.tokenizer
+        self.config, self.tokenizer = self.model.config, self.model.tokenizer
         named = {name.lower(): index for index, name in self.config.id2label.items()}
         self._columns = [named[label] for label in LABELS]
 
     def predict(self, batch_size: int, pairs: Sequence[tuple[str, str]]) -> Scores:
-        logits = self._model.predict(
+        logits = self.model.predict(
             list(pairs), batch_size=batch_size, convert_to_tensor=True, show_progress_bar=False
         )
         return np.asarray(logits.float().softmax(dim=1).cpu().numpy()[:, self._columns])
@@ -119,6 +119,16 @@ class CrossEncoder:
 
     def tuned(self, sizes: Sequence[int]) -> dict[str, Scorer]:
         return {f"batches of {size}": partial(self.predict, size) for size in sizes}
+
+
+def through_onednn(model: torch.nn.Module) -> None:
+    def product(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
+        return torch.nn.functional.linear(rows.to_mkldnn(), weight, bias).to_dense()
+
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            bias = None if layer.bias is None else layer.bias.detach().to_mkldnn()
+            layer.forward = partial(product, layer.weight.detach().to_mkldnn(), bias)  # type: ignore[method-assign]
 
 
 def layer_flops(config: Any, lengths: Scores, causal: bool) -> float:

@@ -27,6 +27,8 @@ class Settings:
     runs: int
     with_peers: bool
     compile: bool
+    onednn: bool
+    """Whether the tuned peers' products run through oneDNN."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -87,6 +89,8 @@ def perplexity(
 
     exact = peers.Transformers(folder, settings.device, torch.float32, model.window)
     fast = peers.Transformers(folder, settings.device, settings.dtype, model.window)
+    if settings.onednn:
+        peers.through_onednn(fast.model)
 
     def size(by_text: bool, some: Sequence[str]) -> tuple[float, float]:
         lengths, scored = np.array(
@@ -117,7 +121,7 @@ def perplexity(
             setting, scorer = fastest(fast.tuned(budgets), share)
             yield workload.row(f"transformers, tuned ({setting})", scorer, share)
             tuned.append((workload, share))
-    if settings.compile and tuned:
+    if settings.compile and tuned and not settings.onednn:  # the compiler takes no oneDNN tensors
         torch.compiler.reset()
         fast.compile()
         for workload, items in tuned:
@@ -144,7 +148,8 @@ def nli(
     if settings.with_peers:
         yield workload.row("CrossEncoder, common use", partial(exact.predict, 16), pairs)
         sizes = (256, 512, 1024, 2048) if settings.device == "cuda" else (16, 32, 64)
-        setting, scorer = fastest(
-            peers.CrossEncoder(folder, settings.device, settings.dtype).tuned(sizes), pairs
-        )
+        fast = peers.CrossEncoder(folder, settings.device, settings.dtype)
+        if settings.onednn:
+            peers.through_onednn(fast.model)
+        setting, scorer = fastest(fast.tuned(sizes), pairs)
         yield workload.row(f"CrossEncoder, tuned ({setting})", scorer, pairs)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import linear
 
 Scores = NDArray[Any]
 Scorer = Callable[[Sequence[Any]], Any]
@@ -55,14 +56,24 @@ def fastest(candidates: dict[str, Scorer], items: Sequence[Any]) -> tuple[str, S
     return name, candidates[name]
 
 
-def matrix_rate(device: str) -> float:
-    """FLOP/s of a large product, kept up for a second: float16 on a GPU, float32 on a CPU."""
+def matrix_rate(device: str, *, onednn: bool = False) -> float:
+    """FLOP/s of a large product, kept up for a second: float16 on a GPU, float32 on a CPU.
+
+    PyTorch's usual library, MKL, can be far slower than its other one, oneDNN, on AMD cores.
+    """
     size, dtype, count = (
         (8192, torch.float16, 100) if device == "cuda" else (2048, torch.float32, 2)
     )
     a, b = torch.randn(2, size, size, device=device, dtype=dtype)
 
     def products() -> float:
+        if onednn:
+            left, right = a.to_mkldnn(), b.to_mkldnn()
+            return float([linear(left, right).to_dense()[0, 0] for _ in range(count)][-1])
         return float([(a @ b)[0, 0].clone() for _ in range(count)][-1])
 
-    return 2 * size**3 * count / statistics.median(seconds(products, 7))
+    # A GPU slows as it warms, and a CPU is slow at first.
+    took = (
+        statistics.median(seconds(products, 7)) if device == "cuda" else min(seconds(products, 20))
+    )
+    return 2 * size**3 * count / took
