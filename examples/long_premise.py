@@ -3,7 +3,7 @@
 from wayra import WayraClient
 
 filler = (
-    "The ferry leaves at dawn. Engineers are building a new bridge. It seldom snows here. " * 30
+    "The ferry leaves at dawn. Engineers are building a new bridge. It seldom snows here. " * 15
 )
 source = f"{filler}The museum is open on Mondays. {filler}The museum is closed on Mondays."
 
