@@ -77,6 +77,8 @@ MARKUP = {
         "Wifi: no. more.",
         "It is old.",
     ],
+    "- Pool: ✅\n- Wifi: ❌\n- Rating: ⭐⭐": ["Pool: yes", "Wifi: no", "Rating: ⭐⭐"],
+    "| Inn | Rating |\n|---|---|\n| Sol | ⭐⭐ |": ["Inn: Sol. Rating: ⭐⭐."],
     "| 1987 | 90,000 |": ["| 1987 | 90,000 |"],
 }
 NOTHING = ["", "Here is the information:", "**Answer:**\n\n", "# A\n\n## B", "| A |\n|---|", "🎉"]

@@ -90,8 +90,15 @@ def blocks(answer: str) -> Iterator[Block | None]:
 
 def plain(text: str) -> str:
     """Part of a block's text, as a model should read it."""
-    words = _PICTURE.sub(" ", _CROSS.sub(" no ", text)).split()
-    return _LOOSE.sub("", " ".join(words))
+    words = _LOOSE.sub("", " ".join(_PICTURE.sub(" ", _CROSS.sub(" no ", text)).split()))
+    if words.endswith(":") and (value := text.rpartition(":")[2].strip()):
+        return f"{words} {_pictured(value)}"
+    return words
+
+
+def _pictured(value: str) -> str:
+    """Pictures that are a whole value say something, so they stay."""
+    return "yes" if _TICK.search(value) else value
 
 
 def _rows(table: re.Match[str]) -> Iterator[Block]:
@@ -105,7 +112,7 @@ def _rows(table: re.Match[str]) -> Iterator[Block]:
 
 def _cells(line: str) -> list[str]:
     cells = _CELL_EDGE.split(_without_marks(line).strip().removeprefix("|"))
-    return [plain(cell).rstrip(".") or ("yes" if _TICK.search(cell) else "") for cell in cells]
+    return [(plain(cell) or _pictured(cell.strip())).rstrip(".") for cell in cells]
 
 
 def _without_marks(text: str) -> str:

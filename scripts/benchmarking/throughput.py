@@ -121,7 +121,7 @@ def perplexity(
             setting, scorer = fastest(fast.tuned(budgets), share)
             yield workload.row(f"transformers, tuned ({setting})", scorer, share)
             tuned.append((workload, share))
-    if settings.compile and tuned and not settings.onednn:  # the compiler takes no oneDNN tensors
+    if settings.compile and tuned and not settings.onednn:  # the two are not combined
         torch.compiler.reset()
         fast.compile()
         for workload, items in tuned:
