@@ -107,10 +107,14 @@ class Triton:
         A model that finishes a batch wakes its batcher, and only then counts as free. A batcher
         that looks in between sleeps on a full queue for up to 0.5 s.
         """
+        done: set[int] = set()
         with contextlib.suppress(psutil.NoSuchProcess):
-            for thread in psutil.Process(self.pid).threads():
-                with contextlib.suppress(OSError):  # it has ended, or a sandbox has one policy only
-                    os.sched_setscheduler(thread.id, os.SCHED_BATCH, os.sched_param(0))
+            # A thread inherits its parent's policy, so one begun meanwhile can have the old one.
+            while new := {thread.id for thread in psutil.Process(self.pid).threads()} - done:
+                for thread in new:
+                    with contextlib.suppress(OSError):  # it ended, or a sandbox has one policy
+                        os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
+                done |= new
 
     def echo_log(self) -> None:
         """From now on. While starting, Triton warns of much that does not matter."""
