@@ -2,7 +2,6 @@ import itertools
 import json
 import os
 import re
-import resource
 import subprocess
 import sys
 import time
@@ -20,8 +19,8 @@ EAGER = (
 )
 
 
-def start(*args, **options):
-    return subprocess.Popen([sys.executable, "-c", EAGER, *args], stderr=subprocess.PIPE, **options)
+def start(*args, first=""):
+    return subprocess.Popen([sys.executable, "-c", first + EAGER, *args], stderr=subprocess.PIPE)
 
 
 def record(output):
@@ -75,11 +74,9 @@ def test_after_a_full_disk_it_carries_on(served, source, output):
         save(source, rows)
     served("score", source, "-o", f"whole-{output}")
     limit = record(f"whole-{output}")["rows_bytes"] - 100
-
-    def fill_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-
-    with start("score", source, "-o", output, preexec_fn=fill_disk) as process:
+    # Set by the child, since a preexec_fn would fork this process along with its running gRPC.
+    fill_disk = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({limit}, {limit})); "
+    with start("score", source, "-o", output, first=fill_disk) as process:
         error = process.communicate()[1].decode()
     assert process.returncode == 1
     assert re.fullmatch(f"wayra: error: can't write {output}: .* same command carries on\n", error)
