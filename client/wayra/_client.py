@@ -24,9 +24,10 @@ Texts = str | Iterable[str]
 
 
 class WayraClient(BaseClient):
-    """Scores texts on a Wayra server. One client can be shared by threads, pickled and forked.
+    """Scores texts on a Wayra server.
 
-    A call takes any number of texts, and returns its results in their order.
+    A call takes any number of texts, and returns its results in their order. One client can be
+    shared by threads, pickled, and forked while no call is under way.
     """
 
     @classmethod
