@@ -6,7 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wayra._claims import statements
+from wayra import _claims, _grounding
+
+
+def statements(answer, source=""):
+    return _claims.statements(answer, _grounding._known_to([source]))
+
 
 PLAIN = {
     "It opened in\n1987.": ["It opened in 1987."],
@@ -55,6 +60,23 @@ LEAD_INS = {
         "The mill is old.",
         "Director: Ana María Ruiz Paz",
     ],
+    "Here are the safe drugs:\n- Warfarin\n- The rest are old.": [
+        "Here are the safe drugs: Warfarin",
+        "The rest are old.",
+    ],
+    "Here are 3 facts about it:\n- Opened in 1952": ["Opened in 1952"],
+    "Segue fechada por um motivo:\n- verba": ["Segue fechada por um motivo: verba"],
+    "A continuación el rey huyó:": ["A continuación el rey huyó:"],
+    **{
+        f"{heading}\n- Breakfast\n\nIt is old.\n\n## Extras\n- wifi": [
+            "Not included: Breakfast",
+            "It is old.",
+            "wifi",
+        ]
+        for heading in ("**Not included**", "### 2. Not included:", "Not included\n---")
+    },
+    "1. **History**\n   - The mill is old.\n2. **Wifi**": ["The mill is old.", "Wifi"],
+    "It has:\n- a pool\n  - The water is cold.": ["It has: a pool", "The water is cold."],
     "-5 is the record:": ["-5 is the record:"],
     "It was sold for this:\n# Next\nIt is old.": ["It was sold for this:", "It is old."],
 }
@@ -68,8 +90,21 @@ MARKUP = {
     "**1987**\n\nIt is old.\n\n**Paris**": ["1987", "It is old.", "Paris"],
     "It has [*free* wifi](https://a.example/b_(c)) [1-3][^4].": ["It has free wifi."],
     "It opened [[1]](https://a.example) ([source](https://a.example)).": ["It opened."],
+    "It opened [1, 2]. It shut [3,4].": ["It opened.", "It shut."],
     "It opened[1].\n\n[1]: https://a.example/b": ["It opened."],
     "The range is [1, 10], `xs[2]` is _big_.": ["The range is [1, 10], xs[2] is big."],
+    "It opened [Source 1, 2]. It shut (doc2). It fell【4:0†source】 [Fuente 3].": [
+        "It opened.",
+        "It shut.",
+        "It fell.",
+    ],
+    "It opened.\n\n**Sources:**\n[1] A history, p. 3\n[2] Maps\nIt shut.": [
+        "It opened.",
+        "It shut.",
+    ],
+    "Sources:\n- coal": ["Sources: coal"],
+    ">90% of 2**10 left.": [">90% of 2**10 left."],
+    "```rm``` removed it.": ["rm removed it."],
     "2 * 3 * 4 is a_b_c": ["2 * 3 * 4 is a_b_c"],
     "✅ It is old 🎉\n❌ wifi": ["It is old", "no wifi"],
     "| Year | Wifi |\n|:--|---|\n| **1987** | ✅ |\n| | ❌ | more |\nIt is old.": [
@@ -90,6 +125,27 @@ NOTHING = ["", "Here is the information:", "**Answer:**\n\n", "# A\n\n## B", "| 
 )
 def test_claims_lose_their_markup_and_keep_their_facts(answer, hypotheses, line_end):
     assert [each.hypothesis for each in statements(answer.replace("\n", line_end))] == hypotheses
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "- **{}**: {}",
+        "**{}:** {}",
+        "{}:\n- {}",
+        "## {}\n- {}",
+        "**{}**\n\n1. {}",
+        "1. **{}**\n  - {}",
+    ],
+)
+def test_a_title_that_the_sources_use_is_the_subject_of_what_follows(layout):
+    def asked(title, sentence):
+        (only,) = statements(layout.format(title, sentence), "Marie Curie won a prize.")
+        return only.hypothesis
+
+    assert asked("Marie Curie", "Won the prize twice.") == "Marie Curie: Won the prize twice."
+    assert asked("Main Prizes", "Won the prize twice.") == "Won the prize twice."
+    assert asked("Prizes", "The first came in May.") == "The first came in May."
 
 
 def test_a_claims_text_keeps_both_its_marks():
@@ -113,7 +169,10 @@ def test_a_figure_outside_a_link_or_table_is_always_checked(answer):
         assert any("9999" in each.hypothesis for each in found)
 
 
-@pytest.mark.parametrize("piece", ["[a](", "(", "*a ", " ", "\n", "a|\n", "**A**\n", "[1,", "`"])
+@pytest.mark.parametrize(
+    "piece",
+    ["[a](", "(", "*a ", " ", "\n", "a|\n", "**A**\n", "[1,", "`", "(doc1,", "【1†", "Source\n"],
+)
 def test_time_does_not_grow_with_the_square_of_the_marks(piece):
     began = time.process_time()
     statements("A" + piece * (100_000 // len(piece)) + "z")
@@ -123,6 +182,7 @@ def test_time_does_not_grow_with_the_square_of_the_marks(piece):
 def test_a_long_lead_in_or_header_is_not_repeated_for_every_item():
     for answer in (
         "A" + " b" * 600 + ":\n" + "- c\n" * 99,
+        "# No" + " b" * 600 + "\n- c" * 99,
         "|A" + "b" * 9999 + "|\n|---|" + "\n|c|" * 99,
     ):
         assert sum(len(each.hypothesis) for each in statements(answer)) < 2 * len(answer)

@@ -153,6 +153,17 @@ def test_a_claim_may_draw_on_distant_sentences(real):
     assert (one_passage.evidence.source, one_passage.more_evidence) == (1, [])
 
 
+@pytest.mark.parametrize("layout", ["- **{}**: ", "## {}\n- "])
+def test_a_claim_is_about_the_name_above_it(real, layout):
+    source = (
+        "Marie Curie won the Nobel Prize in Chemistry. "
+        "Gabriela Mistral won the Nobel Prize in Literature."
+    )
+    layout += "Won the Nobel Prize in Literature [Source 1]."
+    assert real.grounding(layout.format("Gabriela Mistral"), source).score > 0.5
+    assert real.grounding(layout.format("Marie Curie"), source).score < 0.5
+
+
 def test_evaluate(real, tmp_path):
     claims = {"An animal is sleeping.": "entailment", "The dog is running.": "Neutral "}
     rows = [

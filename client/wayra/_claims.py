@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
-from wayra import _markdown
+from wayra import _lead_ins, _markdown
 from wayra._results import Span
 from wayra._sentences import sentence_spans
 
@@ -16,21 +17,8 @@ _ATTRIBUTION = re.compile(
     (?:\ (?:provided|given|proporcionad\w+|fornecid\w+))?[,:]\ ?""",
     re.IGNORECASE | re.VERBOSE,
 )
-_ANNOUNCEMENT = re.compile(
-    r"""(?:\W?\w+[,!]\ )?(?:
-        here(?:\ is|\ are|['\u2019]s) | below\ (?:is|are) | (?:the\ )?following\ table
-        | aquí\ (?:están?|tienes?|hay) | a\ continuación | la\ siguiente\ tabla
-        | aqui\ (?:está|estão) | seguem? | eis | a\ tabela\ abaixo
-    )\b""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_DENIAL = re.compile(
-    r"""\b(?:not?|cannot|never|nunca|não|without|sin|sem|myths?|mitos?|wrong)\b | n['\u2019]t\b
-    | \b(?:fals[eoa]|incorre|lack|falta|avoid|evit|exclu|unavail|prohib|proib)""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _BOLD_LABEL = re.compile(r"\*\*[^*:\n]+(?::\*\*|\*\*:)")
-_FEW_WORDS = 3
+_BOLD = re.compile(r"\*\*[^*\n]+\*\*")
 _LONGEST_LEAD_IN = 500
 """In characters, with those above it. A longer one is a claim, since each item would repeat it."""
 
@@ -44,51 +32,74 @@ class Statement:
 
 
 @dataclass(slots=True)
-class _LeadIn:
-    """A line that ends in a colon."""
-
-    statement: Statement
+class _Above:
+    lead_in: _lead_ins.LeadIn
     depth: int
-    used: bool = False
+    unused: Statement | None = None
+    """A line that ends in a colon, until something follows it."""
 
 
-def statements(answer: str) -> list[Statement]:
-    found: list[Statement] = []
-    above: list[_LeadIn] = []
+class _Cutter:
+    def __init__(self, answer: str, known: _lead_ins.Known) -> None:
+        self._answer, self._known = answer, known
+        self._above: list[_Above] = []
+        self.found: list[Statement] = []
 
-    def close(depth: int) -> None:
-        while above and above[-1].depth >= depth:
-            last = above.pop()
-            if not last.used and not _is_label(last.statement.hypothesis):
-                found.append(last.statement)
-
-    for block in _markdown.blocks(answer):
-        if block is None:
-            close(0)
-            continue
-        waiting = above and not above[-1].used and above[-1].depth == block.depth
-        close(block.depth + (1 if waiting and not block.depth else 0))
-        for span, sentence, opens_line in _sentences(answer, block):
-            text = answer[slice(*span)]
-            if sentence.endswith(":"):
-                if _ANNOUNCEMENT.match(sentence) and not _DENIAL.search(sentence):
+    def read(self, block: _markdown.Block, next_depth: int) -> None:
+        if block.depth == _markdown.HEADING:
+            self._close(block.depth)
+            if block.text:
+                self._open(_Above(_lead_ins.from_title(block.text), block.depth))
+            return
+        last = self._above[-1] if self._above else None
+        waiting = last and last.unused and last.depth == block.depth == 0
+        self._close(1 if waiting else block.depth)
+        sentences = list(_sentences(self._answer, block))
+        has_list = len(sentences) == 1 and 0 < block.depth < next_depth
+        for span, sentence, opens_line in sentences:
+            text = self._answer[slice(*span)]
+            is_title = has_list and sentence[-1] not in ".!?:"
+            words = f"{sentence}:" if is_title and _BOLD.fullmatch(text) else sentence
+            if words.endswith(":"):
+                self._close(block.depth)
+                line = Statement(text, span, words)
+                if self._open(_Above(_lead_ins.from_line(words), block.depth, line)):
                     continue
-                close(block.depth)
-                length = sum(len(each.statement.hypothesis) for each in above)
-                if length + len(sentence) <= _LONGEST_LEAD_IN:
-                    above.append(_LeadIn(Statement(text, span, sentence), block.depth))
-                    continue
-            words = [each.statement.hypothesis for each in above] if opens_line else []
-            if _BOLD_LABEL.match(text) and ": " in sentence:
-                label, _, sentence = sentence.partition(": ")
-                words.append(f"{label}:")
-            if _stands_alone(sentence):
-                words = [each for each in words if not _is_label(each)]
-            for each in above if opens_line else ():
-                each.used = True
-            found.append(Statement(text, span, " ".join([*words, sentence])))
-    close(0)
-    return sorted(found, key=lambda statement: statement.span or ())
+            hypothesis = self._hypothesis(text, sentence, block, opens_line)
+            self.found.append(Statement(text, span, hypothesis))
+            if is_title:
+                self._open(_Above(_lead_ins.from_title(sentence), block.depth))
+
+    def _hypothesis(self, text: str, sentence: str, block: _markdown.Block, first: bool) -> str:
+        lead_ins = []
+        for each in self._above if first else ():
+            if block.depth or each.depth != _markdown.HEADING:
+                lead_ins.append(each.lead_in)
+                each.unused = None
+        if _BOLD_LABEL.match(text) and ": " in sentence:
+            label, _, sentence = sentence.partition(": ")
+            lead_ins.append(_lead_ins.from_line(f"{label}:"))
+        words = [each.words for each in lead_ins if each.introduces(sentence, self._known)]
+        return " ".join([*words, sentence])
+
+    def _open(self, new: _Above) -> bool:
+        fits = sum(len(each.lead_in.words) for each in (*self._above, new)) <= _LONGEST_LEAD_IN
+        if fits:
+            self._above.append(new)
+        return fits
+
+    def _close(self, depth: int) -> None:
+        while self._above and self._above[-1].depth >= depth:
+            last = self._above.pop()
+            if last.unused and last.lead_in.always:
+                self.found.append(last.unused)
+
+
+def statements(answer: str, known: _lead_ins.Known) -> list[Statement]:
+    cutter, end = _Cutter(answer, known), _markdown.Block(len(answer), "", _markdown.HEADING)
+    for block, following in pairwise([*_markdown.blocks(answer), end, end]):
+        cutter.read(block, following.depth)
+    return sorted(cutter.found, key=lambda statement: statement.span or ())
 
 
 def _sentences(answer: str, block: _markdown.Block) -> Iterator[tuple[Span, str, bool]]:
@@ -114,13 +125,3 @@ def _with_marks(answer: str, start: int, end: int) -> Span:
     while end < len(answer) and answer[end] in "*_`":
         end += 1
     return start, end
-
-
-def _is_label(lead_in: str) -> bool:
-    """Such as "History:", which adds nothing to a whole sentence."""
-    plain = not any(map(str.isdigit, lead_in)) and not _DENIAL.search(lead_in)
-    return plain and len(lead_in.split()) <= _FEW_WORDS
-
-
-def _stands_alone(sentence: str) -> bool:
-    return sentence[0].isupper() and len(sentence.split()) > _FEW_WORDS and not sentence.istitle()

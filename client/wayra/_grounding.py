@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -11,7 +11,10 @@ from wayra._calls import Call, nli_stream, read_entailments
 from wayra._claims import Statement, statements
 from wayra._errors import InputError
 from wayra._gathering import Gathered, Gatherer
+from wayra._lead_ins import Known
+from wayra._protocol import TEXT_BYTES
 from wayra._results import Claim, Entailment, Evidence, Grounding, Span
+from wayra._words import stems
 
 _SUPPORTED = 0.5
 
@@ -106,15 +109,24 @@ def _case(item: Any, index: int | None) -> _Case:
         raise InputError(f"expected an (answer, sources) pair, got {type(item).__name__}", index)
     answer, sources = item
     answers = _texts("claim" if _several(answer) else "answer", answer, index)
+    sources = _texts("source", sources, index)
     if isinstance(answer, str):
-        claims = statements(answer)
+        claims = statements(answer, _known_to(sources))
     else:
         claims = [Statement(claim, None, claim) for claim in answers]
         if not all(map(str.strip, answers)):
             raise InputError("a ready-made claim is blank", index)
-    sources = _texts("source", sources, index)
     worded = {place: text for place, text in enumerate(sources) if any(map(str.isalnum, text))}
     return _Case(claims, worded)
+
+
+def _known_to(sources: list[str]) -> Known:
+    @cache
+    def vocabulary() -> set[str]:
+        # A longer one is about to be refused, and that should not have to wait.
+        return stems(" ".join(source for source in sources if len(source) <= TEXT_BYTES))
+
+    return lambda phrase: bool(words := stems(phrase)) and words <= vocabulary()
 
 
 def _several(given: Any) -> bool:

@@ -10,18 +10,24 @@ from itertools import zip_longest
 
 from wayra._words import FUNCTION_WORDS
 
-_QUOTED = re.compile(r"^[ \t]*+(?:>[ \t]*)+", re.MULTILINE)
+HEADING = -1
+"""The depth of a heading, and of a rule or the like, which is a heading without words."""
+
+_QUOTED = re.compile(r"^[ \t]*+(?:>(?![\d=])[ \t]*)+", re.MULTILINE)
 _TITLE = r"[^\W\d_][^\d\n*.!?:]{0,59}"  # anything more could be a statement
 _ROW = r"[^\n|]*+\|.*+"
+_BIBLIOGRAPHY = r"""[#*\ ]*+(?i:sources?|f(?:ue|o)ntes?|refer[eê]nc(?:e|ia)s)[:*]*+
+    (?:\s*+(?:-\ )?\[\d+\].*+)++"""
 _EDGE = re.compile(
     rf"""^(?P<indent>[ \t]*+)(?:
         (?=.{{,2000}}+\n)                       # each row repeats the header
         (?P<header>{_ROW})\n(?=[^\n|]*+\|)[-|: \t]{{3,}}+\r?$(?P<rows>(?:\n{_ROW})*+)
         | (?P<divider>
-            \#{{1,6}}[ \t].*
-            | \*\*{_TITLE}\*\*(?=[ \t\r]*+\n\s*+\S)
-            | {_TITLE}\n(?:===++|---++)(?=[ \t\r]*+\n\s*+\S)
-            | (?:```|~~~).*                    # a fence's own line
+            {_BIBLIOGRAPHY}
+            | \#{{1,6}}[ \t](?:\d{{1,2}}[.)]\ )?(?P<hashed>.*)
+            | \*\*(?P<bold>{_TITLE})\*\*(?=[ \t\r]*+\n\s*+\S)
+            | (?P<underlined>{_TITLE})\n(?:===++|---++)(?=[ \t\r]*+\n\s*+\S)
+            | ```++[^`\n]*+$ | ~~~.*           # a fence's own line
             | [-*_=|: \t]{{3,}}+\r?$           # a rule
             | \[\^?\w+\]:?[ \t]*+<?https?://.* # a footnote's address
         )
@@ -31,14 +37,17 @@ _EDGE = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 _TARGET = r"\((?:[^()\s]++|\([^()\s]*+\))*+\)"
-_CITED = r"\^?\d{1,3}(?:(?:, ?|[-\u2013])\d{1,2})*+"
+_CITED = r"\^?\d{1,3}(?:(?:,\ ?|[-\u2013])\d{1,2})*+"
+_NAMED = r"(?i:sources?|doc(?:ument)?o?|passage|fuente|fonte)[ _:]{0,2}\d{1,3}"
+_NAMES = rf"{_NAMED}(?:[,;]\ ?(?:{_NAMED}|\d{{1,2}}))*+"
 _INLINE = re.compile(
     rf"""`(?P<code>[^`\n]++)`
     | \[(?:\[{_CITED}\]|{_CITED})\]{_TARGET} | \(\[[^][\n]*+\]{_TARGET}\)   # linked citations
     | \[(?P<link>[^][\n]*+)\]{_TARGET}
+    | \[{_NAMES}\] | \({_NAMES}\) | 【\d[\d:]*+†[^【】\n]*+】
     | (?P<citation>\[{_CITED}\])
     | (?<![\w*])(?P<mark>[*_])(?P<stressed>[^*_\s][^*_\n]*+)(?<!\s)(?P=mark)(?![\w*])
-    | \*\*\*? | __ | `""",
+    | (?<!\d)\*\*\*? | \*\*\*?(?!\d) | __ | `""",
     re.VERBOSE,
 )
 _LAST_WORD = re.compile(r"(\w+|=) ?\Z")
@@ -51,19 +60,18 @@ _LOOSE = re.compile(r" (?=[.,:;!?)](?: |$))|(?<=\() ")  # left by markup that st
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A paragraph, list item or table row."""
+    """A paragraph, list item, table row or heading."""
 
     start: int
     text: str
-    """As long as its part of the answer."""
+    """As long as its part of the answer, but for a heading's, which is plain."""
     depth: int
     """A list lies deeper than the paragraph or item that leads to it."""
     row: str = ""
     """A table row's cells, each after its column's name."""
 
 
-def blocks(answer: str) -> Iterator[Block | None]:
-    """In order, with `None` for a heading, a rule or the like."""
+def blocks(answer: str) -> Iterator[Block]:
     text = _QUOTED.sub(_blank, answer)
     start, depth, list_indent = 0, 0, None
     for edge in (*_EDGE.finditer(text), None):
@@ -82,7 +90,8 @@ def blocks(answer: str) -> Iterator[Block | None]:
         if edge["header"]:
             yield from _rows(edge)
         elif edge["divider"]:
-            yield None
+            title = edge["hashed"] or edge["bold"] or edge["underlined"] or ""
+            yield Block(edge.start(), plain(_without_marks(title)).rstrip(":# "), HEADING)
         elif edge["number"] or edge["bullet"]:  # bullets under a number are often not indented
             depth = 3 * len(edge["indent"]) + (1 if edge["number"] else 2)
             list_indent = len(edge["indent"]) if list_indent is None else list_indent

@@ -25,17 +25,17 @@ class WordIndex:
         self._sentences_with: dict[str, list[int]] = defaultdict(list)
         self.count = 0
         for sentence in sentences:
-            for stem in _stems(sentence):
+            for stem in stems(sentence):
                 self._sentences_with[stem].append(self.count)
             self.count += 1
 
     def look_up(self, hypothesis: str) -> list[tuple[float, list[int]]]:
         """Each word's weight, which is more for a rare one, and the sentences that have it."""
-        found = (self._sentences_with.get(stem, []) for stem in sorted(_stems(hypothesis)))
+        found = (self._sentences_with.get(stem, []) for stem in sorted(stems(hypothesis)))
         return [(math.log(1 + self.count / max(len(holders), 1)), holders) for holders in found]
 
 
-def _stems(text: str) -> set[str]:
+def stems(text: str) -> set[str]:
     plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.casefold()))
     words = set(re.findall(r"\w+", plain)) - FUNCTION_WORDS
     return {word.removesuffix("s")[:_STEM] for word in words}
