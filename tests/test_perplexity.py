@@ -153,7 +153,7 @@ def test_a_long_text_after_a_context_is_scored_whole(client):
         ({"stride": 0}, "stride must be a positive"),
         ({"stride": 65}, "stride must be from 1 to 64"),
         ({"max_tokens": 1.5}, "max_tokens must be a positive"),
-        ({"contexts": ["only one"]}, "there are only 1 contexts"),
+        ({"contexts": ["only one"]}, "contexts end after 1"),
         ({"contexts": ["a", None]}, "index 1: the context must be a str"),
     ],
 )

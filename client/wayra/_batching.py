@@ -156,9 +156,7 @@ def with_contexts(texts: Iterable[Any], contexts: Any) -> Iterator[tuple[Any, An
     for index, (text, context) in enumerate(pairs):
         if text is _ABSENT or context is _ABSENT:
             shorter = "texts" if text is _ABSENT else "contexts"
-            raise InputError(
-                f"texts and contexts differ in number: there are only {index} {shorter}"
-            )
+            raise InputError(f"texts and contexts differ in number: {shorter} end after {index}")
         yield text, context
 
 
