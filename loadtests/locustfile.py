@@ -99,6 +99,7 @@ def prepare(environment: Environment, **_: object) -> None:
             "nli": [*run.pairs, *SHORT_PAIRS],
         }
         for model in info.models:
+            print(f"Recording the calm server's {len(pools[model])} {model} answers", flush=True)
             run.expected.update(zip(pools[model], ask(client, model, pools[model])[0], strict=True))
 
 

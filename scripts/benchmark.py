@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,9 @@ def parse() -> argparse.Namespace:
     args = parser.parse_args()
     if not args.texts and not args.pairs:
         parser.error("give --texts, --pairs or both")
+    needed = {"matplotlib": args.out, "sentence_transformers": args.pairs and "pairs" in args.only}
+    if missing := [name for name, used in needed.items() if used and not find_spec(name)]:
+        parser.error(f'{" and ".join(missing)} not found: pip install ".[server,bench]"')
     return args
 
 
