@@ -31,6 +31,8 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def common(tmp_path_factory):
     """A folder that parallel workers share, so that each model is exported once."""
+    if given := os.environ.get("WAYRA_TEST_MODELS"):
+        return Path(given)
     own = tmp_path_factory.getbasetemp()
     return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
