@@ -175,6 +175,7 @@ def test_evaluate(real, tmp_path):
     assert "2 pairs, accuracy 50.00%; found: entailment 100.0%, neutral 0.0%" in printed
 
 
+@pytest.mark.slow
 def test_the_benchmark_agrees_with_its_peer(checkpoints, built, tmp_path):
     built("llama")
     (tmp_path / "texts.jsonl").write_text(

@@ -20,6 +20,7 @@ from wayra_server.build.signature import Signature
 from wayra_server.launch import placement
 from wayra_server.manifest import Manifest, files_of
 
+CLOSE_TO_ANOTHER = ("qwen2", "gpt2", "roberta", "deberta-v2")
 TYPES = {
     "TYPE_INT32": "int32",
     "TYPE_INT64": "int64",
@@ -67,7 +68,10 @@ def assert_builds_and_agrees(repository):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        *((kind, {}) for kind in tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS),
+        *(
+            pytest.param(kind, {}, marks=[pytest.mark.slow] * (kind in CLOSE_TO_ANOTHER))
+            for kind in tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS
+        ),
         ("gpt2", {"dtype": "bfloat16"}),
     ],
 )
