@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any
 from wayra import WayraClient, WayraError
 from wayra._local import DEFAULT_MODELS
 from wayra._probes import TOLERANCES
-from wayra._sentences import sentence_spans
 from wayra.cli.options import ENGINES
+from wayra.text.sentences import sentence_spans
 from wayra_server import hardware
-from wayra_server.build import repository, sources
-from wayra_server.build.recipe import Recipe
+from wayra_server.building import repository, sources
+from wayra_server.building.recipe import Recipe
 
 if TYPE_CHECKING:
     from benchmarking.timing import Row

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from wayra import WayraClient, WayraError
-from wayra._protocol import LABELS
 from wayra.cli import options
+from wayra.protocol.constants import LABELS
 
 _PARAGRAPHS = 8
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wayra._errors import (
+from wayra.protocol.errors import (
     AuthenticationError,
     DeadlineError,
     InputError,
@@ -14,7 +14,7 @@ from wayra._errors import (
     UnavailableError,
     WayraError,
 )
-from wayra._results import (
+from wayra.protocol.results import (
     Claim,
     Conflict,
     Entailment,

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from wayra import _calls, _grounding, _local, _zero_shot
 from wayra._base import BaseClient
-from wayra._batching import until_failure
 from wayra._client import Texts
-from wayra._results import Entailment, Grounding, Score, ServerInfo
-from wayra._retry import Attempt, Exchange, advance
-from wayra._session import Job, Part
+from wayra.protocol.results import Entailment, Grounding, Score, ServerInfo
+from wayra.transport.batching import until_failure
+from wayra.transport.retry import Attempt, Exchange, advance
+from wayra.transport.session import Job, Part
 
 T = TypeVar("T")
 

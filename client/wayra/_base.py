@@ -5,9 +5,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
-from wayra import _wire
 from wayra._local import LocalServer
-from wayra._session import Session
+from wayra.transport import wire
+from wayra.transport.session import Session
 
 
 class BaseClient:
@@ -61,5 +61,5 @@ class BaseClient:
             with self._lock:
                 if (found := self._channels.get(owner)) is None:
                     channel = self._session.endpoint.open(api)
-                    found = self._channels[owner] = channel, _wire.infer_method(channel)
+                    found = self._channels[owner] = channel, wire.infer_method(channel)
         return found[1]

@@ -8,11 +8,11 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from wayra._batching import Shape, ordered, positive, text_fault, with_contexts
-from wayra._errors import InputError
-from wayra._protocol import LABELS
-from wayra._results import Conflict, Entailment, Score, Span, Token
-from wayra._session import Job, Part
+from wayra.protocol.constants import LABELS
+from wayra.protocol.errors import InputError
+from wayra.protocol.results import Conflict, Entailment, Score, Span, Token
+from wayra.transport.batching import Shape, ordered, positive, text_fault, with_contexts
+from wayra.transport.session import Job, Part
 
 T = TypeVar("T")
 

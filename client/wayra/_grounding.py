@@ -6,15 +6,15 @@ from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any
 
-from wayra._batching import ordered, text_fault
 from wayra._calls import Call, nli_stream, read_entailments
-from wayra._claims import Statement, statements
-from wayra._errors import InputError
-from wayra._gathering import Gathered, Gatherer
-from wayra._lead_ins import Known
-from wayra._protocol import TEXT_BYTES
-from wayra._results import Claim, Entailment, Evidence, Grounding, Span
-from wayra._words import stems
+from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.errors import InputError
+from wayra.protocol.results import Claim, Entailment, Evidence, Grounding, Span
+from wayra.text.claims import Statement, statements
+from wayra.text.gathering import Gathered, Gatherer
+from wayra.text.lead_ins import Known
+from wayra.text.words import stems
+from wayra.transport.batching import ordered, text_fault
 
 _SUPPORTED = 0.5
 

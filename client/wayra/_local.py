@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Mapping
 
-from wayra._errors import SetupError
+from wayra.protocol.errors import SetupError
 
 Model = str | os.PathLike[str] | None
 

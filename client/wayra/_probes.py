@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wayra._client import WayraClient
-from wayra._errors import ServerError
+from wayra.protocol.errors import ServerError
 
 # The largest difference from float32 transformers: in log perplexity, and in an NLI probability.
 TOLERANCES = {

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from wayra._batching import ordered, text_fault
 from wayra._calls import Call, nli_stream
-from wayra._errors import InputError
-from wayra._session import Part
+from wayra.protocol.errors import InputError
+from wayra.transport.batching import ordered, text_fault
+from wayra.transport.session import Part
 
 
 def zero_shot(texts: Any, labels: Any, template: str, multi_label: bool) -> Call[Any]:

@@ -12,7 +12,7 @@ from datatrove.utils.logging import logger
 
 from wayra import _calls
 from wayra._client import WayraClient
-from wayra._errors import InputError
+from wayra.protocol.errors import InputError
 
 __all__ = ["PerplexityScorer"]
 

@@ -18,8 +18,14 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as triton
 
-from wayra._errors import InputError, OverloadedError, ServerError, UnavailableError, WayraError
-from wayra._protocol import DIRECT, STAGE_DOWN
+from wayra.protocol.constants import DIRECT, STAGE_DOWN
+from wayra.protocol.errors import (
+    InputError,
+    OverloadedError,
+    ServerError,
+    UnavailableError,
+    WayraError,
+)
 from wayra_server import engines, limits, pulse
 from wayra_server.arrays import Tensors
 from wayra_server.manifest import Manifest, files_of

@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from wayra_server.build.order import say
+from wayra_server.building.order import say
 from wayra_server.launch import executable
 
 _COMPUTE_CAPABILITY = (75, 76)  # the driver's attribute numbers for major and minor

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from wayra._protocol import TEXT_BYTES
-from wayra._results import Limits, ModelInfo
+from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.results import Limits, ModelInfo
 from wayra_server.manifest import ModelSpec
 
 REQUEST_BYTES = 32 * 2**20

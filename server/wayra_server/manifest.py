@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from wayra._errors import SetupError
+from wayra.protocol.errors import SetupError
 
 FORMAT = 1
 FILE = "manifest.json"

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from wayra._errors import WayraError
 from wayra.cli import curate, inspect, score, serve
+from wayra.protocol.errors import WayraError
 
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 

@@ -6,11 +6,11 @@ import sys
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from wayra._errors import InputError
 from wayra.cli import files, options
+from wayra.protocol.errors import InputError
 
 if TYPE_CHECKING:
-    from wayra.corpus.scores import Measure
+    from wayra.corpus.curate.scores import Measure
 
 
 def register(commands: options.Commands) -> None:
@@ -50,8 +50,8 @@ def _add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def _measure(args: argparse.Namespace) -> "Measure":
-    from wayra.corpus.fields import Field
-    from wayra.corpus.scores import Measure
+    from wayra.corpus.curate.scores import Measure
+    from wayra.corpus.io.fields import Field
 
     return Measure(
         Field(args.field, "--field"), None if args.by is None else Field(args.by, "--by")
@@ -59,10 +59,10 @@ def _measure(args: argparse.Namespace) -> "Measure":
 
 
 def _filter(args: argparse.Namespace) -> None:
-    from wayra.corpus import job, mixing
-    from wayra.corpus.filtering import Filter, Rule
-    from wayra.corpus.scores import distributions
-    from wayra.corpus.sources import rereadable
+    from wayra.corpus.curate.filtering import Filter, Rule
+    from wayra.corpus.curate.scores import distributions
+    from wayra.corpus.io import job, mixing
+    from wayra.corpus.io.sources import rereadable
     from wayra.corpus.terminal import note
 
     bucket_field = f"{args.prefix}bucket" if args.buckets else None
@@ -83,9 +83,10 @@ def _filter(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from wayra.corpus import mixing, outputs, report
-    from wayra.corpus.fields import Field
-    from wayra.corpus.sources import Location, rereadable
+    from wayra.corpus.curate import report
+    from wayra.corpus.io import mixing, outputs
+    from wayra.corpus.io.fields import Field
+    from wayra.corpus.io.sources import Location, rereadable
     from wayra.corpus.terminal import note
 
     measure, text = _measure(args), Field(args.text_field, "--text-field", required=False)

@@ -7,14 +7,14 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from wayra._errors import InputError
-from wayra.corpus import formats
+from wayra.corpus.io import formats
+from wayra.protocol.errors import InputError
 
 if TYPE_CHECKING:
-    from wayra.corpus.fields import Field
-    from wayra.corpus.job import Output
-    from wayra.corpus.readers import Reading
-    from wayra.corpus.sources import Source
+    from wayra.corpus.io.fields import Field
+    from wayra.corpus.io.job import Output
+    from wayra.corpus.io.readers import Reading
+    from wayra.corpus.io.sources import Source
 
 
 def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -63,7 +63,7 @@ def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def find_sources(args: argparse.Namespace) -> list["Source"]:
-    from wayra.corpus import sources
+    from wayra.corpus.io import sources
 
     if not args.inputs and sys.stdin.isatty():
         raise InputError("name a file, folder, glob or URL to read, or pipe rows in")
@@ -71,19 +71,19 @@ def find_sources(args: argparse.Namespace) -> list["Source"]:
 
 
 def reading(args: argparse.Namespace, fields: tuple["Field", ...]) -> "Reading":
-    from wayra.corpus.readers import Reading
+    from wayra.corpus.io.readers import Reading
 
     return Reading(fields, args.encoding, args.quotes, args.whole_files)
 
 
 def choose_outputs(args: argparse.Namespace, sources: Sequence["Source"]) -> Sequence["Output"]:
-    from wayra.corpus import outputs
+    from wayra.corpus.io import outputs
 
     return outputs.choose(sources, args.inputs, args.output, args.output_format)
 
 
 def plan(args: argparse.Namespace, chosen: Sequence["Output"], settings: dict[str, Any]) -> None:
-    from wayra.corpus import outputs
+    from wayra.corpus.io import outputs
 
     outputs.plan(chosen, args.output, settings, args.overwrite)
 

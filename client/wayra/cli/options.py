@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from wayra._client import WayraClient
-from wayra._errors import InputError
 from wayra._local import DEFAULT_MODELS, LocalServer
+from wayra.protocol.errors import InputError
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

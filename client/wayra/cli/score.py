@@ -11,11 +11,11 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
-from wayra._errors import InputError, ServerError
 from wayra.cli import files, options
+from wayra.protocol.errors import InputError, ServerError
 
 if TYPE_CHECKING:
-    from wayra.corpus.job import Output
+    from wayra.corpus.io.job import Output
     from wayra.corpus.tasks import Perplexity, Task
 
 _REJECTS = 3
@@ -57,7 +57,7 @@ def register(commands: options.Commands) -> None:
 
 
 def _score(args: argparse.Namespace) -> int:
-    from wayra.corpus.fields import Field
+    from wayra.corpus.io.fields import Field
     from wayra.corpus.tasks import Perplexity
 
     fields = [Field(args.text_field, "--text-field")]
@@ -68,7 +68,7 @@ def _score(args: argparse.Namespace) -> int:
 
 
 def _nli(args: argparse.Namespace) -> int:
-    from wayra.corpus.fields import Field
+    from wayra.corpus.io.fields import Field
     from wayra.corpus.tasks import Nli
 
     premise = Field(args.premise_field, "--premise-field")
@@ -77,7 +77,7 @@ def _nli(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace, task: "Task") -> int:
-    from wayra.corpus import job, readers
+    from wayra.corpus.io import job, readers
     from wayra.corpus.scoring import Scorer
     from wayra.corpus.terminal import counted, note
 
@@ -108,7 +108,7 @@ def _run(args: argparse.Namespace, task: "Task") -> int:
 
 
 def _whereabouts(outputs: Sequence["Output"]) -> str:
-    from wayra.corpus.sources import open_file
+    from wayra.corpus.io.sources import open_file
 
     places = list({str(o.rejects): o.rejects for o in outputs if o.counts.get("rejects")}.values())
     where = f"kept in {places[0]}" + (f" and {len(places) - 1:,} more" if places[1:] else "")
@@ -121,7 +121,8 @@ def _whereabouts(outputs: Sequence["Output"]) -> str:
 
 
 def _explain(args: argparse.Namespace, task: "Perplexity") -> int:
-    from wayra.corpus import explain, readers
+    from wayra.corpus import explain
+    from wayra.corpus.io import readers
     from wayra.corpus.scoring import why_rejected
     from wayra.corpus.terminal import note
 

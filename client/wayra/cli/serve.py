@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wayra._errors import InputError, SetupError, WayraError
 from wayra._local import DEFAULT_MODELS
 from wayra.cli import options
+from wayra.protocol.errors import InputError, SetupError, WayraError
 
 if TYPE_CHECKING:
-    from wayra_server.build.recipe import Recipe
+    from wayra_server.building.recipe import Recipe
 
 
 def register(commands: options.Commands) -> None:
@@ -120,7 +120,7 @@ def _server_extra() -> Iterator[None]:
 
 
 def _recipe(args: argparse.Namespace) -> "Recipe":
-    from wayra_server.build.recipe import Recipe
+    from wayra_server.building.recipe import Recipe
 
     named = {task: getattr(args, task) for task in DEFAULT_MODELS}
     if "" in named.values():
@@ -138,7 +138,7 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
 
 def _build(args: argparse.Namespace) -> None:
     with _server_extra():
-        from wayra_server.build.repository import build
+        from wayra_server.building.repository import build
 
         manifest = build(_recipe(args), args.out, compile_plans=not args.no_compile)
     print(f"built {args.out}: {manifest.describe()}")

@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from wayra._results import Score, Token
 from wayra.corpus.terminal import counted, printable
+from wayra.protocol.results import Score, Token
 
 _STEPS = (4, 8, 12, 16)
 """The bits at which each shade begins."""

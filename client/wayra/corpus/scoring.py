@@ -10,14 +10,14 @@ from typing import Any
 import pyarrow as pa
 
 from wayra._client import WayraClient
-from wayra._errors import WayraError
-from wayra._session import Part
-from wayra.corpus import json_text
-from wayra.corpus.fields import ABSENT
-from wayra.corpus.job import Block
-from wayra.corpus.rows import Rows
+from wayra.corpus.io import json_text
+from wayra.corpus.io.fields import ABSENT
+from wayra.corpus.io.job import Block
+from wayra.corpus.io.rows import Rows
 from wayra.corpus.tasks import Task
 from wayra.corpus.terminal import printable
+from wayra.protocol.errors import WayraError
+from wayra.transport.session import Part
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from wayra import _calls
-from wayra._protocol import LABELS
-from wayra._results import Score
-from wayra._session import Job, Part
-from wayra.corpus.fields import Field
-from wayra.corpus.rows import Rows
+from wayra.corpus.io.fields import Field
+from wayra.corpus.io.rows import Rows
 from wayra.corpus.terminal import counted
+from wayra.protocol.constants import LABELS
+from wayra.protocol.results import Score
+from wayra.transport.session import Job, Part
 
 _SPAN = pa.list_(pa.int64())
 _CONFLICT = pa.struct({"span": _SPAN, "contradiction": pa.float64()})

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from wayra_server.arrays import Array, Tensors
-from wayra_server.build import modules
+from wayra_server.building import modules
 from wayra_server.engines.rows import RowsEngine
 from wayra_server.manifest import ModelSpec
 

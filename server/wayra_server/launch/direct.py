@@ -6,9 +6,9 @@ from pathlib import Path
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as pb
 
-from wayra._errors import SetupError
-from wayra._protocol import DIRECT
-from wayra_server.build import configs
+from wayra.protocol.constants import DIRECT
+from wayra.protocol.errors import SetupError
+from wayra_server.building import configs
 from wayra_server.manifest import ModelSpec
 
 _MOST_PARAMETERS = 400_000_000

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from wayra._errors import SetupError
+from wayra.protocol.errors import SetupError
 
 _GLIBC = (2, 35)
 _CONTAINER = "use the container (docker compose up), or a client with a server elsewhere"

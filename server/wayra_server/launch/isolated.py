@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from wayra._errors import SetupError, WayraError
+from wayra.protocol.errors import SetupError, WayraError
 from wayra_server.launch.janitor import Janitor
 
 T = TypeVar("T")

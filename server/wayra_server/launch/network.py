@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from wayra._endpoint import checked_token, is_loopback, join_address
-from wayra._errors import InputError, SetupError
-from wayra._protocol import TOKEN_KEY
+from wayra.protocol.constants import TOKEN_KEY
+from wayra.protocol.errors import InputError, SetupError
+from wayra.transport.endpoint import checked_token, is_loopback, join_address
 
 _NEED_TOKEN = "inference,metadata,model-config,statistics"
 _CLOSED = "model-repository,shared-memory,trace,logging"

@@ -5,9 +5,9 @@ Its plain path also spares the Python backend, which fails on spaces and accents
 
 from pathlib import Path
 
-from wayra._errors import SetupError
+from wayra.protocol.errors import SetupError
 from wayra_server import hardware, limits
-from wayra_server.build import configs, repository
+from wayra_server.building import configs, repository
 from wayra_server.launch import direct
 from wayra_server.manifest import Manifest
 

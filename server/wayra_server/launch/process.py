@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from wayra._errors import SetupError
+from wayra.protocol.errors import SetupError
 from wayra_server import pulse
 from wayra_server.launch import placement
 from wayra_server.launch.executable import Executable

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wayra import _probes, _wire
+from wayra import _probes
 from wayra._client import WayraClient
-from wayra._errors import SetupError
-from wayra._retry import deliver
+from wayra.protocol.errors import SetupError
+from wayra.transport import wire
+from wayra.transport.retry import deliver
 from wayra_server.launch.network import Network
 
 _PROBE_SECONDS = 120.0
@@ -36,7 +37,7 @@ class Checker(WayraClient):
         for task in self._session.info.models:
             names = ["text"] if task == "perplexity" else ["premise", "hypothesis"]
             inputs = {name: [b"a"] for name in names}
-            request = _wire.encode(task, inputs, ["fingerprint"], interactive=not behind_bulk)
+            request = wire.encode(task, inputs, ["fingerprint"], interactive=not behind_bulk)
             self._drive(deliver(request, self._session.endpoint, _PROBE_SECONDS, patience=0))
 
 

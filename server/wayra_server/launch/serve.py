@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from wayra._errors import InputError, SetupError, WayraError
+from wayra.protocol.errors import InputError, SetupError, WayraError
 from wayra_server import hardware
-from wayra_server.build import plans, repository
-from wayra_server.build.order import say
-from wayra_server.build.recipe import Recipe
+from wayra_server.building import plans, repository
+from wayra_server.building.order import say
+from wayra_server.building.recipe import Recipe
 from wayra_server.launch import executable, isolated, placement, self_check
 from wayra_server.launch.janitor import Janitor
 from wayra_server.launch.network import Network

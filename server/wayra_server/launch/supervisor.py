@@ -8,9 +8,9 @@ from functools import partial
 from threading import Thread
 from typing import TypeVar
 
-from wayra._errors import OverloadedError, SetupError, WayraError
+from wayra.protocol.errors import OverloadedError, SetupError, WayraError
 from wayra_server import pulse
-from wayra_server.build.order import say
+from wayra_server.building.order import say
 from wayra_server.launch.process import Triton
 from wayra_server.launch.self_check import Checker
 from wayra_server.launch.watchdog import Watchdog

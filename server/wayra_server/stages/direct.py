@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from wayra._errors import InputError
-from wayra._protocol import DIRECT_RECORDS, TOO_LARGE
+from wayra.protocol.constants import DIRECT_RECORDS, TOO_LARGE
+from wayra.protocol.errors import InputError
 from wayra_server import limits
 from wayra_server.arrays import Array
 from wayra_server.packed import Engine

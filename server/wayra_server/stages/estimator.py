@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from tokenizers import Tokenizer
 
-from wayra._errors import InputError
+from wayra.protocol.errors import InputError
 from wayra_server.arrays import Array, Tensors
 from wayra_server.manifest import ModelSpec
 from wayra_server.stages import request as checks

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from wayra._errors import InputError, ServerError
+from wayra.protocol.errors import InputError, ServerError
 from wayra_server.arrays import Array, Tensors, counting
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import INPUTS, OUTPUT, Engine, Packed

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from tokenizers import Tokenizer
 
-from wayra._errors import InputError
-from wayra._protocol import LABELS
+from wayra.protocol.constants import LABELS
+from wayra.protocol.errors import InputError
 from wayra_server.arrays import Array, Tensors, starts_of
 from wayra_server.manifest import ModelSpec
 from wayra_server.stages import request as checks

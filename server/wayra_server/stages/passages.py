@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from tokenizers import Tokenizer
 
-from wayra._protocol import PASSAGE_SIZES
-from wayra._sentences import sentence_spans
+from wayra.protocol.constants import PASSAGE_SIZES
+from wayra.text.sentences import sentence_spans
 from wayra_server.arrays import Array
 from wayra_server.stages import tokens
 

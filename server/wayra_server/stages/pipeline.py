@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wayra._errors import InputError, ServerError
-from wayra._protocol import SLICED, TEXT_BYTES, TOO_LARGE
+from wayra.protocol.constants import SLICED, TEXT_BYTES, TOO_LARGE
+from wayra.protocol.errors import InputError, ServerError
 from wayra_server import limits
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
 from wayra_server.manifest import Manifest, ModelSpec, files_of

@@ -6,7 +6,7 @@ Shared words tell the passages that are about the hypothesis from those that are
 
 import numpy as np
 
-from wayra._words import WordIndex
+from wayra.text.words import WordIndex
 from wayra_server.arrays import Array
 from wayra_server.stages.passages import Passages
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from wayra._errors import InputError
-from wayra._protocol import TEXT_BYTES
+from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.errors import InputError
 from wayra_server import limits
 from wayra_server.arrays import Tensors
 

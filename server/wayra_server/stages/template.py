@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
-from wayra._errors import SetupError
+from wayra.protocol.errors import SetupError
 from wayra_server.arrays import Array, counting, ranges
 from wayra_server.manifest import Kind
 from wayra_server.packed import Packed

@@ -1,0 +1,1 @@
+"""From scores to a choice of rows: filters and the report."""

@@ -1,0 +1,51 @@
+"""Finding the texts that stand at given percentiles of each group."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wayra.corpus.curate.scores import Distribution, Measure, scan
+from wayra.corpus.io import readers
+from wayra.corpus.io.fields import Field
+from wayra.corpus.io.sources import Source
+
+_PERCENTILES = (1, 5, 15, 25, 33, 42, 51, 58, 70, 85, 95, 99)
+_EXCERPT = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    score: float
+    excerpt: str
+    length: int
+    place: str
+
+
+def find(
+    sources: Sequence[Source],
+    reading: readers.Reading,
+    measure: Measure,
+    text: Field,
+    groups: Mapping[str, Distribution],
+    quiet: bool,
+) -> dict[str, list[Sample]]:
+    """Each group's samples, lowest score first. The same corpus always gives the same ones."""
+    wanted = {name: set(map(group.percentile, _PERCENTILES)) for name, group in groups.items()}
+    found: dict[str, list[Sample]] = {name: [] for name in groups}
+    reading = replace(reading, fields=(*reading.fields, text), fields_only=True)
+    for rows, label in scan(sources, reading, quiet):
+        scores = measure.scores(rows, label)
+        for name in scores.groups.keys() & wanted.keys():
+            members = scores.groups[name]
+            for index in members[np.isin(scores.values[members], list(wanted[name]))].tolist():
+                if (score := float(scores.values[index])) not in wanted[name]:
+                    continue
+                (content,) = rows.pick(slice(index, index + 1)).values(text)
+                if isinstance(content, str):
+                    wanted[name].remove(score)
+                    place = f"{label}, {rows.unit} {rows.places[index]:,}"
+                    found[name].append(Sample(score, content[:_EXCERPT], len(content), place))
+        if not any(wanted.values()):
+            break
+    return {name: sorted(each, key=lambda sample: sample.score) for name, each in found.items()}

@@ -1,0 +1,176 @@
+"""Reading scores back from scored rows, group by group, and their exact distribution."""
+
+import math
+import unicodedata
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wayra.corpus.io import json_text, readers
+from wayra.corpus.io.fields import ABSENT, Field
+from wayra.corpus.io.rows import Rows
+from wayra.corpus.io.sources import Source
+from wayra.corpus.terminal import printable, progress_bar
+from wayra.protocol.errors import InputError
+
+Floats: TypeAlias = NDArray[np.float64]
+
+BUCKETS = ("head", "middle", "tail")
+BUCKET_EDGES = (30, 60)
+"""CCNet's percentiles."""
+EVERYTHING, NO_GROUP = "all", "(none)"
+_GROUP_LIMIT = 100_000
+_NUMERIC = {float, int, type(None)}
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """The scores of a run of rows. NaN stands for a row with none."""
+
+    values: Floats
+    tokens: Floats
+    groups: dict[str, NDArray[np.intp]]
+    """Which rows are in each group."""
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    """Which number is looked at, and what the rows are grouped by."""
+
+    field: Field
+    by: Field | None
+
+    @property
+    def tokens(self) -> Field:
+        """The token count that was written together with the score, under the same prefix."""
+        path = self.field.path
+        known = [
+            name
+            for name in ("perplexity", "log_likelihood", "bits_per_byte")
+            if path.endswith(name)
+        ]
+        return Field(
+            (path.removesuffix(known[0]) if known else "") + "n_tokens", "", required=False
+        )
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return (self.field, self.tokens, *filter(None, [self.by]))
+
+    def scores(self, rows: Rows, label: str) -> Scores:
+        for place, fault in rows.faults.items():
+            raise InputError(f"{label}, {rows.unit} {place}: {fault.reason}")
+        values, tokens = (_numbers(rows, field, label) for field in (self.field, self.tokens))
+        groups = _groups(rows.values(self.by)) if self.by else {EVERYTHING: np.arange(len(rows))}
+        return Scores(values, np.nan_to_num(tokens), groups)
+
+
+class Distribution:
+    """One group's scores, at 16 bytes a row."""
+
+    def __init__(self) -> None:
+        self.unscored = 0
+        self._buffer = bytearray()
+
+    def add(self, values: Floats, tokens: Floats) -> None:
+        scored = ~np.isnan(values)
+        self.unscored += len(values) - int(scored.sum())
+        self._buffer += np.stack([values[scored], tokens[scored]], axis=1).tobytes()
+
+    def close(self) -> None:
+        # As a complex number, a score and its tokens sort together, in place, with no index.
+        pairs = np.frombuffer(self._buffer, np.complex128)
+        pairs.sort()
+        self.values, self.tokens = pairs.real, pairs.imag
+
+    def __len__(self) -> int:
+        return len(self._buffer) // 16
+
+    def percentile(self, percent: float) -> float:
+        """The lowest score that this share of the rows do not exceed."""
+        rank = math.ceil(Fraction(str(percent)) * len(self) / 100)
+        return float(self.values[rank - 1]) if rank else -math.inf
+
+    def rank(self, value: float) -> int:
+        """How many rows score no more than this."""
+        return bisect_right(self.values, value)  # numpy's own search would copy the strided array
+
+    def up_to(self, value: float) -> tuple[int, int]:
+        """How many rows and tokens score no more than this."""
+        rows = self.rank(value)
+        return rows, int(self.tokens[:rows].sum())
+
+
+def scan(
+    sources: Sequence[Source], reading: readers.Reading, quiet: bool
+) -> Iterator[tuple[Rows, str]]:
+    """Every run of rows with its source's label, under a progress bar."""
+    with progress_bar([source.size for source in sources], quiet=quiet) as bar:
+        for source in sources:
+            done = 0.0
+            for rows, offset in readers.read(source, reading):
+                yield rows, source.label
+                bar.update(offset - done)
+                done = offset
+
+
+def distributions(
+    sources: Sequence[Source], reading: readers.Reading, measure: Measure, quiet: bool
+) -> dict[str, Distribution]:
+    found: defaultdict[str, Distribution] = defaultdict(Distribution)
+    for rows, label in scan(sources, replace(reading, fields_only=True), quiet):
+        scores = measure.scores(rows, label)
+        for name, members in scores.groups.items():
+            found[name].add(scores.values[members], scores.tokens[members])
+        require_few(len(found))
+    for each in found.values():
+        each.close()
+    return dict(found)
+
+
+def require_few(groups: int) -> None:
+    if groups > _GROUP_LIMIT:
+        raise InputError(f"--by gives over {_GROUP_LIMIT:,} groups; name a field with fewer values")
+
+
+def _numbers(rows: Rows, field: Field, label: str) -> Floats:
+    values = rows.values(field)
+    if not set(map(type, values)) <= _NUMERIC:
+        for index, value in enumerate(values):
+            if value is ABSENT and field.required:
+                names = rows.pick(slice(index, index + 1)).names()
+                raise field.missing(f"{label}, {rows.unit} {rows.places[index]},", names)
+            try:
+                values[index] = None if value in (None, ABSENT, "") else float(value)
+            except (TypeError, ValueError):
+                where = f"{label}, {rows.unit} {rows.places[index]}"
+                raise InputError(
+                    printable(f'{where}: "{field.path}" is {value!r:.40}, not a number like 1234.5')
+                ) from None
+    numbers = np.array(values, np.float64)
+    numbers[np.isinf(numbers)] = np.nan
+    return numbers
+
+
+def _groups(values: list[Any]) -> dict[str, NDArray[np.intp]]:
+    if set(map(type, values)) != {str}:
+        values = list(map(_group_name, values))
+    # A row tagged "ES" would otherwise be alone in its group, and so its very best.
+    names = {each: unicodedata.normalize("NFKC", each).strip().lower() for each in set(values)}
+    members = defaultdict(list)
+    for index, value in enumerate(values):
+        members[names[value] or NO_GROUP].append(index)
+    return {name: np.array(indices) for name, indices in members.items()}
+
+
+def _group_name(value: Any) -> str:
+    """Text, so that shards of different formats agree on it."""
+    if value is None or value is ABSENT:
+        return NO_GROUP
+    return value if isinstance(value, str) else json_text.dumps(value).decode().strip('"')

@@ -1,0 +1,1 @@
+"""Files: `sources` finds them, `readers` cuts them into `rows`, and `job` writes `outputs`."""

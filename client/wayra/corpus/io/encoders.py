@@ -1,0 +1,107 @@
+"""Tables into Parquet, CSV and TSV files."""
+
+import csv
+import io
+import re
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wayra.corpus.io import json_text
+from wayra.corpus.io.formats import Format
+from wayra.corpus.terminal import printable
+from wayra.protocol.errors import InputError
+
+_GROUP_BYTES = 8 << 20
+_GROUP_PIECES = 4096
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
+_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+class Encoder:
+    """Takes tables whose columns fit `schema`, and writes them in groups of a useful size."""
+
+    def __init__(self, path: Path, format: Format, schema: pa.Schema) -> None:
+        self._schema = pa.schema(map(_storable, schema), schema.metadata)
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+        self._files = ExitStack()
+        stream = self._files.enter_context(pa.output_stream(path, compression=format.codec))
+        if format.kind == "parquet":
+            writer = pq.ParquetWriter(stream, self._schema, compression="zstd")
+            self._encode = self._files.enter_context(writer).write_table
+            return
+        text = self._files.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
+        # Some spreadsheets also split at semicolons, but never within quotes.
+        rows = csv.writer(
+            text, "excel-tab" if format.kind == "tsv" else "excel", quoting=csv.QUOTE_ALL
+        )
+        if schema.names:
+            rows.writerow(map(_cell, schema.names))
+        self._encode = lambda table: rows.writerows(zip(*table.to_pydict().values(), strict=True))
+
+    def write(self, table: pa.Table) -> None:
+        if table.schema != self._schema:
+            columns = [_conformed(table, field) for field in self._schema]
+            table = pa.Table.from_arrays(columns, schema=self._schema)
+        self._waiting.append(table)
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes >= _GROUP_BYTES or len(self._waiting) >= _GROUP_PIECES:
+            self._flush()
+
+    def finish(self) -> None:
+        self._flush()
+        self._files.close()
+
+    def close(self) -> None:
+        """Give up the file. A failure here would only hide the one that led to it."""
+        with suppress(OSError):
+            self._files.close()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._encode(pa.concat_tables(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+
+
+def as_cells(columns: dict[str, list[Any]]) -> pa.Table:
+    """Every value as the text of a CSV cell."""
+    cells = {name: list(map(_cell, values)) for name, values in columns.items()}
+    return pa.table({name: pa.array(values, pa.string()) for name, values in cells.items()})
+
+
+def _cell(value: Any) -> str | None:
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(value)
+    if not isinstance(value, str):
+        encoded = json_text.dumps(value)
+        value = orjson.loads(encoded) if encoded.startswith((b'"', b"null")) else encoded.decode()
+    if value is not None and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"  # or a spreadsheet would run it
+    return value  # type: ignore[no-any-return]
+
+
+def _storable(field: pa.Field) -> pa.Field:
+    """Parquet has no struct without fields, which is the type of JSON's `{}`."""
+    if pa.types.is_struct(field.type):
+        inner = list(map(_storable, field.type))
+        return field.with_type(pa.struct(inner) if inner else pa.map_(pa.string(), pa.string()))
+    if pa.types.is_list(field.type):
+        return field.with_type(pa.list_(_storable(field.type.value_field)))
+    return field
+
+
+def _conformed(table: pa.Table, field: pa.Field) -> Any:
+    if field.name not in table.column_names:
+        return pa.nulls(len(table), field.type)
+    column = table[field.name]
+    if column.type == field.type:
+        return column
+    try:
+        return pa.array(column.to_pylist(), field.type)  # a cast can't add a field to a struct
+    except pa.ArrowException as error:
+        raise InputError(printable(f'"{field.name}" changes its type ({error})')) from None

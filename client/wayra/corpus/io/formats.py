@@ -1,0 +1,60 @@
+"""File formats, which are named as their suffixes are: `parquet`, `jsonl.gz`."""
+
+import re
+from dataclasses import dataclass
+
+from wayra.protocol.errors import InputError
+
+_KINDS = {
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "parquet": "parquet",
+    "csv": "csv",
+    "tsv": "tsv",
+    "txt": "txt",
+    "text": "txt",
+}
+_CODECS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd"}
+_UNSUPPORTED = re.compile(
+    r"\.(xls[xmb]?|ods|arrow|feather|ipc|orc|avro|pq|db|sqlite3?|duckdb|pkl|pickle|npy|npz|h5|hdf5"
+    r"|xml|html?|ya?ml|md|pdf|docx?|gz|gzip|zstd?|bz2|xz|lzma|lz4|br|snappy|zip|tar|tgz|7z|rar)$",
+    re.IGNORECASE,
+)
+NAMES = "jsonl, parquet, csv, tsv or txt, with .gz or .zst if compressed"
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    kind: str
+    codec: str | None = None
+
+    def __str__(self) -> str:
+        return self.kind + {None: "", "gzip": ".gz", "zstd": ".zst"}[self.codec]
+
+
+def split(name: str) -> tuple[str, Format | None]:
+    """A file name without the suffixes that tell its format, and that format."""
+    stem, dot, suffix = name.rpartition(".")
+    if codec := _CODECS.get(suffix.lower()):
+        stem, dot, suffix = stem.rpartition(".")
+    kind = _KINDS.get(suffix.lower())
+    if not (dot and kind) or (kind == "parquet" and codec):
+        return name, None
+    return stem, Format(kind, codec)
+
+
+def named(name: str) -> Format:
+    stem, found = split(f".{name}")
+    if stem or found is None:
+        raise InputError(f"{name!r} is not a format; choose {NAMES}")
+    return found
+
+
+def is_unsupported(name: str) -> bool:
+    """Whether this is plainly the name of a file, in none of these formats."""
+    return split(name)[1] is None and _UNSUPPORTED.search(name) is not None
+
+
+def codec_of(name: str) -> str | None:
+    return _CODECS.get(name.rpartition(".")[2].lower())

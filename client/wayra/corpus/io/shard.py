@@ -1,0 +1,266 @@
+"""One output file that survives being killed.
+
+Rows and rejects are appended to journals in a work folder. A checkpoint syncs them and then
+replaces the record, which says how much of them counts and what they were made from. The last one
+says `complete`, and only then do files move to their final names, a step that can be repeated.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import IO, Any, Self
+
+from filelock import FileLock, Timeout
+
+from wayra.corpus.io.formats import Format
+from wayra.corpus.io.job import Block
+from wayra.corpus.io.sinks import JsonSink, TableSink
+from wayra.corpus.io.sources import REJECTS, WORK_FOLDER, Location, Source
+from wayra.protocol.errors import InputError, WayraError
+
+VERSION = 1
+"""Of the record, the journals and the fields of the output and its rejects; see docs/corpus.md."""
+_CHECKPOINT_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Record:
+    settings: dict[str, Any]
+    input: str | None
+    version: int = VERSION
+    origin: str | None = None
+    place: int = 0
+    input_bytes: float = 0
+    rows_bytes: int = 0
+    rejects_bytes: int = 0
+    counts: dict[str, float] = field(default_factory=dict)
+    complete: bool = False
+    output_bytes: int = 0
+
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> Self:
+        if stored["version"] > VERSION:
+            return cls({}, None, stored["version"])
+        return cls(**{each.name: stored[each.name] for each in fields(cls)})
+
+
+def record_of(target: Location) -> Location:
+    return target.parent / WORK_FOLDER / f"{target.name}.record"
+
+
+def difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, str] | None:
+    """The first setting that differs, as in ("--stride 8", "none")."""
+    for name in other | one:
+        if one.get(name) != other.get(name):
+            old, new = ("none" if each.get(name) is None else each[name] for each in (one, other))
+            return f"{name} {old}", str(new)
+    return None
+
+
+class Shard:
+    def __init__(self, source: Source, target: Location, format: Format) -> None:
+        self.source, self.target, self._format = source, target, format
+        self.rejects = target.parent / f"{target.name}{REJECTS}"
+        self._published_record = record_of(target)
+        self._folder = _work_folder(target)
+        self._record = Record({}, None)
+        self._found: Record | None = None
+        self._files = ExitStack()
+        self._sink: JsonSink | TableSink | None = None
+
+    @property
+    def place(self) -> int:
+        return self._record.place
+
+    @property
+    def input_bytes(self) -> float:
+        return self._record.input_bytes
+
+    @property
+    def counts(self) -> Mapping[str, float]:
+        return self._record.counts
+
+    @property
+    def complete(self) -> bool:
+        return self._record.complete
+
+    def plan(self, settings: dict[str, Any], overwrite: bool) -> None:
+        """Decide between starting, continuing and leaving as it is."""
+        settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
+        self._record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
+        self._found = found = self._load()
+        if found and found.complete and self._unpublished():
+            with self._lock():
+                self._publish(found)
+        exists = self.target.fs.exists(self.target.path)
+        if found is None or (found.complete and not exists):
+            objection = "already exists" if exists else None
+        else:
+            objection = self._objection(found, fresh)
+            if objection is None and (found.complete or self._journals_hold(found)):
+                self._record = found
+        if objection and not overwrite:
+            raise InputError(f"{self.target} {objection}; write elsewhere, or add --overwrite")
+
+    def write(self, block: Block) -> None:
+        with self._explained():
+            sink = self._sink or self._open()
+            sink.write(block.rows, block.added)
+            self._rejected.write(block.rejects)
+            record = self._record
+            record.place = max(record.place, block.place)
+            record.input_bytes += block.size
+            for name, count in block.counts.items():
+                record.counts[name] = record.counts.get(name, 0) + count
+            if time.monotonic() >= self._due:
+                self._checkpoint()
+
+    def finish(self) -> None:
+        if self.source.has_changed():
+            raise InputError(f"{self.source.label} changed while it was being read")
+        with self._explained():
+            (self._sink or self._open()).finish()
+            self._journal.flush()
+            with self._staged().open("ab") as staged:
+                os.fsync(staged.fileno())
+                self._record.output_bytes = staged.tell()
+            self._record.complete = True
+            self._checkpoint()
+            self._journal.close()
+            self._rejected.close()
+            self._publish(self._record)
+        self.close()
+
+    def close(self) -> None:
+        with suppress(OSError):  # what a full disk could not take lies past the checkpoint
+            self._files.close()
+        self._sink = None
+
+    def _path(self, suffix: str) -> Path:
+        return self._folder / f"{self.target.name}.{suffix}"
+
+    def _staged(self) -> Path:
+        return self._path("rows" if self._format.kind == "jsonl" else "staged")
+
+    def _objection(self, found: Record, fresh: Record) -> str | None:
+        begun = "was made" if found.complete else "was begun"
+        if found.version > VERSION:
+            return f"{begun} by a later release of Wayra"
+        if fresh.input is None:
+            return f"{begun} by an earlier run, and a pipe can't be compared with its input"
+        if found.input != fresh.input:
+            return f"{begun} from another input, or {self.source.label} has changed since"
+        if change := difference(found.settings, fresh.settings):
+            return f"{begun} with {change[0]}, and this run has {change[1]}"
+        if found.complete and self.target.fs.size(self.target.path) != found.output_bytes:
+            return "has changed since it was written"
+        return None
+
+    def _journals_hold(self, record: Record) -> bool:
+        sizes = {self._path("rows"): record.rows_bytes, self._path("bad"): record.rejects_bytes}
+        return all(path.exists() and path.stat().st_size >= size for path, size in sizes.items())
+
+    def _load(self) -> Record | None:
+        for place in (Location.parse(str(self._path("record"))), self._published_record):
+            try:
+                return Record.parse(json.loads(place.fs.cat_file(place.path)))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except (ValueError, LookupError, TypeError):
+                raise InputError(f"{place} is damaged; delete it to start over") from None
+        return None
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self._path("lock")).acquire(blocking=False)
+        except Timeout:
+            raise WayraError(f"another run is writing {self.target}") from None
+        with held:
+            if self._load() != self._found:
+                raise WayraError(f"another run has worked on {self.target}; run this one again")
+            yield
+
+    def _open(self) -> JsonSink | TableSink:
+        resumed = self._record is self._found
+        self._files.enter_context(self._lock())
+        if self._found and not resumed:
+            self._save()  # the old record must not outlive the journals that it describes
+        self._journal = self._reopen(self._path("rows"), self._record.rows_bytes)
+        self._rejected = self._reopen(self._path("bad"), self._record.rejects_bytes)
+        self._due = time.monotonic() + _CHECKPOINT_SECONDS
+        if self._format.kind == "jsonl":
+            self._sink = JsonSink(self._journal, self._format)
+        else:
+            self._sink = TableSink(self._journal, self._format, self._staged())
+        self._files.callback(self._sink.close)
+        return self._sink
+
+    def _reopen(self, path: Path, size: int) -> IO[bytes]:
+        file = self._files.enter_context(path.open("ab"))
+        file.truncate(size)
+        file.seek(size)
+        return file
+
+    def _checkpoint(self) -> None:
+        for file in (self._journal, self._rejected):
+            file.flush()
+            os.fsync(file.fileno())
+        self._record.rows_bytes = self._journal.tell()
+        self._record.rejects_bytes = self._rejected.tell()
+        self._save()
+        self._due = time.monotonic() + _CHECKPOINT_SECONDS
+
+    def _save(self) -> None:
+        with self._path("next").open("w") as file:
+            json.dump(asdict(self._record), file, indent=2)
+            file.flush()
+            os.fsync(file.fileno())
+        self._path("next").replace(self._path("record"))
+
+    def _unpublished(self) -> bool:
+        awaits_upload = not self.target.is_local and self._path("record").exists()
+        return awaits_upload or self._path("rows").exists()
+
+    def _publish(self, record: Record) -> None:
+        if not record.rejects_bytes:
+            self._path("bad").unlink(missing_ok=True)
+            if self.rejects.fs.exists(self.rejects.path):
+                self.rejects.fs.rm_file(self.rejects.path)
+        moves = {self._path("bad"): self.rejects, self._staged(): self.target}
+        if not self.target.is_local:
+            moves[self._path("record")] = self._published_record
+        for path, destination in moves.items():
+            if path.exists():
+                destination.receive(path)
+        self._path("rows").unlink(missing_ok=True)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise WayraError(
+                f"can't write {self.target}: {error.strerror or error}; "
+                "once that is mended, the same command carries on"
+            ) from None
+        except (InputError, UnicodeError, TypeError) as error:
+            raise InputError(
+                f"can't write {self.source.label} as {self._format}: {error}; "
+                "JSON Lines holds any row"
+            ) from None
+
+
+def _work_folder(target: Location) -> Path:
+    """Beside a local output, so that it can be renamed. An object store can't be appended to."""
+    if target.is_local:
+        return Path(target.parent.path, WORK_FOLDER)
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wayra")
+    digest = hashlib.sha256(str(target.parent).encode()).hexdigest()[:32]
+    return Path(os.environ.get("WAYRA_CACHE") or default, "uploads", digest)

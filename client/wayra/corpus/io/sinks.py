@@ -1,0 +1,103 @@
+"""Writing each output format so that it can be cut back to a checkpoint and continued.
+
+A sink appends to a journal, of which any checkpointed prefix is valid. JSON Lines is its own
+journal. Parquet and CSV need their columns in advance and Parquet a footer, so theirs is a series
+of Arrow streams, from which the file can be written again.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from wayra.corpus.io import encoders
+from wayra.corpus.io.formats import Format
+from wayra.corpus.io.rows import Rows, joined
+from wayra.corpus.terminal import printable
+from wayra.protocol.errors import InputError
+
+_LEVELS = {"gzip": 4, "zstd": 3}  # gzip's usual level is slower than a GPU
+
+
+class JsonSink:
+    """Compresses each write on its own: gzip and zstd both allow frames end to end."""
+
+    def __init__(self, journal: IO[bytes], format: Format) -> None:
+        self._journal = journal
+        self._codec = format.codec and pa.Codec(format.codec, _LEVELS[format.codec])
+
+    def write(self, rows: Rows, added: pa.Table | None) -> None:
+        if rows:
+            self._append(rows.json_lines(added))
+
+    def finish(self) -> None:
+        if not self._journal.tell():
+            self._append(b"")  # no bytes at all would not be a valid compressed file
+
+    def close(self) -> None:
+        pass
+
+    def _append(self, data: bytes) -> None:
+        self._journal.write(self._codec.compress(data) if self._codec else data)
+
+
+class TableSink:
+    """Encodes as it goes, and starts over from the journal after a resume or a new column."""
+
+    def __init__(self, journal: IO[bytes], format: Format, staged: Path) -> None:
+        self._journal, self._format, self._staged = journal, format, staged
+        self._schema: pa.Schema | None = None
+        self._encoder: encoders.Encoder | None = None
+        for table in self._replay():
+            self._widen(table.schema)
+
+    def write(self, rows: Rows, added: pa.Table | None) -> None:
+        if self._format.kind == "parquet":
+            table = joined(rows.table(), added)
+        else:
+            table = encoders.as_cells(rows.columns() | ({} if added is None else added.to_pydict()))
+        if not table.num_columns:
+            return
+        before = self._schema
+        self._widen(table.schema)
+        if before is None:
+            self._encoder = encoders.Encoder(self._staged, self._format, table.schema)
+        elif before != self._schema:
+            self.close()
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, table.schema) as writer:
+            writer.write_table(table)
+        self._journal.write(stream.getvalue())
+        if self._encoder:
+            self._encoder.write(table)
+
+    def finish(self) -> None:
+        if self._encoder is None:
+            schema = pa.schema([]) if self._schema is None else self._schema
+            self._encoder = encoders.Encoder(self._staged, self._format, schema)
+            for table in self._replay():
+                self._encoder.write(table)
+        self._encoder.finish()
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
+            self._encoder = None
+
+    def _widen(self, schema: pa.Schema) -> None:
+        if self._schema is None:
+            self._schema = schema
+        elif schema != self._schema:
+            try:
+                self._schema = pa.unify_schemas(
+                    [self._schema, schema], promote_options="permissive"
+                )
+            except pa.ArrowException as error:
+                raise InputError(printable(f"a field changes its type ({error})")) from None
+
+    def _replay(self) -> Iterator[pa.Table]:
+        self._journal.flush()
+        with pa.OSFile(self._journal.name) as file:
+            while file.tell() < file.size():
+                yield pa.ipc.open_stream(file).read_all()

@@ -1,0 +1,1 @@
+"""Reading prose: sentences, words, Markdown and claims."""

@@ -1,0 +1,1 @@
+"""Getting items to a server and answers back: channels, batches, routes and retries."""

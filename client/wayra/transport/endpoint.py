@@ -1,0 +1,128 @@
+"""Where the server is, and how a channel to it is opened."""
+
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import grpc
+
+from wayra.protocol.constants import TOKEN_KEY
+from wayra.protocol.errors import InputError, UnavailableError
+
+_DEFAULT_PORT = 8001
+_CHANNEL_OPTIONS = {
+    "grpc.max_send_message_length": -1,
+    "grpc.max_receive_message_length": -1,
+    "grpc.lb_policy_name": "round_robin",
+    # gRPC's own back-off grows to two minutes, far longer than a restart takes.
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 1000,
+    "grpc.dns_min_time_between_resolutions_ms": 2000,
+    # Pings find a host that vanished without closing its connections.
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.use_local_subchannel_pool": 1,
+}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    addresses: tuple[tuple[str, int], ...]
+    token: str | None = field(repr=False)
+    tls: bool
+    authority_certificates: bytes | None = field(repr=False)
+    certified_name: str | None = None
+    """What the certificate must name, if not the first address."""
+
+    @classmethod
+    def parse(
+        cls, url: str | Sequence[str] | None, token: str | None, tls: bool | str | os.PathLike[str]
+    ) -> Self:
+        if url is None:
+            url = os.environ.get("WAYRA_URL") or f"localhost:{_DEFAULT_PORT}"
+        urls = [each.strip() for each in (url.split(",") if isinstance(url, str) else url)]
+        if not urls:
+            raise InputError("url is an empty list; give at least one host:port")
+        try:
+            certificates = None if isinstance(tls, bool) else Path(tls).read_bytes()
+        except OSError as error:
+            raise InputError(f"can't read the TLS certificate {tls}: {error.strerror}") from None
+        token = token or os.environ.get("WAYRA_TOKEN")
+        return cls(
+            addresses=tuple(map(_address, urls)),
+            token=checked_token(token) if token else None,
+            tls=bool(tls) or any(each.startswith(("https://", "grpcs://")) for each in urls),
+            authority_certificates=certificates,
+        )
+
+    def __str__(self) -> str:
+        return ",".join(join_address(*address) for address in self.addresses)
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        return ((f"triton-grpc-protocol-{TOKEN_KEY}", self.token),) if self.token else ()
+
+    def open(self, api: Any) -> Any:
+        """Open a channel with `grpc` or `grpc.aio`. It connects at its first call."""
+        options: dict[str, int | str] = dict(_CHANNEL_OPTIONS)  # type: ignore[arg-type]
+        if all(is_loopback(host) for host, _ in self.addresses):
+            options["grpc.enable_http_proxy"] = 0
+        if len(self.addresses) == 1:
+            target = f"dns:///{self}"
+        else:
+            # gRPC balances over a list of numeric addresses only, and checks one name for TLS.
+            target = "ipv6:" + ",".join(_numeric(*address) for address in self.addresses)
+            options["grpc.default_authority"] = join_address(*self.addresses[0])
+        if self.certified_name:
+            options["grpc.ssl_target_name_override"] = self.certified_name
+        if not self.tls:
+            return api.insecure_channel(target, options=list(options.items()))
+        credentials = grpc.ssl_channel_credentials(self.authority_certificates)
+        return api.secure_channel(target, credentials, options=list(options.items()))
+
+
+def checked_token(token: str) -> str:
+    """A token travels in a header, and in a Triton flag that splits at `:`, `,` and `=`."""
+    token = token.strip()
+    if not re.fullmatch(r"[A-Za-z0-9._~+/-]+=*", token):
+        raise InputError("a token may hold letters, digits and . _ ~ + / - only, then any = signs")
+    return token
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _address(url: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(url if "://" in url else f"//{url}")
+        if parts.hostname and parts.path in ("", "/"):
+            return parts.hostname, parts.port or _DEFAULT_PORT
+    except ValueError:
+        pass
+    raise InputError(f"{url!r} is not a server address; write host:port, such as localhost:8001")
+
+
+def _numeric(host: str, port: int) -> str:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except socket.gaierror as error:
+        raise UnavailableError(f"can't resolve {host}: {error.strerror}") from None
+    family, *_, address = min(found)  # IPv4 sorts first, and is what the server binds by default
+    return join_address(
+        f"::ffff:{address[0]}" if family == socket.AF_INET else str(address[0]), port
+    )

@@ -1,0 +1,39 @@
+"""What the user asked to have built."""
+
+from dataclasses import dataclass, field
+
+from wayra._local import DEFAULT_MODELS
+from wayra.protocol.errors import InputError
+from wayra_server.manifest import Profile
+
+
+@dataclass(frozen=True)
+class Recipe:
+    models: dict[str, str] = field(default_factory=dict)
+    """By task, those that were named. The others get the default unless omitted."""
+    omitted: frozenset[str] = frozenset()
+    engine: str = "auto"
+    dtype: str | None = None
+    window: int | None = None
+    labels: tuple[str, ...] | None = None
+    profiles: dict[str, list[Profile]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.chosen:
+            raise InputError("both models are none, so there is nothing to serve")
+        if self.engine == "cpu" and self.dtype not in (None, "float32"):
+            raise InputError(f"the cpu engine computes in float32, so drop --dtype {self.dtype}")
+
+    @property
+    def chosen(self) -> dict[str, str]:
+        models = DEFAULT_MODELS | self.models
+        return {task: name for task, name in models.items() if task not in self.omitted}
+
+    def dtype_on(self, engine: str) -> str:
+        return "float32" if engine == "cpu" else self.dtype or "float16"
+
+    @property
+    def shapes_a_build(self) -> bool:
+        """Whether anything is set that a finished build could not honour."""
+        options = (self.models, self.dtype, self.window, self.labels, *self.profiles.values())
+        return any(options)

@@ -1,0 +1,129 @@
+"""Servable folders: one a model in the cache, and `wayra build`'s, which joins them.
+
+Each is written under another name and renamed when whole, so a folder that exists is finished.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from wayra._local import DEFAULT_MODELS
+from wayra.protocol.errors import SetupError
+from wayra_server import hardware
+from wayra_server.building import configs, sources
+from wayra_server.building.order import Order, cache_folder, say
+from wayra_server.building.recipe import Recipe
+from wayra_server.manifest import FILE, Manifest, model_names
+
+Runner = Callable[[Callable[[Order, Path], None], Order, Path], None]
+
+
+def cached(recipe: Recipe, engine: str, run: Runner | None = None) -> dict[str, Path]:
+    """For each task, the cache's folder for it, which is built (through `run`) if it is missing."""
+    orders = [
+        Order(
+            task,
+            sources.find(name, task, engine),
+            engine,
+            recipe.dtype_on(engine),
+            recipe.window if task == "perplexity" else None,
+            recipe.labels if task == "nli" else None,
+            recipe.profiles.get(task, []),
+        )
+        for task, name in recipe.chosen.items()
+    ]
+    if recipe.dtype and all(order.source.graph for order in orders):
+        raise SetupError("--dtype does not apply to an estimator, which keeps its own precision")
+    folders = {order.task: cache_folder("builds") / order.key for order in orders}
+    for order, folder in zip(orders, folders.values(), strict=True):
+        if folder.exists():
+            continue
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                say(f"building {order.source.name} for {engine}; later starts reuse it")
+                with _atomically(folder) as partial:
+                    run(_fill, order, partial) if run else _fill(order, partial)
+    return folders
+
+
+def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
+    out = out.resolve()
+    _check_replaceable(out)
+    engine = recipe.engine
+    if engine == "auto":
+        engine = (
+            next(hardware.usable_engines(["tensorrt", "cuda", "cpu"]))
+            if compile_plans
+            else "tensorrt"
+        )
+    elif engine == "tensorrt" and compile_plans and (obstacle := hardware.obstacle_to_plans()):
+        raise SetupError(
+            f"can't compile plans: {obstacle}; --no-compile leaves that to `wayra serve`"
+        )
+    parts = cached(recipe, engine)
+    manifest = joined(parts)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_folder("builds") / "out.lock"), _atomically(out) as partial:
+        for name, folder in model_folders(parts).items():
+            shutil.copytree(folder, partial / name)
+        if engine == "tensorrt" and compile_plans:
+            from wayra_server.building import plans
+
+            manifest = plans.finish(partial, manifest, shutil.copyfile)
+        manifest.save(partial)
+    return manifest
+
+
+def joined(parts: dict[str, Path]) -> Manifest:
+    manifests = {task: Manifest.load(folder) for task, folder in parts.items()}
+    first = next(iter(manifests.values()))
+    return Manifest(
+        first.engine, first.dtype, {task: m.models[task] for task, m in manifests.items()}
+    )
+
+
+def model_folders(parts: dict[str, Path]) -> dict[str, Path]:
+    return {
+        name: folder / name
+        for task, folder in parts.items()
+        for name in (*model_names(task), "info")
+    }
+
+
+def _fill(order: Order, out: Path) -> None:
+    configs.copy_templates(order.task, out)
+    if order.source.graph:
+        from wayra_server.building.estimator import build
+    else:
+        from wayra_server.building.checkpoint import build
+    spec = build(order, out)
+    configs.fit(out, order.task, spec)
+    Manifest(order.engine, order.dtype, {order.task: spec}).save(out)
+
+
+def _check_replaceable(out: Path) -> None:
+    ours = {FILE, "info", *(name for task in DEFAULT_MODELS for name in model_names(task))}
+    found = {entry.name for entry in out.iterdir()} if out.exists() else set()
+    if strangers := sorted(found - ours if FILE in found else found):
+        raise SetupError(
+            f"{out} holds {strangers[0]}, which Wayra did not build; name a new or empty folder"
+        )
+
+
+@contextmanager
+def _atomically(folder: Path) -> Iterator[Path]:
+    partial, old = (folder.with_name(f".{folder.name}.{state}") for state in ("partial", "old"))
+    for left_over in (partial, old):
+        shutil.rmtree(left_over, ignore_errors=True)
+    partial.mkdir()
+    try:
+        yield partial
+        if folder.exists():
+            folder.rename(old)
+        partial.rename(folder)
+    finally:
+        for left_over in (partial, old):
+            shutil.rmtree(left_over, ignore_errors=True)

@@ -1,0 +1,137 @@
+"""Finding a model's files: in a folder, or on the hub."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wayra.protocol.errors import SetupError
+from wayra_server.building import architectures
+
+_TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
+_OLD_TOKENIZER = ["*.model", "vocab.*", "merges.txt"]
+_WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin*"])
+_PLANS = (".plan", ".engine")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    folder: Path
+    commit: str | None = None
+    graph: Path | None = None
+    """An estimator's ONNX graph or ready-made plan."""
+
+    @property
+    def is_plan(self) -> bool:
+        return self.graph is not None and self.graph.suffix in _PLANS
+
+    def files(self) -> list[Path]:
+        """Those that decide the scores."""
+        if self.graph:
+            others = _matching(self.folder, [f"{self.graph.name}[._]data", "tokenizer.json"])
+            return [self.graph, *others]
+        tokenizer = _TOKENIZER + (
+            [] if (self.folder / "tokenizer.json").exists() else _OLD_TOKENIZER
+        )
+        return _matching(self.folder, ["config.json", *tokenizer]) + _weights(self.folder)
+
+    def stamp(self) -> object:
+        """Changes whenever the files do, and is quick to take."""
+        if self.commit:
+            return self.name, self.commit
+        return [
+            (str(f), f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns)
+            for f in self.files()
+        ]
+
+    def digest(self) -> str:
+        """Of the files' contents, so a copy in a folder equals the original on the hub."""
+        whole = hashlib.sha256()
+        for path in self.files():
+            with path.open("rb") as file:
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+        return whole.hexdigest()
+
+
+def find(name: str, task: str, engine: str) -> Source:
+    path = Path(name).expanduser()
+    if path.exists():
+        return _local(name, path.absolute(), task, engine)
+    if name.startswith(("/", ".", "~")) or name.count("/") > 1:
+        raise SetupError(f"there is no model folder {name}")
+    return _from_hub(name, task)
+
+
+def _local(name: str, path: Path, task: str, engine: str) -> Source:
+    folder = path if path.is_dir() else path.parent
+    config = _config(folder) if path.is_dir() and (folder / "config.json").exists() else None
+    candidates = sorted(folder.iterdir()) if path.is_dir() else [path]
+    graphs = [each for each in candidates if each.suffix in (".onnx", *_PLANS)]
+    known = config and config.get("model_type") in architectures.FAMILIES[task] and _weights(folder)
+    if task == "perplexity" and graphs and not known:
+        return Source(name, folder, graph=_estimator_file(name, graphs, engine))
+    if config is None:
+        also = ", or an estimator's .onnx, .plan or .engine" if task == "perplexity" else ""
+        raise SetupError(f"{name} is not a folder with a config.json{also}")
+    architectures.check(name, task, config)
+    if not _weights(folder):
+        raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
+    return Source(name, folder)
+
+
+def _estimator_file(name: str, graphs: list[Path], engine: str) -> Path:
+    plans = [each for each in graphs if each.suffix in _PLANS]
+    portable = [each for each in graphs if each not in plans]
+    usable = {"tensorrt": plans or portable, "cpu": portable}.get(engine)
+    if not usable:
+        engines = "tensorrt or cpu" if portable else "tensorrt"
+        raise SetupError(
+            f"{name} is an estimator ({graphs[0].name}), which needs --engine {engines}"
+        )
+    if len(usable) > 1:
+        found = ", ".join(each.name for each in usable)
+        raise SetupError(f"{name} holds several models ({found}); name the file itself")
+    return usable[0]
+
+
+def _from_hub(name: str, task: str) -> Source:
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
+
+    repository, _, revision = name.partition("@")
+    try:
+        folder = Path(hf_hub_download(repository, "config.json", revision=revision or None)).parent
+        architectures.check(name, task, _config(folder))
+        # Each fallback is fetched only if needed: repositories often hold the weights twice.
+        for patterns, lacking in (
+            (_TOKENIZER + _WEIGHTS[0], lambda: True),
+            (_WEIGHTS[1], lambda: not _weights(folder)),
+            (_OLD_TOKENIZER, lambda: not (folder / "tokenizer.json").exists()),
+        ):
+            if lacking():
+                snapshot_download(repository, revision=folder.name, allow_patterns=patterns)
+    except (OSError, errors.HFValidationError, errors.EntryNotFoundError) as error:
+        if isinstance(error, errors.GatedRepoError):
+            reason = "it is gated; accept its terms on the hub and set $HF_TOKEN"
+        else:
+            reason = str(error).strip().splitlines()[0]
+        raise SetupError(f"{name} is not a folder, and the hub did not give it: {reason}") from None
+    if not _weights(folder):
+        raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
+    return Source(repository, folder, commit=folder.name)
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "config.json").read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise SetupError(f"{folder / 'config.json'} is not a JSON object: {error}") from None
+
+
+def _weights(folder: Path) -> list[Path]:
+    return _matching(folder, _WEIGHTS[0]) or _matching(folder, _WEIGHTS[1])
+
+
+def _matching(folder: Path, patterns: list[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})

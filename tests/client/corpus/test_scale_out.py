@@ -1,0 +1,114 @@
+"""The examples for datatrove, Ray Data and datasets, each run for real against the server."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pytest
+
+from shards import EXAMPLES, column, corpus, load, save
+
+# datatrove needs numpy 2, which the server can't have. docs/scale-out.md shows how to make this.
+DATATROVE = Path(sys.prefix, "datatrove")
+ROWS = [*corpus(59), {"id": "last", "lang": "es", "text": "el sol"}]
+
+ON_A_LOCAL_RAY_CLUSTER = """
+import runpy, sys, ray
+ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+ray.shutdown()
+"""
+
+ODD_DOCUMENTS = """
+import pickle, sys, numpy, pytest
+from datatrove.data import Document
+from wayra import InputError, WayraClient
+from wayra.datatrove import PerplexityScorer
+
+assert numpy.__version__ >= "2"
+step = pickle.loads(pickle.dumps(PerplexityScorer(WayraClient(sys.argv[1]), max_tokens=1)))
+none, empty, good = step([Document(text, "id") for text in (None, "", "el sol de la casa")])
+assert set(none.metadata.values()) == {None} and step.stats["unscored"].total == 1
+assert (empty.metadata["perplexity"], empty.metadata["n_tokens"]) == (None, 0)
+assert (good.metadata["n_tokens"], good.metadata["truncated"]) == (1, True)
+with pytest.raises(InputError, match="prefix"):
+    list(step([good]))
+(again,) = PerplexityScorer(prefix="all_")([good])
+assert again.metadata["all_n_tokens"] > again.metadata["n_tokens"] == 1
+"""
+
+
+@pytest.fixture
+def python(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WAYRA_URL", server.url)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def run(*args, **environment):
+        done = subprocess.run(
+            [sys.executable, *map(str, args)],
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+        assert done.returncode == 0, done.stderr
+
+    return run
+
+
+@pytest.fixture
+def current_datatrove(monkeypatch):
+    if not DATATROVE.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{DATATROVE} is not installed")
+    monkeypatch.setenv("PYTHONPATH", str(DATATROVE))
+
+
+def assert_scored(rows, client, expected=ROWS):
+    rows = sorted(rows, key=lambda row: row["id"])
+    assert column(rows, "id") == column(expected, "id")
+    scores = client.perplexity(column(expected, "text"))
+    assert column(rows, "perplexity") == pytest.approx(scores, rel=1e-4)
+
+
+def test_datatrove(python, current_datatrove, client):
+    save("raw/a.jsonl", ROWS[:30])
+    save("raw/b.jsonl", ROWS[30:])
+    scores = client.perplexity(column(ROWS, "text"))
+    ranked = np.sort(scores)[20:40]
+    gap = np.diff(ranked).argmax()
+    highest = ranked[gap : gap + 2].mean()
+    python(EXAMPLES / "datatrove_pipeline.py", "raw", "kept", highest)
+    kept = [row | row["metadata"] for path in Path("kept").iterdir() for row in load(path)]
+    assert_scored(kept, client, [row for row, s in zip(ROWS, scores, strict=True) if s <= highest])
+
+
+def test_datatrove_passes_on_what_it_cannot_score(python, current_datatrove, server):
+    python("-c", ODD_DOCUMENTS, server.url)
+
+
+@pytest.mark.slow
+def test_ray_data(python, client):
+    save("raw/a.parquet", ROWS[:30])
+    save("raw/b.parquet", ROWS[30:])
+    # Without this file Ray asks the clouds' metadata services where it is, usage stats or not.
+    Path.home().joinpath("ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    with TemporaryDirectory() as short:  # Ray's socket paths must be short
+        python(
+            *("-c", ON_A_LOCAL_RAY_CLUSTER, EXAMPLES / "ray_data.py", "raw", "scored"),
+            RAY_TMPDIR=short,
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on any system, this means loopback only
+        )
+    assert_scored([row for path in Path("scored").iterdir() for row in load(path)], client)
+
+
+def test_datasets_map_in_four_processes(python, client, tmp_path):
+    source = save("raw.jsonl", ROWS)
+    offline = {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    python(EXAMPLES / "datasets_map.py", source, "scored.parquet", **offline)
+    assert_scored(load("scored.parquet"), client)

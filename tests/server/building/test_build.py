@@ -1,0 +1,130 @@
+"""Building: what is refused, what is cached, and what survives an interruption."""
+
+import json
+import shutil
+
+import pytest
+
+import tiny
+from wayra import SetupError
+from wayra_server.building import checkpoint, configs, labels, repository
+from wayra_server.building.recipe import Recipe
+from wayra_server.manifest import Manifest
+
+
+def build(model, out, task="perplexity", **options):
+    """For the cuda engine, which exports nothing and so is quick."""
+    recipe = Recipe(
+        {task: str(model)}, frozenset({"perplexity", "nli"} - {task}), "cuda", **options
+    )
+    return repository.build(recipe, out).models[task]
+
+
+def test_the_templates_are_triton_configs():
+    found = {folder.name: configs.read(folder) for folder in configs.TEMPLATES.iterdir()}
+    assert all(config.name == name for name, config in found.items())
+    for task in ("perplexity", "nli"):
+        steps = [found[step.model_name] for step in found[task].ensemble_scheduling.step]
+        assert [each.backend or each.platform for each in steps] == [
+            "python",
+            "tensorrt_plan",
+            "python",
+        ]
+        for side in ("input", "output"):
+            assert getattr(found[task], side) == getattr(found[f"{task}_sliced"], side)
+
+
+def test_a_build_is_reused_until_its_files_change(tmp_path, capfd):
+    model, out = tiny.checkpoint("gpt2", tmp_path / "model"), tmp_path / "out"
+    first = build(model, out)
+    assert "building" in capfd.readouterr().err
+    assert build(model, out) == first and "building" not in capfd.readouterr().err
+    assert build(shutil.copytree(model, tmp_path / "copy"), out).fingerprint == first.fingerprint
+    assert build(model, out, window=32).fingerprint != first.fingerprint
+    assert build(tiny.checkpoint("gpt2", model, seed=1), out).fingerprint != first.fingerprint
+
+
+def test_an_interrupted_build_never_passes_for_a_finished_one(tmp_path, monkeypatch):
+    model, out = tiny.checkpoint("gpt2", tmp_path / "model"), tmp_path / "out"
+    before = build(model, out, window=16)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    for module, name in ((checkpoint.canonical, "save"), (Manifest, "save")):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(module, name, interrupt)
+            build(model, out)
+        assert Manifest.load(out).models["perplexity"] == before
+    assert build(model, out).window == tiny.WINDOW
+    (out / "manifest.json").unlink()
+    with pytest.raises(SetupError, match="not a finished build"):
+        Manifest.load(out)
+
+
+def test_other_peoples_files_are_not_replaced(checkpoints, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(SetupError, match=r"holds notes\.txt"):
+        build(checkpoints("gpt2"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "change", "message"),
+    [
+        ("gpt2", "perplexity", {"model_type": "mamba"}, "the architecture 'mamba'"),
+        ("bert", "perplexity", {}, "did you mean --nli"),
+        (
+            "bert",
+            "nli",
+            {"id2label": {"0": "LABEL_0", "1": "LABEL_1", "2": "LABEL_2"}},
+            "--nli-labels",
+        ),
+        ("gpt2", "perplexity", {"n_layer": 3}, "it has no weights for"),
+        ("gpt2", "perplexity", "tokenizer.json", "tokenizer.json"),
+        ("gpt2", "perplexity", "model.safetensors", "has no weights"),
+        ("gpt2", "perplexity", b"cut short", "can't load"),
+    ],
+)
+def test_checkpoints_that_are_refused(checkpoints, tmp_path, kind, task, change, message):
+    model = shutil.copytree(checkpoints(kind), tmp_path / "model")
+    if isinstance(change, str):
+        (model / change).unlink()
+    elif isinstance(change, bytes):
+        (model / "model.safetensors").write_bytes(change)
+    else:
+        (model / "config.json").write_text(
+            json.dumps(json.loads((model / "config.json").read_text()) | change)
+        )
+    with pytest.raises(SetupError, match=message):
+        build(model, tmp_path / "out", task)
+    assert not (tmp_path / "out").exists()
+
+
+def test_labels_are_recognised_by_name():
+    assert labels.recognise("m", ["REFUTES", "Not Enough Info", "supports"], None) == [
+        "contradiction",
+        "neutral",
+        "entailment",
+    ]
+    assert labels.recognise("m", ["0", "1"], ["not-entailment", " Entailment"]) == [
+        "not_entailment",
+        "entailment",
+    ]
+    for found in (["entailment"] * 3, ["positive", "neutral", "negative"], ["entailment"]):
+        with pytest.raises(SetupError, match="--nli-labels"):
+            labels.recognise("m", found, None)
+
+
+def test_a_manifest_of_format_1_still_loads(tmp_path):
+    stored = """{"format": 1, "wayra": "0.1.0", "engine": "cpu", "dtype": "float32",
+        "models": {"nli": {"name": "m", "revision": "r", "fingerprint": "00", "build": "b",
+        "kind": "nli", "runtime": "onnx", "architecture": "bert", "parameters": 1, "vocab_size": 9,
+        "window": 16, "max_rows": 4, "widths": [16], "profiles": [[[1, 16], [1, 16], [4, 16]]],
+        "probes": [], "prefix_id": 0, "prefix_contexts": false, "token_types": 2,
+        "labels": ["entailment", "not_entailment"], "input_type": "int32",
+        "output_type": "float32", "output_rank": 2}}}"""
+    (tmp_path / "manifest.json").write_text(stored)
+    assert Manifest.load(tmp_path).models["nli"].capacity == 64
+    (tmp_path / "manifest.json").write_text(stored.replace('"format": 1', '"format": 99'))
+    with pytest.raises(SetupError, match="upgrade"):
+        Manifest.load(tmp_path)

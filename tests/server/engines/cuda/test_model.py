@@ -1,0 +1,68 @@
+"""The `cuda` engine's whole forward pass against transformers, on a CPU too."""
+
+import numpy as np
+import pytest
+import torch
+
+import tiny
+from in_process import Stages
+from wayra_server.building.recipe import Recipe
+from wayra_server.building.repository import build
+
+DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
+TEXTS = [tiny.CORPUS[0], " ".join(tiny.CORPUS[2:5]), "", tiny.CORPUS[5] + " 🌬️"]
+PAIRS = [(tiny.CORPUS[0], "A mill."), ("", ""), (tiny.CORPUS[2], "Los niños juegan."), ("a", "b")]
+BOUNDS = {"float32": (1e-4, 1e-4), "float16": (1e-2, 2e-2)}
+
+
+def assert_matches(repository, checkpoint, task, dtype, runtime):
+    stages, reference = Stages(repository, task, dtype, DEVICE), tiny.Reference(checkpoint)
+    assert stages.spec.runtime == runtime
+    # On a GPU, also past the graphs and through every size of tile.
+    for copies in (1, 9, 150, 400) if DEVICE != "cpu" else (1,):
+        if task == "perplexity":
+            found = np.log(stages(text=TEXTS * min(copies, 150))["perplexity"])
+            expected = np.log([reference.perplexity(text) for text in TEXTS] * min(copies, 150))
+        else:
+            premises, hypotheses = zip(*PAIRS * copies, strict=True)
+            found = stages(premise=premises, hypothesis=hypotheses)["probabilities"]
+            expected = [reference.nli(*pair) for pair in PAIRS] * copies
+        np.testing.assert_allclose(found, expected, rtol=0, atol=BOUNDS[dtype][task == "nli"])
+
+
+@pytest.mark.parametrize("dtype", BOUNDS)
+@pytest.mark.parametrize("kind", tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS)
+def test_every_architecture(built, checkpoints, kind, dtype):
+    task = "perplexity" if kind in tiny.LANGUAGE_MODELS else "nli"
+    runtime = "transformers" if kind.startswith("deberta") else "kernels"
+    assert_matches(built(kind, engine="cuda"), checkpoints(kind), task, dtype, runtime)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "runtime"),
+    [
+        (
+            "llama",
+            {
+                "attention_bias": True,
+                "mlp_bias": True,
+                "head_dim": 32,
+                "rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 500.0},
+            },
+            "kernels",
+        ),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": False}, "kernels"),
+        ("llama", {"hidden_act": "gelu"}, "transformers"),
+    ],
+)
+def test_unusual_configs(tmp_path, kind, changes, runtime):
+    checkpoint = tiny.checkpoint(kind, tmp_path / "model", **changes)
+    build(Recipe({"perplexity": str(checkpoint)}, frozenset({"nli"}), "cuda"), tmp_path / "out")
+    assert_matches(tmp_path / "out", checkpoint, "perplexity", "float32", runtime)
+
+
+def test_the_first_token_is_exact_in_half_precision(built, checkpoints):
+    reference = tiny.Reference(checkpoints("llama"))
+    found = Stages(built("llama", engine="cuda"), "perplexity", "float16", DEVICE)(text=["1", "a"])
+    expected = [reference.perplexity("1"), reference.perplexity("a")]
+    np.testing.assert_allclose(found["perplexity"], expected, rtol=1e-5)

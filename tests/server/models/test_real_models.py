@@ -1,0 +1,193 @@
+"""Real models through the server, against lm-evaluation-harness and transformers.
+
+By default two that export quickly, on a few rows. `WAYRA_FULL_REFERENCE=1` takes them all.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tiny
+from wayra import WayraClient
+from wayra._probes import TOLERANCES
+
+FULL = bool(os.environ.get("WAYRA_FULL_REFERENCE"))
+NLI = "cross-encoder/nli-MiniLM2-L6-H768"
+LABELS = ("entailment", "neutral", "contradiction")
+
+
+def rows(folder, name, model, *sources):
+    """The reference rows of a model, each joined to its row of the data."""
+
+    def read(path):
+        return map(json.loads, path.read_bytes().splitlines())
+
+    data = {
+        row["id"]: row for source in sources for row in read(folder / "data" / f"{source}.jsonl")
+    }
+    found = [
+        data[row["id"]] | row
+        for row in read(folder / "reference" / f"{name}.jsonl")
+        if row["model"] == model
+    ]
+    assert found
+    return found
+
+
+def assert_within(client, task, differences):
+    print(
+        f"\n{client.info().models[task].name}: {len(differences)} rows, median "
+        f"{np.median(differences):.1e}, most {differences.max():.1e}"
+    )
+    assert differences.max() <= TOLERANCES[client.info().dtype][task]
+    assert np.median(differences) <= 1e-3
+
+
+@pytest.mark.parametrize("model", ["distilbert/distilgpt2", *["HuggingFaceTB/SmolLM2-135M"] * FULL])
+def test_perplexity(reference_data, model):
+    expected = rows(reference_data, "perplexity", model, "docs")
+    if not FULL:
+        several_windows = min(
+            (row for row in expected if row["n_tokens"] > 1024), key=lambda row: row["n_tokens"]
+        )
+        expected = [*[row for row in expected if row["n_tokens"] < 300][:6], several_windows]
+    with WayraClient.local(perplexity=model, nli=None) as client:
+        scores = client.score([row["text"] for row in expected])
+        assert [score.n_tokens for score in scores] == [row["n_tokens"] for row in expected]
+        found = np.log([score.perplexity for score in scores])
+        assert_within(
+            client,
+            "perplexity",
+            np.abs(found + [row["log_likelihood"] / row["n_tokens"] for row in expected]),
+        )
+
+
+def assert_nli(reference_data, client, model):
+    expected = rows(reference_data, "nli", model, "snli_test", "nli_es_pt")
+    results = client.nli([(row["premise"], row["hypothesis"]) for row in expected])
+    found = [
+        [getattr(result, label) - row[label] for label in LABELS]
+        for result, row in zip(results, expected, strict=True)
+    ]
+    assert_within(client, "nli", np.abs(found).max(axis=1))
+
+
+def test_nli(reference_data, real):
+    assert_nli(reference_data, real, NLI)
+
+
+@pytest.mark.skipif(not FULL, reason="slow to export")
+@pytest.mark.parametrize(
+    "model", ["cross-encoder/nli-deberta-v3-xsmall", "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"]
+)
+def test_deberta(reference_data, model):
+    with WayraClient.local(perplexity=None, nli=model) as client:
+        assert_nli(reference_data, client, model)
+
+
+def test_zero_shot(reference_data, real):
+    for row in rows(reference_data, "zero_shot", NLI, "docs")[: None if FULL else 4]:
+        found = real.zero_shot(row["text"], sorted(row["scores"]), multi_label=row["multi_label"])
+        assert found == pytest.approx(row["scores"], abs=TOLERANCES[real.info().dtype]["nli"])
+
+
+@pytest.mark.skipif(not FULL, reason="288,000 tokens")
+def test_wikitext_as_one_text(reference_data):
+    expected = json.loads((reference_data / "reference/wikitext2.jsonl").read_bytes())
+    with (reference_data / "data/wikitext2_test.txt").open(encoding="utf-8") as lines:
+        text = "\n\n".join(line if line.strip() else "" for line in lines)
+    with WayraClient.local(perplexity=expected["model"], nli=None) as client:
+        score = client.score(text)
+        print(f"\nperplexity {score.perplexity:.4f} over {score.n_tokens} tokens")
+        assert score.n_tokens == expected["n_tokens"]
+        difference = abs(score.log_likelihood - expected["log_likelihood"]) / score.n_tokens
+        assert_within(client, "perplexity", np.array([difference]))
+
+
+ROOT = Path(__file__).parents[3]
+
+
+def run(script, *arguments, url=""):
+    command = [sys.executable, ROOT / script, *arguments]
+    return subprocess.check_output(command, text=True, env={**os.environ, "WAYRA_URL": url})
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("long_premise", ["entailment because:", "but also: The museum is closed on Mondays."]),
+        (
+            "grounding",
+            [
+                "supported: The library has a room",
+                "  source 1: A reading room",
+                "unsupported: It is open every day.",
+            ],
+        ),
+        ("zero_shot", ["sport: The striker", "cooking: Simmer"]),
+        ("token_detail", ["most likely: cup.", "most surprising: banana"]),
+    ],
+)
+def test_example(real, name, lines):
+    printed = run(f"examples/{name}.py", url=real.url).splitlines()
+    assert [found[: len(line)] for found, line in zip(printed, lines, strict=False)] == lines
+
+
+def test_a_claim_may_draw_on_distant_sentences(real):
+    facts = ["The library opened in 1952.", "The library has a café on its roof."]
+    source = " ".join([facts[0], *["Buses run every hour."] * 5, facts[1]])
+    claims = [f"The library opened in 1952 and has a {thing}." for thing in ("café", "pool")]
+    right, wrong = real.grounding(claims, source).claims
+    assert real.nli((source, claims[0]), passages=True).entailment < 0.5 < right.score
+    assert [each.text for each in (right.evidence, *right.more_evidence)] == facts
+    assert wrong.score < 0.5
+    assert real.grounding(claims[:1], facts).score < 0.5  # sources are never mixed
+    other_subject = source.replace("The library has", "The museum has")
+    assert real.grounding(claims[:1], other_subject).score < 0.5
+    one_passage = real.grounding(claims[:1], [source, " ".join(facts)]).claims[0]
+    assert (one_passage.evidence.source, one_passage.more_evidence) == (1, [])
+
+
+@pytest.mark.parametrize("layout", ["- **{}**: ", "## {}\n- "])
+def test_a_claim_is_about_the_name_above_it(real, layout):
+    source = (
+        "Marie Curie won the Nobel Prize in Chemistry. "
+        "Gabriela Mistral won the Nobel Prize in Literature."
+    )
+    layout += "Won the Nobel Prize in Literature [Source 1]."
+    assert real.grounding(layout.format("Gabriela Mistral"), source).score > 0.5
+    assert real.grounding(layout.format("Marie Curie"), source).score < 0.5
+
+
+def test_evaluate(real, tmp_path):
+    claims = {"An animal is sleeping.": "entailment", "The dog is running.": "Neutral "}
+    rows = [
+        {"premise": "A dog is asleep.", "hypothesis": claim, "label": label}
+        for claim, label in claims.items()
+    ]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    printed = run("scripts/evaluate.py", tmp_path / "pairs.jsonl", url=real.url)
+    assert "2 pairs, accuracy 50.00%; found: entailment 100.0%, neutral 0.0%" in printed
+
+
+@pytest.mark.slow
+def test_the_benchmark_agrees_with_its_peer(checkpoints, built, tmp_path):
+    built("llama")
+    (tmp_path / "texts.jsonl").write_text(
+        "\n".join(json.dumps({"text": text * 3}) for text in tiny.CORPUS)
+    )
+    options = ["--only", "documents", "first-stage", "--runs=1", "--no-compile", "--engine=cpu"]
+    printed = run(
+        "scripts/benchmark.py",
+        "--texts",
+        tmp_path / "texts.jsonl",
+        "--perplexity",
+        checkpoints("llama"),
+        *options,
+    )
+    assert printed.count("tokens/s") == 5

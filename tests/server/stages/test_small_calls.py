@@ -1,0 +1,151 @@
+"""The models that answer small calls in one process. A GPU has them by default."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+import tiny
+from servers import Server, wait_until
+from wayra import InputError, WayraClient, WayraError
+from wayra.protocol.constants import DIRECT_RECORDS
+from wayra.transport import wire
+from wayra.transport.retry import deliver
+from wayra_server.launch import direct
+from wayra_server.manifest import Manifest
+
+TEXTS = [tiny.CORPUS[0], "", "🌬️ <s>\0", " ".join(tiny.CORPUS)]
+PAIRS = [(text, "A dog sleeps.") for text in TEXTS]
+
+
+@pytest.fixture(scope="module")
+def running(repository):
+    with Server("--repository", repository, env={"WAYRA_DIRECT": "1"}) as started:
+        yield started
+
+
+@pytest.fixture
+def quick(running):
+    with WayraClient(running.url) as connected:
+        yield connected
+
+
+def served(server, model):
+    return server.metric("nv_inference_request_success", model=model)
+
+
+def assert_same(found, expected):
+    for one, other in zip(found, expected, strict=True):
+        one, other = asdict(one), asdict(other)
+        assert list(map(type, one.values())) == list(map(type, other.values()))
+        for name, value in other.items():
+            if isinstance(value, float):
+                assert one[name] == pytest.approx(value, rel=1e-4, abs=1e-4, nan_ok=True)
+            else:
+                assert one[name] == value
+
+
+@pytest.mark.parametrize(
+    ("task", "call", "items"), [("perplexity", "score", TEXTS), ("nli", "nli", PAIRS)]
+)
+def test_results_are_the_ensembles(running, quick, client, task, call, items):
+    expected, score = getattr(client, call)(items), getattr(quick, call)
+    assert served(running, task) and served(running, f"{task}_direct")  # by the self-check
+    before = served(running, f"{task}_direct")
+    assert_same(score(items), expected)
+    assert_same(map(score, items), expected)
+    wait_until(lambda: served(running, f"{task}_direct") == before + 1 + len(items))
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
+    arguments = ("A dog sleeps.", ["dogs", "rivers"])
+    expected = client.zero_shot(*arguments, multi_label=multi_label)
+    before = served(running, "nli_direct")
+    assert quick.zero_shot(*arguments, multi_label=multi_label) == pytest.approx(expected, abs=1e-4)
+    wait_until(lambda: served(running, "nli_direct") == before + 1)
+
+
+@pytest.mark.parametrize("task", DIRECT_RECORDS)
+def test_a_record_has_every_output_of_a_call_without_options(repository, task):
+    config = text_format.Parse((repository / task / "config.pbtxt").read_text(), ModelConfig())
+    outputs = {each.name for each in config.output if not each.name.startswith("token_")}
+    assert {name for name, *_ in DIRECT_RECORDS[task]} == outputs
+
+
+def test_records_keep_the_layout_that_released_clients_read():
+    layouts = {
+        task: " ".join(f"{name}:{at}" for name, (_, at) in np.dtype(fields).fields.items())
+        for task, fields in DIRECT_RECORDS.items()
+    }
+    assert layouts == {
+        "perplexity": "perplexity:0 log_likelihood:8 n_tokens:16 bits_per_byte:24 truncated:32 "
+        "fingerprint:33",
+        "nli": "probabilities:0 logits:12 conflict:24 span:28 conflict_span:44 fingerprint:60",
+    }
+    assert [np.dtype(fields).itemsize for fields in DIRECT_RECORDS.values()] == [41, 68]
+
+
+def test_options_and_larger_calls_take_the_ensemble(running, quick, client):
+    before = served(running, "perplexity_direct"), served(running, "nli_direct")
+    for options in ({"max_tokens": 2}, {"contexts": "El río"}, {"stride": 9}):
+        assert_same(quick.score(TEXTS, **options), client.score(TEXTS, **options))
+    assert_same(quick.score(TEXTS * 2), client.score(TEXTS * 2))
+    assert quick.score("El río", tokens=True).tokens
+    expected = client.grounding(*PAIRS[0]).score
+    assert quick.grounding(*PAIRS[0]).score == pytest.approx(expected, abs=1e-4)
+    assert (served(running, "perplexity_direct"), served(running, "nli_direct")) == before
+
+
+def test_callers_share_passes_and_each_gets_its_own_results_or_error(running, quick, client):
+    def outcome(caller, n):
+        pairs = [(f"Room {n}.", "A room."), *PAIRS[: n % 3]]
+        try:
+            return caller.nli([*pairs, (TEXTS[0], "x" * 99)] if n % 16 == 0 else pairs)
+        except InputError as error:
+            return error.index
+
+    with ThreadPoolExecutor(32) as pool:
+        outcomes = list(pool.map(outcome, [quick] * 128, range(128)))
+    for n, found in enumerate(outcomes):
+        if n % 16:
+            assert_same(found, outcome(client, n))
+        else:
+            assert found == 1 + n % 3
+    passes = running.metric("nv_inference_exec_count", model="nli_direct")
+    assert passes < served(running, "nli_direct")
+
+
+@pytest.mark.parametrize(
+    ("texts", "reason"),
+    [
+        ([b"a", b"b", b"c"], "premise then hypothesis"),
+        ([b"a", b"b", b"\xff", b"c"], "index 1: the premise is not valid UTF-8"),
+        ([b"a" * 2000, b"b"], "send it to the model 'nli'"),
+        ([b""] * 2000, "send it to the model 'nli'"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause(quick, texts, reason):
+    with pytest.raises(WayraError, match=reason):
+        quick._drive(deliver(wire.encode_direct("nli", texts), quick._session.endpoint, 9, 9))
+
+
+def test_a_client_that_met_such_a_server_can_use_a_replica_without(quick, server, client):
+    assert client.info() and not client._session.direct_bytes
+    with WayraClient(server.url) as moved:
+        moved._session.info = quick.info()
+        moved._session.direct_bytes = quick._session.direct_bytes
+        assert "nli" in moved._session.direct_bytes
+        assert_same(moved.nli(PAIRS), client.nli(PAIRS))
+
+
+def test_only_a_small_model_on_the_kernels_is_held_twice(repository, monkeypatch):
+    on_cpu = Manifest.load(repository).models["nli"]
+    on_gpu = replace(on_cpu, runtime="kernels")
+    specs = [on_gpu, on_cpu, replace(on_gpu, parameters=10**9), replace(on_cpu, runtime="plan")]
+    for choice, expected in {"": [1, 0, 0, 0], "0": [0, 0, 0, 0], "1": [1, 1, 1, 0]}.items():
+        monkeypatch.setenv("WAYRA_DIRECT", choice)
+        assert list(map(direct.wanted, specs)) == expected
