@@ -22,7 +22,6 @@ RUN pip install --index-url "${TORCH_INDEX}" --no-deps torch && python install_t
 COPY pyproject.toml README.md LICENSE source/
 COPY client source/client
 COPY server source/server
-COPY model_repository source/model_repository
 RUN pip install "./source[${EXTRAS}]" && rm -r source && install -d -o 1000 -g 1000 /data
 
 # The base image's triton-server user.

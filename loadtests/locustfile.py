@@ -13,7 +13,7 @@ from locust import User, between, constant, events
 from locust.env import Environment
 
 from wayra import WayraClient, WayraError
-from wayra._probes import TOLERANCES
+from wayra.protocol import SCHEMAS
 
 grpc.experimental.gevent.init_gevent()  # or each call would block every other user
 
@@ -87,7 +87,7 @@ def prepare(environment: Environment, **_: object) -> None:
     chance = random.Random(0)
     with connect(environment) as client:
         info = client.info()
-        run.tolerances = TOLERANCES[info.dtype]
+        run.tolerances = {task: each.tolerances[info.dtype] for task, each in SCHEMAS.items()}
         if "perplexity" in info.models:
             run.texts = [document(chance) for _ in range(POOL_SIZE)]
         if "nli" in info.models:

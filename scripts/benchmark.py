@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wayra import WayraClient, WayraError
-from wayra._local import DEFAULT_MODELS
-from wayra._probes import TOLERANCES
 from wayra.cli.options import ENGINES
+from wayra.protocol import SCHEMAS
 from wayra.text.sentences import sentence_spans
 from wayra_server import hardware
 from wayra_server.building import repository, sources
@@ -39,12 +38,15 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--perplexity",
         nargs="+",
-        default=[DEFAULT_MODELS["perplexity"]],
+        default=[SCHEMAS["perplexity"].default_model],
         metavar="MODEL",
         help="later ones get documents only",
     )
     parser.add_argument(
-        "--nli", default=DEFAULT_MODELS["nli"], metavar="MODEL", help="with three named classes"
+        "--nli",
+        default=SCHEMAS["nli"].default_model,
+        metavar="MODEL",
+        help="with three named classes",
     )
     parser.add_argument("--engine", choices=ENGINES, default="auto", help="Wayra's")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="workloads")
@@ -104,14 +106,14 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
         if items
     }
     manifest = repository.build(
-        Recipe(models, frozenset(DEFAULT_MODELS.keys() - models), args.engine), scratch
+        Recipe(models, frozenset(SCHEMAS.keys() - models), args.engine), scratch
     )
     engine, device = manifest.engine, "cpu" if manifest.engine == "cpu" else "cuda"
-    machine = f"{hardware.cores()} CPU cores"
+    machine, gpu = f"{hardware.cores()} CPU cores", hardware.gpu()
     facts.update(
         engine=engine,
         dtype=manifest.dtype,
-        hardware=f"{hardware.gpu()} with {machine}" if device == "cuda" else machine,
+        hardware=f"{gpu.name} with {machine}" if device == "cuda" and gpu else machine,
     )
 
     def folder(task: str, name: str) -> Path:
@@ -140,7 +142,7 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
             yield from throughput.perplexity(
                 client, folder("perplexity", name), {"documents": wanted["documents"]}, settings
             )
-    if texts and "first-stage" in args.only and manifest.models["perplexity"].kind == "causal":
+    if texts and "first-stage" in args.only and not manifest.models["perplexity"].padded:
         yield from first_stage.rows(
             scratch, folder("perplexity", args.perplexity[0]), texts, device, args.runs
         )
@@ -166,7 +168,9 @@ def main() -> None:
     if args.out:
         report.plot(rows, facts["hardware"], args.out / "benchmark.png")
     for row in rows:
-        allowed = TOLERANCES[facts["dtype"]]["nli" if row.unit == "pairs/s" else "perplexity"]
+        allowed = SCHEMAS["nli" if row.unit == "pairs/s" else "perplexity"].tolerances[
+            facts["dtype"]
+        ]
         within = (row.largest_difference or 0) <= allowed and (
             row.median_difference or 0
         ) <= allowed / 10

@@ -13,7 +13,7 @@ import numpy as np
 
 from wayra import WayraClient, WayraError
 from wayra.cli import options
-from wayra.protocol.constants import LABELS
+from wayra.protocol.nli import LABELS, SCHEMA
 
 _PARAGRAPHS = 8
 
@@ -92,7 +92,7 @@ def main() -> None:
     )
     parser.add_argument("--passages", action="store_true", help="split premises that fit, too")
     options.add_connection(parser)
-    options.add_private_server(parser, "nli")
+    options.add_private_server(parser, SCHEMA)
     args = parser.parse_args()
     fields = ["claim", "evidence"] if args.grounding else ["premise", "hypothesis"]
     rows = read(args.file, *fields, "label", *filter(None, [args.by]))

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from wayra_server import engines
+from wayra_server import engines, tasks
 from wayra_server.manifest import Manifest, files_of
-from wayra_server.packed import OUTPUT
-from wayra_server.stages import forward, pipeline
+from wayra_server.pipeline import forward, steps
 
 
 def request(**inputs):
@@ -21,18 +20,20 @@ class Stages:
     def __init__(self, repository, task, dtype=None, device="cpu"):
         manifest = Manifest.load(repository)
         self.spec, self.folder = manifest.models[task], files_of(repository, task, "forward")
-        self.pipeline = pipeline.Pipeline(repository, manifest, task)
+        self.pipeline = steps.Pipeline(repository, manifest, tasks.served_by(task, self.spec))
+        self._engine = engines.named(manifest.engine)
         self._how = dtype or manifest.dtype, device
         self._forward = None
 
     def forward(self, rows):
         if self._forward is None:
             self._forward = forward.Forward(
-                self.spec, engines.load(self.folder, self.spec, *self._how, lambda: None)
+                self.spec, self._engine.load(self.folder, self.spec, *self._how, lambda: None)
             )
-        return self._forward.start([rows])()[0][OUTPUT[self.spec.kind]]
+        return self._forward.start([rows])()[0][self.spec.output]
 
     def __call__(self, model=None, **inputs):
         """`model` stands in for the forward stage, and gets the tokenizer's rows as they are."""
         rows = self.pipeline.tokenize(request(**inputs))
-        return pipeline.reduce(self.spec, {**rows, "scores": (model or self.forward)(rows)})
+        scores = (model or self.forward)(rows)
+        return steps.reduce(self.pipeline.task, self.spec, {**rows, "scores": scores})

@@ -1,8 +1,10 @@
 """Perplexity and NLI scores from a Wayra server."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from wayra.protocol.constants import VERSION
 from wayra.protocol.errors import (
     AuthenticationError,
     DeadlineError,
@@ -14,30 +16,25 @@ from wayra.protocol.errors import (
     UnavailableError,
     WayraError,
 )
-from wayra.protocol.results import (
-    Claim,
-    Conflict,
-    Entailment,
-    Evidence,
-    Grounding,
-    Limits,
-    ModelInfo,
-    Score,
-    ServerInfo,
-    Token,
-)
+from wayra.protocol.grounding import Claim, Evidence, Grounding
+from wayra.protocol.info import Limits, ModelInfo, ServerInfo
+from wayra.protocol.nli import Conflict, Entailment
+from wayra.protocol.perplexity import Score, Token
+
+__version__ = VERSION
+
+# Where pickles from release 1 look for results and errors.
+sys.modules["wayra._results"] = sys.modules["wayra._errors"] = sys.modules[__name__]
 
 if TYPE_CHECKING:
-    from wayra._async_client import AsyncWayraClient
-    from wayra._client import WayraClient
+    from wayra._client import AsyncWayraClient, WayraClient
 else:
 
     def __getattr__(name):
         # The server's many stage processes import this package too, and have no use for gRPC.
-        modules = {"WayraClient": "_client", "AsyncWayraClient": "_async_client"}
-        if name not in modules:
+        if name not in ("WayraClient", "AsyncWayraClient"):
             raise AttributeError(f"module 'wayra' has no attribute {name!r}")
-        return getattr(import_module(f"wayra.{modules[name]}"), name)
+        return getattr(import_module("wayra._client"), name)
 
     def __dir__():
         return [*globals(), "AsyncWayraClient", "WayraClient"]

@@ -5,17 +5,14 @@ import os
 import secrets
 import subprocess
 import sys
+import threading
 import weakref
 from collections.abc import Mapping
+from typing import IO, Any, Self
 
+from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import SetupError
-
-Model = str | os.PathLike[str] | None
-
-DEFAULT_MODELS = {
-    "perplexity": "HuggingFaceTB/SmolLM2-135M",
-    "nli": "cross-encoder/nli-MiniLM2-L6-H768",
-}
+from wayra.protocol.log import log
 
 
 class LocalServer:
@@ -31,15 +28,14 @@ class LocalServer:
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
+            bufsize=0,  # a buffer's lock, held by the relay, would hang a forked child
             env={**os.environ, "WAYRA_TOKEN": self.token},
             start_new_session=True,  # Ctrl-C in a notebook ends a call, not the server
         )
         self.stop = weakref.finalize(self, _stop, process, os.getpid())
         assert process.stdout is not None
         try:
-            with process.stdout:
-                report = json.loads(process.stdout.readline() or "{}")
-            if "url" not in report:
+            if "url" not in (report := _relay(process.stdout)):
                 raise SetupError(
                     report.get("error", "the private server ended before it was ready")
                 )
@@ -47,18 +43,26 @@ class LocalServer:
             self.stop()
             raise
         self.url: str = report["url"]
+        threading.Thread(target=_relay, args=[process.stdout], daemon=True).start()
+
+    @classmethod
+    def of(cls, models: Mapping[str, Any], engine: str, repository: Any) -> Self:
+        """Defaults are left to `wayra serve`, since a built folder takes no model options."""
+        options = {"repository": repository and os.fspath(repository), "engine": engine}
+        for task, model in models.items():
+            if model != SCHEMAS[task].default_model:
+                options[task] = "none" if model is None else os.fspath(model)
+        return cls(options)
 
 
-def start(
-    perplexity: Model, nli: Model, engine: str, repository: str | os.PathLike[str] | None
-) -> LocalServer:
-    """The arguments of `WayraClient.local` as flags. Defaults are left to `wayra serve`."""
-    options: dict[str, object] = {"repository": repository and os.fspath(repository)}
-    options["engine"] = None if engine == "auto" else engine
-    for task, model in (("perplexity", perplexity), ("nli", nli)):
-        if model != DEFAULT_MODELS[task]:
-            options[task] = "none" if model is None else os.fspath(model)
-    return LocalServer(options)
+def _relay(pipe: IO[bytes]) -> dict[str, str]:
+    """Log the server's records here, up to its report of how the start went."""
+    for line in map(json.loads, pipe):
+        if "log" not in line:
+            return dict(line)
+        log.log(*line["log"])
+    pipe.close()
+    return {}
 
 
 def _stop(process: subprocess.Popen[bytes], owner: int) -> None:

@@ -10,13 +10,11 @@ from datatrove.data import Document
 from datatrove.pipeline.base import PipelineStep
 from datatrove.utils.logging import logger
 
-from wayra import _calls
 from wayra._client import WayraClient
 from wayra.protocol.errors import InputError
+from wayra.tasks.perplexity import FIELDS, stream
 
 __all__ = ["PerplexityScorer"]
-
-_FIELDS = ("perplexity", "log_likelihood", "n_tokens", "bits_per_byte", "truncated")
 
 
 class PerplexityScorer(PipelineStep):  # type: ignore[misc]
@@ -53,7 +51,7 @@ class PerplexityScorer(PipelineStep):  # type: ignore[misc]
         self, data: Iterable[Document], rank: int = 0, world_size: int = 1
     ) -> Iterator[Document]:
         waiting: deque[Document] = deque()
-        names = {self.prefix + field: field for field in _FIELDS}
+        names = {self.prefix + field: field for field in FIELDS}
 
         def texts() -> Iterator[str]:
             for document in data:
@@ -65,22 +63,21 @@ class PerplexityScorer(PipelineStep):  # type: ignore[misc]
                 waiting.append(document)
                 yield document.text
 
-        stream = _calls.score_stream(texts(), stride=self.stride, max_tokens=self.max_tokens)
+        scores = stream(texts(), stride=self.stride, max_tokens=self.max_tokens)
         # A copy has its own connection, and closing it stops no server that the original owns.
         with copy(self.client) if self.client else WayraClient() as client:
-            for outcomes in client._outcomes(stream):
-                for outcome in outcomes:
-                    document = waiting.popleft()
-                    self.stat_update("total")
-                    if isinstance(outcome, InputError):
-                        logger.warning(f"document {document.id} is unscored: {outcome.reason}")
-                        self.stat_update("unscored")
-                        document.metadata.update(dict.fromkeys(names))
-                    else:
-                        self.stat_update("tokens", value=outcome.n_tokens)
-                        for name, field in names.items():
-                            document.metadata[name] = _or_none(getattr(outcome, field))
-                    yield document
+            for outcome in client._stream(scores, with_errors=True):
+                document = waiting.popleft()
+                self.stat_update("total")
+                if isinstance(outcome, InputError):
+                    logger.warning(f"document {document.id} is unscored: {outcome.reason}")
+                    self.stat_update("unscored")
+                    document.metadata.update(dict.fromkeys(names))
+                else:
+                    self.stat_update("tokens", value=outcome.n_tokens)
+                    for name, field in names.items():
+                        document.metadata[name] = _or_none(getattr(outcome, field))
+                yield document
 
 
 def _or_none(value: Any) -> Any:

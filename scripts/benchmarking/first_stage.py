@@ -9,7 +9,8 @@ import transformers
 
 from benchmarking.timing import Row, seconds
 from wayra_server.manifest import Manifest
-from wayra_server.stages.pipeline import Pipeline
+from wayra_server.pipeline.steps import Pipeline
+from wayra_server.tasks.perplexity import TASK
 
 _TEXTS, _TEXTS_A_STEP = 1024, 32
 
@@ -18,7 +19,7 @@ def rows(
     repository: Path, checkpoint: Path, texts: list[str], device: str, runs: int
 ) -> Iterator[Row]:
     manifest = Manifest.load(repository)
-    spec, pipeline = manifest.models["perplexity"], Pipeline(repository, manifest, "perplexity")
+    spec, pipeline = manifest.models["perplexity"], Pipeline(repository, manifest, TASK)
     pinned = torch.empty(3, spec.capacity, dtype=torch.int32, pin_memory=device == "cuda")
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=str(checkpoint / "tokenizer.json")

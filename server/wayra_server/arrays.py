@@ -1,12 +1,9 @@
-"""Array types, and the index arithmetic that stands in for loops over tokens."""
-
-from typing import Any, TypeAlias
+"""The index arithmetic that stands in for loops over tokens."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Tensors: TypeAlias = dict[str, Array]
+from wayra.protocol.schema import Array as Array
+from wayra.protocol.schema import Tensors as Tensors
 
 
 def starts_of(lengths: Array) -> Array:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from wayra.protocol.constants import TEXT_BYTES
-from wayra.protocol.results import Limits, ModelInfo
+from wayra.protocol.info import Limits, ModelInfo
 from wayra_server.manifest import ModelSpec
 
 REQUEST_BYTES = 32 * 2**20
@@ -44,7 +44,7 @@ def describe(spec: ModelSpec, engine: str) -> dict[str, object]:
             revision=spec.revision,
             fingerprint=spec.fingerprint,
             architecture=spec.architecture,
-            estimator=spec.kind == "estimator",
+            estimator=spec.padded,
             window=spec.window,
             labels=spec.labels,
             batch_bytes=_BYTES_A_TOKEN * step_tokens(spec, engine),

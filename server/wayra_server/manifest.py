@@ -2,20 +2,31 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from wayra.protocol.constants import VERSION
 from wayra.protocol.errors import SetupError
 
-FORMAT = 1
+FORMAT = 2
 FILE = "manifest.json"
 GRAPH, PLAN = "model.onnx", "model.plan"
+PADDED_INPUTS, PADDED_OUTPUT = ("input_ids", "attention_mask"), "ppl"
+_HEAD_TENSORS = {
+    "next_token": ("target_ids", "log_probabilities"),
+    "sequence": ("token_type_ids", "logits"),
+}
 
-Kind = Literal["causal", "estimator", "nli"]
+Head = Literal["next_token", "sequence"]
+"""What a model gives: each next token's log-probability, or one output for a whole sequence."""
 Runtime = Literal["onnx", "plan", "ready_plan", "kernels", "transformers"]
 Profile = list[list[int]]
 """The smallest, the favoured and the largest `[rows, width]`."""
+
+_KINDS_OF_FORMAT_1: dict[str, dict[str, Any]] = {
+    "causal": {"head": "next_token"},
+    "estimator": {"head": "sequence", "padded": True},
+}
 
 
 @dataclass(frozen=True)
@@ -26,18 +37,20 @@ class ModelSpec:
     """Equal for equal weights, tokenizer, window and labels, on any engine."""
     build: str
     """Names everything that went into the forward model's files."""
-    kind: Kind
-    runtime: Runtime
+    head: Head
     architecture: str
     parameters: int
     vocab_size: int
     window: int
     """The longest sequence that the model is given."""
-    max_rows: int
-    widths: list[int]
+    padded: bool = False
+    """Whether each sequence has a row and a mask of its own, as in an estimator's graph."""
+    runtime: Runtime = "onnx"
+    max_rows: int = 0
+    widths: list[int] = field(default_factory=list)
     """The row widths that the tokenizer emits. On `cuda`, any width up to the only one."""
-    profiles: list[Profile]
-    probes: list[dict[str, Any]]
+    profiles: list[Profile] = field(default_factory=list)
+    probes: list[dict[str, Any]] = field(default_factory=list)
     prefix_id: int = 0
     prefix_contexts: bool = False
     """Whether the tokenizer itself puts the prefix before a text, as Llama's does."""
@@ -56,7 +69,18 @@ class ModelSpec:
     @property
     def value_shape(self) -> tuple[int, ...]:
         """Of the forward model's output for one token."""
-        return (len(self.labels),) if self.kind == "nli" else ()
+        return (len(self.labels),) if self.labels else ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """Of the forward model, each `[rows, width]`."""
+        if self.padded:
+            return PADDED_INPUTS
+        return "input_ids", "position_ids", _HEAD_TENSORS[self.head][0]
+
+    @property
+    def output(self) -> str:
+        return PADDED_OUTPUT if self.padded else _HEAD_TENSORS[self.head][1]
 
     @property
     def capacity(self) -> int:
@@ -79,6 +103,8 @@ class Manifest:
                     f"{folder} has format {stored['format']}, from Wayra {stored['wayra']}; this "
                     f"version reads up to format {FORMAT}, so upgrade it or build again"
                 )
+            for spec in stored["models"].values() if stored["format"] == 1 else ():
+                spec |= _KINDS_OF_FORMAT_1.get(spec.pop("kind"), {"head": "sequence"})
             models = {task: ModelSpec(**spec) for task, spec in stored["models"].items()}
             return cls(stored["engine"], stored["dtype"], models)
         except (FileNotFoundError, NotADirectoryError):
@@ -89,7 +115,7 @@ class Manifest:
             raise SetupError(f"{folder / FILE} is damaged ({error!r}); build again") from None
 
     def save(self, folder: Path) -> None:
-        stored = {"format": FORMAT, "wayra": version("wayra"), **asdict(self)}
+        stored = {"format": FORMAT, "wayra": VERSION, **asdict(self)}
         (folder / FILE).write_text(json.dumps(stored, indent=1) + "\n")
 
     def describe(self) -> str:

@@ -7,21 +7,15 @@ from typing import Protocol, Self
 import numpy as np
 
 from wayra_server.arrays import Array
-from wayra_server.manifest import Kind
+from wayra_server.manifest import Head
 
 PADDING = (0, -1, -1)
 """The id, position and extra of a slot that holds no token."""
-INPUTS: dict[Kind, tuple[str, ...]] = {
-    "causal": ("input_ids", "position_ids", "target_ids"),
-    "nli": ("input_ids", "position_ids", "token_type_ids"),
-    "estimator": ("input_ids", "attention_mask"),
-}
-OUTPUT: dict[Kind, str] = {"causal": "log_probabilities", "nli": "logits", "estimator": "ppl"}
 
 
 @dataclass(frozen=True, slots=True)
 class Packed:
-    kind: Kind
+    head: Head
     table: Array
     """int32 `[3, tokens]`: ids, positions that restart at each sequence, and an extra.
 
@@ -43,18 +37,18 @@ class Packed:
         return lengths
 
     @property
-    def wanted(self) -> Array:
-        """The tokens that have an output: the scored ones, or each sequence's first."""
-        mask: Array = self.table[2] >= 0 if self.kind == "causal" else self.table[1] == 0
+    def has_output(self) -> Array:
+        """For each token. Those that do are the scored ones, or each sequence's first."""
+        mask: Array = self.table[2] >= 0 if self.head == "next_token" else self.table[1] == 0
         return mask
 
     def take(self, tokens: Array | slice) -> Self:
-        return type(self)(self.kind, self.table[:, tokens])
+        return type(self)(self.head, self.table[:, tokens])
 
 
 class Engine(Protocol):
     def start(self, batch: Packed) -> Callable[[], Array]:
-        """Begin a batch, or raise `MemoryError`. The result waits for its wanted tokens' outputs.
+        """Begin a batch, or raise `MemoryError`. The result waits for its outputs.
 
         That must be called once, from any thread. Later batches may start before it is.
         """

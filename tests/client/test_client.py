@@ -9,13 +9,17 @@ import socket
 import subprocess
 import sys
 import time
+from collections import UserDict
+from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import tiny
 import wayra
+from servers import wait_until
 from wayra import AsyncWayraClient, InputError, UnavailableError, WayraClient
 
 TEXTS = list(tiny.CORPUS)
@@ -81,7 +85,11 @@ def test_what_is_not_a_text_is_named_by_its_index(client, bad, kind):
 
 
 @pytest.mark.parametrize(
-    "bad", ["ab", ("a",), ("a", "b", "c"), {"premise": "a", "hypothesis": "b"}, None, iter("abc")]
+    "bad",
+    [
+        *("ab", ("a",), ("a", "b", "c"), None, iter("abc"), pd.DataFrame({"a": [], "b": []})),
+        *(kind({"premise": "a", "hypothesis": "b"}) for kind in (dict, UserDict, MappingProxyType)),
+    ],
 )
 def test_what_is_not_a_pair(client, bad):
     with pytest.raises(InputError, match=r"index 0: expected a \(premise, hypothesis\) pair"):
@@ -147,6 +155,20 @@ def test_the_async_client_agrees(client):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_async_client_keeps_no_connection_of_an_ended_loop(client):
+    def connections():
+        port = int(client.url.rpartition(":")[2])
+        found = psutil.Process().net_connections()
+        return sum(each.raddr[1:2] == (port,) for each in found)
+
+    other, before = AsyncWayraClient(client.url), connections()
+    for _ in range(12):
+        asyncio.run(other.info())
+    wait_until(lambda: connections() <= before + 1)
+    asyncio.run(other.close())
+    wait_until(lambda: connections() <= before)
+
+
 def test_a_used_client_survives_pickling_and_forking(client):
     expected = client.perplexity("a")
     assert pickle.loads(pickle.dumps(client)).perplexity("a") == pytest.approx(expected)

@@ -4,19 +4,19 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
-from wayra.cli import curate, inspect, score, serve
+import wayra
+from wayra.cli import curate, explain, inspect, score, serve
 from wayra.protocol.errors import WayraError
 
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="wayra", description="Perplexity and NLI at volume.")
-    parser.add_argument("--version", action="version", version=f"wayra {version('wayra')}")
+    parser = argparse.ArgumentParser(prog="wayra", description=wayra.__doc__)
+    parser.add_argument("--version", action="version", version=f"wayra {wayra.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (score, curate, serve, inspect):
+    for module in (score, explain, curate, serve, inspect):
         module.register(commands)
     args = parser.parse_args(argv)
     try:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
 from wayra.protocol.errors import InputError
+from wayra.protocol.perplexity import MEASURES
+from wayra.text.terminal import note
 
 if TYPE_CHECKING:
     from wayra.corpus.curate.scores import Measure
@@ -44,7 +46,7 @@ def register(commands: options.Commands) -> None:
 
 def _add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = files.add_input(parser)
-    group.add_argument("--field", default="perplexity", help="the score (default: %(default)s)")
+    group.add_argument("--field", default=MEASURES[0], help="the score (default: %(default)s)")
     group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: lang")
     return group
 
@@ -63,7 +65,6 @@ def _filter(args: argparse.Namespace) -> None:
     from wayra.corpus.curate.scores import distributions
     from wayra.corpus.io import job, mixing
     from wayra.corpus.io.sources import rereadable
-    from wayra.corpus.terminal import note
 
     bucket_field = f"{args.prefix}bucket" if args.buckets else None
     rule = Rule(args.min, args.max, args.min_percentile, args.max_percentile, bucket_field)
@@ -87,7 +88,6 @@ def _report(args: argparse.Namespace) -> None:
     from wayra.corpus.io import mixing, outputs
     from wayra.corpus.io.fields import Field
     from wayra.corpus.io.sources import Location, rereadable
-    from wayra.corpus.terminal import note
 
     measure, text = _measure(args), Field(args.text_field, "--text-field", required=False)
     sources, target = files.find_sources(args), Location.parse(args.output)

@@ -36,11 +36,13 @@ def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     return group
 
 
-def add_field(group: argparse._ArgumentGroup, name: str) -> None:
-    group.add_argument(f"--{name}-field", default=name, metavar="FIELD", help=f"default: {name}")
+def add_field(group: argparse._ArgumentGroup, name: str, optional: str | None = None) -> None:
+    """`optional` is the help of a field that has no default."""
+    default, about = (None, optional) if optional else (name, f"default: {name}")
+    group.add_argument(f"--{name}-field", default=default, metavar="FIELD", help=about)
 
 
-def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def add_output(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument(
         "-o",
@@ -59,7 +61,6 @@ def add_output(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         action="store_true",
         help="replace outputs made from another input, model or options",
     )
-    return group
 
 
 def find_sources(args: argparse.Namespace) -> list["Source"]:

@@ -4,7 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from wayra import _probes
+from wayra import self_check
 from wayra.cli import options
 
 
@@ -26,5 +26,5 @@ def _info(args: argparse.Namespace) -> None:
 
 def _verify(args: argparse.Namespace) -> None:
     with options.connect(args) as client:
-        for line in _probes.verify(client, quick=args.quick):
+        for line in self_check.verify(client, quick=args.quick):
             print(line)

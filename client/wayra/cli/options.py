@@ -6,12 +6,18 @@ from pathlib import Path
 from typing import TypeAlias
 
 from wayra._client import WayraClient
-from wayra._local import DEFAULT_MODELS, LocalServer
+from wayra._local import LocalServer
+from wayra.protocol import SCHEMAS, constants
 from wayra.protocol.errors import InputError
+from wayra.protocol.schema import Schema
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
-ENGINES = ("auto", "tensorrt", "cuda", "cpu")
+ENGINES = ("auto", *constants.ENGINES)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def positive_int(text: str) -> int:
@@ -37,10 +43,10 @@ def add_token(group: argparse._ActionsContainer) -> None:
     )
 
 
-def add_private_server(parser: argparse.ArgumentParser, task: str) -> None:
+def add_private_server(parser: argparse.ArgumentParser, schema: Schema) -> None:
     group = parser.add_argument_group("private server, started when there is no URL")
     group.add_argument(
-        "--model", f"--{task}", help=f"hub name or folder (default: {DEFAULT_MODELS[task]})"
+        "--model", f"--{schema.name}", help=f"hub name or folder (default: {schema.default_model})"
     )
     group.add_argument("--engine", choices=ENGINES, help="default: auto")
     group.add_argument("--repository", metavar="DIR", help="a folder made by `wayra build`")
@@ -71,5 +77,5 @@ def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
                 "by --url or $WAYRA_URL; drop one or the other"
             )
         return connect(args)
-    options.update({other: "none" for other in DEFAULT_MODELS if other != task})
+    options.update({other: "none" for other in SCHEMAS if other != task})
     return WayraClient._owning(LocalServer(options), timeout=args.timeout)

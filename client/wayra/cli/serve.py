@@ -2,17 +2,19 @@
 
 import argparse
 import json
+import logging
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wayra._local import DEFAULT_MODELS
 from wayra.cli import options
+from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import InputError, SetupError, WayraError
+from wayra.protocol.log import log
 
 if TYPE_CHECKING:
     from wayra_server.building.recipe import Recipe
@@ -64,29 +66,31 @@ def register(commands: options.Commands) -> None:
 
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("models")
-    for task, default in DEFAULT_MODELS.items():
+    for task, schema in SCHEMAS.items():
         group.add_argument(
             f"--{task}",
             metavar="MODEL",
-            help=f"hub name[@revision], folder or none (default: {default})",
+            help=f"hub name[@revision], folder or none (default: {schema.default_model})",
         )
     group.add_argument("--engine", choices=options.ENGINES, default="auto", help="default: auto")
     group.add_argument(
         "--dtype", choices=("float16", "bfloat16", "float32"), help="on a GPU (default: float16)"
     )
+    windowed = " and ".join(task for task, schema in SCHEMAS.items() if schema.limit_option)
     group.add_argument(
         "--window",
         type=options.positive_int,
         metavar="TOKENS",
-        help="for perplexity (default: 1024)",
+        help=f"for {windowed} (default: 1024)",
     )
-    group.add_argument(
-        "--nli-labels",
-        metavar="A,B,C",
-        type=lambda text: tuple(text.split(",")),
-        help="the checkpoint's classes in order, such as contradiction,entailment,neutral",
-    )
-    for task in DEFAULT_MODELS:
+    for task, schema in SCHEMAS.items():
+        if schema.labels_example:
+            group.add_argument(
+                f"--{task}-labels",
+                metavar="A,B,C",
+                type=lambda text: tuple(text.split(",")),
+                help=f"the checkpoint's classes in order, such as {schema.labels_example}",
+            )
         group.add_argument(
             f"--{task}-profile",
             action="append",
@@ -122,7 +126,7 @@ def _server_extra() -> Iterator[None]:
 def _recipe(args: argparse.Namespace) -> "Recipe":
     from wayra_server.building.recipe import Recipe
 
-    named = {task: getattr(args, task) for task in DEFAULT_MODELS}
+    named = {task: getattr(args, task) for task in SCHEMAS}
     if "" in named.values():
         raise InputError("a model's name is empty; give a hub name, a folder or none")
     return Recipe(
@@ -131,8 +135,8 @@ def _recipe(args: argparse.Namespace) -> "Recipe":
         engine=args.engine,
         dtype=args.dtype,
         window=args.window,
-        labels=args.nli_labels,
-        profiles={task: getattr(args, f"{task}_profile") for task in DEFAULT_MODELS},
+        labels={task: getattr(args, f"{task}_labels", None) for task in SCHEMAS},
+        profiles={task: getattr(args, f"{task}_profile") for task in SCHEMAS},
     )
 
 
@@ -144,18 +148,32 @@ def _build(args: argparse.Namespace) -> None:
     print(f"built {args.out}: {manifest.describe()}")
 
 
-def _serve(args: argparse.Namespace) -> int:
-    if args.parent:
-        # Standard output is the client's pipe, for one line; libraries must not write to it.
-        pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+class _ToParent(logging.Handler):
+    """Takes standard output over as the pipe to the client, which libraries must not write to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pipe = os.dup(sys.stdout.fileno())
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    def send(self, **line: object) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._pipe, json.dumps(line).encode() + b"\n")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(log=[record.levelno, record.getMessage()])
+
+
+def _serve(args: argparse.Namespace) -> int:
+    if parent := _ToParent() if args.parent else None:
+        log.addHandler(parent)
     reported = False
 
     def ready(url: str, line: str) -> None:
         nonlocal reported
-        print(line, flush=True)
-        if args.parent and not reported:
-            print(json.dumps({"url": url}), file=pipe)
+        log.info(line) if parent else print(line, flush=True)
+        if parent and not reported:
+            parent.send(url=url)
         reported = True
 
     try:
@@ -174,8 +192,8 @@ def _serve(args: argparse.Namespace) -> int:
             )
             serve(_recipe(args), args.repository, network, args.queue_length, args.parent, ready)
     except (WayraError, OSError) as error:
-        if not args.parent or reported:
+        if not parent or reported:
             raise
-        print(json.dumps({"error": str(error)}), file=pipe)
+        parent.send(error=str(error))
         return 1
     return 0

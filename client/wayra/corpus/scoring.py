@@ -3,34 +3,54 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from wayra._client import WayraClient
 from wayra.corpus.io import json_text
-from wayra.corpus.io.fields import ABSENT
+from wayra.corpus.io.fields import ABSENT, Field
 from wayra.corpus.io.job import Block
 from wayra.corpus.io.rows import Rows
-from wayra.corpus.tasks import Task
-from wayra.corpus.terminal import printable
 from wayra.protocol.errors import WayraError
+from wayra.protocol.schema import Tensors
+from wayra.tasks.calls import Command
+from wayra.text.terminal import printable
+from wayra.transport.batching import Job
 from wayra.transport.session import Part
 
 
-@dataclass(frozen=True, slots=True)
 class Scorer:
-    task: Task
-    prefix: str
-
-    @property
-    def schema(self) -> pa.Schema:
-        return pa.schema(each.with_name(self.prefix + each.name) for each in self.task.schema)
+    def __init__(
+        self, command: Command, fields: dict[str, Field], options: dict[str, Any], prefix: str
+    ) -> None:
+        """`fields` says where a row has each of the task's texts."""
+        self._command, self._texts, self._prefix = command, tuple(fields), prefix
+        self.fields, self.options = tuple(fields.values()), options
+        nothing = np.zeros(0, command.schema.record)
+        self._empty = self._added(
+            {each.name: nothing[each.name] for each in command.schema.results}
+        )
 
     def require_free(self, rows: Rows, where: str) -> None:
-        rows.require_free(self.schema.names, where, self.task.prefix_example)
+        rows.require_free(self._empty.column_names, where, self._command.prefix_example)
+
+    def items(self, rows: Rows) -> Iterable[Any]:
+        columns = [rows.values(field) for field in self.fields]
+        return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+
+    def job(self, items: Iterable[Any], **options: Any) -> Job:
+        return Job(self._command.schema, items, self.options | options, self._texts)
+
+    def why_rejected(self, row: Rows, reason: str) -> str:
+        """The client's reason, unless it saw only a stand-in for a broken row or absent field."""
+        if fault := row.faults.get(row.places[0]):
+            return fault.reason
+        lacking = (field for field in self.fields if row.values(field)[0] is ABSENT)
+        return next((f'no field "{field.path}"' for field in lacking), reason)
 
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
         waiting: deque[Block] = deque()
@@ -41,15 +61,15 @@ class Scorer:
                 for block in blocks:
                     self.require_free(block.rows, block.output.source.label)
                     waiting.append(block)
-                    yield self.task.items(block.rows)
+                    yield self.items(block.rows)
             except WayraError as error:
                 failures.append(error)  # the shards before a bad one are still completed
 
         def without_rows() -> Iterator[Block]:
             while waiting and not waiting[0].rows:
-                yield replace(waiting.popleft(), added=self.schema.empty_table())
+                yield replace(waiting.popleft(), added=self._empty)
 
-        with closing(client._parts(self.task.job(chain.from_iterable(items())))) as parts:
+        with closing(client._driver.parts(self.job(chain.from_iterable(items())))) as parts:
             for part in parts:
                 yield from without_rows()
                 for block in self._match(part, waiting):
@@ -59,11 +79,15 @@ class Scorer:
         if failures:
             raise failures[0]
 
+    def _added(self, results: Tensors) -> pa.Table:
+        return pa.table(
+            {self._prefix + n: each for n, each in self._command.columns(results).items()}
+        )
+
     def _match(self, part: Part, waiting: deque[Block]) -> Iterator[Block]:
         """A request may begin and end anywhere within the blocks that wait for answers."""
-        batch, schema = part.batch, self.schema
-        columns = self.task.columns(part) if batch.rows else schema.empty_table().columns
-        answers = pa.Table.from_arrays(columns, schema=schema)
+        batch = part.batch
+        answers = self._added(part.outputs) if batch.rows else self._empty
         index, end, answered = batch.start, batch.start + batch.size, 0
         while index < end:
             block = _take(waiting, end - index)
@@ -75,7 +99,8 @@ class Scorer:
                 block.rows = rows.pick([row for row in range(size) if row not in reasons])
             good = slice(answered, answered + len(block.rows))
             block.added = answers[good]
-            counts = self.task.counts(part, good) if block.rows else {}
+            results = {name: values[good] for name, values in part.outputs.items()}
+            counts = self._command.counts(results) if block.rows else {}
             block.counts = {"rows": len(block.rows), "rejects": len(reasons), **counts}
             index, answered = index + size, good.stop
             yield block
@@ -84,19 +109,11 @@ class Scorer:
         lines = []
         for index, reason in sorted(reasons.items()):
             row = block.rows.pick(slice(index, index + 1))
-            fault, reason = row.faults.get(row.places[0]), why_rejected(row, self.task, reason)
+            fault, reason = row.faults.get(row.places[0]), self.why_rejected(row, reason)
             content = fault.content if fault else row.json_lines().decode().rstrip("\n")
             where = {"file": printable(block.output.source.label), row.unit: row.places[0]}
             lines.append(json_text.dumps({**where, "reason": reason, "content": content}) + b"\n")
         return b"".join(lines)
-
-
-def why_rejected(row: Rows, task: Task, reason: str) -> str:
-    """The client's reason, unless it only saw the stand-in for a broken row or missing field."""
-    if fault := row.faults.get(row.places[0]):
-        return fault.reason
-    lacking = (field for field in task.fields if row.values(field)[0] is ABSENT)
-    return next((f'no field "{field.path}"' for field in lacking), reason)
 
 
 def _take(waiting: deque[Block], most: int) -> Block:

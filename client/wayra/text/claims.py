@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from wayra.protocol.results import Span
+from wayra.protocol.schema import Span
 from wayra.text import lead_ins, markdown
 from wayra.text.sentences import sentence_spans
 

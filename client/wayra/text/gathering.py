@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wayra.protocol.constants import PASSAGE_SIZES, TEXT_BYTES
-from wayra.protocol.results import Span
+from wayra.protocol.schema import Span
 from wayra.text.sentences import sentence_spans
 from wayra.text.words import WordIndex
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import sentencex
 
-from wayra.protocol.results import Span
+from wayra.protocol.schema import Span
 
 _LANGUAGES = ("es", "pt", "en")
 # The splitter never cuts inside quotes, so one stray quote mark would join everything up to the

@@ -1,21 +1,19 @@
 """Checking what callers pass, and cutting it into requests."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Any, TypeVar
 
 from wayra.protocol.errors import InputError
+from wayra.protocol.schema import Schema
 
 T = TypeVar("T")
 Row = tuple[bytes, ...]
 
 _ROWS_A_REQUEST = 2048
 _ROW_OVERHEAD = 8  # special tokens cost as much as a few bytes of text
-_LONG_PREMISE = 2000
-_PASSAGE_FACTOR = 12  # passages overlap, and each one repeats the hypothesis
-_ABSENT = object()
+_PASSAGE_FACTOR = 12  # passages overlap, and each one repeats the other text
 
 
 @dataclass(slots=True)
@@ -51,32 +49,45 @@ class Batch:
         del self.values[row * self.width : (row + 1) * self.width]
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """What each item of a call is: one text, or a pair. `names` are the server's inputs."""
+class Job:
+    """Items for a task: each is one text, or a pair of the inputs named in `texts`."""
 
-    names: tuple[str, ...]
-    passages: bool = False
+    def __init__(
+        self,
+        schema: Schema,
+        items: Iterable[Any],
+        options: Mapping[str, Any],
+        texts: tuple[str, ...] = (),
+        outputs: Sequence[str] = (),
+    ) -> None:
+        self.schema, self.items, self.texts = schema, items, texts or schema.required
+        self.outputs = outputs or [each.name for each in schema.results]
+        self.options: dict[str, int | bool] = {}
+        for each in schema.options:
+            value = options.get(each.name)
+            if each.dtype == "bool" and value:
+                self.options[each.name] = True
+            elif each.dtype != "bool" and value is not None:
+                self.options[each.name] = positive(each.name, value)
+        self.plain = not self.options and self.texts == schema.required
+        """Whether a direct model may answer it."""
 
-    def batches(self, items: Iterable[Any], budget: int, text_limit: int) -> Iterator[Batch]:
-        """Cut items into batches of about `budget` bytes, reading at most one item ahead."""
-        batch = Batch(0, len(self.names))
-        single, splits = len(self.names) == 1, self.names[0] == "premise"
-        long_premise = -1 if self.passages else _LONG_PREMISE
-        encode, count = str.encode, 0
+    def batches(self, budget: int, text_limit: int) -> Iterator[Batch]:
+        """Cut the items into batches of about `budget` bytes, reading at most one item ahead."""
+        batch, single = Batch(0, len(self.texts)), len(self.texts) == 1
+        split_above, encode, count = self.schema.split_above(self.options), str.encode, 0
         failures: list[Exception] = []
-        for index, item in enumerate(until_failure(items, failures)):
+        for index, item in enumerate(until_failure(self.items, failures)):
             row: Row | None
             try:
                 if single:
                     row = (encode(item),)
                     cost = len(row[0])
                 else:
-                    # A text or a dict of two would unpack too, into characters or keys.
-                    first, second = [] if isinstance(item, (str, dict, set)) else item
+                    first, second = item if type(item) is tuple or _is_sequence(item) else []
                     row = (encode(first), encode(second))
                     cost = len(row[0]) + len(row[1])
-                    if splits and len(row[0]) > long_premise:
+                    if len(row[0]) > split_above:
                         cost *= _PASSAGE_FACTOR
                 if cost > text_limit and max(map(len, row)) > text_limit:
                     row, cost = None, 0
@@ -99,15 +110,12 @@ class Shape:
 
     def _fault(self, item: Any, text_limit: int) -> str:
         values = [item]
-        if len(self.names) > 1:
-            is_row = isinstance(item, Iterable) and not isinstance(
-                item, str | bytes | Mapping | Set
-            )
-            values = list(item) if is_row else []
-            if len(values) != len(self.names):
-                found = f"{len(values)} values" if is_row else type(item).__name__
-                return f"expected a ({', '.join(self.names)}) pair, got {found}"
-        faults = (text_fault(*named, text_limit) for named in zip(self.names, values, strict=True))
+        if len(self.texts) > 1:
+            values = list(item) if _is_sequence(item) else []
+            if len(values) != len(self.texts):
+                found = f"{len(values)} values" if _is_sequence(item) else type(item).__name__
+                return f"expected a ({', '.join(self.texts)}) pair, got {found}"
+        faults = (text_fault(*named, text_limit) for named in zip(self.texts, values, strict=True))
         return next(filter(None, faults))
 
 
@@ -136,28 +144,25 @@ def text_fault(name: str, value: Any, limit: int | None = None) -> str | None:
 
 
 def ordered(name: str, items: Any) -> Iterable[Any]:
-    """Refuse what can be iterated, but not into the items that the caller means."""
-    if hasattr(items, "columns") or hasattr(items, "column_names"):
+    if _is_table(items):
         raise InputError(f"{name} is a table; pass one column, or zip() two of them into pairs")
-    scalar = not hasattr(items, "__iter__") or getattr(items, "ndim", None) == 0
-    if scalar or isinstance(items, str | bytes | Mapping | Set):
+    if not _is_sequence(items):
         raise InputError(
             f"{name} must be a list or other ordered iterable, not {type(items).__name__}"
         )
     return items  # type: ignore[no-any-return]
 
 
-def with_contexts(texts: Iterable[Any], contexts: Any) -> Iterator[tuple[Any, Any]]:
-    """Pair each text with its own context, or with the one that all share."""
-    if isinstance(contexts, str):
-        yield from ((text, contexts) for text in texts)
-        return
-    pairs = zip_longest(texts, ordered("contexts", contexts), fillvalue=_ABSENT)
-    for index, (text, context) in enumerate(pairs):
-        if text is _ABSENT or context is _ABSENT:
-            shorter = "texts" if text is _ABSENT else "contexts"
-            raise InputError(f"texts and contexts differ in number: {shorter} end after {index}")
-        yield text, context
+def _is_table(value: Any) -> bool:
+    return hasattr(value, "columns") or hasattr(value, "column_names")
+
+
+def _is_sequence(value: Any) -> bool:
+    """Whether it iterates into its values in order: not into characters, keys or column names."""
+    if type(value) in (list, tuple):
+        return True
+    scalar = not hasattr(value, "__iter__") or getattr(value, "ndim", None) == 0
+    return not (scalar or isinstance(value, str | bytes | Mapping | Set) or _is_table(value))
 
 
 def positive(name: str, value: Any) -> int:

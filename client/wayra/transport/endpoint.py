@@ -1,8 +1,6 @@
 """Where the server is, and how a channel to it is opened."""
 
-import ipaddress
 import os
-import re
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +10,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from wayra.protocol.constants import TOKEN_KEY
+from wayra.protocol.access import TOKEN_KEY, checked_token, is_loopback, join_address
 from wayra.protocol.errors import InputError, UnavailableError
 
 _DEFAULT_PORT = 8001
@@ -86,25 +84,6 @@ class Endpoint:
             return api.insecure_channel(target, options=list(options.items()))
         credentials = grpc.ssl_channel_credentials(self.authority_certificates)
         return api.secure_channel(target, credentials, options=list(options.items()))
-
-
-def checked_token(token: str) -> str:
-    """A token travels in a header, and in a Triton flag that splits at `:`, `,` and `=`."""
-    token = token.strip()
-    if not re.fullmatch(r"[A-Za-z0-9._~+/-]+=*", token):
-        raise InputError("a token may hold letters, digits and . _ ~ + / - only, then any = signs")
-    return token
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _address(url: str) -> tuple[str, int]:

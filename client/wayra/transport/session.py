@@ -2,35 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from wayra.protocol.constants import SLICED, TOO_LARGE
 from wayra.protocol.errors import InputError, ModelMismatchError, ServerError
-from wayra.protocol.results import Limits, ModelInfo, ServerInfo
-from wayra.transport import wire
-from wayra.transport.batching import Batch, Shape, positive
+from wayra.protocol.info import Limits, ModelInfo, ServerInfo
+from wayra.protocol.schema import Tensors
+from wayra.transport import routes, wire
+from wayra.transport.batching import Batch, Job, positive, until_failure
 from wayra.transport.endpoint import Endpoint
-from wayra.transport.retry import NO_SUCH_MODEL, Exchange, deliver
+from wayra.transport.retry import Exchange, deliver
 
 T = TypeVar("T")
 
 _TIMEOUT = 300.0
 _FIRST_CONTACT = 2.0  # a wrong address should not take the whole timeout to show
-_INTERACTIVE_BYTES = 4096
-_UNGROUPED_TEXTS = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """Items to send through one of the server's models."""
-
-    task: str
-    shape: Shape
-    items: Iterable[Any]
-    options: Mapping[str, int | bool]
-    outputs: Sequence[str]
 
 
 @dataclass(slots=True)
@@ -38,7 +26,7 @@ class Part:
     """The server's outputs for a batch's rows; empty if no row was good."""
 
     batch: Batch
-    outputs: wire.Tensors
+    outputs: Tensors
     model: ModelInfo
 
 
@@ -87,55 +75,52 @@ class Session:
             self.direct_bytes, self.info = found.get("direct_bytes", {}), info
         return info
 
-    def exchanges(self, job: Job) -> Iterator[tuple[Exchange[Part], bool]]:
-        """Each batch's exchange, and whether it is the only one. `fetch_info` must have run."""
+    def model(self, task: str) -> ModelInfo:
+        """`fetch_info` must have run."""
         assert self.info is not None
-        model = self.info.models.get(job.task)
-        if model is None:
+        if task not in self.info.models:
             raise ServerError(
-                f"{self.endpoint} serves no {job.task} model; start it with --{job.task} MODEL"
+                f"{self.endpoint} serves no {task} model; start it with --{task} MODEL"
             )
-        for batch in job.shape.batches(job.items, model.batch_bytes, self.info.limits.text_bytes):
-            yield self._score(job, batch, model), batch.alone
+        return self.info.models[task]
+
+    def in_flight(
+        self, job: Job, start: Callable[[Exchange[Part], bool], T], flights: deque[T]
+    ) -> Iterator[T]:
+        """Start each batch's exchange, and give the oldest whenever its turn has come.
+
+        `start` is told whether a batch is the only one. What is left in `flights` is unfinished.
+        """
+        assert self.info is not None
+        model, failures = self.model(job.schema.name), list[Exception]()
+        batches = job.batches(model.batch_bytes, self.info.limits.text_bytes)
+        for batch in until_failure(batches, failures):
+            flights.append(start(self._score(job, batch, model), batch.alone))
+            if len(flights) >= self.concurrency:
+                yield flights[0]
+                flights.popleft()
+        while flights:
+            yield flights[0]
+            flights.popleft()
+        if failures:
+            raise failures[0]
 
     def _score(self, job: Job, batch: Batch, model: ModelInfo) -> Exchange[Part]:
-        requests_worth = batch.cost / model.batch_bytes
-        if "stride" in job.options:
-            requests_worth *= model.window / job.options["stride"]
-        # An estimator pads to the longest text, and the sliced model groups texts by length.
-        sliced = requests_worth > 2 or (model.estimator and batch.rows > _UNGROUPED_TEXTS)
-        timeout = self._timeout or _TIMEOUT * max(1.0, requests_worth)
-        plain = not job.options and "context" not in job.shape.names
-        direct = plain and batch.alone and batch.cost <= self.direct_bytes.get(job.task, -1)
+        load = batch.cost / model.batch_bytes * job.schema.rereads(job.options, model.window)
+        route = routes.choose(job, batch, model, load, self.direct_bytes.get(job.schema.name, -1))
+        timeout, patience = self._timeout or _TIMEOUT * max(1.0, load), self._timeout or _TIMEOUT
         while batch.rows:
-            if direct:
-                request = wire.encode_direct(job.task, batch.values)
-            else:
-                request = wire.encode(
-                    job.task + SLICED if sliced else job.task,
-                    {**dict(zip(job.shape.names, batch.columns, strict=True)), **job.options},
-                    [*job.outputs, "fingerprint"],
-                    interactive=batch.alone and batch.cost <= _INTERACTIVE_BYTES,
-                )
+            request = routes.encode(route, job, batch)
             request.id = self.request_id
             try:
-                response = yield from deliver(
-                    request, self.endpoint, timeout, self._timeout or _TIMEOUT
-                )
-            except InputError as error:
-                if error.index is not None:
+                response = yield from deliver(request, self.endpoint, timeout, patience)
+            except (InputError, ServerError) as error:
+                if isinstance(error, InputError) and error.index is not None:
                     batch.reject(error.index, error.reason)
-                elif TOO_LARGE in error.reason and (direct or not sliced):
-                    direct, sliced = False, True
                 else:
-                    raise
+                    route = routes.after(route, error)
                 continue
-            except ServerError as error:
-                if not direct or NO_SUCH_MODEL not in str(error):
-                    raise
-                direct = False  # this replica, or this start of the server, has none
-                continue
-            outputs = wire.decode_direct(job.task, response) if direct else wire.decode(response)
+            outputs = routes.decode(route, job, response)
             if (found := outputs["fingerprint"].tobytes().hex()) != model.fingerprint:
                 raise ModelMismatchError(
                     f"{self.endpoint} first served {model.name} (fingerprint {model.fingerprint}) "

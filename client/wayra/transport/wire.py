@@ -4,18 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import triton_to_np_dtype
 
-from wayra.protocol.constants import DIRECT, DIRECT_RECORDS, INTERACTIVE
+from wayra.protocol.constants import INTERACTIVE
+from wayra.protocol.schema import Tensors
 
 Request: TypeAlias = Any  # service_pb2.ModelInferRequest, which has no type stubs
 Response: TypeAlias = Any
-Tensors: TypeAlias = dict[str, NDArray[Any]]
 Value: TypeAlias = Sequence[bytes] | bool | int
-
-_RECORDS = {task: np.dtype(fields) for task, fields in DIRECT_RECORDS.items()}
 
 
 def encode(
@@ -46,22 +43,6 @@ def decode(response: Response) -> Tensors:
         output.name: np.frombuffer(raw, triton_to_np_dtype(output.datatype)).reshape(output.shape)
         for output, raw in zip(response.outputs, response.raw_output_contents, strict=True)
     }
-
-
-def encode_direct(task: str, texts: Sequence[bytes]) -> Request:
-    request = service_pb2.ModelInferRequest(model_name=task + DIRECT)
-    tensor = request.inputs.add(name="texts", datatype="BYTES", shape=[1, len(texts)])
-    tensor.contents.bytes_contents.extend(texts)
-    request.outputs.add(name="records")
-    return request
-
-
-def decode_direct(task: str, response: Response) -> Tensors:
-    """The same tensors as the ensemble's."""
-    records = np.frombuffer(response.raw_output_contents[0], _RECORDS[task])
-    outputs = {name: records[name] for name, *_ in DIRECT_RECORDS[task]}
-    outputs["fingerprint"] = outputs["fingerprint"][0]
-    return outputs
 
 
 def infer_method(channel: Any) -> Any:

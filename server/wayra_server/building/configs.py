@@ -1,36 +1,47 @@
-"""Triton's configs: those of `model_repository/`, fitted to a model and an engine."""
+"""Triton's configs and `model.py` files, as they follow from a task's schema and its model."""
 
-import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
+from google.protobuf.field_mask_pb2 import FieldMask
 from tritonclient.grpc import model_config_pb2 as pb
 
-import wayra_server
+from wayra.protocol.constants import DIRECT, SLICED
 from wayra.protocol.errors import SetupError
-from wayra_server.building.signature import TensorType
-from wayra_server.manifest import ModelSpec, files_of, model_names
-from wayra_server.packed import INPUTS, OUTPUT
+from wayra.protocol.schema import FINGERPRINT, Tensor
+from wayra_server import tasks
+from wayra_server.engines.signature import TensorType
+from wayra_server.manifest import PLAN, ModelSpec
+from wayra_server.pipeline.steps import OUTPUT_SLOTS
 
 FILE = "config.pbtxt"
 
-_PACKAGE = Path(wayra_server.__file__).parent
-# A wheel holds the templates inside the package; a checkout has them at its root.
-TEMPLATES = next(
-    folder
-    for folder in (_PACKAGE / "model_repository", _PACKAGE.parents[1] / "model_repository")
-    if folder.exists()
-)
-_TYPES = {
-    "int32": pb.TYPE_INT32,
-    "int64": pb.TYPE_INT64,
-    "float16": pb.TYPE_FP16,
-    "float32": pb.TYPE_FP32,
+_PYTHON = 'backend: "python"\nmax_batch_size: 0\n'
+_ON_CPU = """# `wayra serve` sets the count by the cores that it finds, unless one is given here.
+instance_group [{ kind: KIND_CPU }]
+"""
+_QUEUE = """# Small calls ask for priority 1 and pass bulk work. A full queue refuses at once.
+dynamic_batching {
+  priority_levels: 2
+  default_priority_level: 2
+  default_queue_policy { max_queue_size: 512 }
 }
-_FORWARD_MODEL = (
-    "from wayra_server.backend import Forward\n\n\nclass TritonPythonModel(Forward):\n    pass\n"
-)
+"""
+_INFO = f"""# What this server runs, and its probe texts. It fails while a stage is down.
+{_PYTHON}output {{ name: "info" data_type: TYPE_STRING dims: [1] }}
+output {{ name: "probes" data_type: TYPE_STRING dims: [1] }}
+parameters {{ key: "queue_length" value {{ string_value: "512" }} }}
+instance_group [{{ kind: KIND_CPU }}]
+"""
+_DIRECT = """backend: "python"
+max_batch_size: 128  # requests
+input { name: "texts" data_type: TYPE_STRING dims: [-1] allow_ragged_batch: true }
+output { name: "records" data_type: TYPE_UINT8 dims: [-1, -1] }
+dynamic_batching {}
+"""
 
 
 def read(model: Path) -> Any:
@@ -40,95 +51,120 @@ def read(model: Path) -> Any:
         raise SetupError(f"{model / FILE} is not a Triton config: {error}") from None
 
 
-def write(model: Path, config: Any, header: str = "") -> None:
+def write(model: Path, config: Any) -> None:
     text = text_format.MessageToString(config, use_short_repeated_primitives=True)
-    (model / FILE).write_text(header + text, encoding="utf-8")
+    (model / FILE).write_text(text, encoding="utf-8")
 
 
-def copy_templates(task: str, out: Path) -> None:
-    for name in (*model_names(task), "info"):
-        ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(TEMPLATES / name, out / name, ignore=ignored, copy_function=shutil.copyfile)
+def create(repository: Path, task: str, spec: ModelSpec) -> None:
+    for name, text in (*_configs(task, spec, {}), ("info", _INFO)):
+        _create(repository / name, text)
 
 
-def fit(
-    repository: Path, task: str, spec: ModelSpec, unused: dict[str, TensorType] | None = None
-) -> None:
-    """Rewrite the configs that depend on the model. The others keep their comments.
+def create_direct(repository: Path, task: str) -> Path:
+    return _create(repository / (task + DIRECT), _DIRECT)
+
+
+def refit(repository: Path, task: str, spec: ModelSpec, unused: dict[str, TensorType]) -> None:
+    """Bring tensors and shapes up to date, and keep what else the user or the launcher has set.
 
     Triton wants even the `unused` outputs of a ready-made plan declared.
     """
-    folder = repository / f"{task}_forward"
-    forward = read(folder)
-    if spec.kind == "estimator":
-        _rewire_for_estimator(repository, task, spec, forward)
-    if spec.kind == "nli" and len(spec.labels) != forward.output[0].dims[-1]:
-        reduce = read(repository / f"{task}_reduce")
-        forward.output[0].dims[-1] = reduce.input[0].dims[-1] = len(spec.labels)
-        write(repository / f"{task}_reduce", reduce)
-
-    for name, tensor in (unused or {}).items():
-        _declare_output(forward, name, *tensor)
-    forward.max_batch_size = spec.max_rows
-    forward.model_warmup[0].ClearField("inputs")
-    for tensor in forward.input:
-        tensor.allow_ragged_batch = spec.ragged
-        sample = forward.model_warmup[0].inputs[tensor.name]
-        sample.data_type, sample.zero_data = tensor.data_type, True
-        sample.dims.append(spec.widths[-1])
-
-    group = forward.instance_group[0]
-    group.ClearField("profile")
-    if spec.runtime in ("plan", "ready_plan"):
-        # Triton fails to load a profile that begins above the batch size.
-        usable = (n for n, (low, *_) in enumerate(spec.profiles) if low[0] <= spec.max_rows)
-        group.profile.extend(map(str, usable))
-    else:
-        forward.ClearField("platform")
-        forward.backend, forward.default_model_filename = "python", "model.py"
-        group.kind = group.KIND_CPU if spec.runtime == "onnx" else group.KIND_GPU
-        (files_of(repository, task, "forward") / "model.py").write_text(_FORWARD_MODEL)
-    header = "".join(
-        f"# Profile {number}, in rows x width: min {low[0]}x{low[1]}, opt {best[0]}x{best[1]}, "
-        f"max {high[0]}x{high[1]}\n"
-        for number, (low, best, high) in enumerate(spec.profiles)
-    )
-    write(folder, forward, header)
+    for name, text in _configs(task, spec, unused):
+        config, fresh = read(repository / name), text_format.Parse(text, pb.ModelConfig())
+        fields = ("input", "output", "ensemble_scheduling", "max_batch_size", "model_warmup")
+        FieldMask(paths=fields).MergeMessage(fresh, config, True, True)
+        for group in config.instance_group:
+            group.profile[:] = fresh.instance_group[0].profile
+        write(repository / name, config)
 
 
-def _declare_output(config: Any, name: str, dtype: str, shape: list[int]) -> Any:
-    data_type = _TYPES.get(dtype) or f"TYPE_{dtype.upper()}"
-    output = config.output.add(name=name, data_type=data_type, dims=shape[1:] or [1])
-    if len(shape) == 1:
-        output.reshape.SetInParent()  # a batching model's tensors need a dimension beyond the batch
-    return output
+def _create(model: Path, text: str) -> Path:
+    (model / "1").mkdir(parents=True, exist_ok=True)
+    (model / FILE).write_text(f'name: "{model.name}"\n{text}', encoding="utf-8")
+    if 'backend: "python"' in text:
+        stage = model.name.rpartition("_")[2].title()
+        code = f"from wayra_server.backend import {stage}\n\n\nclass TritonPythonModel({stage}):\n"
+        (model / "1" / "model.py").write_text(code + "    pass\n")
+    return model
 
 
-def _rewire_for_estimator(repository: Path, task: str, spec: ModelSpec, forward: Any) -> None:
-    ensemble, tokenize, reduce = (
-        read(repository / name) for name in (task, f"{task}_tokenize", f"{task}_reduce")
-    )
-    first, middle, _ = ensemble.ensemble_scheduling.step
-    names = INPUTS["estimator"]
-    for tensors, mapping in (
-        (tokenize.output, first.output_map),
-        (forward.input, middle.input_map),
-    ):
-        for tensor in [each for each in tensors if each.name in (*INPUTS["causal"], *names)]:
-            del mapping[tensor.name]
-            tensors.remove(tensor)
-        mapping.update({name: name for name in names})
-    for name in names:
-        tokenize.output.add(name=name, data_type=_TYPES[spec.input_type], dims=[-1, -1])
-        forward.input.add(name=name, data_type=_TYPES[spec.input_type], dims=[-1])
+def _configs(
+    name: str, spec: ModelSpec, unused: dict[str, TensorType]
+) -> Iterator[tuple[str, str]]:
+    task = tasks.served_by(name, spec)
+    schema = task.schema
+    given, answers = (*schema.texts, *schema.options), (*schema.results, *schema.details)
+    prepared = [each for each in answers if each.name in task.prepared]
+    reduced = [*(each for each in answers if each not in prepared), FINGERPRINT]
+    rows = [Tensor(each, spec.input_type, (-1, -1)) for each in spec.inputs]
+    index = [
+        Tensor(OUTPUT_SLOTS, "int32", about="where the values that count lie in `scores`"),
+        Tensor("layout", "int64", (-1, task.layout_columns), "which item each of them is for"),
+    ]
+    shape = (-1, 1) if spec.padded else (-1, -1, *spec.value_shape)
+    scores = Tensor("scores", spec.output_type, shape)
+    steps = {
+        "tokenize": (given, [*rows, *index, *prepared]),
+        "forward": (rows, [replace(scores, name=spec.output)]),
+        "reduce": ([scores, *index], reduced),
+    }
+    public = _tensors(given, [*answers, FINGERPRINT])
+    wiring = ""
+    for stage, (inputs, outputs) in steps.items():
+        wiring += f'  step {{\n    model_name: "{name}_{stage}"\n    model_version: 1\n'
+        for side, tensors in (("input", inputs), ("output", outputs)):
+            for key in (each.name for each in tensors):
+                value = scores.name if stage == "forward" and key == spec.output else key
+                wiring += f'    {side}_map {{ key: "{key}" value: "{value}" }}\n'
+        wiring += "  }\n"
+    ensemble = f'platform: "ensemble"\nmax_batch_size: 0\n{public}ensemble_scheduling {{\n'
+    yield name, f"# {schema.about}\n{ensemble}{wiring}}}\n"
+    about = "# Packs texts into [rows, width]. Positions restart at each, and are -1 in padding.\n"
+    yield f"{name}_tokenize", about + _PYTHON + _tensors(*steps["tokenize"]) + _QUEUE + _ON_CPU
+    yield f"{name}_forward", _forward(spec, unused)
+    about = "# Folds the model's outputs back into one result an item.\n"
+    yield f"{name}_reduce", about + _PYTHON + _tensors(*steps["reduce"]) + _ON_CPU
+    about = f"# For a request that one pass cannot hold. It calls {name}_forward once a slice.\n"
+    yield name + SLICED, about + _PYTHON + public + _QUEUE + _ON_CPU
 
-    forward.ClearField("output")
-    output = _declare_output(
-        forward, OUTPUT["estimator"], spec.output_type, [-1, 1][: spec.output_rank]
-    )
-    middle.output_map.clear()
-    middle.output_map[output.name] = "scores"
-    reduce.input[0].data_type = output.data_type
-    reduce.input[0].dims[:] = [-1, 1]
-    for config in (ensemble, tokenize, reduce):
-        write(repository / config.name, config)
+
+def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
+    plan = spec.runtime in ("plan", "ready_plan")
+    text = "# The model, which is in 1/. Callers' rows share a pass.\n"
+    text += 'platform: "tensorrt_plan"\n' if plan else 'backend: "python"\n'
+    text += f'default_model_filename: "{PLAN if plan else "model.py"}"\n'
+    text += f"max_batch_size: {spec.max_rows}  # rows\n"
+    for name in spec.inputs:
+        ragged = " allow_ragged_batch: true" * spec.ragged
+        text += _tensor("input", Tensor(name, spec.input_type), ragged)
+    shape = [-1, 1][: spec.output_rank] if spec.padded else [-1, -1, *spec.value_shape]
+    for name, (dtype, dims) in {spec.output: (spec.output_type, shape), **unused}.items():
+        # A batching model's tensors need a dimension beyond the batch.
+        reshape = "" if dims[1:] else " reshape {}"
+        text += _tensor("output", Tensor(name, dtype, tuple(dims[1:] or [1])), reshape)
+    text += _QUEUE
+    for number, profile in enumerate(spec.profiles):
+        sizes = (f"{rows}x{width}" for rows, width in profile)
+        text += "# Profile {}, in rows x width: min {}, opt {}, max {}\n".format(number, *sizes)
+    # Triton uses only the profiles that are listed, and fails on one that begins above the batch.
+    usable = (n for n, (low, *_) in enumerate(spec.profiles) if plan and low[0] <= spec.max_rows)
+    kind, profiles = "CPU" if spec.runtime == "onnx" else "GPU", [str(n) for n in usable]
+    text += f"instance_group [{{ kind: KIND_{kind} profile: {profiles} }}]\n".replace("'", '"')
+    sample = f"data_type: {_type(spec.input_type)} dims: [{spec.widths[-1]}] zero_data: true"
+    inputs = "".join(f'  inputs {{ key: "{name}" value {{ {sample} }} }}\n' for name in spec.inputs)
+    return text + f'model_warmup {{\n  name: "widest"\n  batch_size: 1\n{inputs}}}\n'
+
+
+def _tensors(inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> str:
+    lines = [_tensor("input", each, " optional: true" * each.optional) for each in inputs]
+    return "".join(lines + [_tensor("output", each) for each in outputs])
+
+
+def _tensor(side: str, tensor: Tensor, more: str = "") -> str:
+    fields = f'name: "{tensor.name}" data_type: {_type(tensor.dtype)} dims: {list(tensor.dims)}'
+    return f"{side} {{ {fields}{more} }}" + (f"  # {tensor.about}\n" if tensor.about else "\n")
+
+
+def _type(dtype: str) -> str:
+    return "TYPE_" + dtype.upper().replace("FLOAT", "FP")

@@ -9,11 +9,13 @@ from typing import Any
 
 from filelock import FileLock
 
+from wayra.protocol.log import log
 from wayra_server import hardware
-from wayra_server.building import configs, shapes
-from wayra_server.building.compiler import Compiler
-from wayra_server.building.order import cache_folder, digest, say
-from wayra_server.building.signature import Signature
+from wayra_server.building import configs
+from wayra_server.building.job import cache_folder, digest
+from wayra_server.engines import shapes
+from wayra_server.engines.signature import Signature
+from wayra_server.engines.tensorrt.compiler import Compiler
 from wayra_server.manifest import GRAPH, PLAN, Manifest, ModelSpec, Profile, files_of
 
 _KEY = "plan.key"
@@ -30,16 +32,16 @@ def finish(
     gpu: str | None = None,
 ) -> Manifest:
     """`put` copies or links a cached plan into place. Returns the manifest to save."""
-    trt, gpu = trt or import_module("tensorrt"), gpu or hardware.gpu()
-    assert gpu is not None
+    trt, found = trt or import_module("tensorrt"), hardware.gpu()
+    gpu = gpu or (found.name if found else "")
     models = dict(manifest.models)
     for task, spec in manifest.models.items():
         folder = files_of(repository, task, "forward")
         if spec.runtime == "ready_plan":
             signature, profiles = compiler_for(trt).read(folder / PLAN, spec.name, gpu)
             models[task] = _as_the_plan_has_it(spec, signature, profiles)
-            unused = {name: each for name, each in signature.outputs.items() if name != "ppl"}
-            configs.fit(repository, task, models[task], unused)
+            unused = {name: each for name, each in signature.outputs.items() if name != spec.output}
+            configs.refit(repository, task, models[task], unused)
             continue
         key = digest(spec.build, trt.__name__, trt.__version__, gpu)
         if (
@@ -62,7 +64,7 @@ def _compiled(spec: ModelSpec, graph: Path, key: str, trt: Any, gpu: str) -> Pat
     timings = cache / f"{digest(trt.__name__, trt.__version__, gpu)}.timings"
     with FileLock(f"{timings}.lock"):  # one at a time: builds that share a GPU mistime each other
         if not plan.exists():
-            say(
+            log.info(
                 f"compiling {spec.name} with TensorRT {trt.__version__} for {gpu}; this takes "
                 "minutes, once"
             )

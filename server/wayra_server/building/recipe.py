@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from wayra._local import DEFAULT_MODELS
+from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import InputError
 from wayra_server.manifest import Profile
 
@@ -15,18 +15,18 @@ class Recipe:
     engine: str = "auto"
     dtype: str | None = None
     window: int | None = None
-    labels: tuple[str, ...] | None = None
+    labels: dict[str, tuple[str, ...] | None] = field(default_factory=dict)
     profiles: dict[str, list[Profile]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.chosen:
-            raise InputError("both models are none, so there is nothing to serve")
+            raise InputError("every model is none, so there is nothing to serve")
         if self.engine == "cpu" and self.dtype not in (None, "float32"):
             raise InputError(f"the cpu engine computes in float32, so drop --dtype {self.dtype}")
 
     @property
     def chosen(self) -> dict[str, str]:
-        models = DEFAULT_MODELS | self.models
+        models = {task: schema.default_model for task, schema in SCHEMAS.items()} | self.models
         return {task: name for task, name in models.items() if task not in self.omitted}
 
     def dtype_on(self, engine: str) -> str:
@@ -35,5 +35,5 @@ class Recipe:
     @property
     def shapes_a_build(self) -> bool:
         """Whether anything is set that a finished build could not honour."""
-        options = (self.models, self.dtype, self.window, self.labels, *self.profiles.values())
-        return any(options)
+        by_task = (*self.labels.values(), *self.profiles.values())
+        return any((self.models, self.dtype, self.window, *by_task))

@@ -10,42 +10,44 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from wayra._local import DEFAULT_MODELS
+from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import SetupError
-from wayra_server import hardware
+from wayra.protocol.log import log
+from wayra_server import engines
 from wayra_server.building import configs, sources
-from wayra_server.building.order import Order, cache_folder, say
+from wayra_server.building.job import BuildJob, cache_folder
 from wayra_server.building.recipe import Recipe
+from wayra_server.engines import tensorrt
 from wayra_server.manifest import FILE, Manifest, model_names
 
-Runner = Callable[[Callable[[Order, Path], None], Order, Path], None]
+Runner = Callable[[Callable[[BuildJob, Path], None], BuildJob, Path], None]
 
 
 def cached(recipe: Recipe, engine: str, run: Runner | None = None) -> dict[str, Path]:
     """For each task, the cache's folder for it, which is built (through `run`) if it is missing."""
-    orders = [
-        Order(
+    jobs = [
+        BuildJob(
             task,
             sources.find(name, task, engine),
             engine,
             recipe.dtype_on(engine),
-            recipe.window if task == "perplexity" else None,
-            recipe.labels if task == "nli" else None,
+            recipe.window if SCHEMAS[task].limit_option else None,
+            recipe.labels.get(task),
             recipe.profiles.get(task, []),
         )
         for task, name in recipe.chosen.items()
     ]
-    if recipe.dtype and all(order.source.graph for order in orders):
+    if recipe.dtype and all(job.source.graph for job in jobs):
         raise SetupError("--dtype does not apply to an estimator, which keeps its own precision")
-    folders = {order.task: cache_folder("builds") / order.key for order in orders}
-    for order, folder in zip(orders, folders.values(), strict=True):
+    folders = {job.task: cache_folder("builds") / job.key for job in jobs}
+    for job, folder in zip(jobs, folders.values(), strict=True):
         if folder.exists():
             continue
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
-                say(f"building {order.source.name} for {engine}; later starts reuse it")
+                log.info(f"building {job.source.name} for {engine}; later starts reuse it")
                 with _atomically(folder) as partial:
-                    run(_fill, order, partial) if run else _fill(order, partial)
+                    run(_fill, job, partial) if run else _fill(job, partial)
     return folders
 
 
@@ -54,12 +56,8 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
     _check_replaceable(out)
     engine = recipe.engine
     if engine == "auto":
-        engine = (
-            next(hardware.usable_engines(["tensorrt", "cuda", "cpu"]))
-            if compile_plans
-            else "tensorrt"
-        )
-    elif engine == "tensorrt" and compile_plans and (obstacle := hardware.obstacle_to_plans()):
+        engine = next(engines.usable()) if compile_plans else "tensorrt"
+    elif engine == "tensorrt" and compile_plans and (obstacle := tensorrt.obstacle_to_plans()):
         raise SetupError(
             f"can't compile plans: {obstacle}; --no-compile leaves that to `wayra serve`"
         )
@@ -93,19 +91,20 @@ def model_folders(parts: dict[str, Path]) -> dict[str, Path]:
     }
 
 
-def _fill(order: Order, out: Path) -> None:
-    configs.copy_templates(order.task, out)
-    if order.source.graph:
+def _fill(job: BuildJob, out: Path) -> None:
+    for name in (*model_names(job.task), "info"):
+        (out / name / "1").mkdir(parents=True)
+    if job.source.graph:
         from wayra_server.building.estimator import build
     else:
         from wayra_server.building.checkpoint import build
-    spec = build(order, out)
-    configs.fit(out, order.task, spec)
-    Manifest(order.engine, order.dtype, {order.task: spec}).save(out)
+    spec = build(job, out)
+    configs.create(out, job.task, spec)
+    Manifest(job.engine, job.dtype, {job.task: spec}).save(out)
 
 
 def _check_replaceable(out: Path) -> None:
-    ours = {FILE, "info", *(name for task in DEFAULT_MODELS for name in model_names(task))}
+    ours = {FILE, "info", *(name for task in SCHEMAS for name in model_names(task))}
     found = {entry.name for entry in out.iterdir()} if out.exists() else set()
     if strangers := sorted(found - ours if FILE in found else found):
         raise SetupError(

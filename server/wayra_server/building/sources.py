@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from wayra.protocol.errors import SetupError
-from wayra_server.building import architectures
+from wayra_server.models import FAMILIES
+from wayra_server.tasks import TASKS
 
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
 _OLD_TOKENIZER = ["*.model", "vocab.*", "merges.txt"]
@@ -31,7 +34,8 @@ class Source:
         """Those that decide the scores."""
         if self.graph:
             others = _matching(self.folder, [f"{self.graph.name}[._]data", "tokenizer.json"])
-            return [self.graph, *others]
+            external = [] if self.is_plan else _external_weights(self.graph)
+            return [self.graph, *sorted({*others, *external})]
         tokenizer = _TOKENIZER + (
             [] if (self.folder / "tokenizer.json").exists() else _OLD_TOKENIZER
         )
@@ -69,16 +73,45 @@ def _local(name: str, path: Path, task: str, engine: str) -> Source:
     config = _config(folder) if path.is_dir() and (folder / "config.json").exists() else None
     candidates = sorted(folder.iterdir()) if path.is_dir() else [path]
     graphs = [each for each in candidates if each.suffix in (".onnx", *_PLANS)]
-    known = config and config.get("model_type") in architectures.FAMILIES[task] and _weights(folder)
-    if task == "perplexity" and graphs and not known:
+    known = config and config.get("model_type") in FAMILIES[TASKS[task].head] and _weights(folder)
+    if TASKS[task].estimator and graphs and not known:
         return Source(name, folder, graph=_estimator_file(name, graphs, engine))
     if config is None:
-        also = ", or an estimator's .onnx, .plan or .engine" if task == "perplexity" else ""
+        also = ", or an estimator's .onnx, .plan or .engine" if TASKS[task].estimator else ""
         raise SetupError(f"{name} is not a folder with a config.json{also}")
-    architectures.check(name, task, config)
+    _check(name, task, config)
     if not _weights(folder):
         raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
     return Source(name, folder)
+
+
+def _check(name: str, task: str, config: dict[str, Any]) -> None:
+    """Refuse a checkpoint by its config.json, before its weights are fetched."""
+    model_type, head = config.get("model_type"), TASKS[task].head
+    if model_type not in FAMILIES[head]:
+        other = next((n for n, each in TASKS.items() if model_type in FAMILIES[each.head]), None)
+        raise SetupError(
+            f"{name} has the architecture {model_type!r}, which Wayra does not support for {task} "
+            f"(supported: {', '.join(FAMILIES[head])})"
+            + (f"; did you mean --{other}?" if other else "")
+        )
+    if config.get("quantization_config"):
+        raise SetupError(f"{name} is quantized; Wayra needs float32, float16 or bfloat16 weights")
+    if head == "sequence" and config.get("is_decoder"):
+        raise SetupError(f"{name} is a {model_type} decoder; {task} needs an encoder")
+
+
+def _external_weights(graph: Path) -> list[Path]:
+    """A graph or file that can't be read is left for the build to refuse."""
+    import onnx
+    from onnx.external_data_helper import _get_all_tensors
+
+    try:
+        tensors = _get_all_tensors(onnx.load(graph, load_external_data=False))
+    except DecodeError:
+        return []
+    named = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    return [path for name in named if (path := graph.parent / name).is_file()]
 
 
 def _estimator_file(name: str, graphs: list[Path], engine: str) -> Path:
@@ -102,7 +135,7 @@ def _from_hub(name: str, task: str) -> Source:
     repository, _, revision = name.partition("@")
     try:
         folder = Path(hf_hub_download(repository, "config.json", revision=revision or None)).parent
-        architectures.check(name, task, _config(folder))
+        _check(name, task, _config(folder))
         # Each fallback is fetched only if needed: repositories often hold the weights twice.
         for patterns, lacking in (
             (_TOKENIZER + _WEIGHTS[0], lambda: True),

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from wayra.protocol.errors import SetupError
 from wayra_server.building.sources import Source
-from wayra_server.stages import tokens
+from wayra_server.pipeline import tokens
 
 _HIDDEN = " (special)"
 

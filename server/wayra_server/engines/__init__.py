@@ -1,24 +1,42 @@
-"""The forward pass, for the engines that run in a Python stage."""
+"""What runs a model on packed tokens. Each engine is a package here, with the parts of `Module`.
 
-from collections.abc import Callable
+Each imports its libraries only when it is used, since that is most of a start's time.
+"""
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
+from wayra.protocol.constants import ENGINES
+from wayra.protocol.log import log
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Engine
 
+if TYPE_CHECKING:
+    from wayra_server.models.heads import PackedModel
 
-def load(
-    folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
-) -> Engine:
-    """Each runtime imports only its own libraries, which is most of a start's time."""
-    if spec.runtime == "kernels":
-        from wayra_server.engines.cuda.engine import KernelEngine
 
-        return KernelEngine.load(folder, spec, dtype, device)
-    if spec.runtime == "transformers":
-        from wayra_server.engines import eager
+class Module(Protocol):
+    def obstacle(self) -> str | None:
+        """Why it can't be served on this machine, if that can be told before trying."""
 
-        return eager.load(folder, spec, dtype, device, progress)
-    from wayra_server.engines import cpu
+    def save(self, model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
+        """Write the forward model's files. Returns its spec with the runtime and shapes."""
 
-    return cpu.load(folder, spec, progress)
+    def load(
+        self, folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
+    ) -> Engine:
+        """For the Python stages. An engine that has a Triton backend of its own needs none."""
+
+
+def named(engine: str) -> Module:
+    return import_module(f"{__name__}.{engine}")
+
+
+def usable() -> Iterator[str]:
+    for engine in ENGINES:
+        if reason := named(engine).obstacle():
+            log.warning(f"SKIPPING engine {engine}: {reason}")
+        else:
+            yield engine

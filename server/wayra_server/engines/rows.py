@@ -8,7 +8,7 @@ import numpy as np
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Packed
-from wayra_server.stages import packing
+from wayra_server.pipeline import packing
 
 _SHARED_WIDTH = 64
 """Attention costs the square of a row's width, so only sequences up to this long share rows."""
@@ -26,19 +26,17 @@ class RowsEngine:
 
     def start(self, batch: Packed) -> Callable[[], Array]:
         spec, starts, lengths = self.spec, batch.starts, batch.lengths
-        counts = np.add.reduceat(batch.wanted, starts, dtype=np.int64)
+        counts = np.add.reduceat(batch.has_output, starts, dtype=np.int64)
         firsts = starts_of(counts)
         values = np.empty((counts.sum(), *spec.value_shape), np.float32)
-        shared = 0 if spec.kind == "estimator" else min(_SHARED_WIDTH, spec.window)
+        shared = 0 if spec.padded else min(_SHARED_WIDTH, spec.window)
         for chosen in packing.groups(lengths, self.budget, self.likeness, max(shared, 16)):
             sizes = lengths[chosen]
             narrowest = 2 if spec.ragged else spec.widths[0]
             width = max(int(sizes[0]), min(int(sizes.sum()), shared), narrowest)
             placement = (packing.pack if shared else packing.one_a_row)(sizes, width)
-            inputs, picks = placement.write(
-                batch.take(ranges(starts[chosen], sizes)), spec.input_type
-            )
+            inputs, slots = placement.write(batch.take(ranges(starts[chosen], sizes)), spec)
             outputs = self.model(inputs).reshape(-1, *spec.value_shape)
-            values[ranges(firsts[chosen], counts[chosen])] = outputs[picks]
+            values[ranges(firsts[chosen], counts[chosen])] = outputs[slots]
             self.progress()
         return lambda: values

@@ -1,1 +1,1 @@
-"""Starting Triton, and keeping it answering."""
+"""`wayra serve`: from the user's options to a running server."""

@@ -1,16 +1,18 @@
 """Running a build in a child process: PyTorch's memory and a GPU's go back when it ends."""
 
 import contextlib
+import logging
 import os
 import pickle
 import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from wayra.protocol.errors import SetupError, WayraError
-from wayra_server.launch.janitor import Janitor
+from wayra.protocol.log import log
+from wayra_server.supervision.janitor import Janitor
 
 T = TypeVar("T")
 
@@ -23,29 +25,41 @@ def run(janitor: Janitor, function: Callable[..., T], *args: Any) -> T:
         start_new_session=True,
     )
     janitor.watch(child.pid)
+    assert child.stdin and child.stdout
     try:
-        answer, _ = child.communicate(pickle.dumps((function, args)))
+        with child.stdin:
+            pickle.dump((function, args), child.stdin)
+        with child.stdout:
+            while isinstance(result := pickle.load(child.stdout), logging.LogRecord):
+                log.log(result.levelno, result.getMessage())
+    except (EOFError, pickle.UnpicklingError, BrokenPipeError):
+        killed = child.wait() == -signal.SIGKILL
+        how = "was killed; is there enough memory?" if killed else "crashed; see above"
+        result = SetupError(f"the build {how}")
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
         child.wait()
         janitor.watch(None)
-    if not answer:
-        killed = child.returncode == -signal.SIGKILL
-        raise SetupError(
-            "the build was killed; is there enough memory?"
-            if killed
-            else "the build crashed; see above"
-        )
-    result: T | Exception = pickle.loads(answer)
     if isinstance(result, Exception):
         raise result
-    return result
+    return cast(T, result)
+
+
+class _ToParent(logging.Handler):
+    def __init__(self, pipe: IO[bytes]) -> None:
+        super().__init__()
+        self._pipe = pipe
+
+    def emit(self, record: logging.LogRecord) -> None:
+        pickle.dump(record, self._pipe)
+        self._pipe.flush()
 
 
 def _main() -> None:
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as answer:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        log.addHandler(_ToParent(answer))
         function, args = pickle.load(sys.stdin.buffer)
         try:
             result = function(*args)

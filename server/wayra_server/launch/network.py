@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from wayra.protocol.constants import TOKEN_KEY
+from wayra.protocol.access import TOKEN_KEY, checked_token, is_loopback, join_address
 from wayra.protocol.errors import InputError, SetupError
-from wayra.transport.endpoint import checked_token, is_loopback, join_address
 
 _NEED_TOKEN = "inference,metadata,model-config,statistics"
 _CLOSED = "model-repository,shared-memory,trace,logging"
@@ -52,7 +51,7 @@ class Network:
 
     @property
     def http_host(self) -> str:
-        """Triton's HTTP has no TLS, so where that is wanted it stays on the machine."""
+        """Triton's HTTP has no TLS, so where that is asked for it stays on the machine."""
         return "127.0.0.1" if self.certificate and not is_loopback(self.host) else self.host
 
     @property
@@ -70,10 +69,10 @@ class Network:
 
     def bound(self) -> Self:
         """The same with free ports in place of zeros, having checked that the others are free."""
-        wanted = {"port": self.host, "http_port": self.http_host, "metrics_port": self.host}
+        hosts = {"port": self.host, "http_port": self.http_host, "metrics_port": self.host}
         with ExitStack() as held:
             ports = {}
-            for name, host in wanted.items():
+            for name, host in hosts.items():
                 port, flag = getattr(self, name), "--" + name.replace("_", "-")
                 family = socket.AF_INET6 if ":" in host else socket.AF_INET
                 try:

@@ -3,20 +3,18 @@
 Its plain path also spares the Python backend, which fails on spaces and accents in one.
 """
 
+import os
 from pathlib import Path
 
 from wayra.protocol.errors import SetupError
 from wayra_server import hardware, limits
 from wayra_server.building import configs, repository
-from wayra_server.launch import direct
-from wayra_server.manifest import Manifest
+from wayra_server.manifest import Manifest, ModelSpec
 
 _CPU_ROWS = 4
 """Rows that a CPU batches. More gain it nothing, and a small call would wait behind them."""
-
-
-def tokenizer_threads(engine: str) -> int:
-    return 1 if engine == "cpu" else min(max(hardware.cores() // 4, 1), 8)
+_DIRECT_PARAMETERS = 400_000_000
+"""A direct model holds a second copy of the weights. Past this, that costs more than it saves."""
 
 
 def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Manifest:
@@ -48,10 +46,23 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
                 )
         configs.write(out / name, config)
     for task, spec in manifest.models.items():
-        if direct.wanted(spec):
-            direct.add(out, task, queue_length)
+        if gets_direct_model(spec):
+            config = configs.read(folder := configs.create_direct(out, task))
+            config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
+            for group in configs.read(out / f"{task}_forward").instance_group:
+                config.instance_group.add(kind=group.kind, gpus=group.gpus, count=1)
+            configs.write(folder, config)
     manifest.save(out)
     return manifest
+
+
+def gets_direct_model(spec: ModelSpec) -> bool:
+    choice = os.environ.get("WAYRA_DIRECT", "")
+    if choice not in ("", "0", "1"):
+        raise SetupError(f"$WAYRA_DIRECT must be 0 or 1, not {choice!r}")
+    if choice:
+        return choice == "1" and spec.runtime != "plan" and not spec.padded
+    return spec.runtime == "kernels" and spec.parameters <= _DIRECT_PARAMETERS
 
 
 def _instances(stage: str, engine: str) -> int:

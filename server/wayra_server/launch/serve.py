@@ -13,16 +13,16 @@ from functools import partial
 from pathlib import Path
 
 from wayra.protocol.errors import InputError, SetupError, WayraError
-from wayra_server import hardware
+from wayra.protocol.log import log
+from wayra.self_check import Checker
+from wayra_server import engines, executable
 from wayra_server.building import plans, repository
-from wayra_server.building.order import say
 from wayra_server.building.recipe import Recipe
-from wayra_server.launch import executable, isolated, placement, self_check
-from wayra_server.launch.janitor import Janitor
+from wayra_server.launch import command, isolated, placement
 from wayra_server.launch.network import Network
-from wayra_server.launch.process import Triton
-from wayra_server.launch.supervisor import Supervisor
 from wayra_server.manifest import Manifest
+from wayra_server.supervision.janitor import Janitor
+from wayra_server.supervision.supervisor import Supervisor
 
 
 class _Stop(BaseException):
@@ -41,33 +41,34 @@ def serve(
     binary = executable.find()
     network.bound()  # a taken port should not cost a build first
     if network.exposed:
-        say(f"WARNING: anyone who can reach {network.host} can use this server; set $WAYRA_TOKEN")
+        log.warning(
+            f"WARNING: anyone who can reach {network.host} can use this server; set $WAYRA_TOKEN"
+        )
     engine = _engine_of(built, recipe) if built else recipe.engine
-    if engine != "auto" and (obstacle := hardware.obstacle(engine)):
+    if engine != "auto" and (obstacle := engines.named(engine).obstacle()):
         raise SetupError(f"engine {engine} can't run here: {obstacle}")
-    engines = hardware.usable_engines(["tensorrt", "cuda", "cpu"]) if engine == "auto" else [engine]
+    candidates = engines.usable() if engine == "auto" else [engine]
 
     with suppress(_Stop), _run_folder(parent) as (folder, janitor):
-        for candidate in engines:
+        for candidate in candidates:
             supervisor = None
             try:
                 parts = _parts(recipe, built, candidate, janitor)
                 manifest = _prepare(parts, folder / "models", queue_length, janitor)
                 bound = network.bound()
-                launch = partial(Triton, binary, folder, candidate, bound, janitor)
-                supervisor = Supervisor(
-                    launch, partial(self_check.Checker, bound, folder), candidate
-                )
-                say(f"starting Triton with {manifest.describe()}")
+                launch = partial(command.start, binary, folder, candidate, bound, janitor)
+                checker = partial(Checker, bound.url, bound.token, bound.certificate, folder.name)
+                supervisor = Supervisor(launch, checker, candidate)
+                log.info(f"starting Triton with {manifest.describe()}")
                 for line in supervisor.start():
-                    say(f"checked {line}")
+                    log.info(f"checked {line}")
                 break
             except WayraError as error:
                 if supervisor:
                     supervisor.kill()
                 if engine != "auto" or candidate == "cpu":
                     raise
-                say(f"SKIPPING engine {candidate}: {error}")
+                log.warning(f"SKIPPING engine {candidate}: {error}")
         assert supervisor is not None
         announce = partial(
             ready,
@@ -128,6 +129,8 @@ def _run_folder(parent: int | None) -> Iterator[tuple[Path, Janitor]]:
             threading.Thread(target=_follow, args=[parent], daemon=True).start()
         yield folder, janitor
     finally:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)  # it is ending already, perhaps with an error
         janitor.close()
 
 

@@ -1,1 +1,1 @@
-"""What the stages do: arrays in, arrays out, and no Triton."""
+"""The stages as Triton's Python backend sees them. No other code talks to Triton."""

@@ -91,7 +91,6 @@ def test_datatrove_passes_on_what_it_cannot_score(python, current_datatrove, ser
     python("-c", ODD_DOCUMENTS, server.url)
 
 
-@pytest.mark.slow
 def test_ray_data(python, client):
     save("raw/a.parquet", ROWS[:30])
     save("raw/b.parquet", ROWS[30:])

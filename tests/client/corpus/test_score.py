@@ -11,7 +11,7 @@ import pytest
 
 from shards import EXAMPLES, column, corpus, load, save
 from wayra import Score, Token
-from wayra.corpus import explain
+from wayra.cli import explain
 
 ADDED = ["perplexity", "log_likelihood", "n_tokens", "bits_per_byte", "truncated"]
 

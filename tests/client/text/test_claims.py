@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wayra import _grounding
+from wayra.tasks import grounding
 from wayra.text import claims
 
 
 def statements(answer, source=""):
-    return claims.statements(answer, _grounding._known_to([source]))
+    return claims.statements(answer, grounding._known_to([source]))
 
 
 PLAIN = {

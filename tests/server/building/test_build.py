@@ -2,14 +2,20 @@
 
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 import tiny
+import write_model_repository
 from wayra import SetupError
-from wayra_server.building import checkpoint, configs, labels, repository
+from wayra_server.building import configs, job, repository
 from wayra_server.building.recipe import Recipe
+from wayra_server.engines.cuda import weights
 from wayra_server.manifest import Manifest
+from wayra_server.tasks.nli import labels
 
 
 def build(model, out, task="perplexity", **options):
@@ -20,8 +26,21 @@ def build(model, out, task="perplexity", **options):
     return repository.build(recipe, out).models[task]
 
 
-def test_the_templates_are_triton_configs():
-    found = {folder.name: configs.read(folder) for folder in configs.TEMPLATES.iterdir()}
+def test_the_model_repository_is_current(tmp_path):
+    """If not, run scripts/write_model_repository.py."""
+
+    def files(folder):
+        found = (each for each in folder.rglob("*") if each.is_file() and each.suffix != ".pyc")
+        return {each.relative_to(folder): each.read_text() for each in found}
+
+    write_model_repository.write(tmp_path)
+    assert files(tmp_path) == files(write_model_repository.FOLDER)
+
+
+def test_the_model_repository_holds_triton_configs():
+    found = {
+        folder.name: configs.read(folder) for folder in write_model_repository.FOLDER.iterdir()
+    }
     assert all(config.name == name for name, config in found.items())
     for task in ("perplexity", "nli"):
         steps = [found[step.model_name] for step in found[task].ensemble_scheduling.step]
@@ -34,14 +53,26 @@ def test_the_templates_are_triton_configs():
             assert getattr(found[task], side) == getattr(found[f"{task}_sliced"], side)
 
 
-def test_a_build_is_reused_until_its_files_change(tmp_path, capfd):
+def test_a_build_is_reused_until_its_files_change(tmp_path, caplog):
     model, out = tiny.checkpoint("gpt2", tmp_path / "model"), tmp_path / "out"
     first = build(model, out)
-    assert "building" in capfd.readouterr().err
-    assert build(model, out) == first and "building" not in capfd.readouterr().err
+    assert build(model, out) == first and caplog.text.count("building") == 1
     assert build(shutil.copytree(model, tmp_path / "copy"), out).fingerprint == first.fingerprint
     assert build(model, out, window=32).fingerprint != first.fingerprint
     assert build(tiny.checkpoint("gpt2", model, seed=1), out).fingerprint != first.fingerprint
+
+
+def test_a_change_of_the_building_code_makes_another_build(tmp_path):
+    def builder():
+        code = "from wayra_server.building import job; print(job.builder())"
+        return subprocess.check_output(
+            [sys.executable, "-c", code], cwd=tmp_path, text=True
+        ).strip()
+
+    copy = shutil.copytree(Path(job.__file__).parents[1], tmp_path / "wayra_server")
+    for file, matters in (("launch/serve.py", False), ("models/llama.py", True)):
+        (copy / file).write_text((copy / file).read_text() + "# changed\n")
+        assert (builder() != job.builder()) == matters
 
 
 def test_an_interrupted_build_never_passes_for_a_finished_one(tmp_path, monkeypatch):
@@ -51,7 +82,7 @@ def test_an_interrupted_build_never_passes_for_a_finished_one(tmp_path, monkeypa
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    for module, name in ((checkpoint.canonical, "save"), (Manifest, "save")):
+    for module, name in ((weights, "save"), (Manifest, "save")):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(module, name, interrupt)
             build(model, out)
@@ -124,7 +155,8 @@ def test_a_manifest_of_format_1_still_loads(tmp_path):
         "labels": ["entailment", "not_entailment"], "input_type": "int32",
         "output_type": "float32", "output_rank": 2}}}"""
     (tmp_path / "manifest.json").write_text(stored)
-    assert Manifest.load(tmp_path).models["nli"].capacity == 64
+    spec = Manifest.load(tmp_path).models["nli"]
+    assert (spec.capacity, spec.head, spec.padded) == (64, "sequence", False)
     (tmp_path / "manifest.json").write_text(stored.replace('"format": 1', '"format": 99'))
     with pytest.raises(SetupError, match="upgrade"):
         Manifest.load(tmp_path)

@@ -17,7 +17,7 @@ import pytest
 import tiny
 from servers import Server, wait_until, wayra
 from wayra import SetupError, UnavailableError, WayraClient
-from wayra_server import pulse
+from wayra_server.supervision import pulse
 
 
 def assert_gone(processes, prefix):
@@ -95,8 +95,8 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
     built("llama")
     # The GPU is only claimed, so the cuda engine is built and then really fails to start.
     code = (
-        "from wayra_server import hardware; from wayra.cli import main; real = hardware.obstacle\n"
-        "hardware.obstacle = lambda engine: None if engine == 'cuda' else real(engine); main()"
+        "from wayra_server.engines import cuda; from wayra.cli import main\n"
+        "cuda.obstacle = lambda: None; main()"
     )
     options = {"program": [sys.executable, "-c", code], "env": {"CUDA_VISIBLE_DEVICES": ""}}
     with Server("--perplexity", checkpoints("llama"), "--nli", "none", **options) as server:
@@ -177,6 +177,28 @@ def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
     (folder / "perplexity_reduce/1/model.py").unlink()
     with pytest.raises(SetupError, match="did not start"):
         WayraClient.local(repository=folder)
+
+
+def test_a_refusal_survives_the_signal_that_follows_it(tmp_path):
+    """A client ends its private server on reading the refusal, so the two come together."""
+    code = (
+        "import os, signal, sys; from wayra.cli import main\n"
+        "status = main(); os.kill(os.getpid(), signal.SIGTERM); sys.exit(status)"
+    )
+    command = [sys.executable, "-c", code, "serve", "--port=0", "--http-port=0", "--metrics-port=0"]
+    done = subprocess.run([*command, f"--nli={tmp_path}", "--perplexity=none"], capture_output=True)
+    assert (
+        done.returncode == 1 and b"config.json" in done.stderr and b"Traceback" not in done.stderr
+    )
+
+
+def test_a_private_server_speaks_through_the_callers_logging(tmp_path, caplog, capfd):
+    model = tiny.checkpoint("bert", tmp_path / "model", num_hidden_layers=1)
+    capfd.readouterr()
+    WayraClient.local(perplexity=None, nli=model, engine="cpu").close()
+    assert {record.name for record in caplog.records} == {"wayra"}
+    assert all(step in caplog.text for step in ("building", "exporting", "checked", "ready"))
+    assert "wayra:" not in capfd.readouterr().err
 
 
 def test_callers_wait_for_the_self_check_on_a_named_host(built):

@@ -14,11 +14,15 @@ import pytest
 
 import tiny
 from wayra import WayraClient
-from wayra._probes import TOLERANCES
 
 FULL = bool(os.environ.get("WAYRA_FULL_REFERENCE"))
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 LABELS = ("entailment", "neutral", "contradiction")
+BOUNDS = {
+    "float32": {"perplexity": 1e-4, "nli": 1e-4},
+    "float16": {"perplexity": 1e-2, "nli": 2e-2},
+}
+"""From docs/models.md."""
 
 
 def rows(folder, name, model, *sources):
@@ -44,7 +48,7 @@ def assert_within(client, task, differences):
         f"\n{client.info().models[task].name}: {len(differences)} rows, median "
         f"{np.median(differences):.1e}, most {differences.max():.1e}"
     )
-    assert differences.max() <= TOLERANCES[client.info().dtype][task]
+    assert differences.max() <= BOUNDS[client.info().dtype][task]
     assert np.median(differences) <= 1e-3
 
 
@@ -93,7 +97,7 @@ def test_deberta(reference_data, model):
 def test_zero_shot(reference_data, real):
     for row in rows(reference_data, "zero_shot", NLI, "docs")[: None if FULL else 4]:
         found = real.zero_shot(row["text"], sorted(row["scores"]), multi_label=row["multi_label"])
-        assert found == pytest.approx(row["scores"], abs=TOLERANCES[real.info().dtype]["nli"])
+        assert found == pytest.approx(row["scores"], abs=BOUNDS[real.info().dtype]["nli"])
 
 
 @pytest.mark.skipif(not FULL, reason="288,000 tokens")
@@ -175,7 +179,6 @@ def test_evaluate(real, tmp_path):
     assert "2 pairs, accuracy 50.00%; found: entailment 100.0%, neutral 0.0%" in printed
 
 
-@pytest.mark.slow
 def test_the_benchmark_agrees_with_its_peer(checkpoints, built, tmp_path):
     built("llama")
     (tmp_path / "texts.jsonl").write_text(

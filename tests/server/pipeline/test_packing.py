@@ -10,29 +10,29 @@ from hypothesis import strategies as st
 
 from wayra import ServerError, SetupError
 from wayra_server.arrays import counting, ranges
-from wayra_server.building import shapes
+from wayra_server.engines import shapes
 from wayra_server.packed import Packed
-from wayra_server.stages import packing
-from wayra_server.stages.forward import start_within_memory
+from wayra_server.pipeline import packing
+from wayra_server.pipeline.forward import start_within_memory
 
 OWN = [[[1, 24], [2, 40], [3, 100]], [[4, 24], [8, 100], [9, 100]], [[1, 200], [4, 300], [6, 300]]]
 MODELS = [
-    ("causal", shapes.for_graph(1024, 9, [])),
-    ("causal", shapes.for_graph(8192, 32, [])),
-    ("causal", shapes.for_graph(8, 2, [])),
-    ("nli", shapes.for_graph(510, 12, [])),
-    ("causal", shapes.for_graph(300, 4, OWN)),
-    ("estimator", shapes.for_estimator(512, None, False, [])),
-    ("estimator", shapes.within(512, [[[1, 1], [512, 512], [2048, 512]]])),
+    (False, shapes.for_graph(1024, 9, [])),
+    (False, shapes.for_graph(8192, 32, [])),
+    (False, shapes.for_graph(8, 2, [])),
+    (False, shapes.for_graph(510, 12, [])),
+    (False, shapes.for_graph(300, 4, OWN)),
+    (True, shapes.for_estimator(512, None, False, [])),
+    (True, shapes.within(512, [[[1, 1], [512, 512], [2048, 512]]])),
 ]
 
 
 @settings(max_examples=150)
 @given(st.sampled_from(MODELS), st.integers(0, 1500), st.floats(0, 1), st.integers(0, 99))
 def test_every_shape_lies_in_a_profile(model, count, longest, seed):
-    kind, sizes = model
+    padded, sizes = model
     spec = SimpleNamespace(
-        **asdict(sizes), kind=kind, ragged=False, capacity=sizes.max_rows * sizes.widths[-1]
+        **asdict(sizes), padded=padded, ragged=False, capacity=sizes.max_rows * sizes.widths[-1]
     )
     lengths = np.random.default_rng(seed).integers(
         1, max(int(longest**3 * sizes.widths[-1]), 1) + 1, count
@@ -72,11 +72,11 @@ def test_a_batch_is_split_until_it_fits_in_memory():
     def start(batch):
         if len(batch) > 10:
             raise MemoryError
-        return lambda: batch.table[0, batch.wanted]
+        return lambda: batch.table[0, batch.has_output]
 
     def batch(*lengths):
         return Packed(
-            "nli", np.array([np.arange(sum(lengths)), *[counting(np.array(lengths))] * 2])
+            "sequence", np.array([np.arange(sum(lengths)), *[counting(np.array(lengths))] * 2])
         )
 
     engine = SimpleNamespace(start=start)

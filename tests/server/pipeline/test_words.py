@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 import tiny
-from wayra._local import DEFAULT_MODELS
-from wayra_server.stages import tokens
-from wayra_server.stages.words import Words, separable
+from wayra.protocol import SCHEMAS
+from wayra_server.pipeline import tokens
+from wayra_server.pipeline.words import Words, separable
 
 SPACES = [*filter(str.isspace, map(chr, range(sys.maxunicode))), "\u180e", "\u200b", "\ufeff"]
 PIECES = [*SPACES, *".,!'\0", "  ", "'re", "'s", "'l", "dog", " the", "é", "\u0301", "42", "<mask>"]
@@ -19,7 +19,7 @@ PIECES = [*SPACES, *".,!'\0", "  ", "'re", "'s", "'l", "dog", " the", "é", "\u0
 
 @pytest.fixture(scope="module")
 def encoders():
-    tokenizer = Tokenizer.from_file(hf_hub_download(DEFAULT_MODELS["nli"], tokens.FILE))
+    tokenizer = Tokenizer.from_file(hf_hub_download(SCHEMAS["nli"].default_model, tokens.FILE))
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
@@ -44,7 +44,7 @@ def test_texts_of_unknown_words_go_to_the_tokenizer_whole(encoders, monkeypatch)
     tokenizer, words = encoders
     texts, given = [f"{n}.5 {n}.25 {n}.75" for n in range(5000)], []
     monkeypatch.setattr(
-        "wayra_server.stages.words.encode",
+        "wayra_server.pipeline.words.encode",
         lambda tokenizer, some: given.append(some) or tokens.encode(tokenizer, some),
     )
     assert words(texts).ids.tolist() == tokens.encode(tokenizer, texts).ids.tolist()

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
-import numpy as np
 import pytest
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
@@ -11,10 +10,10 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 import tiny
 from servers import Server, wait_until
 from wayra import InputError, WayraClient, WayraError
-from wayra.protocol.constants import DIRECT_RECORDS
+from wayra.protocol import SCHEMAS
 from wayra.transport import wire
 from wayra.transport.retry import deliver
-from wayra_server.launch import direct
+from wayra_server.launch import placement
 from wayra_server.manifest import Manifest
 
 TEXTS = [tiny.CORPUS[0], "", "🌬️ <s>\0", " ".join(tiny.CORPUS)]
@@ -69,24 +68,24 @@ def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
     wait_until(lambda: served(running, "nli_direct") == before + 1)
 
 
-@pytest.mark.parametrize("task", DIRECT_RECORDS)
+@pytest.mark.parametrize("task", SCHEMAS)
 def test_a_record_has_every_output_of_a_call_without_options(repository, task):
     config = text_format.Parse((repository / task / "config.pbtxt").read_text(), ModelConfig())
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
-    assert {name for name, *_ in DIRECT_RECORDS[task]} == outputs
+    assert set(SCHEMAS[task].record.names) == outputs
 
 
 def test_records_keep_the_layout_that_released_clients_read():
     layouts = {
-        task: " ".join(f"{name}:{at}" for name, (_, at) in np.dtype(fields).fields.items())
-        for task, fields in DIRECT_RECORDS.items()
+        task: " ".join(f"{name}:{at}" for name, (_, at) in schema.record.fields.items())
+        for task, schema in SCHEMAS.items()
     }
     assert layouts == {
         "perplexity": "perplexity:0 log_likelihood:8 n_tokens:16 bits_per_byte:24 truncated:32 "
         "fingerprint:33",
         "nli": "probabilities:0 logits:12 conflict:24 span:28 conflict_span:44 fingerprint:60",
     }
-    assert [np.dtype(fields).itemsize for fields in DIRECT_RECORDS.values()] == [41, 68]
+    assert [schema.record.itemsize for schema in SCHEMAS.values()] == [41, 68]
 
 
 def test_options_and_larger_calls_take_the_ensemble(running, quick, client):
@@ -129,8 +128,10 @@ def test_callers_share_passes_and_each_gets_its_own_results_or_error(running, qu
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(quick, texts, reason):
+    request = wire.encode("nli_direct", {"texts": texts}, ["records"])
+    request.inputs[0].shape.insert(0, 1)
     with pytest.raises(WayraError, match=reason):
-        quick._drive(deliver(wire.encode_direct("nli", texts), quick._session.endpoint, 9, 9))
+        quick._driver.finish(deliver(request, quick._session.endpoint, 9, 9))
 
 
 def test_a_client_that_met_such_a_server_can_use_a_replica_without(quick, server, client):
@@ -148,4 +149,4 @@ def test_only_a_small_model_on_the_kernels_is_held_twice(repository, monkeypatch
     specs = [on_gpu, on_cpu, replace(on_gpu, parameters=10**9), replace(on_cpu, runtime="plan")]
     for choice, expected in {"": [1, 0, 0, 0], "0": [0, 0, 0, 0], "1": [1, 1, 1, 0]}.items():
         monkeypatch.setenv("WAYRA_DIRECT", choice)
-        assert list(map(direct.wanted, specs)) == expected
+        assert list(map(placement.gets_direct_model, specs)) == expected

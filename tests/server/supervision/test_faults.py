@@ -241,6 +241,30 @@ def test_overload_is_refused_quickly_and_passes(built):
         server.process.kill()
 
 
+def test_a_cancelled_request_stops_waiting_for_a_full_queue(built, tmp_path):
+    folder = with_forward(
+        built,
+        tmp_path,
+        "    def respond(self, requests):\n"
+        "        while (flags / 'hold').exists(): sum(range(10**5))\n"
+        "        return super().respond(requests)\n",
+    )
+    with (
+        Server("--repository", folder, "--queue-length=1") as server,
+        grpc.insecure_channel(server.url) as channel,
+    ):
+        infer = wire.infer_method(channel)
+        (tmp_path / "hold").touch()
+        held = []
+        while not any(each.done() for each in held):
+            held.append(infer.future(wire.encode("perplexity", {"text": [b"a"]}, ["perplexity"])))
+            time.sleep(0.2)
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            infer(wire.encode("perplexity_sliced", {"text": [b"a"]}, ["perplexity"]), 1)
+        wait_until(lambda: server.metric("wayra_errors_total", kind="unavailable"))
+        (tmp_path / "hold").unlink()
+
+
 @pytest.mark.parametrize(("refused_for", "error"), [(0, DeadlineError), (0.6, OverloadedError)])
 def test_a_deadline_is_blamed_on_what_took_the_time(refused_for, error):
     def failure(code, details):
@@ -267,7 +291,7 @@ def test_a_forward_model_without_a_pulse_is_probed_and_drained(built, tmp_path):
         "        return self.respond(requests)\n",
     )
     code = (
-        "from wayra_server.launch import supervisor; supervisor.PROBE_SECONDS['cpu'] = 2\n"
+        "from wayra_server.supervision import supervisor; supervisor.PROBE_SECONDS['cpu'] = 2\n"
         "from wayra.cli import main; main()"
     )
     with Server("--repository", folder, program=[sys.executable, "-c", code]) as server:

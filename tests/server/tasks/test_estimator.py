@@ -68,3 +68,15 @@ def test_folders_that_will_not_do(tmp_path):
     assert "is not an estimator" in refusal() and "logits float32" in refusal()
     (folder / "tokenizer.json").unlink()
     assert "tokenizer.json" in refusal()
+
+
+@pytest.mark.parametrize("location", ["estimator.onnx.data", "weights.bin"])
+def test_external_weights_count_in_the_fingerprint(tmp_path, location):
+    folder, _ = tiny.estimator(tmp_path / "model")
+    graph, fingerprints = folder / "estimator.onnx", set()
+    onnx.save(onnx.load(graph), graph, save_as_external_data=True, location=location)
+    for factor in (1, 1, 0.5):
+        (np.fromfile(folder / location, np.float32) * factor).tofile(folder / location)
+        recipe = Recipe({"perplexity": str(folder)}, frozenset({"nli"}), "cpu")
+        fingerprints.add(build(recipe, tmp_path / "out").models["perplexity"].fingerprint)
+    assert len(fingerprints) == 2

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 import tiny
 from wayra.text.gathering import Gatherer
 from wayra.text.sentences import sentence_spans
-from wayra_server.stages import verdict
-from wayra_server.stages.passages import Passages
-from wayra_server.stages.relevance import Relevance
+from wayra_server.tasks.nli import verdict
+from wayra_server.tasks.nli.passages import Passages
+from wayra_server.tasks.nli.relevance import Relevance
 
 TOKENIZER = tiny.tokenizer("bert")
 YES, MAYBE, NO = (0.98, 0.01, 0.01), (0.02, 0.97, 0.01), (0.005, 0.005, 0.99)

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Distribution, Measure, require_few
 from wayra.corpus.io.job import Block
-from wayra.corpus.terminal import counted
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import counted
 
 _LISTED_GROUPS = 30
 _COUNTED = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)

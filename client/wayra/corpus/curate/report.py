@@ -12,8 +12,8 @@ from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Measure, distribut
 from wayra.corpus.io import readers
 from wayra.corpus.io.fields import Field
 from wayra.corpus.io.sources import Source
-from wayra.corpus.terminal import note
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import note
 
 _CUT_OFFS = (5, 10, 20, 30, 50, 60, 80, 90, 95, 99)
 _LISTED, _DETAILED = 2000, 50

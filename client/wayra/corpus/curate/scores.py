@@ -16,8 +16,9 @@ from wayra.corpus.io import json_text, readers
 from wayra.corpus.io.fields import ABSENT, Field
 from wayra.corpus.io.rows import Rows
 from wayra.corpus.io.sources import Source
-from wayra.corpus.terminal import printable, progress_bar
 from wayra.protocol.errors import InputError
+from wayra.protocol.perplexity import MEASURES
+from wayra.text.terminal import printable, progress_bar
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -50,14 +51,8 @@ class Measure:
     def tokens(self) -> Field:
         """The token count that was written together with the score, under the same prefix."""
         path = self.field.path
-        known = [
-            name
-            for name in ("perplexity", "log_likelihood", "bits_per_byte")
-            if path.endswith(name)
-        ]
-        return Field(
-            (path.removesuffix(known[0]) if known else "") + "n_tokens", "", required=False
-        )
+        prefix = next((path.removesuffix(name) for name in MEASURES if path.endswith(name)), "")
+        return Field(f"{prefix}n_tokens", "", required=False)
 
     @property
     def fields(self) -> tuple[Field, ...]:

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from wayra.corpus.io import json_text
 from wayra.corpus.io.formats import Format
-from wayra.corpus.terminal import printable
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import printable
 
 _GROUP_BYTES = 8 << 20
 _GROUP_PIECES = 4096

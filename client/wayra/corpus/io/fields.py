@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from wayra.corpus.terminal import printable
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import printable
 
 ABSENT: Any = object()
 _LISTED = 20

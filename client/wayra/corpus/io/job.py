@@ -19,7 +19,7 @@ import pyarrow as pa
 from wayra.corpus.io import readers
 from wayra.corpus.io.rows import JsonRows, Rows
 from wayra.corpus.io.sources import Location, Source
-from wayra.corpus.terminal import progress_bar
+from wayra.text.terminal import progress_bar
 
 T = TypeVar("T")
 

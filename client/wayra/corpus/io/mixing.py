@@ -7,8 +7,8 @@ from typing import Any
 from wayra.corpus.io import formats
 from wayra.corpus.io.shard import Record, difference, record_of
 from wayra.corpus.io.sources import Location, Source, walk
-from wayra.corpus.terminal import counted, note
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import counted, note
 
 # These describe one file, not what was done to its rows.
 _PER_FILE = ("--format", "output", "--encoding", "--no-quotes")

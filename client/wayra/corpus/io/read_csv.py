@@ -12,8 +12,8 @@ import pyarrow as pa
 from wayra.corpus.io.fields import Field
 from wayra.corpus.io.read_lines import LINE_LIMIT, runs
 from wayra.corpus.io.rows import Fault, TableRows
-from wayra.corpus.terminal import printable
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import printable
 
 _SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _NO_SEPARATOR = "\uffff"  # a noncharacter, so that a single column takes the whole line

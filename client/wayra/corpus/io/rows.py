@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from wayra.corpus.io import json_text
 from wayra.corpus.io.fields import ABSENT, Field, follow
-from wayra.corpus.terminal import printable
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import printable
 
 _WITHOUT_BRACE = itemgetter(slice(-1))
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)

@@ -25,6 +25,8 @@ from wayra.protocol.errors import InputError, WayraError
 
 VERSION = 1
 """Of the record, the journals and the fields of the output and its rejects; see docs/corpus.md."""
+_IN_EVERY_RECORD = ("place", "rows_bytes", "rejects_bytes", "counts", "complete", "output_bytes")
+"""Any other field that has a default takes it, in a record from before the field was added."""
 _CHECKPOINT_SECONDS = 1.0
 
 
@@ -46,7 +48,8 @@ class Record:
     def parse(cls, stored: dict[str, Any]) -> Self:
         if stored["version"] > VERSION:
             return cls({}, None, stored["version"])
-        return cls(**{each.name: stored[each.name] for each in fields(cls)})
+        known = {each.name for each in fields(cls)} & stored.keys()
+        return cls(**{name: stored[name] for name in known.union(_IN_EVERY_RECORD)})
 
 
 def record_of(target: Location) -> Location:

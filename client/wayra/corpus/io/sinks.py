@@ -14,8 +14,8 @@ import pyarrow as pa
 from wayra.corpus.io import encoders
 from wayra.corpus.io.formats import Format
 from wayra.corpus.io.rows import Rows, joined
-from wayra.corpus.terminal import printable
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import printable
 
 _LEVELS = {"gzip": 4, "zstd": 3}  # gzip's usual level is slower than a GPU
 

@@ -18,8 +18,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from wayra.corpus.io import formats
 from wayra.corpus.io.formats import Format
-from wayra.corpus.terminal import note
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import note
 
 REJECTS = ".rejects"
 WORK_FOLDER = ".wayra"

@@ -1,1 +1,49 @@
-"""The `cuda` engine: an unpadded forward pass made of fused Triton-lang kernels."""
+"""The `cuda` engine: Wayra's own kernels, or transformers' modules where those don't apply."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wayra.protocol.log import log
+from wayra_server import hardware
+from wayra_server.engines import shapes
+from wayra_server.manifest import ModelSpec
+from wayra_server.packed import Engine
+
+if TYPE_CHECKING:
+    from wayra_server.models.heads import PackedModel
+
+_AMPERE = 8
+
+
+def obstacle() -> str | None:
+    if (gpu := hardware.gpu()) is None:
+        return hardware.NO_GPU
+    if gpu.major < _AMPERE:
+        return f"its kernels need an Ampere GPU or later, and this is {gpu.name}"
+    return None if find_spec("triton") else "PyTorch is a CPU build; install one with CUDA"
+
+
+def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
+    from wayra_server.engines.cuda import weights
+
+    spec = replace(model.spec, **asdict(shapes.ragged(model.spec.window)))
+    if weights.save(model, folder):
+        return replace(spec, runtime="kernels")
+    log.info(f"{spec.name} has no fused kernels, and will run through transformers")
+    model.family.model.save_pretrained(folder)
+    return replace(spec, runtime="transformers")
+
+
+def load(
+    folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
+) -> Engine:
+    if spec.runtime == "kernels":
+        from wayra_server.engines.cuda.engine import KernelEngine
+
+        return KernelEngine.load(folder, spec, dtype, device)
+    from wayra_server.engines.cuda import eager
+
+    return eager.load(folder, spec, dtype, device, progress)

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 
 from wayra_server.arrays import Array
+from wayra_server.engines.cuda.folding import padded_labels
 from wayra_server.engines.cuda.kernels.tiles import SIZE_CLASSES
 from wayra_server.engines.cuda.model import Model
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Packed
 
 _GRAPH_TOKENS = (32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)
-_TOKENS_A_PAIR = 8
-"""An NLI graph has outputs for one token in this many. Shorter pairs take a larger graph."""
+_TOKENS_A_SEQUENCE = 8
+"""A classifier's graph has outputs for one token in this many. Shorter texts take a larger one."""
 _PLANES = 5  # the model's five arguments
 _ALIGNED = 16  # the compiler would build another kernel for an argument that is not
-_LOGITS = 16
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,22 @@ class _Buffers:
     """Pinned memory for one batch's arguments and results."""
 
     def __init__(self, spec: ModelSpec, tokens: int, on_gpu: bool) -> None:
-        per_output = (_LOGITS,) if spec.kind == "nli" else ()
+        per_output = map(padded_labels, spec.value_shape)
         self.inputs = torch.zeros(_PLANES * _aligned(tokens), dtype=torch.int32, pin_memory=on_gpu)
         self.outputs = torch.zeros(tokens, *per_output, pin_memory=on_gpu)
         self.done = torch.cuda.Event() if on_gpu else None
         self._spec, self._staged, self._results = spec, self.inputs.numpy(), self.outputs.numpy()
 
-    def write(self, batch: Packed, wanted: Array, tokens: int) -> None:
+    def write(self, batch: Packed, indices: Array, tokens: int) -> None:
         """Fill up to `tokens` with sequences of one."""
         planes = self._staged[: _PLANES * _aligned(tokens)].reshape(_PLANES, -1)
         size = len(batch)
         planes[:3, :size], planes[:3, size:] = batch.table, 0
-        if self._spec.kind == "nli":
+        if self._spec.head == "sequence":
             lengths = batch.lengths
             planes[3, :size] = lengths.cumsum().repeat(lengths)
             planes[3, size:] = np.arange(size, planes.shape[1]) + 1
-        planes[4, : len(wanted)], planes[4, len(wanted) :] = wanted, 0
+        planes[4, : len(indices)], planes[4, len(indices) :] = indices, 0
 
     def read(self, count: int) -> Array:
         if self.done:
@@ -85,40 +85,40 @@ class KernelEngine:
         return engine
 
     def start(self, batch: Packed) -> Callable[[], Array]:
-        wanted = np.flatnonzero(batch.wanted)
-        wait = self._start(batch, wanted)
-        if self._spec.kind != "causal":
+        indices = np.flatnonzero(batch.has_output)
+        wait = self._start(batch, indices)
+        if self._spec.head != "next_token":
             return wait
 
-        def with_exact_openings() -> Array:
-            ids, positions, targets = batch.table.take(wanted, axis=1)
-            opens = (positions == 0) & (ids == self._spec.prefix_id)
+        def with_exact_first_tokens() -> Array:
+            ids, positions, targets = batch.table.take(indices, axis=1)
+            is_prefix = (positions == 0) & (ids == self._spec.prefix_id)
             values = wait()
-            values[opens] = self._model.opening[targets[opens]]
+            values[is_prefix] = self._model.after_prefix[targets[is_prefix]]
             return values
 
-        return with_exact_openings
+        return with_exact_first_tokens
 
-    def _start(self, batch: Packed, wanted: Array) -> Callable[[], Array]:
+    def _start(self, batch: Packed, indices: Array) -> Callable[[], Array]:
         for graph in self._graphs:
-            if len(batch) <= graph.tokens and len(wanted) <= graph.outputs:
-                self._of_graphs.write(batch, wanted, graph.tokens)
+            if len(batch) <= graph.tokens and len(indices) <= graph.outputs:
+                self._of_graphs.write(batch, indices, graph.tokens)
                 graph.replay.replay()
                 self._mark(self._of_graphs)
-                values = self._of_graphs.read(len(wanted))
+                values = self._of_graphs.read(len(indices))
                 return lambda: values
 
         buffers = self._free.get()
 
         def wait() -> Array:
             try:
-                return buffers.read(len(wanted))
+                return buffers.read(len(indices))
             finally:
                 self._free.put(buffers)
 
         try:
-            buffers.write(batch, wanted, len(batch))
-            self._launch(buffers, len(batch), len(wanted))
+            buffers.write(batch, indices, len(batch))
+            self._launch(buffers, len(batch), len(indices))
         except Exception as error:
             self._mark(buffers)
             wait()  # for the copy that may still be reading them
@@ -140,7 +140,7 @@ class KernelEngine:
     def _warm_up(self) -> None:
         """Compile every kernel that any later shape can need, then capture the graphs."""
         sizes = [*SIZE_CLASSES, SIZE_CLASSES[-1] + 1]
-        nothing = Packed(self._spec.kind, np.zeros((3, 0), np.int32))
+        nothing = Packed(self._spec.head, np.zeros((3, 0), np.int32))
         for tokens in sizes:
             self._of_graphs.write(nothing, np.zeros(0, np.int32), tokens)
             # The last layer's two halves can fall in different classes.
@@ -150,10 +150,8 @@ class KernelEngine:
         if os.environ.get("WAYRA_CUDA_GRAPHS") != "0":
             pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
             torch.cuda.empty_cache()
-            for tokens in reversed(
-                _GRAPH_TOKENS
-            ):  # the largest first, so that the rest fit its memory
-                outputs = tokens // _TOKENS_A_PAIR if self._spec.kind == "nli" else tokens
+            for tokens in reversed(_GRAPH_TOKENS):  # so that the rest fit the largest one's memory
+                outputs = tokens // _TOKENS_A_SEQUENCE if self._spec.head == "sequence" else tokens
                 graph = _Graph(tokens, outputs, torch.cuda.CUDAGraph())
                 with torch.cuda.stream(stream):
                     graph.replay.capture_begin(pool, capture_error_mode="thread_local")

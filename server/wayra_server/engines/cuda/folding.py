@@ -7,8 +7,8 @@ import triton
 from torch import Tensor
 from torch.nn.functional import pad
 
-from wayra_server.engines.cuda.canonical import Structure
 from wayra_server.engines.cuda.kernels.linear import Affine
+from wayra_server.models.structure import Structure
 
 _LEAST_SIZE = 16  # of a matrix product's tile
 
@@ -24,7 +24,7 @@ class Layer:
     """The norms' own gains and biases, which a post-norm residual still needs."""
 
 
-class Folder:
+class WeightFolding:
     def __init__(
         self,
         structure: Structure,
@@ -72,7 +72,9 @@ class Folder:
     def classifier(self) -> tuple[Affine, Affine]:
         last = self._read("classifier")
         padded = last.rearranged(
-            lambda rows: pad(rows.movedim(0, -1), (0, _LEAST_SIZE - len(rows))).movedim(-1, 0)
+            lambda rows: pad(
+                rows.movedim(0, -1), (0, padded_labels(len(rows)) - len(rows))
+            ).movedim(-1, 0)
         )
         return self._narrowed(self._after_norm("pool", "norm")), self._narrowed(padded)
 
@@ -91,11 +93,11 @@ class Folder:
         return Affine(weight, bias)
 
     def _by_head(self, rows: Tensor) -> Tensor:
-        """Pad each head. For rotary models, make the dimensions that turn together neighbours."""
+        """Pad each head. For rotary models, make the dimensions that rotate together neighbours."""
         heads = list(rows.split(self._structure.head_size))
         if "rotary" in self._stored:
-            turning = self._structure.heads + self._structure.kv_heads
-            heads[:turning] = map(_interleaved, heads[:turning])
+            rotated = self._structure.heads + self._structure.kv_heads
+            heads[:rotated] = map(_interleaved, heads[:rotated])
         return self._padded(torch.stack(heads).movedim(1, -1)).movedim(-1, 1).flatten(0, 1)
 
     def _padded(self, tensor: Tensor) -> Tensor:
@@ -108,6 +110,10 @@ class Folder:
 
     def _narrowed(self, affine: Affine) -> Affine:
         return Affine(affine.weight.to(self._dtype).contiguous(), affine.bias)
+
+
+def padded_labels(count: int) -> int:
+    return -(-count // _LEAST_SIZE) * _LEAST_SIZE
 
 
 def _interleaved(rows: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from wayra_server.engines.cuda import canonical
-from wayra_server.engines.cuda.folding import Folder
+from wayra_server.engines.cuda import weights
+from wayra_server.engines.cuda.folding import WeightFolding
 from wayra_server.engines.cuda.kernels.attention import attention
 from wayra_server.engines.cuda.kernels.embed import embed
 from wayra_server.engines.cuda.kernels.head import log_probabilities
@@ -16,8 +16,8 @@ from wayra_server.engines.cuda.kernels.stream import Norm
 
 class Model:
     def __init__(self, folder: Path, dtype: torch.dtype, device: torch.device) -> None:
-        self.structure, stored = canonical.load(folder)
-        folded = Folder(self.structure, stored, dtype, device)
+        self.structure, stored = weights.load(folder)
+        folded = WeightFolding(self.structure, stored, dtype, device)
         self._norm = Norm(self.structure.centered, self.structure.eps)
         self._head_size = folded.head_size
         self._tables = [folded.table(name) for name in ("embedding", "positions", "types")]
@@ -25,20 +25,20 @@ class Model:
         self._layers = [folded.layer(n) for n in range(self.structure.layers)]
         if self.structure.causal:
             self._head = folded.vocabulary_head()
-            self.opening = stored["opening"].float().numpy().copy()
+            self.after_prefix = stored["after_prefix"].float().numpy().copy()
         else:
             self._pool, self._classifier = folded.classifier()
 
     def __call__(
-        self, ids: Tensor, positions: Tensor, extras: Tensor, ends: Tensor, wanted: Tensor
+        self, ids: Tensor, positions: Tensor, extras: Tensor, ends: Tensor, output_tokens: Tensor
     ) -> Tensor:
-        """Outputs at the `wanted` tokens: each target's log-probability, or (padded) logits.
+        """Outputs at `output_tokens`: each target's log-probability, or (padded) logits.
 
         `ends` gives, for each token, the index just past its sequence.
         """
         shape = self.structure
-        turning = (shape.heads + shape.kv_heads) * self._head_size
-        rotary = None if self._rotary is None else Rotary(self._rotary, positions, turning)
+        rotated = (shape.heads + shape.kv_heads) * self._head_size
+        rotary = None if self._rotary is None else Rotary(self._rotary, positions, rotated)
         stream = embed(self._tables, (ids, positions, extras), self._norm)
         for layer in self._layers:
             qkv = linear(stream, layer.qkv, rotary=rotary)
@@ -53,12 +53,12 @@ class Model:
             del qkv
             if layer is self._layers[-1]:
                 # Tokens no longer see each other, so the rest is computed only where it is read.
-                mixed, stream = mixed.index_select(0, wanted), stream.take(wanted)
+                mixed, stream = mixed.index_select(0, output_tokens), stream.take(output_tokens)
             stream = add_linear(stream, layer.norm1, mixed, layer.out)
             del mixed
             stream = add_linear(
                 stream, layer.norm2, linear(stream, layer.up, shape.activation), layer.down
             )
         if shape.causal:
-            return log_probabilities(stream, self._head, extras.index_select(0, wanted))
+            return log_probabilities(stream, self._head, extras.index_select(0, output_tokens))
         return linear(linear(stream, self._pool, "tanh"), self._classifier, dtype=torch.float32)

@@ -160,6 +160,15 @@ def test_finished_shards_are_left_alone_and_missing_ones_made(served):
     assert_equal("out/c.jsonl", "out/a.jsonl")
 
 
+def test_a_record_may_gain_fields(served):
+    save("in.jsonl", corpus(4))
+    served("score", "in.jsonl", "-o", "out.jsonl")
+    written = Path("out.jsonl").stat().st_mtime_ns
+    Path(".wayra/out.jsonl.record").write_text(json.dumps(record("out.jsonl") | {"later": 1}))
+    served("score", "in.jsonl", "-o", "out.jsonl")
+    assert Path("out.jsonl").stat().st_mtime_ns == written
+
+
 def test_an_input_is_not_doubled_in_a_folder(served):
     for lang in ("es", "pt"):
         save(f"raw/{lang}/1.jsonl", corpus(2))

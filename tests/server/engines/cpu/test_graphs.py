@@ -5,8 +5,7 @@ import pytest
 
 import tiny
 from in_process import Stages, request
-from wayra_server.engines.cpu import open_graph
-from wayra_server.packed import INPUTS
+from wayra_server.engines.cpu.session import open_graph
 
 KINDS = tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS
 TEXTS = [*tiny.CORPUS, " ".join(tiny.CORPUS), "a", "de la", "o"]
@@ -19,7 +18,7 @@ PAIRS = [
 def test_packed_rows_match_transformers(built, checkpoints, kind):
     causal, reference = kind in tiny.LANGUAGE_MODELS, tiny.Reference(checkpoints(kind))
     stages = Stages(built(kind), "perplexity" if causal else "nli")
-    session, names = open_graph(stages.folder / "model.onnx"), INPUTS[stages.spec.kind]
+    session, names = open_graph(stages.folder / "model.onnx"), stages.spec.inputs
 
     def graph(rows):
         return session.run(None, {name: rows[name] for name in names})[0]

@@ -107,12 +107,12 @@ def test_linear(dtype, rows, n, k, activation, norm):
     assert_as_good_as_pytorch(found, reference, dtype)
 
 
-@pytest.mark.parametrize(("size", "turning", "still"), [(16, 5, 2), (64, 3, 1), (128, 2, 1)])
-def test_rotary_lookup(dtype, size, turning, still):
-    x, matrix = random(35, 40, dtype=dtype), affine((turning + still) * size, 40, dtype)
+@pytest.mark.parametrize(("size", "rotated", "still"), [(16, 5, 2), (64, 3, 1), (128, 2, 1)])
+def test_rotary_lookup(dtype, size, rotated, still):
+    x, matrix = random(35, 40, dtype=dtype), affine((rotated + still) * size, 40, dtype)
     angles = random(70, size // 2, scale=3)
     table = torch.stack([angles.cos(), angles.sin()], dim=-1).flatten(1).to(dtype)
-    rotary = linear.Rotary(table, indices(70, 35), turning * size)
+    rotary = linear.Rotary(table, indices(70, 35), rotated * size)
     found = linear.linear(x, matrix, rotary=rotary)
     assert_as_good_as_pytorch(
         found, lambda kind: linear.linear_reference(x.to(kind), 1.0, matrix, None, rotary), dtype

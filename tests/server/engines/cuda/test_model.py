@@ -1,13 +1,16 @@
 """The `cuda` engine's whole forward pass against transformers, on a CPU too."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import tiny
-from in_process import Stages
+from in_process import Stages, request
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
+from wayra_server.tasks import TASKS
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 TEXTS = [tiny.CORPUS[0], " ".join(tiny.CORPUS[2:5]), "", tiny.CORPUS[5] + " 🌬️"]
@@ -66,3 +69,16 @@ def test_the_first_token_is_exact_in_half_precision(built, checkpoints):
     found = Stages(built("llama", engine="cuda"), "perplexity", "float16", DEVICE)(text=["1", "a"])
     expected = [reference.perplexity("1"), reference.perplexity("a")]
     np.testing.assert_allclose(found["perplexity"], expected, rtol=1e-5)
+
+
+def test_more_labels_than_a_tile_holds(tmp_path, monkeypatch):
+    labels = dict(enumerate("abcdefghijklmnopqrstu"))
+    checkpoint = tiny.checkpoint("bert", tmp_path / "model", id2label=labels)
+    plain = replace(TASKS["nli"], labels=lambda _, own, __: own, expected=lambda _, v: v.tolist())
+    monkeypatch.setitem(TASKS, "nli", plain)
+    build(Recipe({"nli": str(checkpoint)}, frozenset({"perplexity"}), "cuda"), tmp_path / "out")
+    stages = Stages(tmp_path / "out", "nli", "float32", DEVICE)
+    (premise, hypothesis), expected = stages.spec.probes[0].values()
+    rows = stages.pipeline.tokenize(request(premise=[premise], hypothesis=[hypothesis]))
+    assert stages.spec.runtime == "kernels"
+    np.testing.assert_allclose(stages.forward(rows)[0, 0], expected, atol=1e-4)

@@ -11,16 +11,15 @@ from tritonclient.grpc import model_config_pb2
 
 import tiny
 from wayra import SetupError
-from wayra_server import hardware
 from wayra_server.building import configs, plans
-from wayra_server.building.compiler import Compiler, tensor_type
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
-from wayra_server.building.signature import Signature
+from wayra_server.engines import tensorrt as engine
+from wayra_server.engines.signature import Signature
+from wayra_server.engines.tensorrt.compiler import Compiler, tensor_type
 from wayra_server.launch import placement
 from wayra_server.manifest import Manifest, files_of
 
-CLOSE_TO_ANOTHER = ("qwen2", "gpt2", "roberta", "deberta-v2")
 TYPES = {
     "TYPE_INT32": "int32",
     "TYPE_INT64": "int64",
@@ -68,10 +67,7 @@ def assert_builds_and_agrees(repository):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        *(
-            pytest.param(kind, {}, marks=[pytest.mark.slow] * (kind in CLOSE_TO_ANOTHER))
-            for kind in tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS
-        ),
+        *((kind, {}) for kind in tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS),
         ("gpt2", {"dtype": "bfloat16"}),
     ],
 )
@@ -133,17 +129,17 @@ def test_an_estimator_compiles_with_the_users_profile(tmp_path, dtype, rank):
     )
 
 
-def test_a_plan_is_compiled_once_for_each_gpu(built, tmp_path, capfd):
+def test_a_plan_is_compiled_once_for_each_gpu(built, tmp_path, caplog):
     repository = built("bert", engine="tensorrt")
     finish(repository)
     shipped = (repository / "nli_forward/1/plan.key").read_text()
     for run, (gpu, compiles) in enumerate(
         [("a GPU", False), ("another", True), ("another", False)]
     ):
-        capfd.readouterr()
+        caplog.clear()
         placement.assemble({"nli": repository}, tmp_path / str(run), None)
         finish(tmp_path / str(run), gpu, os.symlink)
-        assert ("compiling" in capfd.readouterr().err) == compiles
+        assert ("compiling" in caplog.text) == compiles
         assert (tmp_path / f"{run}/nli_forward/1/model.plan").resolve().is_relative_to(
             repository
         ) == (gpu == "a GPU")
@@ -215,7 +211,7 @@ def test_the_bindings_must_be_the_version_that_triton_loads(tmp_path):
         input=b"int getInferLibVersion(); int use() { return getInferLibVersion(); }",
         check=True,
     )
-    assert hardware.version_mismatch("10.13.3.9", tmp_path / "backend.so") is None
-    assert "install tensorrt==10.13.3.*" in hardware.version_mismatch(
+    assert engine.version_mismatch("10.13.3.9", tmp_path / "backend.so") is None
+    assert "install tensorrt==10.13.3.*" in engine.version_mismatch(
         "11.3.0.99", tmp_path / "backend.so"
     )

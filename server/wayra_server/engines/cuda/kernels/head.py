@@ -127,7 +127,7 @@ def _finish(
     BK: tl.constexpr,
     MOST_SPLITS: tl.constexpr,
 ):
-    """Join the splits, and compute the one logit that is wanted."""
+    """Join the splits, and compute the target's logit."""
     place = tl.program_id(0) * BM + tl.arange(0, BM)
     down = tl.minimum(place, rows - 1)
     target = tl.maximum(tl.load(targets + down), 0)

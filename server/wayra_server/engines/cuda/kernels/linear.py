@@ -37,7 +37,7 @@ class Rotary:
     """`[positions, head size]`: cosine and sine in turn."""
     positions: Tensor
     columns: int
-    """How many outputs turn: the queries and the keys."""
+    """How many outputs are rotated: the queries and the keys."""
 
 
 def linear_reference(
@@ -75,7 +75,7 @@ def linear(
         source(values, t.m, t.k, t.tma), source(affine.weight, bn, t.k, t.tma), affine.bias,
         source(out, t.m, bn // shrink, t.tma_out), stream and stream.sums,
         rotary and rotary.table, rotary and rotary.positions, rows,
-        N=n, K=k, NORM=stream and stream.description, TURNING=rotary and rotary.columns, HEAD=head,
+        N=n, K=k, NORM=stream and stream.description, ROTATED=rotary and rotary.columns, HEAD=head,
         ACTIVATION=activation, HALF=half, FAST=half and tiles.describe(values.device).real,
         BM=t.m, BN=bn, BK=t.k, num_warps=t.warps, num_stages=stages,
     )  # fmt: skip
@@ -85,7 +85,7 @@ def linear(
 @triton.jit(do_not_specialize=["rows"])
 def _linear(
     x, weight, bias, out, sums, table, positions, rows,
-    N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, TURNING: tl.constexpr, HEAD: tl.constexpr,
+    N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, ROTATED: tl.constexpr, HEAD: tl.constexpr,
     ACTIVATION: tl.constexpr, HALF: tl.constexpr, FAST: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
@@ -103,7 +103,7 @@ def _linear(
             tile += tl.load(bias + across, across < N, other=0.0)[None, :]
         if table is not None:
             turned = _turned(tile, table, tl.load(positions + down, down < rows, other=0), HEAD)
-            tile = tl.where(across[None, :] < TURNING, turned, tile)
+            tile = tl.where(across[None, :] < ROTATED, turned, tile)
         tile = activate(tile, ACTIVATION, HALF, FAST)
         if ACTIVATION == "swiglu":
             store_tile(out, row, column // 2, rows, N // 2, tile)

@@ -1,0 +1,41 @@
+"""What a server says of itself. Fields may be added, so read them by name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """One served model. Scores with equal fingerprints are comparable."""
+
+    name: str
+    revision: str
+    fingerprint: str
+    architecture: str
+    estimator: bool
+    window: int
+    labels: list[str]
+    """The checkpoint's classes in its own order, which is not that of the public tensors."""
+    batch_bytes: int
+    """How much text to put in one request, for speed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What the server refuses beyond."""
+
+    text_bytes: int
+    request_texts: int
+    request_bytes: int
+    request_tokens: int
+    queue_length: int
+
+
+@dataclass(frozen=True, slots=True)
+class ServerInfo:
+    """What a server runs. `models` has a key for each task that it serves."""
+
+    version: str
+    engine: str
+    dtype: str
+    models: dict[str, ModelInfo]
+    limits: Limits

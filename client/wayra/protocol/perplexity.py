@@ -1,0 +1,56 @@
+"""The schema of `perplexity`. Results are not frozen, which would triple their cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wayra.protocol.schema import Schema, Span, Tensor, option
+
+SCHEMA = Schema(
+    name="perplexity",
+    about="Texts in, one perplexity a text out.",
+    default_model="HuggingFaceTB/SmolLM2-135M",
+    texts=(
+        Tensor("text"),
+        Tensor("context", about="read before the text, not scored", optional=True),
+    ),
+    options=(
+        option("stride", "int64", "tokens that each later window scores (default: all)"),
+        option("max_tokens", "int64", "score only the start of each text"),
+        option("tokens", "bool", "fill the two token_ outputs, for all texts end to end"),
+    ),
+    results=(
+        Tensor("perplexity", "float64"),
+        Tensor("log_likelihood", "float64"),
+        Tensor("n_tokens", "int64"),
+        Tensor("bits_per_byte", "float64"),
+        Tensor("truncated", "bool"),
+    ),
+    details=(Tensor("token_log_probabilities", "float32"), Tensor("token_spans", "int64", (-1, 2))),
+    measure=lambda results: np.log(results["perplexity"]),
+    tolerances={"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1},
+    limit_option="max_tokens",
+    rereads=lambda options, window: window / options.get("stride", window),
+)
+MEASURES = ("perplexity", "log_likelihood", "bits_per_byte")
+"""The fields that a corpus is filtered by. Each is over `n_tokens`."""
+
+
+@dataclass(slots=True)
+class Token:
+    """One scored token. Tokens that make up one character, such as an emoji, share its span."""
+
+    span: Span
+    log_probability: float
+
+
+@dataclass(slots=True)
+class Score:
+    """How predictable a text is. An estimator gives no `log_likelihood` or `bits_per_byte`."""
+
+    perplexity: float
+    log_likelihood: float | None
+    n_tokens: int
+    bits_per_byte: float | None
+    truncated: bool
+    tokens: list[Token] | None = None

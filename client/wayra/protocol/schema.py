@@ -1,0 +1,67 @@
+"""How a task is described. Triton's configs, the routes and the commands all follow from this."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Tensors: TypeAlias = dict[str, Array]
+Options: TypeAlias = Mapping[str, int | bool]
+Span = tuple[int, int]
+"""`(start, end)` in characters: `text[start:end]`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    dtype: str = "string"
+    """Or a numpy type's name."""
+    dims: tuple[int, ...] = (-1,)
+    about: str = ""
+    optional: bool = False
+
+
+def option(name: str, dtype: str, about: str) -> Tensor:
+    return Tensor(name, dtype, (1,), about, optional=True)
+
+
+FINGERPRINT = Tensor("fingerprint", "uint8", (8,), "equal on servers whose scores are comparable")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    name: str
+    about: str
+    default_model: str
+    texts: tuple[Tensor, ...]
+    """An item has one value of each."""
+    options: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    """A row for each item. Released clients know `record`, so a new output goes in `details`."""
+    details: tuple[Tensor, ...] = ()
+    measure: Callable[[Tensors], Array]
+    """Of the results, the numbers that `tolerances` bound."""
+    tolerances: Mapping[str, float]
+    """For each dtype, the largest difference from float32 transformers."""
+    limit_option: str | None = None
+    """The option that keeps a text to one window. Such a task's window is the user's to choose."""
+    labels_example: str | None = None
+    """For a task that must know what the checkpoint's classes mean."""
+    split_above: Callable[[Options], float] = lambda _: np.inf
+    """The bytes past which an item's first text is read in passages, which costs much more."""
+    rereads: Callable[[Options, int], float] = lambda *_: 1
+    """How often a token passes through a model with this window."""
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.texts if not each.optional)
+
+    @cached_property
+    def record(self) -> np.dtype[Any]:
+        """The direct model's answer for one item."""
+        fields = [(each.name, each.dtype, each.dims[1:]) for each in self.results]
+        return np.dtype([*fields, (FINGERPRINT.name, FINGERPRINT.dtype, FINGERPRINT.dims)])

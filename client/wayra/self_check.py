@@ -1,0 +1,101 @@
+"""The self-check: a build's probe texts, sent through the running server."""
+
+import socket
+import ssl
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wayra._client import WayraClient
+from wayra.protocol import SCHEMAS
+from wayra.protocol.errors import ServerError, SetupError
+from wayra.protocol.schema import Array, Schema, Tensors
+from wayra.tasks.calls import Call
+from wayra.transport import wire
+from wayra.transport.batching import Job
+from wayra.transport.retry import deliver
+
+_PROBE_SECONDS = 120.0
+
+
+def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
+    """Return a line for each model, or raise `ServerError` if one is wrong."""
+    info, lines = client.info(), []
+    for task, probes in client._driver.finish(client._session.fetch_json("probes")).items():
+        # Alone and together, since an engine takes other paths for other shapes.
+        groups = [probes[:1]] if quick else [*([probe] for probe in probes), probes]
+        ways = (False, True) if task in client._session.direct_bytes else (False,)
+        found = np.concatenate(
+            [_measure(client, SCHEMAS[task], group, direct) for direct in ways for group in groups]
+        )
+        name = f"{task} ({info.models[task].name}, {info.engine}, {info.dtype})"
+        if not np.isfinite(found).all():
+            raise ServerError(f"{name} gives scores that are not finite and positive")
+        expected = [probe["expected"] for group in groups * len(ways) for probe in group]
+        if None in expected:
+            lines.append(f"{name}: finite and positive; a ready-made plan has no reference")
+            continue
+        drift, allowed = np.abs(found - expected).max(), SCHEMAS[task].tolerances[info.dtype]
+        if drift > allowed:
+            raise ServerError(
+                f"{name} is off by {drift:.1e} from its float32 reference, and {allowed:.0e} is "
+                "allowed; try another --dtype or --engine"
+            )
+        lines.append(f"{name}: within {drift:.1e} of its float32 reference ({allowed:.0e} allowed)")
+    return lines
+
+
+def _measure(client: WayraClient, schema: Schema, probes: list[Any], direct: bool) -> Array:
+    def results(options: dict[str, int], plain: bool) -> list[Tensors]:
+        items = [each["input"] if each["input"][1:] else each["input"][0] for each in probes]
+        job = Job(schema, items, options)
+        job.plain = plain
+        return list(client._run(Call(job, lambda part: part.outputs, list)))
+
+    window = client._session.model(schema.name).window  # the references are of one window
+    parts = results({schema.limit_option: window} if schema.limit_option else {}, False)
+    if direct and not any(np.any(part.get("truncated", False)) for part in parts):
+        parts = results({}, True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.concatenate(list(map(schema.measure, parts)))
+
+
+class Checker(WayraClient):
+    """The launcher's own client. `request_id` admits it before any other caller."""
+
+    def __init__(self, url: str, token: str | None, tls: Path | None, request_id: str) -> None:
+        super().__init__(url, token=token, tls=tls or False)
+        self._certificate, self._session.request_id = tls, request_id
+
+    def verify(self, quick: bool) -> list[str]:
+        if self._certificate:
+            endpoint = self._session.endpoint
+            name = _certified_name(self._certificate, endpoint.addresses[0])
+            self._session.endpoint = replace(endpoint, certified_name=name)
+        return verify(self, quick=quick)
+
+    def pass_through(self, *, behind_bulk: bool) -> None:
+        """Return once each forward model has answered: as bulk work, after all its queue."""
+        assert self._session.info is not None
+        for task in self._session.info.models:
+            inputs = {name: [b"a"] for name in SCHEMAS[task].required}
+            request = wire.encode(task, inputs, ["fingerprint"], interactive=not behind_bulk)
+            self._driver.finish(deliver(request, self._session.endpoint, _PROBE_SECONDS, 0))
+
+
+def _certified_name(certificate: Path, address: tuple[str, int]) -> str:
+    """A certificate is for the name that callers use, which is seldom the address listened on."""
+    context = ssl.create_default_context(cafile=certificate)
+    context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.set_alpn_protocols(["h2"])
+    try:
+        with socket.create_connection(address, 10) as plain, context.wrap_socket(plain) as secure:
+            found: Any = secure.getpeercert()
+    except OSError as error:
+        raise SetupError(f"the certificate {certificate} is not accepted: {error}") from None
+    subject = (each for part in found["subject"] for each in part)
+    fields = [*found.get("subjectAltName", ()), *subject]
+    names = [value for kind, value in fields if kind in ("DNS", "IP Address", "commonName")]
+    return str(next(iter(names), "localhost")).replace("*", "any")

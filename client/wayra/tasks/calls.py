@@ -1,0 +1,98 @@
+"""What a task's methods and command are made of.
+
+A method is written once. It describes a `Call`, which the blocking client's `_run` finishes and
+the asyncio client's awaits. Its overloads on `Sync` and `Async` tell a type checker so.
+"""
+
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from wayra.protocol.errors import InputError
+from wayra.protocol.schema import Array, Schema, Span, Tensors
+from wayra.transport.batching import Job
+from wayra.transport.session import Part
+
+T = TypeVar("T")
+Texts = str | Iterable[str]
+Later: TypeAlias = Coroutine[Any, Any, T]
+
+
+class Sync(Protocol):
+    def __enter__(self) -> object: ...
+
+
+class Async(Protocol):
+    async def __aenter__(self) -> object: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A job, how each part is read as it arrives, and how the readings become the result."""
+
+    job: Job
+    read: Callable[[Part], Any]
+    collect: Callable[[list[Any]], Any]
+    blame: Callable[[InputError, int], InputError] = lambda error, _: error
+    """Restates an item's error in the caller's terms, where the items are not the caller's own."""
+    slow_items: bool = False
+    """Whether making the items would hold up an event loop."""
+
+    def absorb(self, part: Part) -> Any:
+        if errors := part.batch.errors:
+            raise self.blame(errors[min(errors)], min(errors))
+        return self.read(part)
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """A job that has one result an item."""
+
+    job: Job
+    read: Callable[[Part], list[Any]]
+
+    def outcomes(self, part: Part) -> list[Any]:
+        """Each item's result, or the `InputError` that it has instead."""
+        batch = part.batch
+        results = self.read(part) if batch.rows else []
+        if not batch.errors:
+            return results
+        good = iter(results)
+        indices = range(batch.start, batch.start + batch.size)
+        return [batch.errors.get(index) or next(good) for index in indices]
+
+    def results(self, part: Part) -> Iterator[Any]:
+        """Every result up to the first bad item, and then that item's error."""
+        for outcome in self.outcomes(part):
+            if isinstance(outcome, InputError):
+                raise outcome
+            yield outcome
+
+    def whole(self, *, single: bool) -> Call:
+        def collect(parts: list[list[Any]]) -> Any:
+            results = list(chain.from_iterable(parts))
+            return results[0] if single else results
+
+        return Call(self.job, self.read, collect)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """How a task runs over a corpus. Its fields and flags come from the schema."""
+
+    name: str
+    about: str
+    schema: Schema
+    flags: tuple[str, ...]
+    """The options that the command offers."""
+    prefix_example: str
+    columns: Callable[[Tensors], dict[str, Any]]
+    """The Arrow arrays that it adds."""
+    counts: Callable[[Tensors], dict[str, float]]
+    """What is summed over the rows, in the resume record too, and given to `summary`."""
+    summary: Callable[[Mapping[str, float]], str]
+
+
+def spans(array: Array) -> Iterator[Span]:
+    return zip(*array.T.tolist(), strict=True)

@@ -1,0 +1,97 @@
+"""`nli` and `iter_nli`, and the command `wayra nli`."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any, overload
+
+import numpy as np
+
+from wayra.protocol.nli import LABELS, SCHEMA, Conflict, Entailment
+from wayra.protocol.schema import Array, Tensors
+from wayra.tasks.calls import Async, Command, Later, Stream, Sync, spans
+from wayra.transport.batching import Job, ordered
+from wayra.transport.session import Part
+
+_Pair = tuple[str, str]
+_Pairs = Iterable[_Pair]
+
+
+class NliCalls:
+    @overload
+    def nli(self: Sync, pairs: _Pair, *, passages: bool = ...) -> Entailment: ...
+    @overload
+    def nli(self: Sync, pairs: _Pairs, *, passages: bool = ...) -> list[Entailment]: ...
+    @overload
+    def nli(self: Async, pairs: _Pair, *, passages: bool = ...) -> Later[Entailment]: ...
+    @overload
+    def nli(self: Async, pairs: _Pairs, *, passages: bool = ...) -> Later[list[Entailment]]: ...
+    def nli(self: Any, pairs: Any, *, passages: bool = False) -> Any:
+        """Whether each premise entails its hypothesis.
+
+        A premise that does not fit the model, or every premise if `passages` is set, is split into
+        short passages, and the result's `span` says which one answered.
+        """
+        single = isinstance(pairs, tuple) and len(pairs) == 2 and isinstance(pairs[0], str)
+        return self._run(_stream([pairs] if single else pairs, passages).whole(single=single))
+
+    @overload
+    def iter_nli(self: Sync, pairs: _Pairs, *, passages: bool = ...) -> Iterator[Entailment]: ...
+    @overload
+    def iter_nli(
+        self: Async, pairs: _Pairs, *, passages: bool = ...
+    ) -> AsyncIterator[Entailment]: ...
+    def iter_nli(self: Any, pairs: _Pairs, *, passages: bool = False) -> Any:
+        """`nli`, lazily and in bounded memory. A bad pair raises once its turn comes."""
+        return self._stream(_stream(pairs, passages))
+
+
+def _stream(pairs: Any, passages: bool) -> Stream:
+    outputs = ("probabilities", "span", "conflict", "conflict_span")
+    job = Job(SCHEMA, ordered("pairs", pairs), {"passages": passages}, outputs=outputs)
+    return Stream(job, read_entailments)
+
+
+def read_entailments(part: Part) -> list[Entailment]:
+    outputs = part.outputs
+    probabilities = outputs["probabilities"]
+    labels = map(LABELS.__getitem__, probabilities.argmax(axis=1).tolist())
+    results = list(map(Entailment, labels, *probabilities.T.tolist(), spans(outputs["span"])))
+    for index in np.flatnonzero(outputs["conflict"]).tolist():
+        span = tuple(outputs["conflict_span"][index].tolist())
+        results[index].conflict = Conflict(span, float(outputs["conflict"][index]))
+    return results
+
+
+def _columns(results: Tensors) -> dict[str, Any]:
+    import pyarrow as pa
+
+    def lists(spans: Array) -> Any:
+        return pa.ListArray.from_arrays(np.arange(0, spans.size + 1, 2, np.int32), spans.flatten())
+
+    probabilities, conflict = (results[n].astype(np.float64) for n in ("probabilities", "conflict"))
+    return {
+        "label": pa.array(LABELS).take(probabilities.argmax(axis=1)),
+        **dict(zip(LABELS, map(pa.array, probabilities.T), strict=True)),
+        "span": lists(results["span"]),
+        "conflict": pa.StructArray.from_arrays(
+            [lists(results["conflict_span"]), pa.array(conflict)],
+            ["span", "contradiction"],
+            mask=pa.array(conflict == 0),
+        ),
+    }
+
+
+def _counts(results: Tensors) -> dict[str, float]:
+    verdicts = np.bincount(results["probabilities"].argmax(axis=1), minlength=len(LABELS))
+    return dict(zip(LABELS, verdicts.tolist(), strict=True))
+
+
+COMMAND = Command(
+    name="nli",
+    about="add to each row whether its premise entails its hypothesis",
+    schema=SCHEMA,
+    flags=("passages",),
+    prefix_example="predicted_",
+    columns=_columns,
+    counts=_counts,
+    summary=lambda counts: ", ".join(f"{counts[label]:,} {label}" for label in LABELS),
+)

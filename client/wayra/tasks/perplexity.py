@@ -1,0 +1,186 @@
+"""`perplexity`, `score` and `iter_score`, and the command `wayra score`."""
+
+import math
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from itertools import islice, repeat, zip_longest
+from typing import Any, TypedDict, Unpack, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wayra.protocol.errors import InputError
+from wayra.protocol.perplexity import SCHEMA, Score, Token
+from wayra.protocol.schema import Tensors
+from wayra.tasks.calls import Async, Call, Command, Later, Stream, Sync, Texts, spans
+from wayra.text.terminal import counted
+from wayra.transport.batching import Job, ordered, text_fault
+from wayra.transport.session import Part
+
+FIELDS = [each.name for each in SCHEMA.results]
+_ABSENT = object()
+_Strs = Iterable[str]
+_Floats = NDArray[np.float64]
+
+
+class _Options(TypedDict, total=False):
+    contexts: Texts | None
+    stride: int | None
+    max_tokens: int | None
+
+
+class _Detail(_Options, total=False):
+    tokens: bool
+
+
+class PerplexityCalls:
+    @overload
+    def perplexity(self: Sync, texts: str, **o: Unpack[_Options]) -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    def perplexity(self: Sync, texts: _Strs, **o: Unpack[_Options]) -> _Floats: ...
+    @overload
+    def perplexity(self: Async, texts: str, **o: Unpack[_Options]) -> Later[float]: ...  # type: ignore[overload-overlap]
+    @overload
+    def perplexity(self: Async, texts: _Strs, **o: Unpack[_Options]) -> Later[_Floats]: ...
+    def perplexity(
+        self: Any,
+        texts: Texts,
+        *,
+        contexts: Texts | None = None,
+        stride: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Any:
+        """Each text's perplexity; NaN for a text with no tokens. The options are `score`'s."""
+
+        def collect(parts: list[_Floats]) -> _Floats | float:
+            values = np.concatenate([np.empty(0), *parts])
+            return float(values[0]) if isinstance(texts, str) else values
+
+        job = stream(texts, contexts, stride=stride, max_tokens=max_tokens).job
+        job.outputs = ["perplexity"]
+        _check_early(texts)
+        return self._run(Call(job, lambda part: part.outputs["perplexity"], collect))
+
+    @overload
+    def score(self: Sync, texts: str, **o: Unpack[_Detail]) -> Score: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(self: Sync, texts: _Strs, **o: Unpack[_Detail]) -> list[Score]: ...
+    @overload
+    def score(self: Async, texts: str, **o: Unpack[_Detail]) -> Later[Score]: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(self: Async, texts: _Strs, **o: Unpack[_Detail]) -> Later[list[Score]]: ...
+    def score(
+        self: Any,
+        texts: Texts,
+        *,
+        contexts: Texts | None = None,
+        tokens: bool = False,
+        stride: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Any:
+        """Each text's perplexity, log-likelihood, token count and bits per byte.
+
+        Args:
+            contexts: What precedes each text, or one str for all. It is read but not scored.
+            tokens: Also give each token's span and log-probability.
+            stride: Tokens that each window after the first scores. Default: the whole window.
+            max_tokens: Score only this many tokens from the start of each text.
+        """
+        scores = stream(texts, contexts, tokens=tokens, stride=stride, max_tokens=max_tokens)
+        _check_early(texts)
+        return self._run(scores.whole(single=isinstance(texts, str)))
+
+    @overload
+    def iter_score(self: Sync, texts: _Strs, **o: Unpack[_Detail]) -> Iterator[Score]: ...
+    @overload
+    def iter_score(self: Async, texts: _Strs, **o: Unpack[_Detail]) -> AsyncIterator[Score]: ...
+    def iter_score(
+        self: Any,
+        texts: Iterable[str],
+        *,
+        contexts: Texts | None = None,
+        tokens: bool = False,
+        stride: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Any:
+        """`score`, lazily and in bounded memory. A bad text raises once its turn comes."""
+        scores = stream(texts, contexts, tokens=tokens, stride=stride, max_tokens=max_tokens)
+        return self._stream(scores)
+
+
+def stream(texts: Any, contexts: Any = None, **options: Any) -> Stream:
+    items = [texts] if isinstance(texts, str) else ordered("texts", texts)
+    if contexts is None:
+        return scores_of(Job(SCHEMA, items, options))
+    return scores_of(Job(SCHEMA, _with_contexts(items, contexts), options, ("text", "context")))
+
+
+def scores_of(job: Job) -> Stream:
+    if "tokens" in job.options:
+        job.outputs = [*FIELDS, *(each.name for each in SCHEMA.details)]
+    return Stream(job, _read_scores)
+
+
+def _check_early(texts: Any) -> None:
+    """Found now, a bad item at the end of a long list wastes no work."""
+    if hasattr(texts, "__len__") and not all(map(isinstance, texts, repeat(str))):
+        index, text = next((i, text) for i, text in enumerate(texts) if not isinstance(text, str))
+        raise InputError(str(text_fault("text", text)), index)
+
+
+def _with_contexts(texts: Iterable[Any], contexts: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(contexts, str):
+        yield from ((text, contexts) for text in texts)
+        return
+    pairs = zip_longest(texts, ordered("contexts", contexts), fillvalue=_ABSENT)
+    for index, (text, context) in enumerate(pairs):
+        if text is _ABSENT or context is _ABSENT:
+            shorter = "texts" if text is _ABSENT else "contexts"
+            raise InputError(f"texts and contexts differ in number: {shorter} end after {index}")
+        yield text, context
+
+
+def _read_scores(part: Part) -> list[Score]:
+    outputs = part.outputs
+    columns: dict[str, Iterable[Any]] = {name: outputs[name].tolist() for name in FIELDS}
+    if part.model.estimator:
+        columns["log_likelihood"] = columns["bits_per_byte"] = repeat(None)
+    scores = list(map(Score, *columns.values()))
+    if "token_spans" in outputs:
+        values = outputs["token_log_probabilities"].tolist()
+        tokens = map(Token, spans(outputs["token_spans"]), values)
+        for each in scores:
+            each.tokens = list(islice(tokens, each.n_tokens))
+    return scores
+
+
+def _columns(results: Tensors) -> dict[str, Any]:
+    import pyarrow as pa
+
+    # from_pandas is Arrow's name for reading NaN as null.
+    return {name: pa.array(results[name], from_pandas=True) for name in FIELDS}
+
+
+def _counts(results: Tensors) -> dict[str, float]:
+    scored = np.isfinite(results["perplexity"])
+    tokens = results["n_tokens"][scored]
+    loss = float(tokens @ np.log(results["perplexity"][scored]))
+    return {"tokens": int(tokens.sum()), "loss": loss}
+
+
+def _summary(counts: Mapping[str, float]) -> str:
+    if not counts["tokens"]:
+        return "no tokens"
+    perplexity = math.exp(counts["loss"] / counts["tokens"])
+    return f"{counted(counts['tokens'], 'token')}, corpus perplexity {perplexity:,.2f}"
+
+
+COMMAND = Command(
+    name="score",
+    about="add each text's perplexity to its row",
+    schema=SCHEMA,
+    flags=("stride", "max_tokens"),
+    prefix_example="new_",
+    columns=_columns,
+    counts=_counts,
+    summary=_summary,
+)

@@ -1,0 +1,61 @@
+"""The three models that can answer a task's batch, and which one is asked."""
+
+from enum import Enum
+
+import numpy as np
+
+from wayra.protocol.constants import DIRECT, SLICED, TOO_LARGE
+from wayra.protocol.errors import WayraError
+from wayra.protocol.info import ModelInfo
+from wayra.protocol.schema import Tensors
+from wayra.transport import wire
+from wayra.transport.batching import Batch, Job
+from wayra.transport.retry import NO_SUCH_MODEL
+
+_INTERACTIVE_BYTES = 4096
+_UNGROUPED_TEXTS = 8
+
+
+class Route(Enum):
+    DIRECT = DIRECT
+    ENSEMBLE = ""
+    SLICED = SLICED
+
+
+def choose(job: Job, batch: Batch, model: ModelInfo, load: float, direct_bytes: int) -> Route:
+    """`load` is the batch's work, counted in usual requests."""
+    if job.plain and batch.alone and batch.cost <= direct_bytes:
+        return Route.DIRECT
+    # An estimator pads to the longest text, and the sliced model groups texts by length.
+    if load > 2 or (model.estimator and batch.rows > _UNGROUPED_TEXTS):
+        return Route.SLICED
+    return Route.ENSEMBLE
+
+
+def after(route: Route, refusal: WayraError) -> Route:
+    """The route that takes what this one refused. Raises the refusal if there is none."""
+    if route is not Route.SLICED and TOO_LARGE in str(refusal):
+        return Route.SLICED
+    if route is Route.DIRECT and NO_SUCH_MODEL in str(refusal):
+        return Route.ENSEMBLE  # this replica, or this start of the server, has no direct model
+    raise refusal
+
+
+def encode(route: Route, job: Job, batch: Batch) -> wire.Request:
+    model = job.schema.name + route.value
+    if route is Route.DIRECT:
+        request = wire.encode(model, {"texts": batch.values}, ["records"])
+        request.inputs[0].shape.insert(0, 1)  # one row, so that Triton batches callers
+        return request
+    inputs: dict[str, wire.Value] = dict(zip(job.texts, batch.columns, strict=True), **job.options)
+    interactive = batch.alone and batch.cost <= _INTERACTIVE_BYTES
+    return wire.encode(model, inputs, [*job.outputs, "fingerprint"], interactive=interactive)
+
+
+def decode(route: Route, job: Job, response: wire.Response) -> Tensors:
+    if route is not Route.DIRECT:
+        return wire.decode(response)
+    records = np.frombuffer(response.raw_output_contents[0], job.schema.record)
+    return {name: records[name] for name in job.outputs} | {
+        "fingerprint": records["fingerprint"][0]
+    }

@@ -1,0 +1,33 @@
+"""Write `model_repository/`: what `wayra build` gives the default models on TensorRT."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from wayra.protocol.nli import LABELS
+from wayra_server.building import configs
+from wayra_server.engines import shapes
+from wayra_server.manifest import ModelSpec
+from wayra_server.tasks import TASKS
+
+FOLDER = Path(__file__).parents[1] / "model_repository"
+_HEADS = 12
+
+
+def write(out: Path) -> None:
+    for name, task in TASKS.items():
+        spec = ModelSpec(
+            *("", "", "", "", task.head, "", 0, 0, task.window),
+            **asdict(shapes.for_graph(task.window, _HEADS, [])),
+            runtime="plan",
+            labels=list(LABELS) if task.head == "sequence" else [],
+        )
+        configs.create(out, name, spec)
+    for version in out.glob("*/1"):
+        if not any(version.iterdir()):
+            (version / ".gitkeep").touch()
+
+
+if __name__ == "__main__":
+    shutil.rmtree(FOLDER)
+    write(FOLDER)

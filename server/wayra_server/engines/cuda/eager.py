@@ -1,0 +1,32 @@
+"""The `cuda` engine for architectures that have no kernels: transformers' own modules."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from wayra_server.arrays import Array, Tensors
+from wayra_server.engines.rows import RowsEngine
+from wayra_server.manifest import ModelSpec
+from wayra_server.models import heads
+
+_BUDGET = 16_384
+_LIKENESS = 0.5
+
+
+def load(
+    folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
+) -> RowsEngine:
+    module = heads.HEADS[spec.head](heads.load(folder, spec.head), spec).in_dtype(dtype).to(device)
+
+    @torch.inference_mode()
+    def model(inputs: Tensors) -> Array:
+        try:
+            output: Array = (
+                module(*(torch.from_numpy(x).to(device) for x in inputs.values())).cpu().numpy()
+            )
+        except torch.OutOfMemoryError:
+            raise MemoryError from None
+        return output
+
+    return RowsEngine(spec, model, _BUDGET, _LIKENESS, progress)

@@ -1,0 +1,51 @@
+"""The file of weights that the kernels load, in the layout of `models/structure.py`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from wayra_server.models.structure import Structure
+
+if TYPE_CHECKING:
+    from wayra_server.models.heads import PackedModel
+
+FILE = "weights.safetensors"
+_ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "swiglu")
+_ALIGNMENT = 8  # the kernels load rows in pieces of 16 bytes
+_LARGEST_HEAD = 128
+
+
+def save(model: "PackedModel", folder: Path) -> bool:
+    """Unless the kernels can't compute this model."""
+    if not (structure := model.family.structure()) or not _has_kernels(structure):
+        return False
+    tensors = model.family.weights(model.spec.window) | model.head_weights()
+    tensors["embedding"] = model.body.get_input_embeddings().weight
+    if any(size % _ALIGNMENT for size in tensors["0.down.weight"].shape):
+        return False
+    stored = {name: _narrowest(tensor).contiguous() for name, tensor in tensors.items()}
+    save_file(stored, folder / FILE, metadata={"structure": json.dumps(asdict(structure))})
+    return True
+
+
+def load(folder: Path) -> tuple[Structure, dict[str, torch.Tensor]]:
+    with safe_open(folder / FILE, "pt") as file:
+        structure = Structure(**json.loads(file.metadata()["structure"]))
+    renamed = {"opening": "after_prefix"}  # as format 1 has it
+    return structure, {renamed.get(k, k): v for k, v in load_file(folder / FILE).items()}
+
+
+def _has_kernels(structure: Structure) -> bool:
+    plain = not structure.qk_norm and not any(structure.reach)
+    return plain and structure.activation in _ACTIVATIONS and structure.head_size <= _LARGEST_HEAD
+
+
+def _narrowest(tensor: torch.Tensor) -> torch.Tensor:
+    """Half the size where that loses nothing, as when the checkpoint was in half precision."""
+    halves = (tensor.to(dtype) for dtype in (torch.bfloat16, torch.float16))
+    return next((half for half in halves if half.float().equal(tensor)), tensor)

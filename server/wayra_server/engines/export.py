@@ -1,0 +1,67 @@
+"""A packed module as an ONNX graph, for ONNX Runtime and TensorRT alike."""
+
+import logging
+import warnings
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+
+from wayra.protocol.log import log
+from wayra_server.engines import shapes
+from wayra_server.manifest import GRAPH, ModelSpec
+from wayra_server.models.heads import PackedModel
+
+_OPSET = 18
+_REDUCTIONS = ("Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "ReduceLogSumExp")
+_HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+def export(model: PackedModel, dtype: str, folder: Path) -> ModelSpec:
+    spec, names = model.spec, list(model.spec.inputs)
+    sizes = shapes.for_graph(spec.window, model.family.heads, spec.profiles)
+    log.info(f"exporting {spec.name} in {dtype}; this can take a few minutes")
+    example = tuple(torch.zeros((3, min(spec.window - 1, 11)), dtype=torch.int32) for _ in names)
+    axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("width", max=spec.window)}
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            model.in_dtype(dtype),
+            example,
+            input_names=names,
+            output_names=[spec.output],
+            dynamic_shapes=[axes] * len(names),
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in list(program.model.graph):
+        node.metadata_props.clear()  # stack traces, with the builder's paths in them
+        if node.op_type in _REDUCTIONS and node.outputs[0].dtype in _HALF:
+            _in_float32(node)
+    program.save(folder / GRAPH, external_data=True)
+    return replace(spec, **asdict(sizes))
+
+
+def _in_float32(node: ir.Node) -> None:
+    """A strongly typed network computes each node in the type that the graph gives it."""
+    output = node.outputs[0]
+    half = output.dtype
+    assert half is not None
+    for index, value in enumerate(node.inputs):
+        if value is not None and value.dtype == half:
+            node.prepend(widen := _cast(value, ir.DataType.FLOAT, f"{output.name}_input{index}"))
+            node.replace_input_with(index, widen.outputs[0])
+    uses = list(output.uses())
+    node.append(narrow := _cast(output, half, f"{output.name}_half"))
+    output.dtype = ir.DataType.FLOAT
+    for user, index in uses:
+        user.replace_input_with(index, narrow.outputs[0])
+
+
+def _cast(value: ir.Value, dtype: ir.DataType, name: str) -> ir.Node:
+    result = ir.Value(name=name, shape=value.shape, type=ir.TensorType(dtype))
+    return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result], name=f"cast_{name}")

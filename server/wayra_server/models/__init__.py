@@ -1,0 +1,25 @@
+"""The supported architectures. Their files import PyTorch, so they are named and not imported."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from wayra_server.manifest import Head
+
+if TYPE_CHECKING:
+    from wayra_server.models.family import Family
+
+FAMILIES: dict[Head, dict[str, str]] = {
+    "next_token": {"llama": "llama:Llama", "qwen2": "llama:Llama", "gpt2": "gpt2:Gpt2"},
+    "sequence": {
+        "bert": "bert:Bert",
+        "roberta": "bert:Roberta",
+        "xlm-roberta": "bert:Roberta",
+        "deberta-v2": "deberta:Deberta",
+    },
+}
+"""For each head, the `model_type`s of config.json, and the family whose modules they share."""
+
+
+def family_of(model: Any, head: Head) -> "Family":
+    family: Family = resolve_name(f"{__name__}.{FAMILIES[head][model.config.model_type]}")(model)
+    return family

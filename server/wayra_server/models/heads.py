@@ -1,0 +1,144 @@
+"""A checkpoint with its head, as a module that takes packed rows. This is what gets exported.
+
+Ids and positions are clamped, since nothing stands between a caller and a TensorRT plan.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from wayra.protocol.errors import SetupError
+from wayra_server import models
+from wayra_server.manifest import Head, ModelSpec
+from wayra_server.models.family import Family, Weights, joined
+
+_VOCABULARY_CHUNK = 4096
+
+
+def load(folder: Path, head: Head, name: str | None = None) -> Family:
+    """The checkpoint in float32, with attention written out as exporters need it."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = HEADS[head].auto.from_pretrained(
+            folder,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            output_loading_info=True,
+            trust_remote_code=False,
+        )
+    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise SetupError(f"transformers can't load {name or folder}: {reason}") from None
+    if missing := ", ".join(sorted(report["missing_keys"])[:3]):  # they would be random numbers
+        raise SetupError(
+            f"{name or folder} is not {HEADS[head].role}: it has no weights for {missing}"
+        )
+    return models.family_of(model.eval().requires_grad_(False), head)
+
+
+class PackedModel(nn.Module):
+    auto: Any
+    role: str
+
+    def __init__(self, family: Family, spec: ModelSpec) -> None:
+        super().__init__()
+        self.family, self.body, self.spec = family, family.body, spec
+
+    def in_dtype(self, dtype: str) -> nn.Module:
+        """Not `to()`: rotary frequencies are buffers, and must stay in float32."""
+        for parameter in self.parameters():
+            parameter.data = parameter.data.to(getattr(torch, dtype))
+        return self.eval().requires_grad_(False)
+
+    def reference(self, tokenizer: Tokenizer, texts: list[Any]) -> Tensor:
+        """The outputs for one item, from the plain model."""
+        raise NotImplementedError
+
+    def head_weights(self) -> Weights:
+        raise NotImplementedError
+
+    def safe(self, input_ids: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Safe ids and positions, and which tokens of a row belong to one sequence."""
+        positions = position_ids.clamp(0, self.spec.window - 1).long()
+        start = torch.arange(positions.shape[1], device=positions.device) - positions
+        together = start[:, :, None] == start[:, None, :]
+        return input_ids.clamp(0, self.spec.vocab_size - 1).long(), positions, together
+
+
+class _NextToken(PackedModel):
+    auto, role = transformers.AutoModelForCausalLM, "a language model"
+    after_prefix: Tensor
+    """Each word's log-probability right after the prefix, from the model in float32.
+
+    It is a constant, and the one prediction that half precision gets badly wrong: the prefix
+    token's activations grow to tens of thousands and then cancel, which would shift every score.
+    """
+
+    def __init__(self, family: Family, spec: ModelSpec) -> None:
+        super().__init__(family, spec)
+        logits = family.model(torch.tensor([[spec.prefix_id]])).logits[0, 0]
+        self.register_buffer("after_prefix", logits.log_softmax(dim=0))
+        weight = family.model.get_output_embeddings().weight
+        # Softmax ignores a shift. GPT-2's own logits lie near -100, where float16 is coarse.
+        chunks = (weight - weight.mean(dim=0)).split(_VOCABULARY_CHUNK)
+        self.head = nn.ParameterList(chunk.T.contiguous() for chunk in chunks)
+
+    def reference(self, tokenizer: Tokenizer, texts: list[Any]) -> Tensor:
+        own = tokenizer.encode(texts[0], add_special_tokens=False).ids[: self.spec.window]
+        ids = torch.tensor([self.spec.prefix_id, *own])
+        logits = self.family.model(ids[None, :-1]).logits[0]
+        return -nn.functional.cross_entropy(logits, ids[1:], reduction="none")
+
+    def head_weights(self) -> Weights:
+        weight = self.family.model.get_output_embeddings().weight
+        tied = weight is self.body.get_input_embeddings().weight
+        return {"after_prefix": self.after_prefix} | ({} if tied else {"head.weight": weight})
+
+    def forward(self, input_ids: Tensor, position_ids: Tensor, target_ids: Tensor) -> Tensor:
+        ids, positions, together = self.safe(input_ids, position_ids)
+        earlier = positions[:, :, None] >= positions[:, None, :]
+        hidden = self.family.hidden(ids, positions, together & earlier)
+        # A chunk of the vocabulary at a time, so that memory does not grow with it.
+        targets = target_ids.clamp(0, self.spec.vocab_size - 1).long()[..., None]
+        totals, picked = [], torch.zeros_like(targets, dtype=torch.float32)
+        for number, weight in enumerate(self.head):
+            logits = (hidden @ weight).float()
+            totals.append(logits.logsumexp(dim=-1, keepdim=True))
+            place = targets - number * _VOCABULARY_CHUNK
+            logit = logits.gather(-1, place.clamp(0, weight.shape[1] - 1))
+            picked = torch.where(place >= 0, logit, picked)
+        computed = picked[..., 0] - torch.cat(totals, dim=-1).logsumexp(dim=-1)
+        is_prefix = (positions == 0) & (ids == self.spec.prefix_id)
+        return torch.where(is_prefix, self.after_prefix[targets[..., 0]], computed)
+
+
+class _Sequence(PackedModel):
+    auto, role = transformers.AutoModelForSequenceClassification, "a classifier"
+
+    def __init__(self, family: Family, spec: ModelSpec) -> None:
+        super().__init__(family, spec)
+        self.head = nn.Sequential(*family.classifier())
+
+    def reference(self, tokenizer: Tokenizer, texts: list[Any]) -> Tensor:
+        encoding = tokenizer.encode(*texts)
+        types = torch.tensor([encoding.type_ids]).clamp(max=self.spec.token_types - 1)
+        logits: Tensor = self.family.model(torch.tensor([encoding.ids]), token_type_ids=types)[0]
+        return logits[0]
+
+    def head_weights(self) -> Weights:
+        return joined("pool", self.head[0]) | joined("classifier", self.head[2])
+
+    def forward(self, input_ids: Tensor, position_ids: Tensor, token_type_ids: Tensor) -> Tensor:
+        types = token_type_ids.clamp(0, self.spec.token_types - 1).long()
+        hidden = self.family.hidden(*self.safe(input_ids, position_ids), token_type_ids=types)
+        logits: Tensor = self.head(hidden)
+        return logits.float()
+
+
+HEADS: dict[Head, type[PackedModel]] = {"next_token": _NextToken, "sequence": _Sequence}

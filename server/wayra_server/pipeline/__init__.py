@@ -1,0 +1,1 @@
+"""From a request to rows of tokens, and from their outputs back to results, for any task."""

@@ -1,0 +1,91 @@
+"""The steps around the forward model: as two stages of an ensemble, at once, or in slices."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from wayra.protocol.constants import SLICED, TEXT_BYTES, TOO_LARGE
+from wayra.protocol.errors import InputError, ServerError
+from wayra_server import limits
+from wayra_server.arrays import Array, Tensors, ranges, starts_of
+from wayra_server.manifest import Manifest, ModelSpec, files_of
+from wayra_server.packed import Engine
+from wayra_server.pipeline import packing, tokens
+from wayra_server.pipeline import request as checks
+from wayra_server.pipeline.forward import start_within_memory
+from wayra_server.pipeline.work import Task
+
+OUTPUT_SLOTS = "picks"
+"""The tensor that says where the values that count lie. Built folders have it by this name."""
+_MOST_BYTES_A_TOKEN = 16
+
+
+class Pipeline:
+    def __init__(self, repository: Path, manifest: Manifest, task: Task) -> None:
+        self.task, self._spec = task, manifest.models[task.schema.name]
+        self._budget = limits.step_tokens(self._spec, manifest.engine)
+        tokenizer = tokens.load(files_of(repository, task.schema.name, "tokenize"))
+        self._prepare = task.prepare(self._spec, tokenizer)
+
+    def tokenize(self, request: Tensors) -> Tensors:
+        """The first stage of the ensemble."""
+        spec = self._spec
+        size = checks.text_bytes(request)
+        # Past a limit, the task's own refusal is the one to give, and it comes as quickly.
+        if not spec.capacity * _MOST_BYTES_A_TOKEN < size <= TEXT_BYTES:
+            work = self._prepare(request)
+            if placement := packing.place(spec, work.lengths):
+                batch = work.gather(np.arange(len(work.lengths)))
+                inputs, slots = placement.write(batch, spec)
+                return {**inputs, OUTPUT_SLOTS: slots, "layout": work.layout, **work.outputs}
+        raise self._too_large()
+
+    def at_once(self, request: Tensors, engine: Engine) -> tuple[Tensors, int]:
+        """The results from an engine in this process, and the tokens that it was given."""
+        spec, work = self._spec, self._prepare(request)
+        if work.lengths.sum() > spec.capacity:
+            raise self._too_large()
+        batch = work.gather(np.arange(len(work.lengths)))
+        nothing = np.zeros((0, *spec.value_shape), np.float32)
+        values = start_within_memory(engine, batch)() if len(batch) else nothing
+        return _results(self.task, spec, work.layout, values), len(batch)
+
+    def in_slices(self, request: Tensors, forward: Callable[[Tensors], Tensors]) -> Tensors:
+        """A whole request of any size, with one call of `forward` a slice."""
+        spec = self._spec
+        work = self._prepare(request)
+        starts = starts_of(work.counts)
+        values = np.empty((work.counts.sum(), *spec.value_shape), np.float32)
+        for chosen, placement in packing.slices(spec, work.lengths, self._budget):
+            inputs, slots = placement.write(work.gather(chosen), spec)
+            outputs = forward(inputs)[spec.output].reshape(-1, *spec.value_shape)
+            values[ranges(starts[chosen], work.counts[chosen])] = outputs[slots]
+        return {**_results(self.task, spec, work.layout, values), **work.outputs}
+
+    def _too_large(self) -> InputError:
+        spec = self._spec
+        return InputError(
+            f"the request {TOO_LARGE} ({spec.max_rows} rows of {spec.widths[-1]} tokens); send it "
+            f"to the model '{self.task.schema.name}{SLICED}', which has the same inputs and outputs"
+        )
+
+
+def reduce(task: Task, spec: ModelSpec, request: Tensors) -> Tensors:
+    """The last stage of the ensemble."""
+    try:
+        values = request["scores"].reshape(-1, *spec.value_shape)[request[OUTPUT_SLOTS]]
+        return _results(task, spec, request["layout"], values)
+    except (IndexError, ValueError):
+        raise InputError(f"{OUTPUT_SLOTS} and layout do not describe these scores") from None
+
+
+def _results(task: Task, spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    if not np.isfinite(values).all():
+        raise ServerError(
+            "the model gave a value that is not finite; if it overflows float16, serve it with "
+            "--dtype bfloat16 or float32"
+        )
+    results = task.reduce(spec, layout, values)
+    results["fingerprint"] = np.frombuffer(bytes.fromhex(spec.fingerprint), np.uint8)
+    return results

@@ -1,0 +1,49 @@
+"""The special tokens that a tokenizer puts around one text or two, applied to whole arrays."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra.protocol.errors import SetupError
+from wayra_server.arrays import Array, counting, ranges
+from wayra_server.packed import Packed
+
+
+class Template:
+    def __init__(self, tokenizer: Tokenizer, texts: int, token_types: int) -> None:
+        """Learn the pattern from an example, which works for any kind of post-processor."""
+        example = tokenizer.encode("a", "a" if texts == 2 else None)
+        self._ids = np.array(example.ids, np.int32)
+        # A piece is one special token, by its place in the example, or one whole text.
+        self._pieces: list[tuple[int, int | None]] = []
+        for place, text in enumerate(example.sequence_ids):
+            if text is None or all(text != seen for _, seen in self._pieces):
+                self._pieces.append((place, text))
+        self.length = sum(text is None for _, text in self._pieces)
+        if len(self._pieces) - self.length != texts:
+            raise SetupError('the tokenizer gives no tokens for "a", so its pattern is unknown')
+        types = [example.type_ids[place] for place, _ in self._pieces]
+        self._types = np.minimum(types, token_types - 1)
+
+    def fill(
+        self, ids: Array, texts: Sequence[tuple[Array, Array]]
+    ) -> tuple[Array, Callable[[Array], Packed]]:
+        """Sequences' lengths, and their writer. Each text is starts and lengths in `ids`."""
+        pool = np.concatenate([ids, self._ids])
+        starts, sizes, types = np.ones((3, len(texts[0][0]), len(self._pieces)), np.int64)
+        types[:] = self._types
+        for column, (place, text) in enumerate(self._pieces):
+            if text is None:
+                starts[:, column] = len(ids) + place
+            else:
+                starts[:, column], sizes[:, column] = texts[text]
+        lengths = sizes.sum(axis=1)
+
+        def gather(chosen: Array) -> Packed:
+            pieces = sizes[chosen].ravel()
+            tokens = pool[ranges(starts[chosen].ravel(), pieces)]
+            table = [tokens, counting(lengths[chosen]), types[chosen].repeat(pieces)]
+            return Packed("sequence", np.array(table, np.int32))
+
+        return lengths, gather

@@ -1,0 +1,1 @@
+"""Running `tritonserver`, watching it, and starting it again."""

@@ -1,0 +1,12 @@
+"""The server's side of each task: from texts to sequences, and from outputs to results."""
+
+from wayra_server.manifest import ModelSpec
+from wayra_server.pipeline.work import Task
+from wayra_server.tasks import nli, perplexity
+
+TASKS = {task.schema.name: task for task in (perplexity.TASK, nli.TASK)}
+
+
+def served_by(name: str, spec: ModelSpec) -> Task:
+    task = TASKS[name]
+    return task.estimator if spec.padded and task.estimator else task

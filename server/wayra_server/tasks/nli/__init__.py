@@ -1,0 +1,165 @@
+"""NLI: pairs into sequences, and logits into named probabilities."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra.protocol.errors import InputError
+from wayra.protocol.nli import LABELS, SCHEMA
+from wayra_server.arrays import Array, Tensors, starts_of
+from wayra_server.manifest import ModelSpec
+from wayra_server.pipeline import probes, tokens
+from wayra_server.pipeline import request as checks
+from wayra_server.pipeline.template import Template
+from wayra_server.pipeline.words import Words, separable
+from wayra_server.pipeline.work import Task, Work
+from wayra_server.tasks.nli import labels, verdict
+from wayra_server.tasks.nli.passages import LONGEST_SENTENCE, Passages
+from wayra_server.tasks.nli.relevance import Relevance
+
+_LEAST_ROOM = 8
+"""The fewest premise tokens that a hypothesis must leave room for, when the premise is split."""
+_SCALE = 10_000  # relevance travels between stages as a whole number
+_NEVER = -1e4
+"""The logit of a class that the model lacks. JSON has no minus infinity."""
+_PROBE_HYPOTHESES = ("It is windy.", "Nadie vuelve.", "É verão.", "Wind.")
+
+
+class _Prepare:
+    def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._encoder = (
+            Words(tokenizer) if separable(tokenizer) else partial(tokens.encode, tokenizer)
+        )
+        self._template = Template(tokenizer, texts=2, token_types=spec.token_types)
+        self._room = spec.window - self._template.length
+
+    def __call__(self, request: Tensors) -> Work:
+        premises, hypotheses = checks.columns(request, ["premise", "hypothesis"])
+        count = len(premises)
+        # Zero-shot and grounding repeat each premise, and each hypothesis, many times.
+        different, which = tokens.distinct(premises + hypotheses)
+        found = tokens.encode_heads(self._encoder, different, self._room)
+        starts, lengths = found.starts[which], found.lengths[which]
+        rooms = self._room - lengths[count:]
+        too_long = lengths[:count] > rooms
+        if (refused := np.flatnonzero(too_long & (rooms < _LEAST_ROOM))).size:
+            raise self._no_room(int(refused[0]))
+
+        # A row a sequence: its layout (pair, span, relevance and number of sentences), then the
+        # start and length of its premise's tokens.
+        rows = np.zeros((count, 7), np.int64)
+        rows[:, 0] = np.arange(count)
+        rows[:, 2] = np.fromiter(map(len, premises), np.int64, count)
+        rows[:, 5], rows[:, 6] = starts[:count], lengths[:count]
+        ids = found.ids
+        split = too_long | ((rooms >= _LEAST_ROOM) & checks.flag(request, "passages"))
+        if split.any():
+            pairs = np.flatnonzero(split).tolist()
+            more_rows, more_ids = self._passages(pairs, premises, hypotheses, rooms, len(ids))
+            rows = np.concatenate([rows[~split], *more_rows])
+            rows, ids = rows[rows[:, 0].argsort(kind="stable")], np.concatenate([ids, *more_ids])
+        hypothesis = count + rows[:, 0]
+        sizes, gather = self._template.fill(
+            ids, [(rows[:, 5], rows[:, 6]), (starts[hypothesis], lengths[hypothesis])]
+        )
+        return Work(sizes, np.ones_like(sizes), gather, rows[:, :5])
+
+    def _passages(
+        self,
+        pairs: list[int],
+        premises: list[str],
+        hypotheses: list[str],
+        rooms: Array,
+        offset: int,
+    ) -> tuple[list[Array], list[Array]]:
+        """The rows of these pairs' passages, and the tokens to put in the pool from `offset`."""
+        by_premise: dict[tuple[str, int], list[int]] = {}
+        for pair in pairs:
+            # Rounded down to a power of two, so that a premise is cut in a few ways at most.
+            room = int(rooms[pair])
+            longest = LONGEST_SENTENCE if room >= LONGEST_SENTENCE else 1 << room.bit_length() - 1
+            by_premise.setdefault((premises[pair], longest), []).append(pair)
+        rows, ids, work = [], [], 0
+        for (premise, longest), sharing in by_premise.items():
+            cut = Passages.cut(self._tokenizer, premise, longest)
+            relevance, starts = Relevance(cut), offset + starts_of(cut.lengths)
+            ids.append(cut.ids)
+            offset += len(cut.ids)
+            work += len(cut.ids) * len(sharing) + len(starts) * int(
+                (self._room - rooms[sharing]).sum()
+            )
+            checks.check_work(work, "send fewer pairs or shorter premises")
+            for pair in sharing:
+                fits = cut.lengths <= rooms[pair]
+                if not fits[: len(cut.sentences)].all():
+                    raise self._no_room(pair)
+                share = (relevance(hypotheses[pair]) * _SCALE).astype(np.int64)
+                columns = (
+                    np.full(len(starts), pair),
+                    cut.spans,
+                    share,
+                    cut.last - cut.first + 1,
+                    starts,
+                    cut.lengths,
+                )
+                rows.append(np.column_stack(columns)[fits])
+        return rows, ids
+
+    def _no_room(self, pair: int) -> InputError:
+        return InputError(
+            "the hypothesis is too long: it is never cut, and must leave room for a piece of the "
+            f"premise in the model's {self._room} tokens",
+            pair,
+        )
+
+
+def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    logits = np.full((len(values), len(LABELS)), _NEVER, np.float32)
+    # A two-class model's "not entailment" claims no contradiction, so it counts as neutral.
+    logits[:, [LABELS.index(name) if name in LABELS else 1 for name in spec.labels]] = values
+    probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    pair, spans, relevance, sentences = layout[:, 0], layout[:, 1:3], layout[:, 3], layout[:, 4]
+    if not sentences.any():  # no premise was split
+        conflict, conflict_span = np.zeros(len(pair), np.float32), np.zeros_like(spans)
+    else:
+        deciding, against = verdict.choose(pair, probabilities, relevance / _SCALE, sentences)
+        conflict = probabilities[against, 2] * (against >= 0)
+        conflict_span = spans[against] * (against >= 0)[:, None]
+        logits, probabilities, spans = logits[deciding], probabilities[deciding], spans[deciding]
+    return {
+        "probabilities": probabilities,
+        "logits": logits,
+        "span": spans,
+        "conflict": conflict,
+        "conflict_span": conflict_span,
+    }
+
+
+def _probes(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
+    for premise, hypothesis in zip(probes.texts(tokenizer), _PROBE_HYPOTHESES, strict=True):
+        while len(tokenizer.encode(premise, hypothesis)) > spec.window:  # to be scored whole
+            premise, hypothesis = (premise[:-4], hypothesis) if premise else ("", hypothesis[:-1])
+        yield [premise, hypothesis]
+
+
+def _expected(spec: ModelSpec, logits: Array) -> list[float]:
+    named = dict(zip(spec.labels, np.exp(logits - np.logaddexp.reduce(logits)), strict=True))
+    named.setdefault("neutral", named.get("not_entailment"))
+    return [float(named.get(label, 0)) for label in LABELS]
+
+
+TASK = Task(
+    schema=SCHEMA,
+    head="sequence",
+    window=512,
+    prepare=_Prepare,
+    layout_columns=5,
+    reduce=_reduce,
+    probes=_probes,
+    expected=_expected,
+    labels=labels.recognise,
+)

@@ -1,0 +1,69 @@
+"""How a premise is cut into passages."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra.protocol.constants import PASSAGE_SIZES
+from wayra.text.sentences import sentence_spans
+from wayra_server.arrays import Array
+from wayra_server.pipeline import tokens
+
+LONGEST_SENTENCE = 96
+"""In tokens. A longer one, or text without punctuation, counts as several."""
+
+_TEXTS_AT_ONCE = 4096  # the tokenizer's own results take some 100 bytes a token
+
+
+@dataclass(frozen=True, slots=True)
+class Passages:
+    """Each one is tokenized from its own text, so it scores as that text would alone."""
+
+    sentences: list[str]
+    first: Array
+    last: Array
+    """Each passage's first and last sentence."""
+    spans: Array
+    ids: Array
+    lengths: Array
+
+    @classmethod
+    def cut(cls, tokenizer: Tokenizer, text: str, longest: int) -> Self:
+        spans = _short_sentences(tokenizer, text, longest)
+        sizes = sorted({min(size, len(spans)) for size in PASSAGE_SIZES})
+        first = np.concatenate([np.arange(len(spans) - size + 1) for size in sizes])
+        last = np.concatenate([np.arange(size - 1, len(spans)) for size in sizes])
+        runs = np.stack([spans[first, 0], spans[last, 1]], axis=1)
+        sentences = [text[start:end] for start, end in spans.tolist()]
+        return cls(sentences, first, last, runs, *_encode(tokenizer, text, runs))
+
+
+def _short_sentences(tokenizer: Tokenizer, text: str, longest: int) -> Array:
+    done, spans = [], np.array(sentence_spans(text) or [(0, 0)], np.int64)
+    while len(spans):
+        too_long = (_encode(tokenizer, text, spans)[1] > longest) & (np.diff(spans)[:, 0] > 1)
+        done.append(spans[~too_long])
+        halves = [_halves(text, start, end) for start, end in spans[too_long].tolist()]
+        spans = np.array(halves, np.int64).reshape(-1, 2)
+    spans = np.concatenate(done)
+    return spans.take(spans[:, 0].argsort(), axis=0)
+
+
+def _halves(text: str, start: int, end: int) -> tuple[int, int, int, int]:
+    """Cut at the last space before the middle, unless that is far from it."""
+    middle = (start + end) // 2
+    cut = text.rfind(" ", (start + middle) // 2 + 1, middle + 1)
+    cut = middle if cut < 0 else cut
+    return start, start + len(text[start:cut].rstrip()), end - len(text[cut:end].lstrip()), end
+
+
+def _encode(tokenizer: Tokenizer, text: str, spans: Array) -> tuple[Array, Array]:
+    found = [
+        tokens.encode(tokenizer, [text[start:end] for start, end in some.tolist()])
+        for some in np.array_split(spans, -(-len(spans) // _TEXTS_AT_ONCE))
+    ]
+    return np.concatenate([each.ids for each in found]), np.concatenate(
+        [each.lengths for each in found]
+    )

@@ -1,0 +1,120 @@
+"""Perplexity by a language model: texts into windows, and log-probabilities into scores."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra.protocol.perplexity import SCHEMA
+from wayra_server.arrays import Array, Tensors, counting, ranges, starts_of
+from wayra_server.manifest import ModelSpec
+from wayra_server.packed import Packed
+from wayra_server.pipeline import probes, tokens
+from wayra_server.pipeline import request as checks
+from wayra_server.pipeline.work import Task, Work
+from wayra_server.tasks.perplexity import estimator, windows
+
+
+class _Prepare:
+    def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+        self._spec, self._tokenizer = spec, tokenizer
+        tokenizer.post_processor = None  # it would only trim the spaces off tokens' spans
+
+    def __call__(self, request: Tensors) -> Work:
+        window = self._spec.window
+        stride = checks.number(request, "stride", window, window)
+        most = checks.number(request, "max_tokens", 2**62)
+        detail = checks.flag(request, "tokens")
+        texts, found, context_tokens, context_characters = self._encode(
+            request, most, spans=detail or "max_tokens" in request
+        )
+        available = np.maximum(found.lengths - context_tokens, 0)
+        scored = np.minimum(available, most)
+        prefixed = (context_tokens == 0) | self._spec.prefix_contexts
+        given = context_tokens + prefixed
+        if stride < window:
+            planned = int(windows.count(given, scored, window, stride).sum())
+            checks.check_work(planned * window, "use a larger stride or fewer texts")
+        cut = windows.cut(given, scored, window, stride)
+
+        # The pool holds each text behind a prefix token, which a context may start after.
+        prefixes = starts_of(found.lengths + 1)
+        pool = np.empty(len(found.ids) + len(texts), np.int32)
+        pool[prefixes], pool[ranges(prefixes + 1, found.lengths)] = self._spec.prefix_id, found.ids
+        starts = (prefixes + ~prefixed)[cut.text] + cut.start
+
+        def gather(chosen: Array) -> Packed:
+            lengths = cut.length[chosen]
+            index, positions = ranges(starts[chosen], lengths), counting(lengths)
+            counted = positions >= (lengths - cut.scored[chosen]).repeat(lengths)
+            targets = np.where(counted, pool[index + 1], -1)
+            return Packed("next_token", np.array([pool[index], positions, targets], np.int32))
+
+        first = found.starts + context_tokens
+        sizes = np.fromiter(map(len, request["text"].tolist()), np.int64, len(texts))
+        truncated = scored < available
+        for text in np.flatnonzero(truncated):
+            end = found.spans[first[text] + scored[text] - 1, 1] - context_characters[text]
+            sizes[text] = len(texts[text][: max(end, 0)].encode())
+        spans = found.spans[:0]
+        if detail:
+            shift = context_characters.repeat(scored)[:, None]
+            spans = np.maximum(found.spans[ranges(first, scored)] - shift, 0)
+        layout = np.array([scored, sizes, truncated, [detail] * len(texts)], np.int64).T
+        return Work(cut.length, cut.scored, gather, layout, {"token_spans": spans})
+
+    def _encode(
+        self, request: Tensors, most: int, *, spans: bool
+    ) -> tuple[list[str], tokens.Tokens, Array, Array]:
+        """The texts; their tokens, behind any context's; and each context's tokens and length."""
+        if "context" not in request:
+            (texts,) = checks.columns(request, ["text"])
+            none = np.zeros(len(texts), np.int64)
+            encoder = partial(tokens.encode, self._tokenizer, spans=spans)
+            return texts, tokens.encode_heads(encoder, texts, most), none, none
+        texts, contexts = checks.columns(request, ["text", "context"])
+        contexts = [context if text else "" for text, context in zip(texts, contexts, strict=True)]
+        # As in lm-evaluation-harness, a context's trailing white space is scored with the text,
+        # the text's tokens are those that the joined string has beyond the context's count, and
+        # the context keeps the tokens that it has alone.
+        whole = tokens.encode(self._tokenizer, list(map(str.__add__, contexts, texts)), spans=spans)
+        different, which = tokens.distinct(list(map(str.rstrip, contexts)))
+        alone = tokens.encode(self._tokenizer, different)
+        # Where the text merges into the context's last token, the harness would have nothing to
+        # score. That token is scored then, so that no text gets a log-likelihood of zero.
+        shared = np.minimum(alone.lengths[which], np.maximum(whole.lengths - 1, 0))
+        own = shared * (shared == alone.lengths[which])
+        whole.ids[ranges(whole.starts, own)] = alone.ids[ranges(alone.starts[which], own)]
+        return texts, whole, shared, np.fromiter(map(len, contexts), np.int64, len(contexts))
+
+
+def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    n_tokens, n_bytes, truncated, detail = layout.T
+    some = n_tokens > 0
+    log_likelihood = np.zeros(len(layout))
+    log_likelihood[some] = np.add.reduceat(values, starts_of(n_tokens)[some], dtype=np.float64)
+    return {
+        "perplexity": np.exp(-log_likelihood / np.where(some, n_tokens, np.nan)),
+        "log_likelihood": log_likelihood,
+        "n_tokens": n_tokens,
+        "bits_per_byte": -log_likelihood
+        / np.where(some & (n_bytes > 0), n_bytes * math.log(2), np.nan),
+        "truncated": truncated.astype(bool),
+        "token_log_probabilities": values if detail.any() else values[:0],
+    }
+
+
+_BY_LANGUAGE_MODEL = Task(
+    schema=SCHEMA,
+    head="next_token",
+    window=1024,
+    prepare=_Prepare,
+    prepared=("token_spans",),
+    layout_columns=4,
+    reduce=_reduce,
+    probes=lambda _, tokenizer: ([text] for text in probes.texts(tokenizer)),
+    expected=lambda _, log_probabilities: -float(log_probabilities.mean()),
+)
+TASK = replace(_BY_LANGUAGE_MODEL, estimator=estimator.variant(_BY_LANGUAGE_MODEL))
