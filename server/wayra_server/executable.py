@@ -52,11 +52,8 @@ class Executable:
         first = {"PATH": str(Path(sys.executable).parent)}
         if self.embedded:
             first["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")
-        joined = {
-            name: os.pathsep.join(filter(None, (value, os.environ.get(name))))
-            for name, value in first.items()
-        }
-        return {**os.environ, **joined}
+        paths = {name: filter(None, (path, os.environ.get(name))) for name, path in first.items()}
+        return os.environ | {name: os.pathsep.join(each) for name, each in paths.items()}
 
 
 def find() -> Executable:
@@ -72,11 +69,7 @@ def find() -> Executable:
 
 def _in_the_wheel() -> Path:
     libc, release = platform.libc_ver()
-    if (
-        sys.platform != "linux"
-        or libc != "glibc"
-        or tuple(map(int, release.split(".")[:2])) < _GLIBC
-    ):
+    if libc != "glibc" or tuple(map(int, release.split(".")[:2])) < _GLIBC:
         raise SetupError(
             f"the server needs Linux with glibc 2.35 or later, not {platform.platform()}; "
             f"{_CONTAINER}"

@@ -1,9 +1,5 @@
 """How much a request may hold, and how much it should."""
 
-from dataclasses import asdict
-
-from wayra.protocol.constants import TEXT_BYTES
-from wayra.protocol.info import Limits, ModelInfo
 from wayra_server.manifest import ModelSpec
 
 REQUEST_BYTES = 32 * 2**20
@@ -13,7 +9,6 @@ REQUEST_TOKENS = 2**28
 DIRECT_BYTES = 1024
 """Counting one more for each text. Longer calls gain more by being tokenized on other cores."""
 
-_BYTES_A_TOKEN = 3
 # The arithmetic that a step should take: a second of a small CPU, some 20 ms of a large GPU.
 _STEP_FLOPS = {"cpu": 2.5e11, "gpu": 1e13}
 _STEP_TOKENS = {"cpu": (256, 8192), "gpu": (4096, 32_768)}
@@ -29,24 +24,3 @@ def step_tokens(spec: ModelSpec, engine: str) -> int:
 
 def default_queue_length(engine: str) -> int:
     return 64 if engine == "cpu" else 512
-
-
-def stated(queue_length: int) -> dict[str, int]:
-    """The limits as `info` reports them."""
-    return asdict(Limits(TEXT_BYTES, REQUEST_TEXTS, REQUEST_BYTES, REQUEST_TOKENS, queue_length))
-
-
-def describe(spec: ModelSpec, engine: str) -> dict[str, object]:
-    """A model as `info` reports it."""
-    return asdict(
-        ModelInfo(
-            name=spec.name,
-            revision=spec.revision,
-            fingerprint=spec.fingerprint,
-            architecture=spec.architecture,
-            estimator=spec.padded,
-            window=spec.window,
-            labels=spec.labels,
-            batch_bytes=_BYTES_A_TOKEN * step_tokens(spec, engine),
-        )
-    )

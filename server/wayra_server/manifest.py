@@ -125,7 +125,8 @@ class Manifest:
 
 def model_names(task: str) -> list[str]:
     """The Triton models that serve a task."""
-    return [task, *(f"{task}_{stage}" for stage in ("tokenize", "forward", "reduce", "sliced"))]
+    stages = "tokenize", "forward", "reduce", "sliced"
+    return [task, *(f"{task}_{stage}" for stage in stages), "info"]
 
 
 def files_of(repository: Path, task: str, stage: str) -> Path:

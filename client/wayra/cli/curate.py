@@ -23,17 +23,10 @@ def register(commands: options.Commands) -> None:
     group.add_argument("--min", type=_number, metavar="X", help="keep scores of X or more")
     group.add_argument("--max", type=_number, metavar="X", help="keep scores of X or less")
     for end, meaning in (("min", "drop"), ("max", "keep")):
-        group.add_argument(
-            f"--{end}-percentile",
-            type=_percent,
-            metavar="P",
-            help=f"{meaning} the lowest P percent of each group",
-        )
-    group.add_argument(
-        "--buckets",
-        action="store_true",
-        help='add "bucket": head, middle or tail, cut at the 30th and 60th percentiles',
-    )
+        about = f"{meaning} the lowest P percent of each group"
+        group.add_argument(f"--{end}-percentile", type=_percent, metavar="P", help=about)
+    about = 'add "bucket": head, middle or tail, cut at the 30th and 60th percentiles'
+    group.add_argument("--buckets", action="store_true", help=about)
     files.add_output(parser)
     parser.set_defaults(run=_filter)
 
@@ -63,7 +56,7 @@ def _measure(args: argparse.Namespace) -> "Measure":
 def _filter(args: argparse.Namespace) -> None:
     from wayra.corpus.curate.filtering import Filter, Rule
     from wayra.corpus.curate.scores import distributions
-    from wayra.corpus.io import job, mixing
+    from wayra.corpus.io import job, mixing, outputs
     from wayra.corpus.io.sources import rereadable
 
     bucket_field = f"{args.prefix}bucket" if args.buckets else None
@@ -72,14 +65,15 @@ def _filter(args: argparse.Namespace) -> None:
     sources, reading = files.find_sources(args), files.reading(args, measure.fields)
     mixing.note_unlike(sources)
     with rereadable(sources) if rule.is_relative else nullcontext(sources) as sources:
-        outputs = files.choose_outputs(args, sources)
+        targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
         groups = distributions(sources, reading, measure, args.quiet) if rule.is_relative else {}
         chosen = Filter(rule, measure, groups)
         del groups
-        files.plan(args, outputs, files.settings(args, measure.fields) | chosen.settings)
-        job.run(outputs, reading, chosen.apply, args.quiet)
+        settings = files.settings(args, measure.fields) | chosen.settings
+        outputs.plan(targets, args.output, settings, args.overwrite)
+        job.run(targets, reading, chosen.apply, args.quiet)
     if not args.quiet:
-        for line in chosen.summary(job.totals(outputs)):
+        for line in chosen.summary(job.totals(targets)):
             note(line)
 
 

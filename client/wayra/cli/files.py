@@ -12,7 +12,6 @@ from wayra.protocol.errors import InputError
 
 if TYPE_CHECKING:
     from wayra.corpus.io.fields import Field
-    from wayra.corpus.io.job import Output
     from wayra.corpus.io.readers import Reading
     from wayra.corpus.io.sources import Source
 
@@ -44,23 +43,13 @@ def add_field(group: argparse._ArgumentGroup, name: str, optional: str | None = 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
-    group.add_argument(
-        "-o",
-        "--output",
-        help="a file, or a folder for one shard an input (default: print JSON Lines)",
-    )
-    group.add_argument(
-        "--output-format",
-        type=_format,
-        metavar="FORMAT",
-        help="in a folder (default: as the input)",
-    )
+    about = "a file, or a folder for one shard an input (default: print JSON Lines)"
+    group.add_argument("-o", "--output", help=about)
+    about = "in a folder (default: as the input)"
+    group.add_argument("--output-format", type=_format, metavar="FORMAT", help=about)
     group.add_argument("--prefix", default="", help="put before the name of each added field")
-    group.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="replace outputs made from another input, model or options",
-    )
+    about = "replace outputs made from another input, model or options"
+    group.add_argument("--overwrite", action="store_true", help=about)
 
 
 def find_sources(args: argparse.Namespace) -> list["Source"]:
@@ -75,18 +64,6 @@ def reading(args: argparse.Namespace, fields: tuple["Field", ...]) -> "Reading":
     from wayra.corpus.io.readers import Reading
 
     return Reading(fields, args.encoding, args.quotes, args.whole_files)
-
-
-def choose_outputs(args: argparse.Namespace, sources: Sequence["Source"]) -> Sequence["Output"]:
-    from wayra.corpus.io import outputs
-
-    return outputs.choose(sources, args.inputs, args.output, args.output_format)
-
-
-def plan(args: argparse.Namespace, chosen: Sequence["Output"], settings: dict[str, Any]) -> None:
-    from wayra.corpus.io import outputs
-
-    outputs.plan(chosen, args.output, settings, args.overwrite)
 
 
 def settings(args: argparse.Namespace, fields: Sequence["Field"]) -> dict[str, Any]:

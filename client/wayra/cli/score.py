@@ -54,11 +54,11 @@ def scorer_for(command: Command, args: argparse.Namespace) -> "Scorer":
 
 
 def _run(command: Command, args: argparse.Namespace) -> int:
-    from wayra.corpus.io import job, readers
+    from wayra.corpus.io import job, outputs, readers
 
     scorer, task = scorer_for(command, args), command.schema.name
     sources, reading = files.find_sources(args), files.reading(args, scorer.fields)
-    outputs = files.choose_outputs(args, sources)
+    chosen = outputs.choose(sources, args.inputs, args.output, args.output_format)
     if sources[0].stamp:  # a wrong option should show before a model is built, not after
         for rows, _ in islice(readers.read(sources[0], reading), 1):
             scorer.require_free(rows, sources[0].label)
@@ -67,11 +67,12 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         model = client._session.model(task)
         settings = {"command": task, "model": model.fingerprint}
         settings |= {options.flag(name): value for name, value in scorer.options.items()}
-        files.plan(args, outputs, settings | files.settings(args, scorer.fields))
-        earlier, started = job.totals(outputs)["rows"], time.monotonic()
-        job.run(outputs, reading, partial(scorer.score, client), args.quiet)
+        settings |= files.settings(args, scorer.fields)
+        outputs.plan(chosen, args.output, settings, args.overwrite)
+        earlier, started = job.totals(chosen)["rows"], time.monotonic()
+        job.run(chosen, reading, partial(scorer.score, client), args.quiet)
         seconds = time.monotonic() - started
-    counts = job.totals(outputs)
+    counts = job.totals(chosen)
     if not args.quiet:
         scored = counted(counts["rows"], "row")
         note(f"scored {scored} with {model.name}: {command.summary(counts)}")
@@ -79,14 +80,14 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         resumed = f"; {counted(earlier, 'row')} came from an earlier run" if earlier else ""
         note(f"took {seconds:,.1f} s, {counted(rate, 'row')} a second{resumed}")
     if counts["rejects"]:
-        note(f"rejected {counted(counts['rejects'], 'row')}, {_whereabouts(outputs)}")
+        note(f"rejected {counted(counts['rejects'], 'row')}, {_whereabouts(chosen)}")
     return REJECTS if counts["rejects"] else 0
 
 
 def _whereabouts(outputs: Sequence["Output"]) -> str:
     from wayra.corpus.io.sources import open_file
 
-    places = list({str(o.rejects): o.rejects for o in outputs if o.counts.get("rejects")}.values())
+    places = list(dict.fromkeys(o.rejects for o in outputs if o.record.counts.get("rejects")))
     where = f"kept in {places[0]}" + (f" and {len(places) - 1:,} more" if places[1:] else "")
     if not places[0].fs.exists(places[0].path):
         return f"once {where}"

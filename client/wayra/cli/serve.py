@@ -19,6 +19,8 @@ from wayra.protocol.log import log
 if TYPE_CHECKING:
     from wayra_server.building.recipe import Recipe
 
+_PORTS = {"port": ("gRPC", 8001), "http-port": ("HTTP", 8000), "metrics-port": ("Prometheus", 8002)}
+
 
 def register(commands: options.Commands) -> None:
     summary = "build the models if need be, and serve them"
@@ -27,27 +29,14 @@ def register(commands: options.Commands) -> None:
     serve.add_argument("--repository", type=Path, metavar="DIR", help="made by `wayra build`")
     network = serve.add_argument_group("network (port 0 takes a free one)")
     network.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
-    for flag, port, what in (
-        ("", 8001, "gRPC"),
-        ("http-", 8000, "HTTP"),
-        ("metrics-", 8002, "Prometheus"),
-    ):
-        network.add_argument(
-            f"--{flag}port",
-            type=_port,
-            default=port,
-            metavar="PORT",
-            help=f"{what} (default: {port})",
-        )
+    for flag, (what, port) in _PORTS.items():
+        about = f"{what} (default: {port})"
+        network.add_argument(f"--{flag}", type=_port, default=port, metavar="PORT", help=about)
     options.add_token(network)
     network.add_argument("--tls-cert", type=Path, metavar="FILE", help="PEM certificate for gRPC")
     network.add_argument("--tls-key", type=Path, metavar="FILE", help="its private key")
-    serve.add_argument(
-        "--queue-length",
-        type=options.positive_int,
-        metavar="N",
-        help="requests that may wait for a stage (default: 512 on a GPU, 64 on a CPU)",
-    )
+    about = "requests that may wait for a stage (default: 512 on a GPU, 64 on a CPU)"
+    serve.add_argument("--queue-length", type=options.positive_int, metavar="N", help=about)
     # Set by a client for its private server, which reports in JSON and ends with that process.
     serve.add_argument("--parent", type=int, help=argparse.SUPPRESS)
     serve.set_defaults(run=_serve)
@@ -56,33 +45,23 @@ def register(commands: options.Commands) -> None:
     build = commands.add_parser("build", help=summary, description=summary)
     build.add_argument("--out", type=Path, required=True, metavar="DIR")
     _add_recipe(build)
-    build.add_argument(
-        "--no-compile",
-        action="store_true",
-        help="leave TensorRT plans to `wayra serve`; needs no GPU",
-    )
+    about = "leave TensorRT plans to `wayra serve`; needs no GPU"
+    build.add_argument("--no-compile", action="store_true", help=about)
     build.set_defaults(run=_build)
 
 
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("models")
     for task, schema in SCHEMAS.items():
-        group.add_argument(
-            f"--{task}",
-            metavar="MODEL",
-            help=f"hub name[@revision], folder or none (default: {schema.default_model})",
-        )
+        about = f"hub name[@revision], folder or none (default: {schema.default_model})"
+        group.add_argument(f"--{task}", metavar="MODEL", help=about)
     group.add_argument("--engine", choices=options.ENGINES, default="auto", help="default: auto")
     group.add_argument(
         "--dtype", choices=("float16", "bfloat16", "float32"), help="on a GPU (default: float16)"
     )
     windowed = " and ".join(task for task, schema in SCHEMAS.items() if schema.limit_option)
-    group.add_argument(
-        "--window",
-        type=options.positive_int,
-        metavar="TOKENS",
-        help=f"for {windowed} (default: 1024)",
-    )
+    about = f"for {windowed} (default: 1024)"
+    group.add_argument("--window", type=options.positive_int, metavar="TOKENS", help=about)
     for task, schema in SCHEMAS.items():
         if schema.labels_example:
             group.add_argument(
@@ -181,15 +160,8 @@ def _serve(args: argparse.Namespace) -> int:
             from wayra_server.launch.network import Network
             from wayra_server.launch.serve import serve
 
-            network = Network(
-                args.host,
-                args.port,
-                args.http_port,
-                args.metrics_port,
-                options.token(args),
-                args.tls_cert,
-                args.tls_key,
-            )
+            ports = args.port, args.http_port, args.metrics_port
+            network = Network(args.host, *ports, options.token(args), args.tls_cert, args.tls_key)
             serve(_recipe(args), args.repository, network, args.queue_length, args.parent, ready)
     except (WayraError, OSError) as error:
         if not parent or reported:

@@ -11,7 +11,7 @@ from wayra.protocol.errors import SetupError
 from wayra_server.building import vocabulary
 from wayra_server.building.job import BuildJob
 from wayra_server.engines import shapes
-from wayra_server.engines.cpu.session import open_graph
+from wayra_server.engines.cpu import open_graph
 from wayra_server.engines.signature import Signature, TensorType
 from wayra_server.manifest import GRAPH, PADDED_INPUTS, PADDED_OUTPUT, PLAN, ModelSpec, files_of
 from wayra_server.tasks import TASKS

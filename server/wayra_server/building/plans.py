@@ -44,11 +44,8 @@ def finish(
             configs.refit(repository, task, models[task], unused)
             continue
         key = digest(spec.build, trt.__name__, trt.__version__, gpu)
-        if (
-            (folder / PLAN).exists()
-            and (folder / _KEY).exists()
-            and (folder / _KEY).read_text() == key
-        ):
+        whole = (folder / PLAN).exists() and (folder / _KEY).exists()
+        if whole and (folder / _KEY).read_text() == key:
             continue
         plan = _compiled(spec, folder / GRAPH, key, trt, gpu)
         for name in (_KEY, PLAN):

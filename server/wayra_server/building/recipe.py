@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import InputError
+from wayra_server.building import sources
+from wayra_server.building.job import BuildJob
 from wayra_server.manifest import Profile
 
 
@@ -29,8 +31,12 @@ class Recipe:
         models = {task: schema.default_model for task, schema in SCHEMAS.items()} | self.models
         return {task: name for task, name in models.items() if task not in self.omitted}
 
-    def dtype_on(self, engine: str) -> str:
-        return "float32" if engine == "cpu" else self.dtype or "float16"
+    def job(self, task: str, engine: str) -> BuildJob:
+        source = sources.find(self.chosen[task], task, engine)
+        dtype = "float32" if engine == "cpu" else self.dtype or "float16"
+        window = self.window if SCHEMAS[task].limit_option else None
+        labels, profiles = self.labels.get(task), self.profiles.get(task, [])
+        return BuildJob(task, source, engine, dtype, window, labels, profiles)
 
     @property
     def shapes_a_build(self) -> bool:

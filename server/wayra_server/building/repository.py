@@ -6,6 +6,7 @@ Each is written under another name and renamed when whole, so a folder that exis
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,7 +15,7 @@ from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
 from wayra_server import engines
-from wayra_server.building import configs, sources
+from wayra_server.building import configs
 from wayra_server.building.job import BuildJob, cache_folder
 from wayra_server.building.recipe import Recipe
 from wayra_server.engines import tensorrt
@@ -25,18 +26,7 @@ Runner = Callable[[Callable[[BuildJob, Path], None], BuildJob, Path], None]
 
 def cached(recipe: Recipe, engine: str, run: Runner | None = None) -> dict[str, Path]:
     """For each task, the cache's folder for it, which is built (through `run`) if it is missing."""
-    jobs = [
-        BuildJob(
-            task,
-            sources.find(name, task, engine),
-            engine,
-            recipe.dtype_on(engine),
-            recipe.window if SCHEMAS[task].limit_option else None,
-            recipe.labels.get(task),
-            recipe.profiles.get(task, []),
-        )
-        for task, name in recipe.chosen.items()
-    ]
+    jobs = [recipe.job(task, engine) for task in recipe.chosen]
     if recipe.dtype and all(job.source.graph for job in jobs):
         raise SetupError("--dtype does not apply to an estimator, which keeps its own precision")
     folders = {job.task: cache_folder("builds") / job.key for job in jobs}
@@ -77,22 +67,16 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
 
 def joined(parts: dict[str, Path]) -> Manifest:
     manifests = {task: Manifest.load(folder) for task, folder in parts.items()}
-    first = next(iter(manifests.values()))
-    return Manifest(
-        first.engine, first.dtype, {task: m.models[task] for task, m in manifests.items()}
-    )
+    models = {task: manifest.models[task] for task, manifest in manifests.items()}
+    return replace(next(iter(manifests.values())), models=models)
 
 
 def model_folders(parts: dict[str, Path]) -> dict[str, Path]:
-    return {
-        name: folder / name
-        for task, folder in parts.items()
-        for name in (*model_names(task), "info")
-    }
+    return {name: part / name for task, part in parts.items() for name in model_names(task)}
 
 
 def _fill(job: BuildJob, out: Path) -> None:
-    for name in (*model_names(job.task), "info"):
+    for name in model_names(job.task):
         (out / name / "1").mkdir(parents=True)
     if job.source.graph:
         from wayra_server.building.estimator import build
@@ -104,7 +88,7 @@ def _fill(job: BuildJob, out: Path) -> None:
 
 
 def _check_replaceable(out: Path) -> None:
-    ours = {FILE, "info", *(name for task in SCHEMAS for name in model_names(task))}
+    ours = {FILE, *(name for task in SCHEMAS for name in model_names(task))}
     found = {entry.name for entry in out.iterdir()} if out.exists() else set()
     if strangers := sorted(found - ours if FILE in found else found):
         raise SetupError(

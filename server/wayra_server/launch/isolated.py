@@ -8,7 +8,10 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import IO, Any, TypeVar, cast
+from functools import partial
+from logging.handlers import QueueHandler
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
 from wayra.protocol.errors import SetupError, WayraError
 from wayra.protocol.log import log
@@ -46,26 +49,16 @@ def run(janitor: Janitor, function: Callable[..., T], *args: Any) -> T:
     return cast(T, result)
 
 
-class _ToParent(logging.Handler):
-    def __init__(self, pipe: IO[bytes]) -> None:
-        super().__init__()
-        self._pipe = pipe
-
-    def emit(self, record: logging.LogRecord) -> None:
-        pickle.dump(record, self._pipe)
-        self._pipe.flush()
-
-
 def _main() -> None:
-    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as answer:
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0) as pipe:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        log.addHandler(_ToParent(answer))
+        send = partial(pickle.dump, file=pipe)
+        log.addHandler(QueueHandler(SimpleNamespace(put_nowait=send)))
         function, args = pickle.load(sys.stdin.buffer)
         try:
-            result = function(*args)
+            send(function(*args))
         except (WayraError, OSError, ModuleNotFoundError) as error:
-            result = error
-        pickle.dump(result, answer)
+            send(error)
 
 
 if __name__ == "__main__":

@@ -78,13 +78,9 @@ class Network:
                 try:
                     listener = held.enter_context(socket.create_server((host, port), family=family))
                 except OSError as error:
-                    if error.errno == errno.EADDRINUSE:
-                        raise SetupError(
-                            f"port {port} on {host} is taken; choose another with {flag}"
-                        ) from None
-                    raise SetupError(
-                        f"can't listen on {join_address(host, port)}: {error.strerror}"
-                    ) from None
+                    taken = f"port {port} on {host} is taken; choose another with {flag}"
+                    other = f"can't listen on {join_address(host, port)}: {error.strerror}"
+                    raise SetupError(taken if error.errno == errno.EADDRINUSE else other) from None
                 ports[name] = listener.getsockname()[1]
         return replace(self, **ports)
 

@@ -36,14 +36,9 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
                 config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
             for group in config.instance_group:
                 group.count = group.count or _instances(stage, manifest.engine)
-            if (
-                stage == "forward"
-                and manifest.engine == "cpu"
-                and not config.dynamic_batching.preferred_batch_size
-            ):
-                config.dynamic_batching.preferred_batch_size.append(
-                    min(_CPU_ROWS, manifest.models[task].max_rows)
-                )
+            if stage == "forward" and manifest.engine == "cpu":
+                sizes = config.dynamic_batching.preferred_batch_size
+                sizes[:] = list(sizes) or [min(_CPU_ROWS, manifest.models[task].max_rows)]
         configs.write(out / name, config)
     for task, spec in manifest.models.items():
         if gets_direct_model(spec):

@@ -70,12 +70,8 @@ def serve(
                     raise
                 log.warning(f"SKIPPING engine {candidate}: {error}")
         assert supervisor is not None
-        announce = partial(
-            ready,
-            bound.url,
-            f"ready: gRPC {bound.url}, HTTP {bound.http_url}, metrics port {bound.metrics_port}; "
-            f"{manifest.describe()}",
-        )
+        where = f"gRPC {bound.url}, HTTP {bound.http_url}, metrics port {bound.metrics_port}"
+        announce = partial(ready, bound.url, f"ready: {where}; {manifest.describe()}")
         try:
             announce()
             supervisor.keep_serving(announce)

@@ -1,6 +1,7 @@
 """The steps around the forward model: as two stages of an ensemble, at once, or in slices."""
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -41,15 +42,26 @@ class Pipeline:
                 return {**inputs, OUTPUT_SLOTS: slots, "layout": work.layout, **work.outputs}
         raise self._too_large()
 
-    def at_once(self, request: Tensors, engine: Engine) -> tuple[Tensors, int]:
-        """The results from an engine in this process, and the tokens that it was given."""
-        spec, work = self._spec, self._prepare(request)
+    def at_once(self, requests: list[Array], engine: Engine) -> tuple[list[Array], int]:
+        """Many small calls through an engine in this process: their records, and all their tokens.
+
+        A request is one row of texts, item after item. Its answer is `[1, items, bytes]`.
+        """
+        spec, schema = self._spec, self.task.schema
+        bounds = list(pairwise(accumulate(map(self._items, requests), initial=0)))
+        table = np.concatenate(requests, axis=None).reshape(-1, len(schema.required))
+        work = self._prepare(dict(zip(schema.required, table.T, strict=True)))
         if work.lengths.sum() > spec.capacity:
             raise self._too_large()
         batch = work.gather(np.arange(len(work.lengths)))
         nothing = np.zeros((0, *spec.value_shape), np.float32)
         values = start_within_memory(engine, batch)() if len(batch) else nothing
-        return _results(self.task, spec, work.layout, values), len(batch)
+        results = _results(self.task, spec, work.layout, values)
+        records = np.empty(len(table), schema.record)
+        for name in schema.record.names or ():
+            records[name] = results[name]
+        raw = records.view(np.uint8).reshape(1, len(table), schema.record.itemsize)
+        return [raw[:, start:end] for start, end in bounds], len(batch)
 
     def in_slices(self, request: Tensors, forward: Callable[[Tensors], Tensors]) -> Tensors:
         """A whole request of any size, with one call of `forward` a slice."""
@@ -62,6 +74,15 @@ class Pipeline:
             outputs = forward(inputs)[spec.output].reshape(-1, *spec.value_shape)
             values[ranges(starts[chosen], work.counts[chosen])] = outputs[slots]
         return {**_results(self.task, spec, work.layout, values), **work.outputs}
+
+    def _items(self, request: Array) -> int:
+        name, texts = self.task.schema.name, self.task.schema.required
+        count, odd = divmod(request.size, len(texts))
+        if odd or len(request) != 1:
+            raise InputError(f"texts must be one row, of {' then '.join(texts)} in turn")
+        if request.size + sum(map(len, request[0].tolist())) > limits.DIRECT_BYTES:
+            raise InputError(f"the request {TOO_LARGE}; send it to the model '{name}'")
+        return int(count)
 
     def _too_large(self) -> InputError:
         spec = self._spec

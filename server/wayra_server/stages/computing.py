@@ -12,7 +12,7 @@ from wayra_server import engines
 from wayra_server.arrays import Tensors
 from wayra_server.manifest import files_of
 from wayra_server.packed import Engine
-from wayra_server.pipeline import direct, forward
+from wayra_server.pipeline import forward
 from wayra_server.stages.stage import Stage, arrays, response_of
 from wayra_server.supervision import pulse
 
@@ -37,13 +37,16 @@ class _Computing(Stage):
 
 
 class Direct(_Computing):
+    """Handing tensors from stage to stage takes longer than a GPU needs for a sentence."""
+
     def load(self, args: dict[str, str]) -> None:
-        self._score = direct.Direct(self.load_pipeline(), self.load_engine(args))
+        self._pipeline, self._engine = self.load_pipeline(), self.load_engine(args)
 
     def respond(self, requests: list[Any]) -> list[Any]:
         try:
             self.refuse_unless_open(requests, pulse.CLOSED)
-            answers, tokens = self._score([each.inputs()[0].as_numpy() for each in requests])
+            texts = [each.inputs()[0].as_numpy() for each in requests]
+            answers, tokens = self._pipeline.at_once(texts, self._engine)
         except Exception as error:
             if len(requests) == 1:
                 return [self.failure(error)]

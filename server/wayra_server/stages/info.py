@@ -1,16 +1,21 @@
 """The `info` model: what the server runs, and whether all its stages are up."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from wayra.protocol.constants import DIRECT, STAGE_DOWN, VERSION
+from wayra.protocol.constants import DIRECT, STAGE_DOWN, TEXT_BYTES, VERSION
 from wayra.protocol.errors import UnavailableError
+from wayra.protocol.info import Limits, ModelInfo, ServerInfo
 from wayra_server import limits
 from wayra_server.arrays import Tensors
+from wayra_server.manifest import ModelSpec
 from wayra_server.stages.stage import Stage
 from wayra_server.supervision import pulse
+
+_BYTES_A_TOKEN = 3
 
 
 class Info(Stage):
@@ -19,24 +24,19 @@ class Info(Stage):
         for reading in pulse.read(self.pulse.folder) if self.pulse.folder else ():
             if reading.dead or reading.frozen:
                 raise UnavailableError(f"{STAGE_DOWN}: {reading.stage}")
-        manifest = self.manifest
-        info = {
-            "version": VERSION,
-            "engine": manifest.engine,
-            "dtype": manifest.dtype,
-            "models": {
-                task: limits.describe(spec, manifest.engine)
-                for task, spec in manifest.models.items()
-            },
-            "direct_bytes": {
-                task: limits.DIRECT_BYTES
-                for task in manifest.models
-                if (self.repository / (task + DIRECT)).exists()
-            },
-            "limits": limits.stated(int(self.config["parameters"]["queue_length"]["string_value"])),
-        }
-        probes = {task: spec.probes for task, spec in manifest.models.items()}
-        answers = {"info": info, "probes": probes}
-        return {
-            name: np.array([json.dumps(value).encode()], object) for name, value in answers.items()
-        }
+        manifest, models = self.manifest, self.manifest.models
+        queue_length = int(self.config["parameters"]["queue_length"]["string_value"])
+        sizes = TEXT_BYTES, limits.REQUEST_TEXTS, limits.REQUEST_BYTES, limits.REQUEST_TOKENS
+        described = {task: _describe(spec, manifest.engine) for task, spec in models.items()}
+        stated = Limits(*sizes, queue_length)
+        info = asdict(ServerInfo(VERSION, manifest.engine, manifest.dtype, described, stated))
+        direct = (task for task in models if (self.repository / (task + DIRECT)).exists())
+        info["direct_bytes"] = dict.fromkeys(direct, limits.DIRECT_BYTES)
+        answers = {"info": info, "probes": {task: spec.probes for task, spec in models.items()}}
+        return {name: np.array([json.dumps(v).encode()], object) for name, v in answers.items()}
+
+
+def _describe(spec: ModelSpec, engine: str) -> ModelInfo:
+    identity = spec.name, spec.revision, spec.fingerprint, spec.architecture
+    batch_bytes = _BYTES_A_TOKEN * limits.step_tokens(spec, engine)
+    return ModelInfo(*identity, spec.padded, spec.window, spec.labels, batch_bytes)

@@ -104,11 +104,8 @@ class Triton:
             self._process.wait()
             self._janitor.watch(None)
             regions = self._janitor.shared_memory
-            for path in (
-                *regions.parent.glob(f"{regions.name}*"),
-                *self.folder.glob("*.pulse"),
-                self.folder / pulse.CHECKED,
-            ):
+            shared = regions.parent.glob(f"{regions.name}*")
+            for path in (*shared, *self.folder.glob("*.pulse"), self.folder / pulse.CHECKED):
                 path.unlink(missing_ok=True)
 
     def _read_log(self) -> None:

@@ -46,11 +46,8 @@ class Supervisor:
             # Triton would wait for ever for a stage that died or froze as it loaded.
             now = time.monotonic()
             whole = whole if any(each.dead or each.frozen for each in triton.children()) else now
-            if (
-                triton.status is not None
-                or now - whole > _BROKEN_SECONDS
-                or now - began > _START_SECONDS
-            ):
+            given_up = now - whole > _BROKEN_SECONDS or now - began > _START_SECONDS
+            if given_up or triton.status is not None:
                 raise triton.start_failure()
             time.sleep(0.05)
         triton.echo_log()

@@ -10,7 +10,6 @@ from wayra.text.gathering import Gatherer
 from wayra.text.sentences import sentence_spans
 from wayra_server.tasks.nli import verdict
 from wayra_server.tasks.nli.passages import Passages
-from wayra_server.tasks.nli.relevance import Relevance
 
 TOKENIZER = tiny.tokenizer("bert")
 YES, MAYBE, NO = (0.98, 0.01, 0.01), (0.02, 0.97, 0.01), (0.005, 0.005, 0.99)
@@ -85,7 +84,7 @@ def test_a_source_past_the_limit_in_bytes_is_not_read():
 
 def test_relevance_ignores_case_accents_and_function_words():
     cut = Passages.cut(TOKENIZER, "La estación está cerrada. El río es de la ciudad.", 96)
-    assert Relevance(cut)("Las ESTACIONES de la cerrada").tolist() == [1, 0, 1]
+    assert cut.relevance("Las ESTACIONES de la cerrada").tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(

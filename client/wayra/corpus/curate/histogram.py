@@ -54,18 +54,12 @@ class Axis:
         inner = [self._value(index / _BINS) for index in range(1, _BINS)]
         ends = [0, *(bisect_left(group.values, edge) for edge in inner), len(group)]
         tallest = max(end - start for start, end in pairwise(ends))
-        return [
-            Bar(
-                100 * index / _BINS,
-                100 / _BINS,
-                max(1, 100 * (end - start) / tallest),
-                end - start,
-                float(group.values[start]),
-                float(group.values[end - 1]),
-            )
-            for index, (start, end) in enumerate(pairwise(ends))
-            if end > start
-        ]
+        bars = []
+        for index, (start, end) in enumerate(pairwise(ends)):
+            if rows := end - start:
+                box = 100 * index / _BINS, 100 / _BINS, max(1, 100 * rows / tallest)
+                bars.append(Bar(*box, rows, *group.values[[start, end - 1]].tolist()))
+        return bars
 
     def _scaled(self, value: float) -> float:
         return math.log10(value) if self.logarithmic else value

@@ -31,21 +31,21 @@ def find(
     quiet: bool,
 ) -> dict[str, list[Sample]]:
     """Each group's samples, lowest score first. The same corpus always gives the same ones."""
-    wanted = {name: set(map(group.percentile, _PERCENTILES)) for name, group in groups.items()}
+    missing = {name: set(map(group.percentile, _PERCENTILES)) for name, group in groups.items()}
     found: dict[str, list[Sample]] = {name: [] for name in groups}
     reading = replace(reading, fields=(*reading.fields, text), fields_only=True)
     for rows, label in scan(sources, reading, quiet):
         scores = measure.scores(rows, label)
-        for name in scores.groups.keys() & wanted.keys():
+        for name in scores.groups.keys() & missing.keys():
             members = scores.groups[name]
-            for index in members[np.isin(scores.values[members], list(wanted[name]))].tolist():
-                if (score := float(scores.values[index])) not in wanted[name]:
+            for index in members[np.isin(scores.values[members], list(missing[name]))].tolist():
+                if (score := float(scores.values[index])) not in missing[name]:
                     continue
                 (content,) = rows.pick(slice(index, index + 1)).values(text)
                 if isinstance(content, str):
-                    wanted[name].remove(score)
+                    missing[name].remove(score)
                     place = f"{label}, {rows.unit} {rows.places[index]:,}"
                     found[name].append(Sample(score, content[:_EXCERPT], len(content), place))
-        if not any(wanted.values()):
+        if not any(missing.values()):
             break
     return {name: sorted(each, key=lambda sample: sample.score) for name, each in found.items()}

@@ -5,16 +5,8 @@ from dataclasses import dataclass
 
 from wayra.protocol.errors import InputError
 
-_KINDS = {
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "jsonl",
-    "parquet": "parquet",
-    "csv": "csv",
-    "tsv": "tsv",
-    "txt": "txt",
-    "text": "txt",
-}
+_KINDS = {kind: kind for kind in ("jsonl", "parquet", "csv", "tsv", "txt")}
+_KINDS |= {"ndjson": "jsonl", "json": "jsonl", "text": "txt"}
 _CODECS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd"}
 _UNSUPPORTED = re.compile(
     r"\.(xls[xmb]?|ods|arrow|feather|ipc|orc|avro|pq|db|sqlite3?|duckdb|pkl|pickle|npy|npz|h5|hdf5"

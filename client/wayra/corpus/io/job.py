@@ -12,11 +12,12 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from queue import Empty, Queue
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from wayra.corpus.io import readers
+from wayra.corpus.io.record import Record
 from wayra.corpus.io.rows import JsonRows, Rows
 from wayra.corpus.io.sources import Location, Source
 from wayra.text.terminal import progress_bar
@@ -27,23 +28,20 @@ _READ_AHEAD, _WRITE_BEHIND = 4, 32
 _END = object()
 
 
-class Output(Protocol):
-    source: Source
+class Output:
+    def __init__(self, source: Source) -> None:
+        self.source, self.record = source, Record({}, None)
 
     @property
-    def place(self) -> int:
-        """The last place of the source that is accounted for."""
+    def rejects(self) -> Location:
+        raise NotImplementedError
 
-    @property
-    def input_bytes(self) -> float: ...
-    @property
-    def counts(self) -> Mapping[str, float]: ...
-    @property
-    def complete(self) -> bool: ...
-    @property
-    def rejects(self) -> Location: ...
-    def plan(self, settings: dict[str, Any], overwrite: bool) -> None: ...
-    def write(self, block: "Block") -> None: ...
+    def write(self, block: "Block") -> None:
+        self.record.place = max(self.record.place, block.place)
+        self.record.input_bytes += block.size
+        for name, count in block.counts.items():
+            self.record.counts[name] = self.record.counts.get(name, 0) + count
+
     def finish(self) -> None: ...
     def close(self) -> None: ...
 
@@ -79,7 +77,7 @@ def run(
         gc.set_threshold(200_000)
         for output in outputs:
             stack.callback(output.close)
-        done = sum(output.input_bytes for output in outputs)
+        done = sum(output.record.input_bytes for output in outputs)
         bar = stack.enter_context(progress_bar(sizes, done, quiet))
         for block in stack.enter_context(closing(results)):
             if block.last:
@@ -96,16 +94,16 @@ def totals(outputs: Sequence[Output]) -> Counter[str]:
     """The counts of the whole job, earlier runs included."""
     counts: Counter[str] = Counter()
     for output in outputs:
-        counts.update(output.counts)
+        counts.update(output.record.counts)
     return counts
 
 
 def _read(outputs: Sequence[Output], reading: readers.Reading) -> Iterator[Block]:
     for output in outputs:
-        if output.complete:
+        if output.record.complete:
             continue
-        done = output.input_bytes
-        for rows, offset in readers.read(output.source, reading, output.place):
+        done = output.record.input_bytes
+        for rows, offset in readers.read(output.source, reading, output.record.place):
             yield Block(output, rows, rows.places[-1] if rows else 0, max(0, offset - done))
             done = max(done, offset)
         yield Block(output, JsonRows(places=(), lines=(), objects=()), 0, 0, last=True)
@@ -114,13 +112,13 @@ def _read(outputs: Sequence[Output], reading: readers.Reading) -> Iterator[Block
 def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
     """The same items, and then the same error, made up to `depth` in advance by another thread."""
     queue: Queue[Any] = Queue(depth)
-    unwanted = threading.Event()
+    abandoned = threading.Event()
 
     def produce() -> None:
         try:
             for item in items:
                 queue.put(item)
-                if unwanted.is_set():
+                if abandoned.is_set():
                     return
             queue.put(_END)
         except BaseException as error:
@@ -137,7 +135,7 @@ def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
                 raise item
             yield item
     finally:
-        unwanted.set()
+        abandoned.set()
         with suppress(Empty):
             while True:
                 queue.get_nowait()

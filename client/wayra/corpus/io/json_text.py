@@ -16,9 +16,9 @@ def dumps(value: Any) -> bytes:
     return orjson.dumps(value, default=_stand_in)
 
 
-def lines(table: pa.Table, openings: Iterable[bytes] | None = None) -> bytes:
-    """One JSON object a row. `openings` are objects without their closing brace, to be extended."""
-    pieces: list[Iterable[bytes]] = [] if openings is None else [openings]
+def lines(table: pa.Table, heads: Iterable[bytes] | None = None) -> bytes:
+    """One JSON object a row. `heads` are objects without their closing brace, to be extended."""
+    pieces: list[Iterable[bytes]] = [] if heads is None else [heads]
     for name, column in zip(table.column_names, table.columns, strict=True):
         key = (b"," if pieces else b"{") + dumps(name) + b":"
         pieces += [repeat(key), _values(column)]

@@ -1,11 +1,10 @@
 """Noticing shards that don't belong together, by the records of how they were made."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wayra.corpus.io import formats
-from wayra.corpus.io.shard import Record, difference, record_of
+from wayra.corpus.io.record import Record, difference, record_of
 from wayra.corpus.io.sources import Location, Source, walk
 from wayra.protocol.errors import InputError
 from wayra.text.terminal import counted, note
@@ -74,8 +73,7 @@ def _moved(record: Record, stamps: Mapping[str | None, Source]) -> Source | None
 
 
 def _record(file: Location) -> Record | None:
-    place = record_of(file)
     try:
-        return Record.parse(json.loads(place.fs.cat_file(place.path)))
+        return Record.read(record_of(file))
     except (OSError, ValueError, LookupError, TypeError):
         return None

@@ -1,7 +1,6 @@
 """Choosing where each input's rows go: a shard of its own, or standard output."""
 
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import mkdtemp
@@ -17,14 +16,12 @@ from wayra.protocol.errors import InputError
 _STANDARD_OUTPUT = (None, "-", "/dev/stdout")
 
 
-class Printed:
+class Printed(Output):
     """JSON Lines on standard output. Rejects go to a temporary file, made when it is needed."""
 
-    place, input_bytes, complete = 0, 0.0, False
-
     def __init__(self, source: Source, rejects: list[Path]) -> None:
-        self.source, self._rejects = source, rejects
-        self.counts: Counter[str] = Counter()
+        super().__init__(source)
+        self._rejects = rejects
 
     @property
     def rejects(self) -> Location:
@@ -32,22 +29,13 @@ class Printed:
             self._rejects.append(Path(mkdtemp(prefix="wayra-"), f"stdout{REJECTS}"))
         return Location.parse(str(self._rejects[0]))
 
-    def plan(self, settings: dict[str, Any], overwrite: bool) -> None:
-        pass
-
     def write(self, block: Block) -> None:
         sys.stdout.buffer.write(block.rows.json_lines(block.added))
         sys.stdout.buffer.flush()
         if block.rejects:
             with Path(self.rejects.path).open("ab") as file:
                 file.write(block.rejects)
-        self.counts.update(block.counts)
-
-    def finish(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+        super().write(block)
 
 
 def choose(
@@ -92,11 +80,10 @@ def plan(
     outputs: Sequence[Output], output: str | None, settings: dict[str, Any], overwrite: bool
 ) -> None:
     """Decide where each of the outputs chosen for `output` starts, or refuse them all."""
-    for each in outputs:
-        each.plan(settings, overwrite)
-    if output is not None and output not in _STANDARD_OUTPUT:
-        targets = [each.target for each in outputs if isinstance(each, Shard)]
-        sources = [each.source for each in outputs]
+    if output is not None and (shards := [each for each in outputs if isinstance(each, Shard)]):
+        for shard in shards:
+            shard.plan(settings, overwrite)
+        sources, targets = [each.source for each in shards], [each.target for each in shards]
         mixing.check_folder(Location.parse(output), sources, targets, settings)
 
 

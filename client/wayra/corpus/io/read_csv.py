@@ -40,13 +40,13 @@ def read(
     names = [cell.strip() or f"column_{number}" for number, cell in enumerate(header, 1)]
     require_distinct(names, label)
     repeated = header if len(header) > 1 else None  # as in files that were joined with cat
-    wanted = (
+    remaining = (
         ((place, cells), sum(map(len, cells)))
         for place, cells in records
         if place > after and cells != repeated and any(map(str.strip, cells))
     )
     empty = True
-    for run in runs(wanted):
+    for run in runs(remaining):
         empty = False
         yield _rows(run, names, separator)
     if empty:

@@ -53,12 +53,12 @@ def text_lines(
     stream: IO[bytes], label: str, encoding: str | None, after: int, column: str
 ) -> Iterator[TableRows]:
     numbered = enumerate(decoded(stream, label, encoding), 1)
-    wanted = (
+    remaining = (
         ((place, line.rstrip("\r\n")), len(line))
         for place, line in numbered
         if place > after and not line.isspace() and line
     )
-    for run in runs(wanted):
+    for run in runs(remaining):
         places, texts = zip(*run, strict=True)
         yield TableRows(places=places, data=pa.table({column: pa.array(texts, pa.string())}))
 

@@ -9,93 +9,42 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
 from wayra.corpus.io.formats import Format
-from wayra.corpus.io.job import Block
+from wayra.corpus.io.job import Block, Output
+from wayra.corpus.io.record import VERSION, Record, difference, record_of
 from wayra.corpus.io.sinks import JsonSink, TableSink
 from wayra.corpus.io.sources import REJECTS, WORK_FOLDER, Location, Source
 from wayra.protocol.errors import InputError, WayraError
 
-VERSION = 1
-"""Of the record, the journals and the fields of the output and its rejects; see docs/corpus.md."""
-_IN_EVERY_RECORD = ("place", "rows_bytes", "rejects_bytes", "counts", "complete", "output_bytes")
-"""Any other field that has a default takes it, in a record from before the field was added."""
 _CHECKPOINT_SECONDS = 1.0
 
 
-@dataclass(slots=True)
-class Record:
-    settings: dict[str, Any]
-    input: str | None
-    version: int = VERSION
-    origin: str | None = None
-    place: int = 0
-    input_bytes: float = 0
-    rows_bytes: int = 0
-    rejects_bytes: int = 0
-    counts: dict[str, float] = field(default_factory=dict)
-    complete: bool = False
-    output_bytes: int = 0
-
-    @classmethod
-    def parse(cls, stored: dict[str, Any]) -> Self:
-        if stored["version"] > VERSION:
-            return cls({}, None, stored["version"])
-        known = {each.name for each in fields(cls)} & stored.keys()
-        return cls(**{name: stored[name] for name in known.union(_IN_EVERY_RECORD)})
-
-
-def record_of(target: Location) -> Location:
-    return target.parent / WORK_FOLDER / f"{target.name}.record"
-
-
-def difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, str] | None:
-    """The first setting that differs, as in ("--stride 8", "none")."""
-    for name in other | one:
-        if one.get(name) != other.get(name):
-            old, new = ("none" if each.get(name) is None else each[name] for each in (one, other))
-            return f"{name} {old}", str(new)
-    return None
-
-
-class Shard:
+class Shard(Output):
     def __init__(self, source: Source, target: Location, format: Format) -> None:
-        self.source, self.target, self._format = source, target, format
-        self.rejects = target.parent / f"{target.name}{REJECTS}"
+        super().__init__(source)
+        self.target, self._format = target, format
         self._published_record = record_of(target)
         self._folder = _work_folder(target)
-        self._record = Record({}, None)
         self._found: Record | None = None
         self._files = ExitStack()
         self._sink: JsonSink | TableSink | None = None
 
     @property
-    def place(self) -> int:
-        return self._record.place
-
-    @property
-    def input_bytes(self) -> float:
-        return self._record.input_bytes
-
-    @property
-    def counts(self) -> Mapping[str, float]:
-        return self._record.counts
-
-    @property
-    def complete(self) -> bool:
-        return self._record.complete
+    def rejects(self) -> Location:
+        return self.target.parent / f"{self.target.name}{REJECTS}"
 
     def plan(self, settings: dict[str, Any], overwrite: bool) -> None:
         """Decide between starting, continuing and leaving as it is."""
         settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
-        self._record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
+        self.record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
         self._found = found = self._load()
         if found and found.complete and self._unpublished():
             with self._lock():
@@ -106,7 +55,7 @@ class Shard:
         else:
             objection = self._objection(found, fresh)
             if objection is None and (found.complete or self._journals_hold(found)):
-                self._record = found
+                self.record = found
         if objection and not overwrite:
             raise InputError(f"{self.target} {objection}; write elsewhere, or add --overwrite")
 
@@ -115,11 +64,7 @@ class Shard:
             sink = self._sink or self._open()
             sink.write(block.rows, block.added)
             self._rejected.write(block.rejects)
-            record = self._record
-            record.place = max(record.place, block.place)
-            record.input_bytes += block.size
-            for name, count in block.counts.items():
-                record.counts[name] = record.counts.get(name, 0) + count
+            super().write(block)
             if time.monotonic() >= self._due:
                 self._checkpoint()
 
@@ -131,12 +76,12 @@ class Shard:
             self._journal.flush()
             with self._staged().open("ab") as staged:
                 os.fsync(staged.fileno())
-                self._record.output_bytes = staged.tell()
-            self._record.complete = True
+                self.record.output_bytes = staged.tell()
+            self.record.complete = True
             self._checkpoint()
             self._journal.close()
             self._rejected.close()
-            self._publish(self._record)
+            self._publish(self.record)
         self.close()
 
     def close(self) -> None:
@@ -171,7 +116,7 @@ class Shard:
     def _load(self) -> Record | None:
         for place in (Location.parse(str(self._path("record"))), self._published_record):
             try:
-                return Record.parse(json.loads(place.fs.cat_file(place.path)))
+                return Record.read(place)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (ValueError, LookupError, TypeError):
@@ -191,12 +136,12 @@ class Shard:
             yield
 
     def _open(self) -> JsonSink | TableSink:
-        resumed = self._record is self._found
+        resumed = self.record is self._found
         self._files.enter_context(self._lock())
         if self._found and not resumed:
             self._save()  # the old record must not outlive the journals that it describes
-        self._journal = self._reopen(self._path("rows"), self._record.rows_bytes)
-        self._rejected = self._reopen(self._path("bad"), self._record.rejects_bytes)
+        self._journal = self._reopen(self._path("rows"), self.record.rows_bytes)
+        self._rejected = self._reopen(self._path("bad"), self.record.rejects_bytes)
         self._due = time.monotonic() + _CHECKPOINT_SECONDS
         if self._format.kind == "jsonl":
             self._sink = JsonSink(self._journal, self._format)
@@ -215,14 +160,14 @@ class Shard:
         for file in (self._journal, self._rejected):
             file.flush()
             os.fsync(file.fileno())
-        self._record.rows_bytes = self._journal.tell()
-        self._record.rejects_bytes = self._rejected.tell()
+        self.record.rows_bytes = self._journal.tell()
+        self.record.rejects_bytes = self._rejected.tell()
         self._save()
         self._due = time.monotonic() + _CHECKPOINT_SECONDS
 
     def _save(self) -> None:
         with self._path("next").open("w") as file:
-            json.dump(asdict(self._record), file, indent=2)
+            json.dump(asdict(self.record), file, indent=2)
             file.flush()
             os.fsync(file.fileno())
         self._path("next").replace(self._path("record"))

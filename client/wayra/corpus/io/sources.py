@@ -141,17 +141,11 @@ def find(inputs: Sequence[str], format: Format | None, whole_files: bool = False
     if whole_files:
         members = tuple(files.values())
         return [Source(inputs[0], "texts.txt", Format("txt"), members, *_describe(members))]
-    shared = posixpath.commonpath(folders)
-    return [
-        Source(
-            str(file),
-            file.path.lstrip("/").removeprefix(shared).lstrip("/"),
-            _format_of(file, format),
-            (file,),
-            *_describe([file]),
-        )
-        for file in files.values()
-    ]
+    shared, sources = posixpath.commonpath(folders), []
+    for file in files.values():
+        name, kind = file.path.lstrip("/").removeprefix(shared), _format_of(file, format)
+        sources.append(Source(str(file), name.lstrip("/"), kind, (file,), *_describe([file])))
+    return sources
 
 
 @contextmanager

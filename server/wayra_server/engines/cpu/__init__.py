@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import psutil
+
+from wayra_server import hardware
 from wayra_server.arrays import Array, Tensors
 from wayra_server.engines.rows import RowsEngine
 from wayra_server.manifest import GRAPH, ModelSpec
@@ -28,8 +31,6 @@ def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
 def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> RowsEngine:
-    from wayra_server.engines.cpu.session import open_graph
-
     session = open_graph(folder / GRAPH)
 
     def model(inputs: Tensors) -> Array:
@@ -38,3 +39,16 @@ def load(
 
     # An estimator whose batch size is fixed at one must get one row at a time.
     return RowsEngine(spec, model, _BUDGET if spec.max_rows > 1 else 1, _LIKENESS, progress)
+
+
+def open_graph(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    cores = hardware.cores()
+    options.intra_op_num_threads = min(cores, psutil.cpu_count(logical=False) or cores)
+    options.log_severity_level = 3
+    options.enable_mem_pattern = False  # it is kept for each shape, and shapes seldom repeat
+    # Threads that spin on after a run would take the cores from the other stages.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])

@@ -71,17 +71,15 @@ class Compiler:
             raise SetupError(
                 f"the plan in {name} does not load in TensorRT {trt.__version__} on {gpu}. A plan "
                 "runs only in the TensorRT version and on the kind of GPU that built it: use "
-                "those, "
-                "or give Wayra the model's .onnx to compile here. TensorRT said: "
+                "those, or give Wayra the model's .onnx to compile here. TensorRT said: "
                 f"{self._last_error()}"
             )
         inputs: dict[str, TensorType] = {}
         outputs: dict[str, TensorType] = {}
         for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             side = inputs if engine.get_tensor_mode(tensor) == trt.TensorIOMode.INPUT else outputs
-            side[tensor] = tensor_type(
-                engine.get_tensor_dtype(tensor), engine.get_tensor_shape(tensor)
-            )
+            dtype, shape = engine.get_tensor_dtype(tensor), engine.get_tensor_shape(tensor)
+            side[tensor] = tensor_type(dtype, shape)
         profiles = [
             [list(shape) for shape in engine.get_tensor_profile_shape(next(iter(inputs)), index)]
             for index in range(engine.num_optimization_profiles)

@@ -17,7 +17,6 @@ from wayra_server.pipeline.words import Words, separable
 from wayra_server.pipeline.work import Task, Work
 from wayra_server.tasks.nli import labels, verdict
 from wayra_server.tasks.nli.passages import LONGEST_SENTENCE, Passages
-from wayra_server.tasks.nli.relevance import Relevance
 
 _LEAST_ROOM = 8
 """The fewest premise tokens that a hypothesis must leave room for, when the premise is split."""
@@ -85,7 +84,7 @@ class _Prepare:
         rows, ids, work = [], [], 0
         for (premise, longest), sharing in by_premise.items():
             cut = Passages.cut(self._tokenizer, premise, longest)
-            relevance, starts = Relevance(cut), offset + starts_of(cut.lengths)
+            starts = offset + starts_of(cut.lengths)
             ids.append(cut.ids)
             offset += len(cut.ids)
             work += len(cut.ids) * len(sharing) + len(starts) * int(
@@ -96,16 +95,9 @@ class _Prepare:
                 fits = cut.lengths <= rooms[pair]
                 if not fits[: len(cut.sentences)].all():
                     raise self._no_room(pair)
-                share = (relevance(hypotheses[pair]) * _SCALE).astype(np.int64)
-                columns = (
-                    np.full(len(starts), pair),
-                    cut.spans,
-                    share,
-                    cut.last - cut.first + 1,
-                    starts,
-                    cut.lengths,
-                )
-                rows.append(np.column_stack(columns)[fits])
+                share = (cut.relevance(hypotheses[pair]) * _SCALE).astype(np.int64)
+                layout = np.full(len(starts), pair), cut.spans, share, cut.last - cut.first + 1
+                rows.append(np.column_stack([*layout, starts, cut.lengths])[fits])
         return rows, ids
 
     def _no_room(self, pair: int) -> InputError:

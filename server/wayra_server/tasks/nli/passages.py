@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from wayra.protocol.constants import PASSAGE_SIZES
 from wayra.text.sentences import sentence_spans
+from wayra.text.words import WordIndex
 from wayra_server.arrays import Array
 from wayra_server.pipeline import tokens
 
@@ -22,6 +23,7 @@ class Passages:
     """Each one is tokenized from its own text, so it scores as that text would alone."""
 
     sentences: list[str]
+    words: WordIndex
     first: Array
     last: Array
     """Each passage's first and last sentence."""
@@ -37,7 +39,23 @@ class Passages:
         last = np.concatenate([np.arange(size - 1, len(spans)) for size in sizes])
         runs = np.stack([spans[first, 0], spans[last, 1]], axis=1)
         sentences = [text[start:end] for start, end in spans.tolist()]
-        return cls(sentences, first, last, runs, *_encode(tokenizer, text, runs))
+        return cls(
+            sentences, WordIndex(sentences), first, last, runs, *_encode(tokenizer, text, runs)
+        )
+
+    def relevance(self, hypothesis: str) -> Array:
+        """Each passage's share of the hypothesis's words, by weight.
+
+        NLI models often read an unrelated sentence as a contradiction, and now and then as
+        entailment. Shared words tell the passages about the hypothesis from the others.
+        """
+        found, total = np.zeros(len(self.first)), 0.0
+        for weight, holders in self.words.look_up(hypothesis):
+            total += weight
+            if holders:
+                before = np.bincount(np.add(holders, 1), minlength=self.words.count + 1).cumsum()
+                found += weight * (before[self.last + 1] > before[self.first])
+        return found / (total or 1)
 
 
 def _short_sentences(tokenizer: Tokenizer, text: str, longest: int) -> Array:
@@ -64,6 +82,5 @@ def _encode(tokenizer: Tokenizer, text: str, spans: Array) -> tuple[Array, Array
         tokens.encode(tokenizer, [text[start:end] for start, end in some.tolist()])
         for some in np.array_split(spans, -(-len(spans) // _TEXTS_AT_ONCE))
     ]
-    return np.concatenate([each.ids for each in found]), np.concatenate(
-        [each.lengths for each in found]
-    )
+    ids, lengths = zip(*((each.ids, each.lengths) for each in found), strict=True)
+    return np.concatenate(ids), np.concatenate(lengths)

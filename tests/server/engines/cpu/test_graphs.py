@@ -5,7 +5,7 @@ import pytest
 
 import tiny
 from in_process import Stages, request
-from wayra_server.engines.cpu.session import open_graph
+from wayra_server.engines.cpu import open_graph
 
 KINDS = tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS
 TEXTS = [*tiny.CORPUS, " ".join(tiny.CORPUS), "a", "de la", "o"]

@@ -17,11 +17,8 @@ from wayra_server.engines.cuda.kernels.tiles import dot, load_tile, source, stor
 def reference(
     qkv: Tensor, positions: Tensor, ends: Tensor | None, heads: int, kv_heads: int, scale: float
 ) -> Tensor:
-    q, k, v = (
-        qkv.unflatten(1, (heads + 2 * kv_heads, -1))
-        .transpose(0, 1)
-        .split([heads, kv_heads, kv_heads])
-    )
+    by_head = qkv.unflatten(1, (heads + 2 * kv_heads, -1)).transpose(0, 1)
+    q, k, v = by_head.split([heads, kv_heads, kv_heads])
     k, v = (each.repeat_interleave(heads // kv_heads, dim=0) for each in (k, v))
     index = torch.arange(len(qkv), device=qkv.device)
     visible = (index >= (index - positions)[:, None]) & (
@@ -39,43 +36,19 @@ def attention(
     t = tiles.choose("causal" if ends is None else "bidirectional", qkv)
     out = qkv.new_empty(rows, heads * size)
     _attention[(triton.cdiv(rows, t.m) * heads,)](
-        source(qkv, t.m, size, t.tma),
-        source(qkv, t.n, size, t.tma),
-        positions,
-        ends,
-        out,
-        rows,
-        HEADS=heads,
-        KV_HEADS=kv_heads,
-        SIZE=size,
-        SCALE=scale,
-        BM=t.m,
-        BN=t.n,
-        num_warps=t.warps,
-        num_stages=t.stages,
-    )
+        source(qkv, t.m, size, t.tma), source(qkv, t.n, size, t.tma), positions, ends, out, rows,
+        HEADS=heads, KV_HEADS=kv_heads, SIZE=size, SCALE=scale,
+        BM=t.m, BN=t.n, num_warps=t.warps, num_stages=t.stages,
+    )  # fmt: skip
     return out
 
 
 @triton.jit
 def _attend(
-    total,
-    weight,
-    peak,
-    q,
-    keys,
-    column,
-    first,
-    last,
-    starts,
-    stops,
-    rows,
-    WIDTH: tl.constexpr,
-    V_OFFSET: tl.constexpr,
-    SCALE: tl.constexpr,
-    BN: tl.constexpr,
-    MASKED: tl.constexpr,
-):
+    total, weight, peak, q, keys, column, first, last, starts, stops, rows,
+    WIDTH: tl.constexpr, V_OFFSET: tl.constexpr, SCALE: tl.constexpr,
+    BN: tl.constexpr, MASKED: tl.constexpr,
+):  # fmt: skip
     """Take the keys from `first` to `last` into a running softmax."""
     for key in range(first, last, BN):
         k = load_tile(keys, key, column, rows, WIDTH, BN, q.shape[1])
@@ -97,19 +70,10 @@ def _attend(
 
 @triton.jit(do_not_specialize=["rows"])
 def _attention(
-    queries,
-    keys,
-    positions,
-    ends,
-    out,
-    rows,
-    HEADS: tl.constexpr,
-    KV_HEADS: tl.constexpr,
-    SIZE: tl.constexpr,
-    SCALE: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-):
+    queries, keys, positions, ends, out, rows,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, SCALE: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr,
+):  # fmt: skip
     WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * SIZE
     # From the end, where the previous kernel's output is still in L2.
     program = tl.num_programs(0) - 1 - tl.program_id(0)
@@ -132,40 +96,12 @@ def _attention(
         alone = final - tl.load(positions + final) == first
         middle = first + tl.where(alone, (row + 1 - first) // BN * BN, 0)
         total, weight, peak = _attend(
-            total,
-            weight,
-            peak,
-            q,
-            keys,
-            column,
-            first,
-            middle,
-            starts,
-            stops,
-            rows,
-            WIDTH,
-            KV_HEADS * SIZE,
-            SCALE * LOG2_E,
-            BN,
-            False,
-        )
+            total, weight, peak, q, keys, column, first, middle, starts, stops, rows,
+            WIDTH, KV_HEADS * SIZE, SCALE * LOG2_E, BN, False,
+        )  # fmt: skip
         first = middle
     total, weight, peak = _attend(
-        total,
-        weight,
-        peak,
-        q,
-        keys,
-        column,
-        first,
-        last,
-        starts,
-        stops,
-        rows,
-        WIDTH,
-        KV_HEADS * SIZE,
-        SCALE * LOG2_E,
-        BN,
-        True,
-    )
+        total, weight, peak, q, keys, column, first, last, starts, stops, rows,
+        WIDTH, KV_HEADS * SIZE, SCALE * LOG2_E, BN, True,
+    )  # fmt: skip
     store_tile(out, row, head * SIZE, rows, HEADS * SIZE, total * (1 / weight)[:, None])

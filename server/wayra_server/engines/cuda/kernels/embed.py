@@ -39,20 +39,9 @@ def _look_up(table, indices, down, rows, WIDTH: tl.constexpr, BN: tl.constexpr):
 
 @triton.jit(do_not_specialize=["rows"])
 def _embed(
-    words,
-    places,
-    kinds,
-    ids,
-    positions,
-    types,
-    out,
-    sums,
-    rows,
-    WIDTH: tl.constexpr,
-    CENTERED: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-):
+    words, places, kinds, ids, positions, types, out, sums, rows,
+    WIDTH: tl.constexpr, CENTERED: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+):  # fmt: skip
     row = tl.program_id(0) * BM
     down = row + tl.arange(0, BM)
     total = _look_up(words, ids, down, rows, WIDTH, BN)

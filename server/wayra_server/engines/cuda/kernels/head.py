@@ -30,35 +30,14 @@ def log_probabilities(stream: Stream, head: Affine, targets: Tensor) -> Tensor:
     out = partial.new_empty(rows)
     shared = {"V": vocabulary, "K": k, "NORM": stream.description}
     _log_sum_exp[(blocks, splits)](
-        source(x, t.m, t.k, t.tma),
-        source(head.weight, t.n, t.k, t.tma),
-        head.bias,
-        stream.sums,
-        partial,
-        rows,
-        each,
-        **shared,
-        BM=t.m,
-        BN=t.n,
-        BK=t.k,
-        num_warps=t.warps,
-        num_stages=t.stages,
-    )
+        source(x, t.m, t.k, t.tma), source(head.weight, t.n, t.k, t.tma), head.bias, stream.sums,
+        partial, rows, each,
+        **shared, BM=t.m, BN=t.n, BK=t.k, num_warps=t.warps, num_stages=t.stages,
+    )  # fmt: skip
     _finish[(triton.cdiv(rows, _FINISH_ROWS),)](
-        x,
-        head.weight,
-        head.bias,
-        stream.sums,
-        partial,
-        targets,
-        out,
-        rows,
-        splits,
-        **shared,
-        BM=_FINISH_ROWS,
-        BK=_FINISH_COLUMNS,
-        MOST_SPLITS=_MOST_SPLITS,
-    )
+        x, head.weight, head.bias, stream.sums, partial, targets, out, rows, splits,
+        **shared, BM=_FINISH_ROWS, BK=_FINISH_COLUMNS, MOST_SPLITS=_MOST_SPLITS,
+    )  # fmt: skip
     return out
 
 
@@ -69,20 +48,10 @@ def _steps_a_split(blocks: int, steps: int, processors: int) -> int:
 
 @triton.jit(do_not_specialize=["rows", "steps"])
 def _log_sum_exp(
-    x,
-    weight,
-    bias,
-    sums,
-    partial,
-    rows,
-    steps,
-    V: tl.constexpr,
-    K: tl.constexpr,
-    NORM: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    BK: tl.constexpr,
-):
+    x, weight, bias, sums, partial, rows, steps,
+    V: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+):  # fmt: skip
     """In base 2, over one split of the vocabulary."""
     row, split = tl.program_id(0) * BM, tl.program_id(1)
     down = row + tl.arange(0, BM)
@@ -111,22 +80,10 @@ def _log_sum_exp(
 
 @triton.jit(do_not_specialize=["rows", "splits"])
 def _finish(
-    x,
-    weight,
-    bias,
-    sums,
-    partial,
-    targets,
-    out,
-    rows,
-    splits,
-    V: tl.constexpr,
-    K: tl.constexpr,
-    NORM: tl.constexpr,
-    BM: tl.constexpr,
-    BK: tl.constexpr,
-    MOST_SPLITS: tl.constexpr,
-):
+    x, weight, bias, sums, partial, targets, out, rows, splits,
+    V: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
+    BM: tl.constexpr, BK: tl.constexpr, MOST_SPLITS: tl.constexpr,
+):  # fmt: skip
     """Join the splits, and compute the target's logit."""
     place = tl.program_id(0) * BM + tl.arange(0, BM)
     down = tl.minimum(place, rows - 1)

@@ -14,7 +14,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 SIZE_CLASSES = (256, 2048)
-"""The most rows of a small and of a middling batch. Small tiles spread those over the whole GPU."""
+"""The most rows of a small and of a medium batch. Small tiles spread those over the whole GPU."""
 
 
 @dataclass(frozen=True)
@@ -37,25 +37,21 @@ class Tiles:
         return (min(count, self.resident * self.processors or count),)
 
 
-_SMALL, _SLIM = Tiles(64, 64, 128, 4, 3), Tiles(64, 32, 128, 4, 4)
-_MIDDLING = Tiles(64, 128, 64, 4, 4)
-_ONE_DEEP = Tiles(128, 128, 64, 8, 4, tma=True, tma_out=True, resident=1)
-_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1)
-_TWO_SHALLOW = Tiles(128, 128, 64, 4, 3, tma=True, resident=2)
+_SMALL, _NARROW = Tiles(64, 64, 128, 4, 3), Tiles(64, 32, 128, 4, 4)
+_MEDIUM = Tiles(64, 128, 64, 4, 4)
+_PERSISTENT = Tiles(128, 128, 64, 8, 4, tma=True, tma_out=True, resident=1)
+_PERSISTENT_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1)
+_PERSISTENT_PAIR = Tiles(128, 128, 64, 4, 3, tma=True, resident=2)
 _FEW_QUERIES = Tiles(16, 64, 0, 4, 2)
-# The fastest on Hopper for a small, a middling and a large batch.
+# The fastest on Hopper for a small, a medium and a large batch.
 _TABLE = {
-    "linear": (_SMALL, _MIDDLING, _WIDE),
+    "linear": (_SMALL, _MEDIUM, _PERSISTENT_WIDE),
     "classifier": (_SMALL, _SMALL, _SMALL),
-    "add_linear": (_SLIM, _MIDDLING, _ONE_DEEP),
-    "add_linear_normed": (_SLIM, _MIDDLING, _TWO_SHALLOW),
+    "add_linear": (_NARROW, _MEDIUM, _PERSISTENT),
+    "add_linear_normed": (_NARROW, _MEDIUM, _PERSISTENT_PAIR),
     "causal": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
     "bidirectional": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
-    "head": (
-        Tiles(64, 128, 64, 4, 4),
-        Tiles(128, 128, 64, 4, 3),
-        Tiles(128, 256, 64, 8, 4, tma=True),
-    ),
+    "head": (_MEDIUM, Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 4, tma=True)),
 }
 _ELSEWHERE = Tiles(128, 128, 32, 8, 4)
 """In place of a large product's tiles on other GPUs. Some have only 99 KB of shared memory."""
@@ -136,17 +132,9 @@ def dot(a, b, total):
 
 @triton.jit
 def product(
-    x,
-    weight,
-    row,
-    column,
-    rows,
-    N: tl.constexpr,
-    K: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    BK: tl.constexpr,
-):
+    x, weight, row, column, rows,
+    N: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+):  # fmt: skip
     """One tile of `x @ weight.T`, in float32."""
     total = tl.zeros((BM, BN), tl.float32)
     for k in range(0, K, BK):
