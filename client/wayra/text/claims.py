@@ -11,7 +11,7 @@ from wayra.text.sentences import sentence_spans
 
 # No source supports an answer's talk about itself, so it would sink each claim read with it.
 _ATTRIBUTION = re.compile(
-    r"""(?:based\ on|according\ to|según|segundo|co[nm]\ base(?:\ en)?|de\ ac(?:ue|o)rdo\ co[nm])
+    r"""^(?:based\ on|according\ to|según|segundo|co[nm]\ base(?:\ en)?|de\ ac(?:ue|o)rdo\ co[nm])
     \ (?:the|el|l[oa]s?|n?[oa]s?)\ (?:provided\ |given\ )?
     (?:document|passage|pasaje|context|text|source|fuente|fonte|article|artículo|artigo|informa)\w*
     (?:\ (?:provided|given|proporcionad\w+|fornecid\w+))?[,:]\ ?""",
@@ -19,24 +19,21 @@ _ATTRIBUTION = re.compile(
 )
 _BOLD_LABEL = re.compile(r"\*\*[^*:\n]+(?::\*\*|\*\*:)")
 _BOLD = re.compile(r"\*\*[^*\n]+\*\*")
-_LONGEST_LEAD_IN = 500
-"""In characters, with those above it. A longer one is a claim, since each item would repeat it."""
+_LONGEST_LEAD_IN = 500  # characters in all; a longer one is a claim, as each item would repeat it
 
 
 @dataclass(frozen=True, slots=True)
 class Statement:
     text: str
     span: Span | None
-    hypothesis: str
-    """What the model is asked."""
+    hypothesis: str  # what the model is asked
 
 
 @dataclass(slots=True)
 class _Above:
     lead_in: lead_ins.LeadIn
     depth: int
-    unused: Statement | None = None
-    """A line that ends in a colon, until something follows it."""
+    unused: Statement | None = None  # a line that ends in a colon, until something follows it
 
 
 class _Cutter:
@@ -48,8 +45,8 @@ class _Cutter:
     def read(self, block: markdown.Block, next_depth: int) -> None:
         if block.depth == markdown.HEADING:
             self._close(block.depth)
-            if block.text:
-                self._open(_Above(lead_ins.from_title(block.text), block.depth))
+            if block.words:
+                self._open(_Above(lead_ins.from_title(block.words), block.depth))
             return
         last = self._above[-1] if self._above else None
         waiting = last and last.unused and last.depth == block.depth == 0
@@ -83,8 +80,7 @@ class _Cutter:
         return " ".join([*words, sentence])
 
     def _open(self, new: _Above) -> bool:
-        fits = sum(len(each.lead_in.words) for each in (*self._above, new)) <= _LONGEST_LEAD_IN
-        if fits:
+        if fits := sum(len(each.lead_in.words) for each in (*self._above, new)) <= _LONGEST_LEAD_IN:
             self._above.append(new)
         return fits
 
@@ -96,7 +92,7 @@ class _Cutter:
 
 
 def statements(answer: str, known: lead_ins.Known) -> list[Statement]:
-    cutter, end = _Cutter(answer, known), markdown.Block(len(answer), "", markdown.HEADING)
+    cutter, end = _Cutter(answer, known), markdown.Block(0, 0, markdown.HEADING)
     for block, following in pairwise([*markdown.blocks(answer), end, end]):
         cutter.read(block, following.depth)
     return sorted(cutter.found, key=lambda statement: statement.span or ())
@@ -104,24 +100,16 @@ def statements(answer: str, known: lead_ins.Known) -> list[Statement]:
 
 def _sentences(answer: str, block: markdown.Block) -> Iterator[tuple[Span, str, bool]]:
     """Each one's span, its plain words, and whether it opens a line."""
-    if block.row:
-        start = block.start + len(block.text) - len(block.text.lstrip())
-        yield (start, start + len(block.text.strip())), block.row, True
+    if block.words:
+        yield (block.start, block.end), block.words, True
         return
-    done = None
-    for start, end in sentence_spans(block.text):
-        sentence = markdown.plain(block.text[start:end])
-        if attribution := _ATTRIBUTION.match(sentence):
-            sentence = sentence[attribution.end() :]
+    raw, done = answer[block.start : block.end], 0
+    text = markdown.without_marks(raw)
+    for start, end in sentence_spans(text):
+        sentence = _ATTRIBUTION.sub("", markdown.plain(text[start:end]))
         if any(map(str.isalnum, sentence)):
-            opens_line = done is None or "\n" in block.text[done:start]
-            yield _with_marks(answer, block.start + start, block.start + end), sentence, opens_line
-            done = end
-
-
-def _with_marks(answer: str, start: int, end: int) -> Span:
-    while start and answer[start - 1] in "*_`[":
-        start -= 1
-    while end < len(answer) and answer[end] in "*_`":
-        end += 1
-    return start, end
+            opens_line = not done or "\n" in text[done:start]
+            start, done = done + len(raw[done:start].rstrip("*_`[")), end
+            while raw.startswith(("*", "_", "`"), end):  # a claim's text keeps its marks
+                end += 1
+            yield (block.start + start, block.start + end), sentence, opens_line

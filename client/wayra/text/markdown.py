@@ -1,141 +1,150 @@
-"""The prose in a Markdown answer, and where it lies.
-
-Parsers give no character positions, so markup is blanked in place instead.
-"""
+"""The prose in a Markdown answer. markdown-it gives no positions, so its rules are wrapped."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import zip_longest
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt, rules_block, rules_inline
+from markdown_it.rules_block.table import escapedSplit
 
 from wayra.text.words import FUNCTION_WORDS
 
-HEADING = -1
-"""The depth of a heading, and of a rule or the like, which is a heading without words."""
-
-_QUOTED = re.compile(r"^[ \t]*+(?:>(?![\d=])[ \t]*)+", re.MULTILINE)
+HEADING = -1  # the depth of a heading, and of a rule or the like, which is one without words
 _TITLE = r"[^\W\d_][^\d\n*.!?:]{0,59}"  # anything more could be a statement
-_ROW = r"[^\n|]*+\|.*+"
-_BIBLIOGRAPHY = r"""[#*\ ]*+(?i:sources?|f(?:ue|o)ntes?|refer[eê]nc(?:e|ia)s)[:*]*+
-    (?:\s*+(?:-\ )?\[\d+\].*+)++"""
-_EDGE = re.compile(
-    rf"""^(?P<indent>[ \t]*+)(?:
-        (?=.{{,2000}}+\n)                       # each row repeats the header
-        (?P<header>{_ROW})\n(?=[^\n|]*+\|)[-|: \t]{{3,}}+\r?$(?P<rows>(?:\n{_ROW})*+)
-        | (?P<divider>
-            {_BIBLIOGRAPHY}
-            | \#{{1,6}}[ \t](?:\d{{1,2}}[.)]\ )?(?P<hashed>.*)
-            | \*\*(?P<bold>{_TITLE})\*\*(?=[ \t\r]*+\n\s*+\S)
-            | (?P<underlined>{_TITLE})\n(?:===++|---++)(?=[ \t\r]*+\n\s*+\S)
-            | ```++[^`\n]*+$ | ~~~.*           # a fence's own line
-            | [-*_=|: \t]{{3,}}+\r?$           # a rule
-            | \[\^?\w+\]:?[ \t]*+<?https?://.* # a footnote's address
-        )
-        | (?:(?P<bullet>[-*+•])|(?P<number>\d{{1,2}}[.)]))(?=[ \t]++\S)
-        | \r?$
-    )""",
-    re.MULTILINE | re.VERBOSE,
+# Each rule, the lines it may take (0: any), and where it applies: not to "1987." or ">90%".
+# Those that hide text are left out: HTML, indented code and link definitions.
+_RULES = (
+    (rules_block.table, 2, re.compile(r".{,2000}+\n")),  # only the header: it drops extra cells
+    (rules_block.fence, 1, re.compile(r"[`~]++ *+(?:[A-Za-z]\S*+)? *+\n")),  # code is read as prose
+    (rules_block.blockquote, 0, re.compile(r">(?![\d=])")),
+    (rules_block.hr, 1, re.compile("[-*_]")),
+    (rules_block.list_block, 0, re.compile(r"(?:[-*+]|\d\d?[.)])[ \t]++\S")),
+    (rules_block.heading, 1, re.compile("#")),
+    (rules_block.lheading, 2, re.compile(rf"{_TITLE}\n[ \t>]*+[-=]{{3}}.*+[\s>]++\S")),
+)
+_OWN_HEADING = re.compile(  # a title in bold, a footnote's address, or a bibliography
+    rf"\*\*({_TITLE})\*\*(?=[ \t]*+\n[\s>]*+\S)|\[\^?\w+\]:?[ \t]*+<?https?://"
+    r"|[#* ]*+(?i:sources?|f(?:ue|o)ntes?|refer[eê]nc(?:e|ia)s)[:*]*+(?:\s*+(?:- )?\[\d+\].*+)++"
 )
 _TARGET = r"\((?:[^()\s]++|\([^()\s]*+\))*+\)"
-_CITED = r"\^?\d{1,3}(?:(?:,\ ?|[-\u2013])\d{1,2})*+"
+_CITED = r"\^?\d{1,3}(?:(?:, ?|[-\u2013])\d{1,2})*+"
 _NAMED = r"(?i:sources?|doc(?:ument)?o?|passage|fuente|fonte)[ _:]{0,2}\d{1,3}"
-_NAMES = rf"{_NAMED}(?:[,;]\ ?(?:{_NAMED}|\d{{1,2}}))*+"
-_INLINE = re.compile(
-    rf"""`(?P<code>[^`\n]++)`
-    | \[(?:\[{_CITED}\]|{_CITED})\]{_TARGET} | \(\[[^][\n]*+\]{_TARGET}\)   # linked citations
-    | \[(?P<link>[^][\n]*+)\]{_TARGET}
-    | \[{_NAMES}\] | \({_NAMES}\) | 【\d[\d:]*+†[^【】\n]*+】
-    | (?P<citation>\[{_CITED}\])
-    | (?<![\w*])(?P<mark>[*_])(?P<stressed>[^*_\s][^*_\n]*+)(?<!\s)(?P=mark)(?![\w*])
-    | (?<!\d)\*\*\*? | \*\*\*?(?!\d) | __ | `""",
-    re.VERBOSE,
-)
-_LAST_WORD = re.compile(r"(\w+|=) ?\Z")
-_CELL_EDGE = re.compile(r"(?<!\\)\|")
-_CROSS = re.compile("[❌❎✗✘🚫⛔]")
-_TICK = re.compile("[✅✓✔☑]")
+_NAMES = rf"{_NAMED}(?:[,;] ?(?:{_NAMED}|\d{{1,2}}))*+"
+_FILE = r"【\d[\d:]*+†[^【】\n]*+】"
+_VALUE = rf"(?:\b(?=\w++ ?\[)(?:{'|'.join(FUNCTION_WORDS)}|é)|=) ?\[{_CITED}\]"  # "is [1, 5]"
+_CITATION = re.compile(rf"({_VALUE})|\[(?:{_CITED}|{_NAMES})\]|\({_NAMES}\)|{_FILE}")
+_LINKED_CITATION = re.compile(rf"\[(?:\[{_CITED}\]|{_CITED})\]{_TARGET}|\(\[[^][\n]*+\]{_TARGET}\)")
+_QUOTED = re.compile(r"(?<=\n)[ \t>]*>(?![\d=])")
+_NO_MARK = re.compile(r"\n|\\[*_]|\*(?<=[^\W_].)(?=[^\W_])|\*\*(?<=\d..)(?=\d)")  # as in 2*3*4
+_UNPAIRED = re.compile(r"\*\*(?:(?<!\d..)\*?|\*?(?!\d))|`")
 _PICTURE = re.compile("[\U0001f1e6-\U0001faff\u2600-\u2668\u2670-\u27bf\u2b50\ufe0f\u200d]")
 _LOOSE = re.compile(r" (?=[.,:;!?)](?: |$))|(?<=\() ")  # left by markup that stood there
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
-    """A paragraph, list item, table row or heading."""
-
+class Block(NamedTuple):
     start: int
-    text: str
-    """As long as its part of the answer, but for a heading's, which is plain."""
-    depth: int
-    """A list lies deeper than the paragraph or item that leads to it."""
-    row: str = ""
-    """A table row's cells, each after its column's name."""
+    end: int
+    depth: int  # a list lies deeper than the paragraph or item that leads to it
+    words: str = ""  # a heading's, or a table row's cells, each after its column's name
 
 
-def blocks(answer: str) -> Iterator[Block]:
-    text = _QUOTED.sub(_blank, answer)
-    start, depth, list_indent = 0, 0, None
-    for edge in (*_EDGE.finditer(text), None):
-        prose = text[start : edge.start() if edge else None]
-        if prose.strip():
-            if not depth:
-                indent = len(prose[: -len(prose.lstrip())].rpartition("\n")[2])
-                if list_indent is not None and indent > list_indent:
-                    depth = 3 * indent  # a later paragraph of an item
-                else:
-                    list_indent = None
-            yield Block(start, _without_marks(prose), depth)
-        if edge is None:
-            return
-        start, depth = edge.end(), 0
-        if edge["header"]:
-            yield from _rows(edge)
-        elif edge["divider"]:
-            title = edge["hashed"] or edge["bold"] or edge["underlined"] or ""
-            yield Block(edge.start(), plain(_without_marks(title)).rstrip(":# "), HEADING)
-        elif edge["number"] or edge["bullet"]:  # bullets under a number are often not indented
-            depth = 3 * len(edge["indent"]) + (1 if edge["number"] else 2)
-            list_indent = len(edge["indent"]) if list_indent is None else list_indent
+def blocks(answer: str) -> list[Block]:
+    text = answer.replace("\r\n", " \n").replace("\r", "\n")
+    text = re.sub(r"(?m)^([ \t>]*+)•(?=[ \t])", r"\1-", f"{text}\n")
+    found: list[Block] = []
+    names: list[str] = []
+    nesting, next_line, before = 0, -1, ""
+    for token in _PARSER.block.parse(text, _PARSER, {}, []) or ():
+        nesting += token.nesting * (token.tag == "li")
+        if token.type == "table_open" and token.map:
+            names, next_line = [], token.map[1]
+        elif before == "th_open":
+            names.append(_cell(token.content))
+        elif token.type in ("inline", "hr", "fence"):
+            title = re.sub(r"^\d\d?[.)] ", "", plain(without_marks(token.content)))
+            found.append(Block(0, 0, HEADING, title.rstrip(":# ")))
+        elif token.type == "line":
+            line, start, end, item = token.meta["place"]
+            if item or line != next_line or (names and "|" not in token.content):
+                # Bullets under a number are often not indented, so they count as deeper.
+                depth = 3 * nesting - (0 if not item else 2 if item.info else 1)
+                found.append(Block(start, end, depth))
+                names = []
+            elif not names:
+                found[-1] = found[-1]._replace(end=end)
+            elif row := _row(names, token.content):
+                found.append(Block(start, end, 3 * nesting + 2, row))
+            next_line = line + 1
+        before = token.type
+    return found
+
+
+def without_marks(text: str) -> str:
+    """Markup is blanked in place, so that positions hold."""
+    if (half := len(text) // 2) > 10_000:  # some releases of the parser take quadratic time
+        return without_marks(text[:half]) + without_marks(text[half:])
+    text = _LINKED_CITATION.sub(_blank, _QUOTED.sub(_blank, text))
+    parsed, kept, done = _NO_MARK.sub(_blank, text), [], 0
+    for token in _PARSER.inline.parse(parsed, _PARSER, {}, []):
+        end = token.meta.get("end") or parsed.index(token.content, done) + len(token.content)
+        words = text[end - len(token.content) : end]
+        if token.type == "text":
+            words = _UNPAIRED.sub(_blank, _CITATION.sub(lambda at: at[1] or _blank(at), words))
+        kept.append(words.rjust(end - done))
+        done = end
+    return "".join(kept).ljust(len(text))
 
 
 def plain(text: str) -> str:
-    """Part of a block's text, as a model should read it."""
-    words = _LOOSE.sub("", " ".join(_PICTURE.sub(" ", _CROSS.sub(" no ", text)).split()))
+    """Text without marks, as a model should read it."""
+    words = _PICTURE.sub(" ", re.sub("[❌❎✗✘🚫⛔]", " no ", text))
+    words = _LOOSE.sub("", " ".join(words.split()))
     if words.endswith(":") and (value := text.rpartition(":")[2].strip()):
-        return f"{words} {_pictured(value)}"
+        # Pictures that are a whole value say something, so they stay.
+        return f"{words} {'yes' if re.search('[✅✓✔☑]', value) else value}"
     return words
 
 
-def _pictured(value: str) -> str:
-    """Pictures that are a whole value say something, so they stay."""
-    return "yes" if _TICK.search(value) else value
+def _row(names: list[str], line: str) -> str:
+    cells = list(map(_cell, escapedSplit(line.removeprefix("|"))))
+    pairs = zip_longest(names[: len(cells)], cells, fillvalue="")
+    return " ".join(f"{name}: {cell}.".removeprefix(": ") for name, cell in pairs if cell)
 
 
-def _rows(table: re.Match[str]) -> Iterator[Block]:
-    names, start = _cells(table["header"]), table.start("rows")
-    for line in table["rows"].split("\n"):
-        pairs = zip_longest(names[: len(cells := _cells(line))], cells, fillvalue="")
-        if row := " ".join(f"{name}: {cell}.".removeprefix(": ") for name, cell in pairs if cell):
-            yield Block(start, line, 3 * len(table["indent"]) + 2, row)
-        start += len(line) + 1
-
-
-def _cells(line: str) -> list[str]:
-    cells = _CELL_EDGE.split(_without_marks(line).strip().removeprefix("|"))
-    return [(plain(cell) or _pictured(cell.strip())).rstrip(".") for cell in cells]
-
-
-def _without_marks(text: str) -> str:
-    return _INLINE.sub(_unmarked, text)
-
-
-def _unmarked(markup: re.Match[str]) -> str:
-    if markup["citation"]:
-        before = _LAST_WORD.search(markup.string, max(markup.start() - 12, 0), markup.start())
-        if before and (before[1] in FUNCTION_WORDS or before[1] in ("=", "é")):
-            return markup[0]  # "is [1, 5]" needs it
-    kept = markup["code"] or _without_marks(markup["link"] or markup["stressed"] or "")
-    return f" {kept}".ljust(len(markup[0]))
+def _cell(text: str) -> str:
+    return plain(f": {without_marks(text)}")[1:].lstrip().rstrip(".")  # read as a label's value
 
 
 def _blank(markup: re.Match[str]) -> str:
     return " " * len(markup[0])
+
+
+def _block(state: rules_block.StateBlock, line: int, last: int, ends_other: bool) -> bool:
+    """Prose is taken a line at a time, so that a list of any number or indent can follow it."""
+    if ends_other:  # a quote that ran on over unmarked lines would take quadratic time
+        return True
+    start, end = state.bMarks[line] + state.tShift[line], state.eMarks[line]
+    item = next((each for each in state.tokens[-1:] if each.type == "list_item_open"), None)
+    own = None if item else _OWN_HEADING.match(state.src, start)
+    # What follows a bullet is prose, as in "- > 5 years". So is what maxNesting would drop.
+    if not (item or own or state.level > 16):
+        for rule, lines, where in _RULES:
+            stop = min(line + lines, last) if lines else last
+            if where.match(state.src, start) and rule(state, line, stop, False):
+                return True
+    token = state.push("inline" if own else "line", "", 0)
+    token.content = own[1] or "" if own else state.src[start:end].rstrip()
+    token.meta["place"] = line, start, start + len(token.content), item
+    state.line = line + 1 + (own[0].count("\n") if own else 0)
+    return True
+
+
+def _link(state: rules_inline.StateInline, silent: bool) -> bool:
+    if (found := rules_inline.link(state, silent)) and not silent:
+        state.tokens[-1].meta["end"] = state.pos
+    return found
+
+
+_PARSER = MarkdownIt("zero").enable(["backticks", "emphasis", "link"])
+_PARSER.block.ruler.at("paragraph", _block, {"alt": ["blockquote", "list"]})
+_PARSER.inline.ruler.at("link", _link)
