@@ -35,10 +35,10 @@ class Piece:
 
 
 def register(commands: options.Commands) -> None:
-    summary = "show each text, shaded by surprise"
-    commands.choices[COMMAND.name].add_argument(
-        "--explain", action="store_const", dest="run", const=_explain, help=summary
-    )
+    parser = commands.choices[COMMAND.name]
+    parser.add_argument("--explain", action="store_true", help="show each text, shaded by surprise")
+    score = parser.get_default("run")
+    parser.set_defaults(run=lambda args: _explain(args) if args.explain else score(args))
 
 
 def _explain(args: argparse.Namespace) -> int:
