@@ -16,6 +16,8 @@ _HEADS = 12
 
 def write(out: Path) -> None:
     for name, task in TASKS.items():
+        if not task.schema.default_model:
+            continue
         spec = ModelSpec(
             *("", "", "", "", task.head, "", 0, 0, task.window),
             **asdict(shapes.for_graph(task.window, _HEADS, [])),

@@ -12,8 +12,9 @@ from wayra.protocol import SCHEMAS
 
 ROOT = Path(__file__).parents[1]
 OWN = re.compile(
-    r"(protocol|tasks)/(perplexity|nli|grounding|zero_shot)\b|wayra/(cli/explain|datatrove)\.py"
-    r"|(protocol|tasks)/__init__\.py"  # the tables
+    rf"(protocol|tasks)/({'|'.join(SCHEMAS)}|grounding|zero_shot)\b"
+    r"|wayra/(cli/explain|datatrove)\.py"  # these are perplexity's too
+    r"|(wayra|protocol|tasks)/__init__\.py"  # the tables
 )
 
 
@@ -22,7 +23,7 @@ def names_and_strings(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and node in docstrings:
             continue
-        for field in ("value", "id", "attr", "arg", "name"):
+        for field in ("value", "id", "attr", "arg", "name", "module"):
             if isinstance(found := getattr(node, field, None), str):
                 yield found
 

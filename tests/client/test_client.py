@@ -155,7 +155,10 @@ def test_the_async_client_agrees(client):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_async_client_keeps_no_connection_of_an_ended_loop(client):
+@pytest.mark.parametrize(
+    "run", [asyncio.run, lambda call: asyncio.new_event_loop().run_until_complete(call)]
+)
+def test_the_async_client_keeps_no_connection_of_an_ended_loop(client, run):
     def connections():
         port = int(client.url.rpartition(":")[2])
         found = psutil.Process().net_connections()
@@ -163,7 +166,7 @@ def test_the_async_client_keeps_no_connection_of_an_ended_loop(client):
 
     other, before = AsyncWayraClient(client.url), connections()
     for _ in range(12):
-        asyncio.run(other.info())
+        run(other.info())
     wait_until(lambda: connections() <= before + 1)
     asyncio.run(other.close())
     wait_until(lambda: connections() <= before)

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
+from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
-from wayra.protocol.perplexity import MEASURES
 from wayra.text.terminal import note
 
 if TYPE_CHECKING:

@@ -53,7 +53,7 @@ def register(commands: options.Commands) -> None:
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("models")
     for task, schema in SCHEMAS.items():
-        about = f"hub name[@revision], folder or none (default: {schema.default_model})"
+        about = f"hub name[@revision], folder or none (default: {schema.default_model or 'none'})"
         group.add_argument(f"--{task}", metavar="MODEL", help=about)
     group.add_argument("--engine", choices=options.ENGINES, default="auto", help="default: auto")
     group.add_argument(

@@ -30,7 +30,7 @@ class Scorer:
         """`fields` says where a row has each of the task's texts."""
         self._command, self._texts, self._prefix = command, tuple(fields), prefix
         self.fields, self.options = tuple(fields.values()), options
-        nothing = np.zeros(0, command.schema.record)
+        nothing = np.zeros(0, command.schema.record(1))
         self._empty = self._added(
             {each.name: nothing[each.name] for each in command.schema.results}
         )

@@ -3,3 +3,5 @@
 from wayra.protocol import nli, perplexity
 
 SCHEMAS = {schema.name: schema for schema in (perplexity.SCHEMA, nli.SCHEMA)}
+MEASURES = ("perplexity", "log_likelihood", "bits_per_byte")
+"""The fields that a corpus is filtered by. Each is over `n_tokens`."""

@@ -4,6 +4,7 @@ import logging
 import sys
 
 log = logging.getLogger("wayra")
+_OURS = logging.INFO - 1  # lets progress through, and is no level that a program would set
 
 
 class _LastResort(logging.Handler):
@@ -14,5 +15,12 @@ class _LastResort(logging.Handler):
             print(f"wayra: {record.getMessage()}", file=sys.stderr, flush=True)
 
 
+def _asked_for(record: logging.LogRecord) -> bool:
+    """Once a program has set logging up, the root's level holds unless this logger has its own."""
+    inherits = log.level == _OURS and logging.root.handlers
+    return not inherits or record.levelno >= logging.root.level
+
+
 log.addHandler(_LastResort())
-log.setLevel(log.level or logging.INFO)
+log.addFilter(_asked_for)
+log.setLevel(log.level or _OURS)

@@ -15,7 +15,7 @@ SCHEMA = Schema(
         Tensor("context", about="read before the text, not scored", optional=True),
     ),
     options=(
-        option("stride", "int64", "tokens that each later window scores (default: all)"),
+        option("stride", "int64", "tokens that each later window scores (default: the window)"),
         option("max_tokens", "int64", "score only the start of each text"),
         option("tokens", "bool", "fill the two token_ outputs, for all texts end to end"),
     ),
@@ -32,8 +32,6 @@ SCHEMA = Schema(
     limit_option="max_tokens",
     rereads=lambda options, window: window / options.get("stride", window),
 )
-MEASURES = ("perplexity", "log_likelihood", "bits_per_byte")
-"""The fields that a corpus is filtered by. Each is over `n_tokens`."""
 
 
 @dataclass(slots=True)

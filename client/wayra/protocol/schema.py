@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,11 +32,12 @@ def option(name: str, dtype: str, about: str) -> Tensor:
 FINGERPRINT = Tensor("fingerprint", "uint8", (8,), "equal on servers whose scores are comparable")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Schema:
     name: str
     about: str
-    default_model: str
+    default_model: str | None = None
+    """Without one, the task is served only when a model is named."""
     texts: tuple[Tensor, ...]
     """An item has one value of each."""
     options: tuple[Tensor, ...]
@@ -60,8 +61,11 @@ class Schema:
     def required(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.texts if not each.optional)
 
-    @cached_property
-    def record(self) -> np.dtype[Any]:
-        """The direct model's answer for one item."""
-        fields = [(each.name, each.dtype, each.dims[1:]) for each in self.results]
-        return np.dtype([*fields, (FINGERPRINT.name, FINGERPRINT.dtype, FINGERPRINT.dims)])
+    @cache  # noqa: B019  # schemas last as long as the process
+    def record(self, labels: int) -> np.dtype[Any]:
+        """The direct model's answer for one item. A result's free dimension is the labels."""
+        sized = [
+            (t.name, t.dtype, tuple(labels if n < 0 else n for n in t.dims[1:]))
+            for t in self.results
+        ]
+        return np.dtype([*sized, (FINGERPRINT.name, FINGERPRINT.dtype, FINGERPRINT.dims)])

@@ -32,7 +32,7 @@ class Statement:
 @dataclass(slots=True)
 class _Above:
     lead_in: lead_ins.LeadIn
-    depth: int
+    depth: float
     unused: Statement | None = None  # a line that ends in a colon, until something follows it
 
 
@@ -42,7 +42,7 @@ class _Cutter:
         self._above: list[_Above] = []
         self.found: list[Statement] = []
 
-    def read(self, block: markdown.Block, next_depth: int) -> None:
+    def read(self, block: markdown.Block, next_depth: float) -> None:
         if block.depth == markdown.HEADING:
             self._close(block.depth)
             if block.words:
@@ -84,7 +84,7 @@ class _Cutter:
             self._above.append(new)
         return fits
 
-    def _close(self, depth: int) -> None:
+    def _close(self, depth: float) -> None:
         while self._above and self._above[-1].depth >= depth:
             last = self._above.pop()
             if last.unused and last.lead_in.always:

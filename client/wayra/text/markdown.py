@@ -44,7 +44,7 @@ _LOOSE = re.compile(r" (?=[.,:;!?)](?: |$))|(?<=\() ")  # left by markup that st
 class Block(NamedTuple):
     start: int
     end: int
-    depth: int  # a list lies deeper than the paragraph or item that leads to it
+    depth: float  # a list lies deeper than the paragraph or item that leads to it
     words: str = ""  # a heading's, or a table row's cells, each after its column's name
 
 
@@ -68,7 +68,10 @@ def blocks(answer: str) -> list[Block]:
             if item or line != next_line or (names and "|" not in token.content):
                 # Bullets under a number are often not indented, so they count as deeper.
                 depth = 3 * nesting - (0 if not item else 2 if item.info else 1)
-                found.append(Block(start, end, depth))
+                # And an item that is indented too little to be nested, deeper than the one before.
+                before_it = text[text.rfind("\n", 0, start) + 1 : start] if item else ""
+                indent = len(before_it) - len(before_it.lstrip())
+                found.append(Block(start, end, depth + indent / (indent + 1)))
                 names = []
             elif not names:
                 found[-1] = found[-1]._replace(end=end)

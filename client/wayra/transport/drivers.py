@@ -109,10 +109,16 @@ class AsyncDriver(_Driver):
         await self._close_for(asyncio.get_running_loop())
 
     async def _close_for(self, own: object) -> None:
-        """Close this loop's channel, and those of loops that have ended."""
-        for loop in list(self._channels):
-            if (loop is own or loop.is_closed()) and (found := self._channels.pop(loop, None)):
-                await found[0].close()
+        """Close this loop's channel, and those of loops that have ended or have nothing to do."""
+        with self._lock:
+            idle = (
+                loop
+                for loop in list(self._channels)
+                if loop is own or loop.is_closed() or not asyncio.all_tasks(loop)
+            )
+            channels = [self._channels.pop(loop)[0] for loop in idle]
+        for channel in channels:
+            await channel.close()
 
     def _start(self, exchange: Exchange[Part], alone: bool) -> Awaitable[Part]:
         return self.finish(exchange) if alone else asyncio.create_task(self.finish(exchange))

@@ -52,10 +52,9 @@ def encode(route: Route, job: Job, batch: Batch) -> wire.Request:
     return wire.encode(model, inputs, [*job.outputs, "fingerprint"], interactive=interactive)
 
 
-def decode(route: Route, job: Job, response: wire.Response) -> Tensors:
+def decode(route: Route, job: Job, model: ModelInfo, response: wire.Response) -> Tensors:
     if route is not Route.DIRECT:
         return wire.decode(response)
-    records = np.frombuffer(response.raw_output_contents[0], job.schema.record)
-    return {name: records[name] for name in job.outputs} | {
-        "fingerprint": records["fingerprint"][0]
-    }
+    records = np.frombuffer(response.raw_output_contents[0], job.schema.record(len(model.labels)))
+    outputs = {name: records[name] for name in job.outputs}
+    return outputs | {"fingerprint": records["fingerprint"][0]}

@@ -120,7 +120,7 @@ class Session:
                 else:
                     route = routes.after(route, error)
                 continue
-            outputs = routes.decode(route, job, response)
+            outputs = routes.decode(route, job, model, response)
             if (found := outputs["fingerprint"].tobytes().hex()) != model.fingerprint:
                 raise ModelMismatchError(
                     f"{self.endpoint} first served {model.name} (fingerprint {model.fingerprint}) "

@@ -13,7 +13,7 @@ from wayra import protocol
 from wayra_server import manifest
 from wayra_server.building.sources import Source
 
-_LIBRARIES = ("tokenizers", "torch", "transformers")
+_LIBRARIES = ("onnx", "onnxscript", "tokenizers", "torch", "transformers")
 _SERVING_ONLY = ("kernels", "launch", "stages", "supervision")
 
 

@@ -29,7 +29,7 @@ class Recipe:
     @property
     def chosen(self) -> dict[str, str]:
         models = {task: schema.default_model for task, schema in SCHEMAS.items()} | self.models
-        return {task: name for task, name in models.items() if task not in self.omitted}
+        return {task: name for task, name in models.items() if name and task not in self.omitted}
 
     def job(self, task: str, engine: str) -> BuildJob:
         source = sources.find(self.chosen[task], task, engine)

@@ -42,7 +42,7 @@ class Source:
         return _matching(self.folder, ["config.json", *tokenizer]) + _weights(self.folder)
 
     def stamp(self) -> object:
-        """Changes whenever the files do, and is quick to take."""
+        """Changes whenever the files do, and is quicker than their digest."""
         if self.commit:
             return self.name, self.commit
         return [

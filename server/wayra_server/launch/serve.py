@@ -94,7 +94,7 @@ def _engine_of(built: Path, recipe: Recipe) -> str:
 def _parts(recipe: Recipe, built: Path | None, engine: str, janitor: Janitor) -> dict[str, Path]:
     if built is None:
         return repository.cached(recipe, engine, partial(isolated.run, janitor))
-    if parts := {task: built for task in Manifest.load(built).models if task in recipe.chosen}:
+    if parts := {task: built for task in Manifest.load(built).models if task not in recipe.omitted}:
         return parts
     raise SetupError(f"{built} has no {next(iter(recipe.chosen))} model")
 

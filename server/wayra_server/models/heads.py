@@ -51,7 +51,7 @@ class PackedModel(nn.Module):
         self.family, self.body, self.spec = family, family.body, spec
 
     def in_dtype(self, dtype: str) -> nn.Module:
-        """Not `to()`: rotary frequencies are buffers, and must stay in float32."""
+        """Ready to run. Not by `to()`: rotary frequencies are buffers, and stay in float32."""
         for parameter in self.parameters():
             parameter.data = parameter.data.to(getattr(torch, dtype))
         return self.eval().requires_grad_(False)
@@ -84,10 +84,13 @@ class _NextToken(PackedModel):
         super().__init__(family, spec)
         logits = family.model(torch.tensor([[spec.prefix_id]])).logits[0, 0]
         self.register_buffer("after_prefix", logits.log_softmax(dim=0))
-        weight = family.model.get_output_embeddings().weight
+
+    def in_dtype(self, dtype: str) -> nn.Module:
+        weight = self.family.model.get_output_embeddings().weight
         # Softmax ignores a shift. GPT-2's own logits lie near -100, where float16 is coarse.
         chunks = (weight - weight.mean(dim=0)).split(_VOCABULARY_CHUNK)
         self.head = nn.ParameterList(chunk.T.contiguous() for chunk in chunks)
+        return super().in_dtype(dtype)
 
     def reference(self, tokenizer: Tokenizer, texts: list[Any]) -> Tensor:
         own = tokenizer.encode(texts[0], add_special_tokens=False).ids[: self.spec.window]

@@ -12,18 +12,20 @@ class Llama(Family):
     def context(self) -> int:
         """As far as attention is full, and the rotary frequencies are fixed."""
         config, longest = self.config, super().context()
-        if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
-            longest = min(longest, config.sliding_window)
+        if "sliding_attention" in getattr(config, "layer_types", ["sliding_attention"]):
+            longest = min(longest, getattr(config, "sliding_window", None) or longest)
         if config.rope_parameters.get("rope_type") == "longrope":
             longest = min(longest, config.rope_parameters["original_max_position_embeddings"])
         return longest
 
     def structure(self) -> Structure | None:
-        config, eps = self.config, self.config.rms_norm_eps
+        config = self.config
         if not (activation := _GATED.get(ACTIVATIONS.get(config.hidden_act, config.hidden_act))):
             return None
         sizes = len(self.body.layers), self.heads, config.num_key_value_heads, self.head_size
-        return Structure(*sizes, activation, causal=True, centered=False, post_norm=False, eps=eps)
+        norms = {"centered": False, "post_norm": False, "eps": config.rms_norm_eps}
+        qk_norm = hasattr(self.body.layers[0].self_attn, "q_norm")
+        return Structure(*sizes, activation, causal=True, qk_norm=qk_norm, **norms)
 
     def weights(self, window: int) -> Weights:
         cos, sin = self.body.rotary_emb(torch.zeros(1), torch.arange(window)[None])

@@ -57,10 +57,10 @@ class Pipeline:
         nothing = np.zeros((0, *spec.value_shape), np.float32)
         values = start_within_memory(engine, batch)() if len(batch) else nothing
         results = _results(self.task, spec, work.layout, values)
-        records = np.empty(len(table), schema.record)
-        for name in schema.record.names or ():
+        records = np.empty(len(table), schema.record(len(spec.labels)))
+        for name in records.dtype.names or ():
             records[name] = results[name]
-        raw = records.view(np.uint8).reshape(1, len(table), schema.record.itemsize)
+        raw = records.view(np.uint8).reshape(1, len(table), records.itemsize)
         return [raw[:, start:end] for start, end in bounds], len(batch)
 
     def in_slices(self, request: Tensors, forward: Callable[[Tensors], Tensors]) -> Tensors:

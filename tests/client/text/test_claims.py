@@ -107,6 +107,8 @@ MARKUP = {
     "__It is *very* old__, and `a*b*` is code.": ["It is very old, and a*b* is code."],
     "```Python\nx = 1\n```": ["x = 1"],
     "> " * 30 + "1987": ["> " * 13 + "1987"],
+    "1. Not included:\n  1. breakfast\n2. Wifi": ["Not included: breakfast", "Wifi"],
+    "- Not included:\n - breakfast\n- Wifi": ["Not included: breakfast", "Wifi"],
     "Sources:\n- coal": ["Sources: coal"],
     ">90% of 2**10 left.": [">90% of 2**10 left."],
     "```rm``` removed it.": ["rm removed it."],

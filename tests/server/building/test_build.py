@@ -54,6 +54,7 @@ def test_the_model_repository_holds_triton_configs():
 
 
 def test_a_build_is_reused_until_its_files_change(tmp_path, caplog):
+    caplog.set_level("INFO")
     model, out = tiny.checkpoint("gpt2", tmp_path / "model"), tmp_path / "out"
     first = build(model, out)
     assert build(model, out) == first and caplog.text.count("building") == 1

@@ -1,6 +1,7 @@
 """Starting and stopping."""
 
 import json
+import logging
 import os
 import shutil
 import signal
@@ -194,11 +195,29 @@ def test_a_refusal_survives_the_signal_that_follows_it(tmp_path):
 
 def test_a_private_server_speaks_through_the_callers_logging(tmp_path, caplog, capfd):
     model = tiny.checkpoint("bert", tmp_path / "model", num_hidden_layers=1)
+    caplog.set_level(logging.INFO)
     capfd.readouterr()
     WayraClient.local(perplexity=None, nli=model, engine="cpu").close()
     assert {record.name for record in caplog.records} == {"wayra"}
     assert all(step in caplog.text for step in ("building", "exporting", "checked", "ready"))
     assert "wayra:" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("setup", "shown"),
+    [
+        ("", "wayra: progress\nwayra: trouble\n"),
+        ("logging.basicConfig(level='ERROR')", ""),
+        ("logging.basicConfig(format='%(message)s')", "trouble\n"),
+        ("logging.getLogger('wayra').setLevel('ERROR')", ""),
+    ],
+)
+def test_a_program_decides_what_is_logged(setup, shown):
+    code = f"import logging; from wayra.protocol.log import log\n{setup}\n"
+    code += "log.info('progress'); log.warning('trouble')"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True).stderr.decode() == shown
+    )
 
 
 def test_callers_wait_for_the_self_check_on_a_named_host(built):

@@ -11,6 +11,7 @@ import tiny
 from servers import Server, wait_until
 from wayra import InputError, WayraClient, WayraError
 from wayra.protocol import SCHEMAS
+from wayra.protocol.schema import Tensor
 from wayra.transport import wire
 from wayra.transport.retry import deliver
 from wayra_server.launch import placement
@@ -72,12 +73,12 @@ def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
 def test_a_record_has_every_output_of_a_call_without_options(repository, task):
     config = text_format.Parse((repository / task / "config.pbtxt").read_text(), ModelConfig())
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
-    assert set(SCHEMAS[task].record.names) == outputs
+    assert set(SCHEMAS[task].record(3).names) == outputs
 
 
 def test_records_keep_the_layout_that_released_clients_read():
     layouts = {
-        task: " ".join(f"{name}:{at}" for name, (_, at) in schema.record.fields.items())
+        task: " ".join(f"{name}:{at}" for name, (_, at) in schema.record(3).fields.items())
         for task, schema in SCHEMAS.items()
     }
     assert layouts == {
@@ -85,7 +86,12 @@ def test_records_keep_the_layout_that_released_clients_read():
         "fingerprint:33",
         "nli": "probabilities:0 logits:12 conflict:24 span:28 conflict_span:44 fingerprint:60",
     }
-    assert [schema.record.itemsize for schema in SCHEMAS.values()] == [41, 68]
+    assert [schema.record(3).itemsize for schema in SCHEMAS.values()] == [41, 68]
+
+
+def test_a_record_has_room_for_the_models_own_labels():
+    schema = replace(SCHEMAS["nli"], results=(Tensor("scores", "float32", (-1, -1)),))
+    assert schema.record(21)["scores"].shape == (21,)
 
 
 def test_options_and_larger_calls_take_the_ensemble(running, quick, client):

@@ -16,8 +16,8 @@ from wayra.corpus.io import json_text, readers
 from wayra.corpus.io.fields import ABSENT, Field
 from wayra.corpus.io.rows import Rows
 from wayra.corpus.io.sources import Source
+from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
-from wayra.protocol.perplexity import MEASURES
 from wayra.text.terminal import printable, progress_bar
 
 Floats: TypeAlias = NDArray[np.float64]

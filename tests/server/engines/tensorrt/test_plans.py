@@ -130,6 +130,7 @@ def test_an_estimator_compiles_with_the_users_profile(tmp_path, dtype, rank):
 
 
 def test_a_plan_is_compiled_once_for_each_gpu(built, tmp_path, caplog):
+    caplog.set_level("INFO")
     repository = built("bert", engine="tensorrt")
     finish(repository)
     shipped = (repository / "nli_forward/1/plan.key").read_text()

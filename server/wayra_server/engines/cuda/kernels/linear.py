@@ -50,8 +50,8 @@ def linear_reference(
         )
         cos, sin = table[:, 0::2].to(x.dtype), table[:, 1::2].to(x.dtype)
         even, odd = result[:, 0 : rotary.columns : 2], result[:, 1 : rotary.columns : 2]
-        turned = torch.stack([even * cos - odd * sin, odd * cos + even * sin], dim=-1)
-        result = torch.cat([turned.flatten(1), result[:, rotary.columns :]], dim=1)
+        rotated = torch.stack([even * cos - odd * sin, odd * cos + even * sin], dim=-1)
+        result = torch.cat([rotated.flatten(1), result[:, rotary.columns :]], dim=1)
     return REFERENCES[activation](result)
 
 
@@ -102,8 +102,8 @@ def _linear(
         if bias is not None:
             tile += tl.load(bias + across, across < N, other=0.0)[None, :]
         if table is not None:
-            turned = _turned(tile, table, tl.load(positions + down, down < rows, other=0), HEAD)
-            tile = tl.where(across[None, :] < ROTATED, turned, tile)
+            rotated = _rotated(tile, table, tl.load(positions + down, down < rows, other=0), HEAD)
+            tile = tl.where(across[None, :] < ROTATED, rotated, tile)
         tile = activate(tile, ACTIVATION, HALF, FAST)
         if ACTIVATION == "swiglu":
             store_tile(out, row, column // 2, rows, N // 2, tile)
@@ -112,7 +112,7 @@ def _linear(
 
 
 @triton.jit
-def _turned(tile, table, position, HEAD: tl.constexpr):
+def _rotated(tile, table, position, HEAD: tl.constexpr):
     """The tile's heads share one look-up."""
     cos, sin = pairs(tl.load(table + position[:, None] * HEAD + tl.arange(0, HEAD)[None, :]))
     cos, sin = cos[:, None, :], sin[:, None, :]
