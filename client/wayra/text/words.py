@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 _STEM = 5
+_PART = re.compile(".{1,128}", re.DOTALL)
+"""Normalizing sorts each run of combining marks in quadratic time. No stem needs their order."""
 FUNCTION_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -36,6 +38,7 @@ class WordIndex:
 
 
 def stems(text: str) -> set[str]:
-    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.casefold()))
+    parts = (unicodedata.normalize("NFD", part) for part in _PART.findall(text.casefold()))
+    plain = re.sub("[\u0300-\u036f]", "", "".join(parts))
     words = set(re.findall(r"\w+", plain)) - FUNCTION_WORDS
     return {word.removesuffix("s")[:_STEM] for word in words}
