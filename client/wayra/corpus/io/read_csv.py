@@ -32,7 +32,7 @@ def read(
 ) -> Iterator[TableRows]:
     csv.field_size_limit(LINE_LIMIT)
     top = list(islice(lines, _HEADER_WITHIN))
-    if not any(map(str.strip, top)):
+    if not any(map(str.strip, chain(top, lines))):
         return
     above, separator = _find_header(top, _SEPARATORS[kind], fields, label)
     records = _records(chain(top[above:], lines), separator, quotes, above, label)
@@ -41,7 +41,7 @@ def read(
     require_distinct(names, label)
     repeated = header if len(header) > 1 else None  # as in files that were joined with cat
     remaining = (
-        ((place, cells), sum(map(len, cells)))
+        ((place, cells), sum(map(len, cells)) + max(len(cells), len(names)))  # empty ones take room
         for place, cells in records
         if place > after and cells != repeated and any(map(str.strip, cells))
     )
