@@ -10,6 +10,11 @@ from wayra_server.arrays import Tensors
 
 def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
     """The named BYTES inputs as text, all of one length."""
+    check_limits(request, names)
+    return [_decoded(name, request[name].tolist()) for name in names]
+
+
+def check_limits(request: Tensors, names: Sequence[str]) -> None:
     raw = [request[name].tolist() for name in names]
     counts = list(map(len, raw))
     if len(set(counts)) > 1:
@@ -31,7 +36,6 @@ def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
             raise InputError(
                 f"the request has {size:,} bytes; the limit is {limits.REQUEST_BYTES:,}"
             )
-    return [_decoded(name, values) for name, values in zip(names, raw, strict=True)]
 
 
 def text_bytes(request: Tensors) -> int:

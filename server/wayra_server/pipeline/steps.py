@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wayra.protocol.constants import SLICED, TEXT_BYTES, TOO_LARGE
+from wayra.protocol.constants import SLICED, TOO_LARGE
 from wayra.protocol.errors import InputError, ServerError
 from wayra_server import limits
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
@@ -32,9 +32,10 @@ class Pipeline:
     def tokenize(self, request: Tensors) -> Tensors:
         """The first stage of the ensemble."""
         spec = self._spec
-        size = checks.text_bytes(request)
-        # Past a limit, the task's own refusal is the one to give, and it comes as quickly.
-        if not spec.capacity * _MOST_BYTES_A_TOKEN < size <= TEXT_BYTES:
+        if checks.text_bytes(request) > spec.capacity * _MOST_BYTES_A_TOKEN:
+            # Past a limit, that is the refusal to give.
+            checks.check_limits(request, [n for n, each in request.items() if each.dtype == object])
+        else:
             work = self._prepare(request)
             if placement := packing.place(spec, work.lengths):
                 batch = work.gather(np.arange(len(work.lengths)))

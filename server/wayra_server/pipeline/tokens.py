@@ -1,6 +1,7 @@
 """Texts to token ids, as arrays."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -10,12 +11,18 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from wayra_server.arrays import Array, starts_of
+from wayra_server.pipeline import pieces
 
 FILE = "tokenizer.json"
 
 _CUT_MARGIN = 128  # tokens; cutting a text changes only those of its last word
 _CHARACTERS_A_TOKEN = 8
 _FEW, _SHORT = 8, 1000  # texts and characters that take less time than waking the thread pool
+_AT_ONCE = 2**17
+"""Characters. The tokenizer takes over 100 bytes for each."""
+
+between_parts: ContextVar[Callable[[], None]] = ContextVar("between_parts", default=lambda: None)
+"""Called as a large job goes on. It may raise, to give up work that nobody waits for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +47,30 @@ def load(folder: Path) -> Tokenizer:
 
 def encode(tokenizer: Tokenizer, texts: Sequence[str], *, spans: bool = False) -> Tokens:
     """Tokenize, adding no special tokens."""
+    if sum(map(len, texts)) <= _AT_ONCE:
+        return _at_once(tokenizer, texts, spans)
+    edges = np.cumsum([0, *map(len, texts)])
+    parts: list[Tokens] = []
+    first, lengths = 0, np.zeros(len(texts), np.int64)
+    while first < len(texts):
+        between_parts.get()()
+        last = int(edges.searchsorted(edges[first] + _AT_ONCE, "right")) - 1
+        if last > first:
+            parts.append(_at_once(tokenizer, texts[first:last], spans))
+            lengths[first:last] = parts[-1].lengths
+        else:
+            for piece, own in pieces.cut(tokenizer, texts[first]):
+                between_parts.get()()
+                ids = np.array(piece.encoding.ids[own], np.int32)
+                offsets = np.array(piece.encoding.offsets[own] if spans else (), np.int64)
+                parts.append(Tokens(ids, lengths[:0], offsets.reshape(-1, 2) + piece.start))
+                lengths[first] += len(ids)
+        first = max(last, first + 1)
+    all_ids, all_spans = zip(*map(attrgetter("ids", "spans"), parts), strict=True)
+    return Tokens(np.concatenate(all_ids), lengths, np.concatenate(all_spans))
+
+
+def _at_once(tokenizer: Tokenizer, texts: Sequence[str], spans: bool) -> Tokens:
     method = tokenizer.encode_batch if spans else tokenizer.encode_batch_fast
     if len(texts) <= _FEW and sum(map(len, texts)) < _SHORT:
         encodings = [tokenizer.encode(text, add_special_tokens=False) for text in texts]
@@ -61,11 +92,13 @@ def encode_heads(
     if max(map(len, texts), default=0) <= characters:
         return encoder(texts)
     heads = [text[:characters] for text in texts]
-    found = encoder(heads)
-    short = [i for i in np.flatnonzero(found.lengths < enough) if len(texts[i]) > characters]
-    for index in short:
-        heads[index] = texts[index]
-    return encoder(heads) if short else found
+    while True:
+        found = encoder(heads)
+        short = [i for i in np.flatnonzero(found.lengths < enough) if heads[i] != texts[i]]
+        if not short:
+            return found
+        for index in short:
+            heads[index] = texts[index][: 16 * len(heads[index])]
 
 
 def distinct(texts: list[str]) -> tuple[list[str], Array]:

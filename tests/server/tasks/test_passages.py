@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
+from in_process import Stages, request
 from wayra.text.gathering import Gatherer
 from wayra.text.sentences import sentence_spans
 from wayra_server.tasks.nli import verdict
@@ -106,3 +107,11 @@ def test_which_passage_answers(passages, deciding, conflict):
     found = verdict.choose(np.array([0] + [1] * len(passages)), probabilities, relevance, sentences)
     assert found[0].tolist() == [0, deciding + 1]
     assert found[1].tolist() == [-1, conflict + (conflict >= 0)]
+
+
+def test_passages_that_are_tokenized_again_are_the_same(repository, monkeypatch):
+    premises = [" ".join(tiny.CORPUS * 2), "A dog.", " ".join(tiny.CORPUS[::-1]), ""]
+    asked = request(premise=premises, hypothesis=["A mill.", "El río.", "", "b"])
+    kept = Stages(repository, "nli").pipeline.tokenize(asked)
+    monkeypatch.setattr("wayra_server.tasks.nli._KEPT_CHARACTERS", 0)
+    np.testing.assert_equal(Stages(repository, "nli").pipeline.tokenize(asked), kept)

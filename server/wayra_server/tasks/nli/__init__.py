@@ -10,6 +10,7 @@ from wayra.protocol.errors import InputError
 from wayra.protocol.nli import LABELS, SCHEMA
 from wayra_server.arrays import Array, Tensors, starts_of
 from wayra_server.manifest import ModelSpec
+from wayra_server.packed import Packed
 from wayra_server.pipeline import probes, tokens
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.template import Template
@@ -20,6 +21,8 @@ from wayra_server.tasks.nli.passages import LONGEST_SENTENCE, Passages
 
 _LEAST_ROOM = 8
 """The fewest premise tokens that a hypothesis must leave room for, when the premise is split."""
+_KEPT_CHARACTERS = 2**21
+"""Passages hold each token 11 times. Past this, they are tokenized again as their turn comes."""
 _SCALE = 10_000  # relevance travels between stages as a whole number
 _NEVER = -1e4
 """The logit of a class that the model lacks. JSON has no minus infinity."""
@@ -53,18 +56,30 @@ class _Prepare:
         rows[:, 0] = np.arange(count)
         rows[:, 2] = np.fromiter(map(len, premises), np.int64, count)
         rows[:, 5], rows[:, 6] = starts[:count], lengths[:count]
-        ids = found.ids
+        ids, keep = found.ids, sum(map(len, different)) <= _KEPT_CHARACTERS
         split = too_long | ((rooms >= _LEAST_ROOM) & checks.flag(request, "passages"))
         if split.any():
             pairs = np.flatnonzero(split).tolist()
-            more_rows, more_ids = self._passages(pairs, premises, hypotheses, rooms, len(ids))
+            more_rows, more_ids = self._passages(pairs, premises, hypotheses, rooms, len(ids), keep)
             rows = np.concatenate([rows[~split], *more_rows])
             rows, ids = rows[rows[:, 0].argsort(kind="stable")], np.concatenate([ids, *more_ids])
-        hypothesis = count + rows[:, 0]
-        sizes, gather = self._template.fill(
-            ids, [(rows[:, 5], rows[:, 6]), (starts[hypothesis], lengths[hypothesis])]
-        )
-        return Work(sizes, np.ones_like(sizes), gather, rows[:, :5])
+        second = starts[count + rows[:, 0]], lengths[count + rows[:, 0]]
+        if keep or not split.any():
+            sizes, gather = self._template.fill(ids, [(rows[:, 5], rows[:, 6]), second])
+            return Work(sizes, np.ones_like(sizes), gather, rows[:, :5])
+
+        def tokenize_again(chosen: Array) -> Packed:
+            texts = [premises[pair][start:end] for pair, start, end in rows[chosen, :3].tolist()]
+            first = tokens.encode(self._tokenizer, texts)
+            both = [
+                (len(ids) + first.starts, first.lengths),
+                (second[0][chosen], second[1][chosen]),
+            ]
+            _, write = self._template.fill(np.concatenate([ids, first.ids]), both)
+            return write(np.arange(len(chosen)))
+
+        sizes = rows[:, 6] + second[1] + self._template.length
+        return Work(sizes, np.ones_like(sizes), tokenize_again, rows[:, :5])
 
     def _passages(
         self,
@@ -73,6 +88,7 @@ class _Prepare:
         hypotheses: list[str],
         rooms: Array,
         offset: int,
+        keep: bool,
     ) -> tuple[list[Array], list[Array]]:
         """The rows of these pairs' passages, and the tokens to put in the pool from `offset`."""
         by_premise: dict[tuple[str, int], list[int]] = {}
@@ -83,11 +99,11 @@ class _Prepare:
             by_premise.setdefault((premises[pair], longest), []).append(pair)
         rows, ids, work = [], [], 0
         for (premise, longest), sharing in by_premise.items():
-            cut = Passages.cut(self._tokenizer, premise, longest)
+            cut = Passages.cut(self._tokenizer, premise, longest, keep)
             starts = offset + starts_of(cut.lengths)
             ids.append(cut.ids)
             offset += len(cut.ids)
-            work += len(cut.ids) * len(sharing) + len(starts) * int(
+            work += int(cut.lengths.sum()) * len(sharing) + len(starts) * int(
                 (self._room - rooms[sharing]).sum()
             )
             checks.check_work(work, "send fewer pairs or shorter premises")

@@ -15,7 +15,7 @@ from wayra_server.pipeline import tokens
 LONGEST_SENTENCE = 96
 """In tokens. A longer one, or text without punctuation, counts as several."""
 
-_TEXTS_AT_ONCE = 4096  # the tokenizer's own results take some 100 bytes a token
+_TEXTS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,19 +29,19 @@ class Passages:
     """Each passage's first and last sentence."""
     spans: Array
     ids: Array
+    """Empty unless they are kept."""
     lengths: Array
 
     @classmethod
-    def cut(cls, tokenizer: Tokenizer, text: str, longest: int) -> Self:
+    def cut(cls, tokenizer: Tokenizer, text: str, longest: int, keep_ids: bool = True) -> Self:
         spans = _short_sentences(tokenizer, text, longest)
         sizes = sorted({min(size, len(spans)) for size in PASSAGE_SIZES})
         first = np.concatenate([np.arange(len(spans) - size + 1) for size in sizes])
         last = np.concatenate([np.arange(size - 1, len(spans)) for size in sizes])
         runs = np.stack([spans[first, 0], spans[last, 1]], axis=1)
         sentences = [text[start:end] for start, end in spans.tolist()]
-        return cls(
-            sentences, WordIndex(sentences), first, last, runs, *_encode(tokenizer, text, runs)
-        )
+        ids, lengths = _encode(tokenizer, text, runs, keep_ids)
+        return cls(sentences, WordIndex(sentences), first, last, runs, ids, lengths)
 
     def relevance(self, hypothesis: str) -> Array:
         """Each passage's share of the hypothesis's words, by weight.
@@ -61,7 +61,9 @@ class Passages:
 def _short_sentences(tokenizer: Tokenizer, text: str, longest: int) -> Array:
     done, spans = [], np.array(sentence_spans(text) or [(0, 0)], np.int64)
     while len(spans):
-        too_long = (_encode(tokenizer, text, spans)[1] > longest) & (np.diff(spans)[:, 0] > 1)
+        too_long = (_encode(tokenizer, text, spans, False)[1] > longest) & (
+            np.diff(spans)[:, 0] > 1
+        )
         done.append(spans[~too_long])
         halves = [_halves(text, start, end) for start, end in spans[too_long].tolist()]
         spans = np.array(halves, np.int64).reshape(-1, 2)
@@ -77,10 +79,10 @@ def _halves(text: str, start: int, end: int) -> tuple[int, int, int, int]:
     return start, start + len(text[start:cut].rstrip()), end - len(text[cut:end].lstrip()), end
 
 
-def _encode(tokenizer: Tokenizer, text: str, spans: Array) -> tuple[Array, Array]:
-    found = [
-        tokens.encode(tokenizer, [text[start:end] for start, end in some.tolist()])
-        for some in np.array_split(spans, -(-len(spans) // _TEXTS_AT_ONCE))
-    ]
-    ids, lengths = zip(*((each.ids, each.lengths) for each in found), strict=True)
+def _encode(tokenizer: Tokenizer, text: str, spans: Array, keep_ids: bool) -> tuple[Array, Array]:
+    ids, lengths = [np.zeros(0, np.int32)], []
+    for some in np.array_split(spans, -(-len(spans) // _TEXTS_AT_ONCE)):
+        found = tokens.encode(tokenizer, [text[start:end] for start, end in some.tolist()])
+        ids += [found.ids] * keep_ids
+        lengths.append(found.lengths)
     return np.concatenate(ids), np.concatenate(lengths)

@@ -41,8 +41,7 @@ class _Prepare:
 
         # The pool holds each text behind a prefix token, which a context may start after.
         prefixes = starts_of(found.lengths + 1)
-        pool = np.empty(len(found.ids) + len(texts), np.int32)
-        pool[prefixes], pool[ranges(prefixes + 1, found.lengths)] = self._spec.prefix_id, found.ids
+        pool = np.insert(found.ids, found.starts, self._spec.prefix_id)
         starts = (prefixes + ~prefixed)[cut.text] + cut.start
 
         def gather(chosen: Array) -> Packed:
