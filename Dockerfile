@@ -30,7 +30,7 @@ ENV HOME=/data HF_HOME=/data/huggingface WAYRA_CACHE=/data/wayra
 WORKDIR /data
 VOLUME /data
 EXPOSE 8000 8001 8002
-HEALTHCHECK --interval=30s --timeout=30s --start-period=30m --start-interval=5s \
+HEALTHCHECK --interval=30s --timeout=30s --start-period=30m \
     CMD ["wayra", "verify", "--quick"]
 # NVIDIA's entry point sets up CUDA's compatibility libraries, and then becomes the command.
 ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh", "wayra", "serve", "--host", "0.0.0.0"]

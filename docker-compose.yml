@@ -2,6 +2,7 @@
 # docker compose up cpu                     a CPU server instead
 # docker compose --profile monitoring up    with Prometheus
 # docker compose run --rm locust            a load test of whichever server is up
+# The GPU server needs NVIDIA driver 580 or later, and the NVIDIA Container Toolkit.
 name: wayra
 
 x-server: &server

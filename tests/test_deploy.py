@@ -80,3 +80,14 @@ def test_locust_users_are_concurrent_and_thresholds_count(server, p99, seconds, 
         ).groups(),
     )
     assert texts > 20 and tokens > 0 and at_once >= 5
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "deploy/Dockerfile.slim"])
+def test_health_checks_use_only_the_options_of_docker_24(name):
+    (line,) = re.findall(r"^HEALTHCHECK .*", (ROOT / name).read_text(), re.MULTILINE)
+    assert set(re.findall(r"--([a-z-]+)", line)) <= {
+        "interval",
+        "timeout",
+        "start-period",
+        "retries",
+    }

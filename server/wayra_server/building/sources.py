@@ -130,9 +130,10 @@ def _estimator_file(name: str, graphs: list[Path], engine: str) -> Path:
 
 
 def _from_hub(name: str, task: str) -> Source:
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
+    from huggingface_hub import errors, hf_hub_download, logging, snapshot_download
 
-    repository, _, revision = name.partition("@")
+    logging.set_verbosity_error()  # it would warn of each of its retries
+    (repository, _, revision), folder = name.partition("@"), None
     try:
         folder = Path(hf_hub_download(repository, "config.json", revision=revision or None)).parent
         _check(name, task, _config(folder))
@@ -144,11 +145,16 @@ def _from_hub(name: str, task: str) -> Source:
         ):
             if lacking():
                 snapshot_download(repository, revision=folder.name, allow_patterns=patterns)
-    except (OSError, errors.HFValidationError, errors.EntryNotFoundError) as error:
+    except SetupError:
+        raise
+    except Exception as error:  # those of the hub's HTTP client and of its Xet client share no base
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         if isinstance(error, errors.GatedRepoError):
             reason = "it is gated; accept its terms on the hub and set $HF_TOKEN"
-        else:
-            reason = str(error).strip().splitlines()[0]
+        elif folder is not None:
+            raise SetupError(
+                f"the download of {name} stopped ({reason}); the same command carries on"
+            ) from None
         raise SetupError(f"{name} is not a folder, and the hub did not give it: {reason}") from None
     if not _weights(folder):
         raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
