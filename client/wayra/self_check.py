@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wayra._client import WayraClient
-from wayra.protocol import SCHEMAS
+from wayra.protocol import SCHEMAS, request_ids
 from wayra.protocol.errors import ServerError, SetupError
 from wayra.protocol.schema import Array, Schema, Tensors
 from wayra.tasks.calls import Call
@@ -63,11 +63,12 @@ def _measure(client: WayraClient, schema: Schema, probes: list[Any], direct: boo
 
 
 class Checker(WayraClient):
-    """The launcher's own client. `request_id` admits it before any other caller."""
+    """The launcher's own client. `id_prefix` admits it before any other caller."""
 
-    def __init__(self, url: str, token: str | None, tls: Path | None, request_id: str) -> None:
+    def __init__(self, url: str, token: str | None, tls: Path | None, id_prefix: str) -> None:
         super().__init__(url, token=token, tls=tls or False)
-        self._certificate, self._session.request_id = tls, request_id
+        self._certificate = tls
+        self._session.endpoint = replace(self._session.endpoint, id_prefix=id_prefix)
 
     def verify(self, quick: bool) -> list[str]:
         if self._certificate:
@@ -79,9 +80,10 @@ class Checker(WayraClient):
     def pass_through(self, *, behind_bulk: bool) -> None:
         """Return once each forward model has answered: as bulk work, after all its queue."""
         assert self._session.info is not None
+        outputs = ["fingerprint", request_ids.OUTPUT.name]
         for task in self._session.info.models:
             inputs = {name: [b"a"] for name in SCHEMAS[task].required}
-            request = wire.encode(task, inputs, ["fingerprint"], interactive=not behind_bulk)
+            request = wire.encode(task, inputs, outputs, interactive=not behind_bulk)
             self._driver.finish(deliver(request, self._session.endpoint, _PROBE_SECONDS, 0))
 
 

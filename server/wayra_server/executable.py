@@ -23,29 +23,13 @@ class Executable:
     """Whether it is the one in the nvidia-pytriton wheel."""
 
     @property
-    def _root(self) -> Path:
+    def root(self) -> Path:
         return self.path.resolve().parents[1]
 
     @property
     def tensorrt_backend(self) -> Path | None:
-        library = self._root / "backends/tensorrt/libtriton_tensorrt.so"
+        library = self.root / "backends/tensorrt/libtriton_tensorrt.so"
         return library if library.exists() else None
-
-    def backends(self, run_folder: Path) -> Path:
-        """The folder for --backend-directory. The wheel keeps a stub for each Python apart."""
-        stubs = self._root / "python_backend_stubs"
-        if not stubs.exists():
-            return self._root / "backends"
-        python = run_folder / "backends/python"
-        if not python.exists():
-            python.mkdir(parents=True)
-            for source in (
-                self._root / "backends/python/libtriton_python.so",
-                self._root / "backends/python/triton_python_backend_utils.py",
-                stubs / sysconfig.get_python_version() / "triton_python_backend_stub",
-            ):
-                (python / source.name).symlink_to(source)
-        return python.parent
 
     def environment(self) -> dict[str, str]:
         """The stub finds its packages by `python3` on PATH, and libpython by the loader."""

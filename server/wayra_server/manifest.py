@@ -62,6 +62,10 @@ class ModelSpec:
     output_rank: int = 2
 
     @property
+    def is_plan(self) -> bool:
+        return self.runtime in ("plan", "ready_plan")
+
+    @property
     def ragged(self) -> bool:
         """Whether a sequence may run on from one row into the next."""
         return self.runtime in ("kernels", "transformers")

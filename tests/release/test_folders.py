@@ -5,12 +5,14 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 import torch
+from tritonclient.grpc import InferenceServerClient
 
 import tiny
 from in_process import Stages
-from release.plain_triton import plain_triton
+from plain_triton import plain_triton
 from release.recipes import EXTERNAL_WEIGHTS, FAMILIES, fingerprints, task_of
 from release.releases import TODAY, main
+from stalls import calling, stall
 from wayra import WayraClient
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
@@ -49,6 +51,13 @@ def test_a_cpu_folder(old_folders, language_model, classifier, start):
         found = client.nli((premise, "A mill."))
         expected = classifier.nli(premise[slice(*found.span)], "A mill.")
         assert found.entailment == pytest.approx(expected[0], abs=1e-4)
+
+
+def test_wayra_serve_protects_the_callers_of_an_old_folder(old_folders):
+    with TODAY.serve(old_folders["cpu"]) as server, calling(server.url) as tally:
+        stall(server.stage("perplexity_reduce"))
+        model = InferenceServerClient(server.url).get_model_metadata("perplexity")
+    assert set(tally) == {"right"} and "request_id" in {each.name for each in model.outputs}
 
 
 def test_an_estimators_folder(old_folders, tmp_path):

@@ -66,6 +66,12 @@ def test_todays_client_with_the_old_server(old_server, expected):
     assert_kept(expected, calls(TODAY, old_server, PUBLIC + DIRECT))
 
 
+def test_todays_client_with_replicas_of_both_releases(old_server, direct_server, expected):
+    """Whichever it meets first, so twice."""
+    for servers in ((old_server, direct_server), (direct_server, old_server)):
+        assert_kept(expected, TODAY.ask("calls", ",".join(each.url for each in servers)))
+
+
 def test_each_verifies_the_others_server(release_1, old_server, direct_server):
     for release, server in ((release_1, direct_server), (TODAY, old_server)):
         said = release.wayra("verify", "--url", server.url).stdout

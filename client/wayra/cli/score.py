@@ -63,7 +63,7 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         for rows, _ in islice(readers.read(sources[0], reading), 1):
             scorer.require_free(rows, sources[0].label)
     with options.connect_or_start(args, task) as client:
-        client.info()
+        client._driver.finish(client._session.meet())
         model = client._session.model(task)
         settings = {"command": task, "model": model.fingerprint}
         settings |= {options.flag(name): value for name, value in scorer.options.items()}

@@ -37,7 +37,7 @@ class _Driver:
 class BlockingDriver(_Driver):
     def parts(self, job: Job) -> Generator[Part, None, None]:
         if self._session.info is None:
-            self.finish(self._session.fetch_info())
+            self.finish(self._session.meet())
         flights: deque[_Flight] = deque()
         try:
             for flight in self._session.in_flight(job, self._start, flights):
@@ -80,7 +80,7 @@ class BlockingDriver(_Driver):
 class AsyncDriver(_Driver):
     async def parts(self, job: Job) -> AsyncGenerator[Part, None]:
         if self._session.info is None:
-            await self.finish(self._session.fetch_info())
+            await self.finish(self._session.meet())
         flights: deque[Awaitable[Part]] = deque()
         try:
             for flight in self._session.in_flight(job, self._start, flights):

@@ -38,6 +38,8 @@ class Endpoint:
     authority_certificates: bytes | None = field(repr=False)
     certified_name: str | None = None
     """What the certificate must name, if not the first address."""
+    id_prefix: str = ""
+    """The start of each request's id."""
 
     @classmethod
     def parse(

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import grpc
 
+from wayra.protocol import request_ids
 from wayra.protocol.constants import STAGE_DOWN
 from wayra.protocol.errors import (
     AuthenticationError,
@@ -29,12 +30,14 @@ from wayra.transport.endpoint import Endpoint
 T = TypeVar("T")
 
 NO_SUCH_MODEL = "unknown model"
+RESTARTING = "is stopping or restarting"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 # Triton reports a dying stage or a shutdown under several status codes.
 _RESTARTING = re.compile(
-    "not healthy|unhealthy|Stub process|Server is (stopping|exiting)|Server not ready"
+    "not healthy|unhealthy|health mutex|Stub process|Server is (stopping|exiting)|Server not ready"
     f"|no available versions|is not at ready state|{STAGE_DOWN}"
+    r"|for model '\w+_(forward|reduce)'"  # a stage that is out of step gave it broken tensors
 )
 
 
@@ -66,13 +69,13 @@ def deliver(
 ) -> Exchange[wire.Response]:
     """Get a response within `timeout` seconds, bearing an absent server for `patience` of them."""
     deadline = time.monotonic() + timeout
+    request.id = request_ids.new(endpoint.id_prefix)
     outcome = yield Attempt(request, timeout)
     if time.monotonic() > deadline:
         # The reader of a lazy call was away when this failed; that was not the server's time.
         deadline = time.monotonic() + timeout
     pause, absent_since, earlier, allowed = _FIRST_PAUSE, None, None, timeout
-    while isinstance(outcome, grpc.RpcError):
-        error = _translate(outcome, endpoint, timeout)
+    while error := _fault(request, outcome, endpoint, timeout):
         if isinstance(error, DeadlineError) and earlier:
             # Blame the earlier failures if they took most of the time, or connecting did.
             cut_short = allowed < timeout / 2 or "connect" in (outcome.details() or "")
@@ -86,8 +89,18 @@ def deliver(
         if now + wait + _FIRST_PAUSE >= give_up:
             raise error
         pause, earlier, allowed = min(2 * pause, _LONGEST_PAUSE), error, deadline - now - wait
+        request.id = request_ids.new(endpoint.id_prefix)
         outcome = yield Attempt(request, allowed, wait)
     return outcome
+
+
+def _fault(request: Any, outcome: Any, endpoint: Endpoint, timeout: float) -> WayraError | None:
+    if not isinstance(outcome, grpc.RpcError):
+        if wire.answers(request, outcome):
+            return None
+    elif not request_ids.names_another(outcome.details() or "", request.id):
+        return _translate(outcome, endpoint, timeout)
+    return UnavailableError(f"{endpoint} answers other requests than those asked; restart it")
 
 
 def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
@@ -103,7 +116,7 @@ def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
     if "maximum queue size" in message:
         return OverloadedError(f"{endpoint} is overloaded: its queue stayed full")
     if _RESTARTING.search(message) or code == grpc.StatusCode.CANCELLED:
-        return UnavailableError(f"{endpoint} is stopping or restarting ({message})")
+        return UnavailableError(f"{endpoint} {RESTARTING} ({message})")
     if code == grpc.StatusCode.INVALID_ARGUMENT:
         blamed = re.match(r"index (\d+): (.*)", message, re.DOTALL)
         return InputError(blamed[2], int(blamed[1])) if blamed else InputError(message)

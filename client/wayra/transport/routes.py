@@ -4,6 +4,7 @@ from enum import Enum
 
 import numpy as np
 
+from wayra.protocol import request_ids
 from wayra.protocol.constants import DIRECT, SLICED, TOO_LARGE
 from wayra.protocol.errors import WayraError
 from wayra.protocol.info import ModelInfo
@@ -41,7 +42,7 @@ def after(route: Route, refusal: WayraError) -> Route:
     raise refusal
 
 
-def encode(route: Route, job: Job, batch: Batch) -> wire.Request:
+def encode(route: Route, job: Job, batch: Batch, with_id: bool) -> wire.Request:
     model = job.schema.name + route.value
     if route is Route.DIRECT:
         request = wire.encode(model, {"texts": batch.values}, ["records"])
@@ -49,12 +50,19 @@ def encode(route: Route, job: Job, batch: Batch) -> wire.Request:
         return request
     inputs: dict[str, wire.Value] = dict(zip(job.texts, batch.columns, strict=True), **job.options)
     interactive = batch.alone and batch.cost <= _INTERACTIVE_BYTES
-    return wire.encode(model, inputs, [*job.outputs, "fingerprint"], interactive=interactive)
+    outputs = [*job.outputs, "fingerprint", *[request_ids.OUTPUT.name] * with_id]
+    return wire.encode(model, inputs, outputs, interactive=interactive)
 
 
-def decode(route: Route, job: Job, model: ModelInfo, response: wire.Response) -> Tensors:
+def decode(
+    route: Route, job: Job, model: ModelInfo, response: wire.Response, with_id: bool
+) -> Tensors | None:
+    """None for records that may be another request's: they must end with this one's id."""
     if route is not Route.DIRECT:
         return wire.decode(response)
-    records = np.frombuffer(response.raw_output_contents[0], job.schema.record(len(model.labels)))
+    raw, own = response.raw_output_contents[0], response.id.encode()
+    if with_id and not raw.endswith(own):
+        return None
+    records = np.frombuffer(raw.removesuffix(own), job.schema.record(len(model.labels)))
     outputs = {name: records[name] for name in job.outputs}
     return outputs | {"fingerprint": records["fingerprint"][0]}

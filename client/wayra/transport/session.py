@@ -2,18 +2,20 @@
 
 import json
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from wayra.protocol.errors import InputError, ModelMismatchError, ServerError
+from wayra.protocol import request_ids
+from wayra.protocol.errors import InputError, ModelMismatchError, ServerError, UnavailableError
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
 from wayra.protocol.schema import Tensors
 from wayra.transport import routes, wire
 from wayra.transport.batching import Batch, Job, positive, until_failure
 from wayra.transport.endpoint import Endpoint
-from wayra.transport.retry import Exchange, deliver
+from wayra.transport.retry import RESTARTING, Exchange, deliver
 
 T = TypeVar("T")
 
@@ -46,7 +48,7 @@ class Session:
         self.endpoint = Endpoint.parse(url, token, tls)
         self._timeout = timeout
         self._concurrency = None if concurrency is None else positive("concurrency", concurrency)
-        self.request_id = ""
+        self._repeats_ids = False
         self.direct_bytes: dict[str, int] = {}
         """Of the tasks that have a direct model, the largest call that it takes."""
         self.info: ServerInfo | None = None
@@ -61,7 +63,6 @@ class Session:
     def fetch_json(self, output: str) -> Exchange[Any]:
         """Read one output of the server's `info` model."""
         request = wire.encode("info", {}, [output])
-        request.id = self.request_id
         timeout = self._timeout or _TIMEOUT
         response = yield from deliver(request, self.endpoint, timeout, _FIRST_CONTACT)
         return json.loads(response.raw_output_contents[0][4:])  # past the length prefix
@@ -72,11 +73,22 @@ class Session:
         found["models"] = {task: _known(ModelInfo, m) for task, m in found["models"].items()}
         info = _known(ServerInfo, found)
         if self.info is None:
+            self._repeats_ids = found.get("repeats_ids", False)
             self.direct_bytes, self.info = found.get("direct_bytes", {}), info
         return info
 
+    def meet(self) -> Exchange[None]:
+        """Before scoring. Unlike a health check, this waits for a server that has a stage down."""
+        deadline = time.monotonic() + (self._timeout or _TIMEOUT)
+        while self.info is None:
+            try:
+                yield from self.fetch_info()
+            except UnavailableError as error:
+                if RESTARTING not in str(error) or time.monotonic() + _FIRST_CONTACT > deadline:
+                    raise
+
     def model(self, task: str) -> ModelInfo:
-        """`fetch_info` must have run."""
+        """`meet` must have run."""
         assert self.info is not None
         if task not in self.info.models:
             raise ServerError(
@@ -109,18 +121,22 @@ class Session:
         load = batch.cost / model.batch_bytes * job.schema.rereads(job.options, model.window)
         route = routes.choose(job, batch, model, load, self.direct_bytes.get(job.schema.name, -1))
         timeout, patience = self._timeout or _TIMEOUT * max(1.0, load), self._timeout or _TIMEOUT
+        with_id = self._repeats_ids
         while batch.rows:
-            request = routes.encode(route, job, batch)
-            request.id = self.request_id
+            request = routes.encode(route, job, batch, with_id)
             try:
                 response = yield from deliver(request, self.endpoint, timeout, patience)
             except (InputError, ServerError) as error:
                 if isinstance(error, InputError) and error.index is not None:
                     batch.reject(error.index, error.reason)
+                elif with_id and f"output '{request_ids.OUTPUT.name}'" in str(error):
+                    with_id = False  # this replica is of release 1
                 else:
                     route = routes.after(route, error)
                 continue
-            outputs = routes.decode(route, job, model, response)
+            if (outputs := routes.decode(route, job, model, response, with_id)) is None:
+                route = routes.Route.ENSEMBLE
+                continue
             if (found := outputs["fingerprint"].tobytes().hex()) != model.fingerprint:
                 raise ModelMismatchError(
                     f"{self.endpoint} first served {model.name} (fingerprint {model.fingerprint}) "

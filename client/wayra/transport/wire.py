@@ -7,6 +7,7 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import triton_to_np_dtype
 
+from wayra.protocol import request_ids
 from wayra.protocol.constants import INTERACTIVE
 from wayra.protocol.schema import Tensors
 
@@ -38,11 +39,25 @@ def encode(
 
 
 def decode(response: Response) -> Tensors:
-    """Read a response whose outputs are all numeric."""
+    """The numeric outputs."""
     return {
         output.name: np.frombuffer(raw, triton_to_np_dtype(output.datatype)).reshape(output.shape)
         for output, raw in zip(response.outputs, response.raw_output_contents, strict=True)
+        if output.datatype != "BYTES"
     }
+
+
+def answers(request: Request, response: Response) -> bool:
+    """Whether it has all that was asked for, and names this request if it names one."""
+    outputs = response.outputs
+    if len(outputs) < len(request.outputs):
+        return False
+    for output, raw in zip(outputs, response.raw_output_contents, strict=True):
+        if not raw and 0 not in output.shape:
+            return False
+        if output.name == request_ids.OUTPUT.name and raw[4:] != request.id.encode():
+            return False  # the first four bytes are its length
+    return True
 
 
 def infer_method(channel: Any) -> Any:

@@ -9,6 +9,7 @@ from google.protobuf import text_format
 from google.protobuf.field_mask_pb2 import FieldMask
 from tritonclient.grpc import model_config_pb2 as pb
 
+from wayra.protocol import request_ids
 from wayra.protocol.constants import DIRECT, SLICED
 from wayra.protocol.errors import SetupError
 from wayra.protocol.schema import FINGERPRINT, Tensor
@@ -19,6 +20,7 @@ from wayra_server.pipeline.steps import OUTPUT_SLOTS
 
 FILE = "config.pbtxt"
 
+_WIRING = ("input", "output", "ensemble_scheduling")
 _PYTHON = 'backend: "python"\nmax_batch_size: 0\n'
 _ON_CPU = """# `wayra serve` sets the count by the cores that it finds, unless one is given here.
 instance_group [{ kind: KIND_CPU }]
@@ -28,6 +30,12 @@ dynamic_batching {
   priority_levels: 2
   default_priority_level: 2
   default_queue_policy { max_queue_size: 512 }
+}
+"""
+_ALLOCATION = """# Each profile has a context, which would otherwise hold the largest one's memory.
+parameters {
+  key: "execution_context_allocation_strategy"
+  value { string_value: "ON_PROFILE_CHANGE" }
 }
 """
 _INFO = f"""# What this server runs, and its probe texts. It fails while a stage is down.
@@ -65,17 +73,24 @@ def create_direct(repository: Path, task: str) -> Path:
     return _create(repository / (task + DIRECT), _DIRECT)
 
 
-def refit(repository: Path, task: str, spec: ModelSpec, unused: dict[str, TensorType]) -> None:
-    """Bring tensors and shapes up to date, and keep what else the user or the launcher has set.
+def rewire(repository: Path, task: str, spec: ModelSpec) -> None:
+    """Give the configs today's tensors, and keep what else the user has set."""
+    _update(repository, _configs(task, spec, {}), _WIRING)
 
-    Triton wants even the `unused` outputs of a ready-made plan declared.
-    """
-    for name, text in _configs(task, spec, unused):
+
+def refit(repository: Path, task: str, spec: ModelSpec, unused: dict[str, TensorType]) -> None:
+    """Follow a ready-made plan's tensors and shapes. Triton wants even `unused` ones declared."""
+    _update(repository, _configs(task, spec, unused), (*_WIRING, "max_batch_size", "model_warmup"))
+    forward = read(folder := repository / f"{task}_forward")
+    for group in forward.instance_group:
+        group.profile[:] = _usable_profiles(spec)
+    write(folder, forward)
+
+
+def _update(repository: Path, texts: Iterable[tuple[str, str]], fields: tuple[str, ...]) -> None:
+    for name, text in texts:
         config, fresh = read(repository / name), text_format.Parse(text, pb.ModelConfig())
-        fields = ("input", "output", "ensemble_scheduling", "max_batch_size", "model_warmup")
         FieldMask(paths=fields).MergeMessage(fresh, config, True, True)
-        for group in config.instance_group:
-            group.profile[:] = fresh.instance_group[0].profile
         write(repository / name, config)
 
 
@@ -95,21 +110,22 @@ def _configs(
     task = tasks.served_by(name, spec)
     schema = task.schema
     given, answers = (*schema.texts, *schema.options), (*schema.results, *schema.details)
+    about_them = FINGERPRINT, request_ids.OUTPUT
     prepared = [each for each in answers if each.name in task.prepared]
-    reduced = [*(each for each in answers if each not in prepared), FINGERPRINT]
+    reduced = [*(each for each in answers if each not in prepared), *about_them]
     rows = [Tensor(each, spec.input_type, (-1, -1)) for each in spec.inputs]
     index = [
         Tensor(OUTPUT_SLOTS, "int32", about="where the values that count lie in `scores`"),
-        Tensor("layout", "int64", (-1, task.layout_columns), "which item each of them is for"),
+        Tensor("layout", "int64", (-1, task.layout_columns), "which item each is for, then a tag"),
     ]
-    shape = (-1, 1) if spec.padded else (-1, -1, *spec.value_shape)
+    shape = (-1, 1) if spec.padded and spec.is_plan else (-1, -1, *spec.value_shape)
     scores = Tensor("scores", spec.output_type, shape)
     steps = {
         "tokenize": (given, [*rows, *index, *prepared]),
         "forward": (rows, [replace(scores, name=spec.output)]),
         "reduce": ([scores, *index], reduced),
     }
-    public = _tensors(given, [*answers, FINGERPRINT])
+    public = _tensors(given, [*answers, *about_them])
     wiring = ""
     for stage, (inputs, outputs) in steps.items():
         wiring += f'  step {{\n    model_name: "{name}_{stage}"\n    model_version: 1\n'
@@ -130,7 +146,7 @@ def _configs(
 
 
 def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
-    plan = spec.runtime in ("plan", "ready_plan")
+    plan = spec.is_plan
     text = "# The model, which is in 1/. Callers' rows share a pass.\n"
     text += 'platform: "tensorrt_plan"\n' if plan else 'backend: "python"\n'
     text += f'default_model_filename: "{PLAN if plan else "model.py"}"\n'
@@ -138,22 +154,27 @@ def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
     for name in spec.inputs:
         ragged = " allow_ragged_batch: true" * spec.ragged
         text += _tensor("input", Tensor(name, spec.input_type), ragged)
-    shape = [-1, 1][: spec.output_rank] if spec.padded else [-1, -1, *spec.value_shape]
+    shape = [-1, 1][: spec.output_rank] if spec.padded and plan else [-1, -1, *spec.value_shape]
     for name, (dtype, dims) in {spec.output: (spec.output_type, shape), **unused}.items():
         # A batching model's tensors need a dimension beyond the batch.
         reshape = "" if dims[1:] else " reshape {}"
         text += _tensor("output", Tensor(name, dtype, tuple(dims[1:] or [1])), reshape)
+    text += _ALLOCATION * plan
     text += _QUEUE
     for number, profile in enumerate(spec.profiles):
         sizes = (f"{rows}x{width}" for rows, width in profile)
         text += "# Profile {}, in rows x width: min {}, opt {}, max {}\n".format(number, *sizes)
-    # Triton uses only the profiles that are listed, and fails on one that begins above the batch.
-    usable = (n for n, (low, *_) in enumerate(spec.profiles) if plan and low[0] <= spec.max_rows)
-    kind, profiles = "CPU" if spec.runtime == "onnx" else "GPU", [str(n) for n in usable]
+    kind, profiles = "CPU" if spec.runtime == "onnx" else "GPU", _usable_profiles(spec)
     text += f"instance_group [{{ kind: KIND_{kind} profile: {profiles} }}]\n".replace("'", '"')
     sample = f"data_type: {_type(spec.input_type)} dims: [{spec.widths[-1]}] zero_data: true"
     inputs = "".join(f'  inputs {{ key: "{name}" value {{ {sample} }} }}\n' for name in spec.inputs)
     return text + f'model_warmup {{\n  name: "widest"\n  batch_size: 1\n{inputs}}}\n'
+
+
+def _usable_profiles(spec: ModelSpec) -> list[str]:
+    """Triton uses only those that are listed, and fails on one that begins above the batch size."""
+    profiles = enumerate(spec.profiles if spec.is_plan else ())
+    return [str(number) for number, (least, *_) in profiles if least[0] <= spec.max_rows]
 
 
 def _tensors(inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> str:

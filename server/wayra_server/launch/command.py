@@ -4,6 +4,7 @@ from pathlib import Path
 
 from wayra_server import hardware
 from wayra_server.executable import Executable
+from wayra_server.launch import backends
 from wayra_server.launch.network import Network
 from wayra_server.supervision import pulse
 from wayra_server.supervision.janitor import Janitor
@@ -15,7 +16,7 @@ def start(
 ) -> Triton:
     flags = [
         f"--model-repository={folder / 'models'}",
-        f"--backend-directory={executable.backends(folder)}",
+        f"--backend-directory={backends.assemble(executable, folder)}",
         f"--backend-config=python,shm-region-prefix-name={janitor.shared_memory.name}",
         "--disable-auto-complete-config",
         "--model-load-thread-count=16",

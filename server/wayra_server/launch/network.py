@@ -97,8 +97,8 @@ class Network:
             "--grpc-http2-min-recv-ping-interval-without-data=5000",
             "--grpc-keepalive-permit-without-calls=true",
         ]
-        # Triton can't turn an endpoint off, only ask for a secret: so ask for one that nobody has.
-        rules = [f"{_CLOSED}:wayra-closed={secrets.token_hex(16)}"]
+        # Triton can't close an endpoint, only ask for a secret: here, one that no header can hold.
+        rules = [f"{_CLOSED}:wayra-closed={secrets.token_hex(16)}\r\n\r\n."]
         if self.token:
             rules.append(f"{_NEED_TOKEN}:{TOKEN_KEY}={self.token}")
         for rule in rules:

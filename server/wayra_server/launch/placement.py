@@ -41,6 +41,7 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
                 sizes[:] = list(sizes) or [min(_CPU_ROWS, manifest.models[task].max_rows)]
         configs.write(out / name, config)
     for task, spec in manifest.models.items():
+        configs.rewire(out, task, spec)
         if gets_direct_model(spec):
             config = configs.read(folder := configs.create_direct(out, task))
             config.dynamic_batching.default_queue_policy.max_queue_size = queue_length

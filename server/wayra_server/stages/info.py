@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wayra.protocol import request_ids
 from wayra.protocol.constants import DIRECT, STAGE_DOWN, TEXT_BYTES, VERSION
 from wayra.protocol.errors import UnavailableError
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
@@ -20,7 +21,7 @@ _BYTES_A_TOKEN = 3
 
 class Info(Stage):
     def handle(self, request: Any) -> Tensors:
-        self.refuse_unless_open([request], pulse.STOPPING)
+        self.refuse_unless_open([request.request_id()], pulse.STOPPING)
         for reading in pulse.read(self.pulse.folder) if self.pulse.folder else ():
             if reading.dead or reading.frozen:
                 raise UnavailableError(f"{STAGE_DOWN}: {reading.stage}")
@@ -32,6 +33,9 @@ class Info(Stage):
         info = asdict(ServerInfo(VERSION, manifest.engine, manifest.dtype, described, stated))
         direct = (task for task in models if (self.repository / (task + DIRECT)).exists())
         info["direct_bytes"] = dict.fromkeys(direct, limits.DIRECT_BYTES)
+        # A folder of release 1 has no such output, unless `wayra serve` has added it.
+        configs = ((self.repository / task / "config.pbtxt").read_bytes() for task in models)
+        info["repeats_ids"] = all(request_ids.OUTPUT.name.encode() in each for each in configs)
         answers = {"info": info, "probes": {task: spec.probes for task, spec in models.items()}}
         return {name: np.array([json.dumps(v).encode()], object) for name, v in answers.items()}
 

@@ -26,12 +26,13 @@ class Metrics:
         }
         self._metrics: dict[tuple[str, str], Any] = {}
         self._totals: Counter[tuple[str, str]] = Counter()
-        self._stop = threading.Event()
+        self._stop, self._lock = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._report, daemon=True)
         self._thread.start()
 
     def add(self, name: str, amount: int, kind: str = "") -> None:
-        self._totals[name, kind] += amount
+        with self._lock:
+            self._totals[name, kind] += amount
 
     def close(self) -> None:
         self._stop.set()

@@ -1,28 +1,27 @@
 """What every stage does: show its pulse, admit requests, and turn errors into statuses."""
 
 import json
-import os
-import time
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import triton_python_backend_utils as triton
 
+from wayra.protocol import request_ids
 from wayra.protocol.errors import InputError, OverloadedError, UnavailableError, WayraError
 from wayra_server import tasks
 from wayra_server.arrays import Tensors
 from wayra_server.manifest import Manifest, ModelSpec
 from wayra_server.pipeline.steps import Pipeline
 from wayra_server.stages.metrics import Metrics
-from wayra_server.stages.stalls import Stalls
 from wayra_server.supervision import pulse
 
 
 class Stage:
     def initialize(self, args: dict[str, str]) -> None:
+        _hide_shared_memory()
         self.name = args["model_name"]
         self.task = self.name.partition("_")[0]
         self.repository = Path(args["model_repository"]).parent
@@ -31,7 +30,6 @@ class Stage:
         self.pulse = pulse.Pulse(self.name)
         self.load(args)
         self.metrics = Metrics(self.task)
-        self._stalls = Stalls()
 
     @property
     def spec(self) -> ModelSpec:
@@ -46,38 +44,42 @@ class Stage:
     def handle(self, request: Any) -> Tensors:
         raise NotImplementedError
 
+    def tags(self, request_id: str, outputs: Tensors) -> Tensors:
+        """The outputs that say which request the others are for."""
+        return {request_ids.OUTPUT.name: np.array([request_id.encode()], object)}
+
     def respond(self, requests: list[Any]) -> list[Any] | None:
-        return [self.guarded(self.handle, request) for request in requests]
+        responses = []
+        for request in requests:
+            try:
+                responses.append(self.answer(request.request_id(), self.handle(request)))
+            except Exception as error:
+                responses.append(self.failure(request.request_id(), error))
+        return responses
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
-        began = time.monotonic()
         self.pulse.take_on()
         try:
             return self.respond(requests)
         finally:
             self.pulse.hand_over()
-            if self.pulse.folder and self._stalls.touched(began):
-                # Ending makes the launcher restart Triton, and the clients try again.
-                print(f"{self.name} was stalled, so it ends rather than answer late", flush=True)
-                os._exit(1)
 
     def finalize(self) -> None:
-        self._stalls.close()
         self.metrics.close()
 
-    def refuse_unless_open(self, requests: list[Any], closing_notice: str) -> None:
-        if not all(self.pulse.admits(request.request_id()) for request in requests):
+    def refuse_unless_open(self, ids: list[str], closing_notice: str) -> None:
+        if not all(map(self.pulse.admits, ids)):
             raise UnavailableError("Server not ready: it is checking its scores")
         if self.pulse.told(closing_notice):
             raise UnavailableError("Server is stopping")
 
-    def guarded(self, handle: Callable[[Any], Tensors], request: Any) -> Any:
-        try:
-            return response_of(handle(request))
-        except Exception as error:
-            return self.failure(error)
+    def answer(self, request_id: str, outputs: Tensors) -> Any:
+        tagged = (outputs | self.tags(request_id, outputs)).items()
+        return triton.InferenceResponse(
+            [triton.Tensor(name, np.ascontiguousarray(array)) for name, array in tagged]
+        )
 
-    def failure(self, error: Exception) -> Any:
+    def failure(self, request_id: str, error: Exception) -> Any:
         """The one place where errors become statuses. It fails one request, and names no path."""
         codes, message = triton.TritonError, str(error)
         if isinstance(error, InputError):
@@ -92,6 +94,7 @@ class Stage:
                 frames = "".join(traceback.format_tb(error.__traceback__))
                 triton.Logger.log_error(f"{self.name}: {type(error).__name__}\n{frames}")
         self.metrics.add("errors", 1, kind)
+        message = request_ids.stamp(request_id) + message
         return triton.InferenceResponse(error=triton.TritonError(message, code))
 
 
@@ -99,7 +102,16 @@ def arrays(tensors: list[Any]) -> Tensors:
     return {tensor.name(): tensor.as_numpy() for tensor in tensors}
 
 
-def response_of(outputs: Tensors) -> Any:
-    return triton.InferenceResponse(
-        [triton.Tensor(name, np.ascontiguousarray(array)) for name, array in outputs.items()]
-    )
+def send(sender: Any, response: Any) -> None:
+    # Triton drops the outputs that were not asked for without the GIL, which crashes Python 3.12.
+    held = response.output_tensors()
+    sender.send(response, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    del held
+
+
+def _hide_shared_memory() -> None:
+    """Texts pass through it, and a plain `tritonserver` lets every user of the machine read it."""
+    mapped = Path("/proc/self/maps").read_text("utf-8", "replace")
+    for argument in psutil.Process().cmdline():  # one of them names this stage's region
+        if f" /dev/shm/{argument}\n" in mapped:
+            Path("/dev/shm", argument).chmod(0o600)

@@ -33,6 +33,7 @@ class Triton:
             encoding="utf-8",
             errors="replace",
             start_new_session=True,
+            umask=0o077,  # for the shared memory that texts pass through
         )
         self.pid = self._process.pid
         janitor.watch(self.pid)

@@ -8,6 +8,8 @@ import os
 import struct
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -36,7 +38,7 @@ class Pulse:
         named = os.environ.get(RUN_FOLDER)
         self.folder = Path(named) if named else None
         self._checked = False
-        self._in_hand, self._lock = 0, threading.Lock()
+        self._in_hand, self._waiting, self._lock = 0, 0, threading.Lock()
         self._record = mmap.mmap(-1, _RECORD.size)
         if self.folder:
             path = self.folder / f"{stage}.{os.getpid()}.pulse"
@@ -44,24 +46,33 @@ class Pulse:
             with path.open("r+b") as file:
                 self._record = mmap.mmap(file.fileno(), 0)
 
-    def beat(self, state: State = State.WORKING) -> None:
-        _RECORD.pack_into(self._record, 0, state, time.monotonic())
+    def beat(self, in_hand: int = 0, waiting: int = 0) -> None:
+        """Show progress, and any change in how many threads work or wait."""
+        with self._lock:
+            self._in_hand += in_hand
+            self._waiting += waiting
+            state = State.WAITING if self._waiting else State(self._in_hand > 0)
+            _RECORD.pack_into(self._record, 0, state, time.monotonic())
 
     def take_on(self) -> None:
         """Count as working until the matching `hand_over`, which may come from another thread."""
-        with self._lock:
-            self._in_hand += 1
-            self.beat()
+        self.beat(1)
 
     def hand_over(self) -> None:
-        with self._lock:
-            self._in_hand -= 1
-            self.beat(State.WORKING if self._in_hand else State.IDLE)
+        self.beat(-1)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self.beat(0, 1)
+        try:
+            yield
+        finally:
+            self.beat(0, -1)
 
     def admits(self, request_id: str) -> bool:
-        """Until the self-check has passed, only its own requests, whose id is the folder's name."""
+        """Until the self-check has passed, only its own requests, which name the folder."""
         self._checked = self._checked or self.told(CHECKED)
-        return self._checked or self.folder is None or request_id == self.folder.name
+        return self._checked or self.folder is None or request_id.startswith(self.folder.name)
 
     def told(self, notice: str) -> bool:
         return self.folder is not None and os.access(f"{self.folder}/{notice}", os.F_OK)

@@ -13,13 +13,12 @@ from wayra.protocol.log import log
 from wayra.self_check import Checker
 from wayra_server.supervision import pulse
 from wayra_server.supervision.process import Triton
-from wayra_server.supervision.watchdog import Watchdog
+from wayra_server.supervision.watchdog import FROZEN_SECONDS, Watchdog
 
 T = TypeVar("T")
 
 _LOOK_SECONDS = 0.2
 _START_SECONDS = 1800.0  # large weights on a slow disk
-_BROKEN_SECONDS = 2.0
 _CRASH_LOOP = 10
 """Faults in a row, none after `_STEADY_SECONDS` of service. A failed start counts twice."""
 _STEADY_SECONDS = 5.0
@@ -46,7 +45,7 @@ class Supervisor:
             # Triton would wait for ever for a stage that died or froze as it loaded.
             now = time.monotonic()
             whole = whole if any(each.dead or each.frozen for each in triton.children()) else now
-            given_up = now - whole > _BROKEN_SECONDS or now - began > _START_SECONDS
+            given_up = now - whole > FROZEN_SECONDS or now - began > _START_SECONDS
             if given_up or triton.status is not None:
                 raise triton.start_failure()
             time.sleep(0.05)

@@ -7,7 +7,8 @@ import psutil
 from wayra_server.supervision import pulse
 from wayra_server.supervision.process import Triton
 
-_FROZEN_SECONDS = 2.0
+FROZEN_SECONDS = 5.0
+"""A shorter stall costs its callers less than a restart would."""
 _DEADLOCK_SECONDS = 5.0
 """With work in hand and no CPU used. A busy process uses some, also while it waits for a GPU."""
 _STALL_SECONDS = 600.0
@@ -45,7 +46,7 @@ class Watchdog:
             return f"{reading.stage} died"
         if not reading.frozen:
             self._frozen_since.pop(reading.pid, None)
-        elif now - self._frozen_since.setdefault(reading.pid, now) > _FROZEN_SECONDS:
+        elif now - self._frozen_since.setdefault(reading.pid, now) > FROZEN_SECONDS:
             return f"{reading.stage} is frozen"
         if reading.state != pulse.State.WORKING or reading.status != psutil.STATUS_SLEEPING:
             self._last_moved.pop(reading.pid, None)

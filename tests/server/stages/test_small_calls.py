@@ -73,7 +73,7 @@ def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
 def test_a_record_has_every_output_of_a_call_without_options(repository, task):
     config = text_format.Parse((repository / task / "config.pbtxt").read_text(), ModelConfig())
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
-    assert set(SCHEMAS[task].record(3).names) == outputs
+    assert set(SCHEMAS[task].record(3).names) == outputs - {"request_id"}
 
 
 def test_records_keep_the_layout_that_released_clients_read():

@@ -1,6 +1,5 @@
 """Faults and overload. `WAYRA_FULL_LOAD=1` runs the long forms, and `-s` shows their figures."""
 
-import contextlib
 import itertools
 import os
 import shutil
@@ -13,7 +12,6 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-import psutil
 import pytest
 
 import tiny
@@ -96,47 +94,6 @@ def with_forward(built, tmp_path, methods):
         f"flags = pathlib.Path({str(tmp_path)!r})\nclass TritonPythonModel(Forward):\n{methods}"
     )
     return folder
-
-
-@pytest.mark.parametrize("when", ["working", "waiting"])
-def test_a_short_stall_gives_no_caller_the_answer_of_another(built, tmp_path, when):
-    """Triton gives up on a request after a second, and takes its late answer for the next one's."""
-    texts = [f"{number} " * 20 for number in range(2)]
-    folder = with_forward(
-        built,
-        tmp_path,
-        "    def respond(self, requests):\n"
-        "        if (flags / 'stop').exists():\n"
-        "            (flags / 'stop').unlink(); os.kill(os.getpid(), signal.SIGSTOP)\n"
-        "        if (flags / 'busy').exists():\n"
-        "            (flags / 'busy').unlink(); sum(range(10**8)); time.sleep(1)\n"
-        "        return super().respond(requests)\n",
-    )
-    with Server("--repository", folder) as server, WayraClient(server.url) as client:
-        (tmp_path / "busy").touch()  # which holds the GIL, and is no stall
-        expected, over = client.perplexity(texts), threading.Event()
-        assert "restarting" not in server.log
-        victim = server.stage("perplexity_forward" if when == "working" else "perplexity_reduce")
-
-        def keep_calling(text):
-            found = []
-            while not over.is_set():
-                found.append(client.perplexity(text))
-            return found
-
-        with ThreadPoolExecutor() as callers:
-            results = callers.map(keep_calling, texts)
-            try:
-                (tmp_path / "stop").touch() if when == "working" else victim.suspend()
-                wait_until(lambda: victim.status() == psutil.STATUS_STOPPED)
-                time.sleep(1.5)
-                with contextlib.suppress(psutil.NoSuchProcess):  # a slow machine slept for longer
-                    victim.resume()
-                time.sleep(1)
-            finally:
-                over.set()
-        for found, value in zip(results, expected, strict=True):
-            np.testing.assert_allclose(found, value, rtol=1e-4)
 
 
 def test_health_a_hang_and_a_crash_loop(built, tmp_path):
@@ -228,7 +185,7 @@ def test_overload_is_refused_quickly_and_passes(built):
             f"{sizes[-1]:.0f} MB"
         )
 
-        # A book keeps the sliced model busy, and others fill its queue.
+        # Books keep the sliced model busy, and fill its queue for their size.
         book = wire.encode("perplexity_sliced", {"text": [b"1" * 1_000_000]}, ["perplexity"])
         with pytest.raises(DeadlineError):
             WayraClient(server.url, timeout=0.5).perplexity("1" * 1_000_000)
@@ -237,7 +194,8 @@ def test_overload_is_refused_quickly_and_passes(built):
         held = [infer.future(book) for _ in range(14)]
         wait_until(lambda: any(each.done() for each in held))
         with pytest.raises(OverloadedError):
-            WayraClient(server.url, timeout=0.5).perplexity("1" * 100_000)
+            WayraClient(server.url, timeout=0.5).perplexity("1" * 900_000)
+        assert client.perplexity("1" * 60_000) > 0
         server.process.kill()
 
 
@@ -270,7 +228,9 @@ def test_a_deadline_is_blamed_on_what_took_the_time(refused_for, error):
     def failure(code, details):
         return grpc.aio.AioRpcError(code, None, None, details)
 
-    exchange = deliver(None, Endpoint.parse("localhost:1", None, False), 1, 1)
+    exchange = deliver(
+        wire.encode("info", {}, []), Endpoint.parse("localhost:1", None, False), 1, 1
+    )
     next(exchange)
     time.sleep(refused_for)
     exchange.send(failure(grpc.StatusCode.UNAVAILABLE, "Exceeds maximum queue size"))

@@ -51,6 +51,8 @@ def assert_builds_and_agrees(repository):
     assert (folder / config.default_model_filename).stat().st_size > 0
     assert list(config.instance_group[0].profile) == [str(n) for n in range(len(spec.profiles))]
     assert config.max_batch_size == spec.max_rows
+    strategy = config.parameters["execution_context_allocation_strategy"]
+    assert strategy.string_value == "ON_PROFILE_CHANGE"
     _builder, network, _parser = plans.compiler_for(tensorrt_rtx).parse(folder / "model.onnx")
     for tensors, get, count in (
         (config.input, network.get_input, network.num_inputs),
@@ -158,6 +160,7 @@ def test_only_the_forward_model_differs_from_the_cpu_engines(built, kind):
     for config in forwards:
         for field in ("platform", "backend", "default_model_filename", "instance_group"):
             config.ClearField(field)
+        config.ClearField("parameters")
     assert forwards[0] == forwards[1]
 
 

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
+
 from servers import wait_until
 
 _HOST = "127.0.0.1"
@@ -27,6 +29,11 @@ class PlainTriton:
     url: str
     http: str
     metrics_port: int
+    pid: int
+
+    def stage(self, name):
+        stages = psutil.Process(self.pid).children()
+        return next(each for each in stages if f"/{name}/" in " ".join(each.cmdline()))
 
 
 @contextmanager
@@ -36,7 +43,6 @@ def plain_triton(repository, *flags, env=None):
     wheel = None if found else Path(find_spec("pytriton").origin).parent
     binary = Path(found).resolve() if found else wheel / "tritonserver/bin/tritonserver"
     grpc, http, metrics = _free_ports(3)
-    server = PlainTriton(f"{_HOST}:{grpc}", f"http://{_HOST}:{http}", metrics)
     regions = f"plain-triton-{secrets.token_hex(8)}"
     with tempfile.TemporaryDirectory() as name:
         log = Path(name, "log")
@@ -61,6 +67,8 @@ def plain_triton(repository, *flags, env=None):
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
+
+        server = PlainTriton(f"{_HOST}:{grpc}", f"http://{_HOST}:{http}", metrics, process.pid)
 
         def ready():
             assert process.poll() is None, log.read_text(errors="replace")

@@ -1,0 +1,118 @@
+"""A stage's answer for another request is never taken, on any route.
+
+These stages do on demand what Triton does after a stall: they give the answer before last.
+"""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+
+from plain_triton import plain_triton
+from servers import Server
+from wayra import InputError, WayraClient
+
+LATE = """
+import pathlib
+from wayra_server.backend import {stage}
+
+flag = pathlib.Path({flag!r})
+
+class TritonPythonModel({stage}):
+    def late(self, make, *arguments):
+        if flag.exists():
+            flag.unlink()
+        else:
+            self.last = make, arguments
+        return self.last[0](*self.last[1])
+
+    def answer(self, request_id, outputs):
+        return self.late(super().answer, request_id, {{n: a.copy() for n, a in outputs.items()}})
+
+    def failure(self, *arguments):
+        return self.late(super().failure, *arguments)
+"""
+SIZES = {"ensemble": 20, "sliced": 30_000}
+
+
+@pytest.fixture(scope="module")
+def folder(built, tmp_path_factory):
+    folder = shutil.copytree(built("llama"), tmp_path_factory.mktemp("late") / "copy")
+    for stage in ("tokenize", "forward", "reduce", "sliced"):
+        code = LATE.format(stage=stage.title(), flag=str(folder.parent / stage))
+        (folder / f"perplexity_{stage}/1/model.py").write_text(code)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def plain(folder):
+    with plain_triton(folder) as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("route", "stage"),
+    [
+        *(("ensemble", stage) for stage in ("tokenize", "forward", "reduce")),
+        *(("sliced", stage) for stage in ("forward", "sliced")),
+    ],
+)
+def test_a_late_answer_is_retried_unseen(plain, folder, client, route, stage):
+    ours = WayraClient(plain.url)
+    first, second = (f"{number} " * SIZES[route] for number in range(2))
+    ours.perplexity(first)
+    (folder.parent / stage).touch()
+    assert ours.perplexity(second) == pytest.approx(client.perplexity(second), rel=1e-5)
+    assert not (folder.parent / stage).exists()
+
+
+def test_a_late_refusal_rejects_no_text_of_the_next_caller(plain, folder):
+    text = triton.InferInput("text", [1], "BYTES").set_data_from_numpy(np.array([b"\xff"], object))
+    with pytest.raises(triton.InferenceServerException, match="index 0: the text is not valid"):
+        triton.InferenceServerClient(plain.url).infer("perplexity", [text])
+    (folder.parent / "tokenize").touch()
+    assert WayraClient(plain.url).perplexity("a") > 0
+    with pytest.raises(InputError, match=r"^stride must"):
+        WayraClient(plain.url).perplexity("a", stride=10**6)
+
+
+def test_a_stock_client_can_check_for_itself(plain, folder):
+    text = triton.InferInput("text", [1], "BYTES").set_data_from_numpy(np.array([b"a"], object))
+
+    def named(request_id):
+        result = triton.InferenceServerClient(plain.url).infer(
+            "perplexity", [text], request_id=request_id
+        )
+        return result.as_numpy("request_id")[0]
+
+    assert named("one") == b"one"
+    (folder.parent / "reduce").touch()
+    assert named("two") == b"one"
+
+
+def test_late_records_of_a_direct_model(built, client, tmp_path):
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    late = f"""
+import pathlib
+from wayra_server.stages import computing
+own, seen, flag = computing._records, [], pathlib.Path({str(tmp_path / "late")!r})
+def records(*arguments):
+    seen.append(arguments)
+    return own(*seen[-1 - flag.exists()])
+computing._records = records
+class TritonPythonModel(computing.Direct): pass
+"""
+    code = (
+        "from wayra_server.building import configs; from wayra.cli import main\n"
+        "def create(*arguments, own=configs.create_direct):\n"
+        f"    (own(*arguments) / '1/model.py').write_text({late!r})\n"
+        "    return arguments[0] / 'perplexity_direct'\n"
+        "configs.create_direct = create; main()"
+    )
+    options = {"program": [sys.executable, "-c", code], "env": {"WAYRA_DIRECT": "1"}}
+    with Server("--repository", folder, **options) as server, WayraClient(server.url) as ours:
+        ours.perplexity("0 0 0")
+        (tmp_path / "late").touch()
+        assert ours.perplexity("1 1 1") == pytest.approx(client.perplexity("1 1 1"), rel=1e-5)
