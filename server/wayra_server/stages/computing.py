@@ -104,7 +104,7 @@ class Forward(_Computing):
             return {}
         values = outputs[self.spec.output]
         rows = values.reshape(-1, 1) if self.spec.padded else values
-        return {self.spec.output: tags.attach(rows, request_id, 1) if request_id else rows}
+        return {self.spec.output: tags.attach(rows, request_id, 1)}
 
     def finalize(self) -> None:
         self._sender.shutdown()
