@@ -9,8 +9,11 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 WINDOW = 64
-LANGUAGE_MODELS = ("llama", "qwen2", "gpt2")
-CLASSIFIERS = ("bert", "roberta", "xlm-roberta", "deberta-v2", "deberta-v3")
+LANGUAGE_MODELS = ("llama", "qwen2", "gpt2", "qwen3", "mistral", "gemma3_text")
+CLASSIFIERS = (
+    *("bert", "roberta", "xlm-roberta", "deberta-v2", "deberta-v3"),
+    *("distilbert", "modernbert", "bart"),
+)
 CORPUS = (
     "The river runs past the old mill, and the children play on its banks every summer.",
     "A woman is reading a book in the park while a dog sleeps at her feet.",
@@ -26,6 +29,20 @@ _LABELS = {
     "xlm-roberta": ["not_entailment", "entailment"],
     "deberta-v2": ["CONTRADICTION", "NEUTRAL", "ENTAILMENT"],
     "deberta-v3": ["neutral", "contradiction", "entailment"],
+}
+_ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
+_OWN = {
+    "qwen3": {"head_dim": 16},
+    "mistral": {"sliding_window": 11},
+    "gemma3_text": {"head_dim": 20, "query_pre_attn_scalar": 9, "sliding_window": 7} | _ALTERNATING,
+    "distilbert": {"hidden_dim": 72},
+    "modernbert": {"local_attention": 10, "classifier_pooling": "mean"},
+    "bart": {
+        "decoder_layers": 2,
+        "decoder_attention_heads": 3,
+        "encoder_ffn_dim": 72,
+        "decoder_ffn_dim": 56,
+    },
 }
 
 
@@ -47,7 +64,7 @@ def tokenizer(kind):
             show_progress=False,
         )
         made.train_from_iterator(CORPUS, trainer)
-    if "roberta" in kind:
+    if "roberta" in kind or kind == "bart":
         made.post_processor = processors.RobertaProcessing(
             ("</s>", 2), ("<s>", 0), add_prefix_space=False
         )
@@ -74,11 +91,11 @@ def checkpoint(kind, folder, seed=0, **changes):
     }
     if kind != "gpt2":
         settings["intermediate_size"] = 72
-    if kind in ("llama", "qwen2"):
-        settings |= {"num_key_value_heads": 2, "tie_word_embeddings": kind == "llama"}
+    if kind in LANGUAGE_MODELS and kind != "gpt2":
+        settings |= {"num_key_value_heads": 2, "tie_word_embeddings": kind != "qwen2"}
     if kind in CLASSIFIERS:
         settings |= {
-            "id2label": dict(enumerate(_LABELS[kind])),
+            "id2label": dict(enumerate(_LABELS.get(kind, _LABELS["roberta"]))),
             "type_vocab_size": 1 + (kind == "bert"),
         }
     if kind.startswith("deberta"):
@@ -93,11 +110,12 @@ def checkpoint(kind, folder, seed=0, **changes):
             "pooler_hidden_size": 48,
             "conv_kernel_size": 3 * (kind == "deberta-v2"),
         }
-    config = transformers.AutoConfig.for_model(kind.replace("-v3", "-v2"), **settings | changes)
+    settings |= _OWN.get(kind, {}) | changes
+    config = transformers.AutoConfig.for_model(kind.replace("-v3", "-v2"), **settings)
     torch.manual_seed(seed)
     model = _auto(kind in LANGUAGE_MODELS).from_config(config)
     for name, parameter in model.named_parameters():
-        gain = parameter.ndim == 1 and name.endswith("weight")
+        gain = parameter.ndim == 1 and name.endswith("weight") and kind != "gemma3_text"
         parameter.data = torch.randn_like(parameter) * 0.15 + gain
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
@@ -164,7 +182,8 @@ class Reference:
     """The definitions, one text at a time, with none of Wayra's code."""
 
     def __init__(self, folder):
-        causal = transformers.AutoConfig.from_pretrained(folder).model_type in LANGUAGE_MODELS
+        (architecture,) = transformers.AutoConfig.from_pretrained(folder).architectures
+        causal = not architecture.endswith("Classification")
         self.model = (
             _auto(causal).from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
         )
@@ -190,15 +209,16 @@ class Reference:
         found = self.log_probabilities(self.ids(text), **options)
         return math.exp(-sum(found) / len(found)) if found else math.nan
 
+    def logits(self, text, second=None, most=None):
+        self.tokenizer.enable_truncation(most or 10**9)
+        encoding = self.tokenizer.encode(text, second)
+        self.tokenizer.no_truncation()
+        typed = getattr(self.model.config, "type_vocab_size", 0) > 1
+        types = {"token_type_ids": torch.tensor([encoding.type_ids])} if typed else {}
+        return self.model(torch.tensor([encoding.ids]), **types).logits[0]
+
     def nli(self, premise, hypothesis):
-        encoding = self.tokenizer.encode(premise, hypothesis)
-        config = self.model.config
-        types = (
-            {"token_type_ids": torch.tensor([encoding.type_ids])}
-            if config.type_vocab_size > 1
-            else {}
-        )
-        found = self.model(torch.tensor([encoding.ids]), **types).logits[0].softmax(dim=0).tolist()
+        config, found = self.model.config, self.logits(premise, hypothesis).softmax(dim=0).tolist()
         named = {
             config.id2label[i].lower().replace("not_entailment", "neutral"): p
             for i, p in enumerate(found)

@@ -7,7 +7,7 @@ import onnx
 
 import tiny
 
-FAMILIES = tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS
+FAMILIES = ("llama", "qwen2", "gpt2", "bert", "roberta", "xlm-roberta", "deberta-v2", "deberta-v3")
 EXTERNAL_WEIGHTS = ("estimator.onnx.data", "estimator.onnx_data")
 """Release 1 left weights of any other name out of the fingerprint, so those are not pinned."""
 

@@ -41,7 +41,7 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
     else:
         own = [config.id2label[index] for index in range(config.num_labels)]
         labels = task.labels(source.name, own, job.labels)
-        details = {"labels": labels, "token_types": max(config.type_vocab_size, 1)}
+        details = {"labels": labels, "token_types": max(getattr(config, "type_vocab_size", 1), 1)}
     spec = ModelSpec(
         **job.identity(window, details.get("labels", [])),
         **details,

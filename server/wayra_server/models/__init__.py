@@ -9,12 +9,23 @@ if TYPE_CHECKING:
     from wayra_server.models.family import Family
 
 FAMILIES: dict[Head, dict[str, str]] = {
-    "next_token": {"llama": "llama:Llama", "qwen2": "llama:Llama", "gpt2": "gpt2:Gpt2"},
+    "next_token": {
+        "llama": "llama:Llama",
+        "qwen2": "llama:Llama",
+        "qwen3": "llama:Llama",
+        "mistral": "llama:Mistral",
+        "ministral": "llama:Llama",  # what transformers makes of a mistral with `layer_types`
+        "gemma3_text": "gemma:Gemma",
+        "gpt2": "gpt2:Gpt2",
+    },
     "sequence": {
         "bert": "bert:Bert",
         "roberta": "bert:Roberta",
         "xlm-roberta": "bert:Roberta",
         "deberta-v2": "deberta:Deberta",
+        "distilbert": "distilbert:DistilBert",
+        "modernbert": "modernbert:ModernBert",
+        "bart": "bart:Bart",
     },
 }
 """For each head, the `model_type`s of config.json, and the family whose modules they share."""

@@ -1,15 +1,16 @@
 """GPT-2: learned positions, LayerNorm before each block, and matrices stored transposed."""
 
-from wayra_server.models.family import ACTIVATIONS, Family, Weights, joined
+from wayra_server.models.family import Family, Weights, activation, joined
 from wayra_server.models.structure import Structure
 
 
 class Gpt2(Family):
+    spare = r"attn\.(masked_)?bias$|^multiple_choice_head\."
+
     def structure(self) -> Structure:
-        name, eps = self.config.activation_function, self.config.layer_norm_epsilon
+        name, eps = activation(self.config.activation_function), self.config.layer_norm_epsilon
         sizes = len(self.body.h), self.heads, self.heads, self.head_size
-        activation = ACTIVATIONS.get(name, name)
-        return Structure(*sizes, activation, causal=True, centered=True, post_norm=False, eps=eps)
+        return Structure(*sizes, name, causal=True, centered=True, post_norm=False, eps=eps)
 
     def weights(self, window: int) -> Weights:
         config, weights = self.config, {"positions": self.body.wpe.weight[:window]}

@@ -52,6 +52,7 @@ class PackedModel(nn.Module):
 
     def in_dtype(self, dtype: str) -> nn.Module:
         """Ready to run. Not by `to()`: rotary frequencies are buffers, and stay in float32."""
+        self.family.prepare(getattr(torch, dtype), self.spec.window)
         for parameter in self.parameters():
             parameter.data = parameter.data.to(getattr(torch, dtype))
         return self.eval().requires_grad_(False)
@@ -130,18 +131,24 @@ class _Sequence(PackedModel):
 
     def reference(self, tokenizer: Tokenizer, texts: list[Any]) -> Tensor:
         encoding = tokenizer.encode(*texts)
-        types = torch.tensor([encoding.type_ids]).clamp(max=self.spec.token_types - 1)
-        logits: Tensor = self.family.model(torch.tensor([encoding.ids]), token_type_ids=types)[0]
+        types = self._types(torch.tensor([encoding.type_ids]))
+        logits: Tensor = self.family.model(torch.tensor([encoding.ids]), **types)[0]
         return logits[0]
 
     def head_weights(self) -> Weights:
-        return joined("pool", self.head[0]) | joined("classifier", self.head[2])
+        dense, _, *norm, projection = self.head
+        weights = joined("pool", dense) | joined("classifier", projection)
+        return weights | (joined("pool_norm", *norm) if norm else {})
 
     def forward(self, input_ids: Tensor, position_ids: Tensor, token_type_ids: Tensor) -> Tensor:
-        types = token_type_ids.clamp(0, self.spec.token_types - 1).long()
-        hidden = self.family.hidden(*self.safe(input_ids, position_ids), token_type_ids=types)
-        logits: Tensor = self.head(hidden)
+        ids, positions, together = self.safe(input_ids, position_ids)
+        hidden = self.family.hidden(ids, positions, together, **self._types(token_type_ids))
+        logits: Tensor = self.head(self.family.pooled(hidden, positions, together))
         return logits.float()
+
+    def _types(self, given: Tensor) -> dict[str, Tensor]:
+        types = given.clamp(0, self.spec.token_types - 1).long()
+        return {"token_type_ids": types} if self.family.typed else {}
 
 
 HEADS: dict[Head, type[PackedModel]] = {"next_token": _NextToken, "sequence": _Sequence}

@@ -2,11 +2,17 @@
 
     embedding [vocabulary, hidden]      positions [window, hidden]?     types [types, hidden]?
     rotary [window, head_size / 2, 2]?  cosines and sines; dimension i pairs with i + head_size / 2
+    sliding_rotary?                     the same, where sliding layers have their own
     after_prefix [vocabulary]?          a language model's log-probabilities for the first token
-    N.norm1  N.qkv  N.out  N.norm2  N.up  N.down   for each layer; a gated `up` is gate, then up
-    norm, then `head` (absent when tied to the embedding), or `pool` and `classifier`
+    N.relative [2 window - 1, 2 heads head_size]?   by query's place less key's: keys, then queries
 
-Those on the last two lines have a `.weight`, `[out, in]` for a matrix, and may have a `.bias`.
+    N.norm1?  N.qkv  N.out  N.norm2  N.up  N.down   for each layer; a gated `up` is gate, then up
+    N.q_norm?  N.k_norm?                of each head, before it is rotated
+    N.out_norm?  N.down_norm?           of a block's output, before it joins the stream
+    conv [hidden, taps hidden]?  conv_norm?   `conv` of layer 0's input joins its normed output
+    norm, then `head` (absent when tied to the embedding), or `pool`, `pool_norm`? and `classifier`
+
+Those in the second group have a `.weight`, `[out, in]` for a matrix, and may have a `.bias`.
 """
 
 from collections.abc import Sequence
@@ -30,4 +36,11 @@ class Structure:
     qk_norm: bool = False
     """Whether each head's queries and keys pass through `N.q_norm` and `N.k_norm`."""
     reach: Sequence[int] = ()
-    """For each layer, how far its sliding attention sees; 0, or no entry, for full attention."""
+    """For each layer, the distance that its attention stops short of; 0, or none, for no limit."""
+    attention_scale: float | None = None
+    """Of the scores, if it is not one over the root of the head size."""
+    embedding_scale: float = 1.0
+    conv_activation: str | None = None
+    mean_pooling: bool = False
+    """Whether a classifier reads the mean of a sequence's tokens, rather than the first."""
+    pool_activation: str = "tanh"

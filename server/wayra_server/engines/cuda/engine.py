@@ -51,7 +51,8 @@ class _Buffers:
             lengths = batch.lengths
             planes[3, :size] = lengths.cumsum().repeat(lengths)
             planes[3, size:] = np.arange(size, planes.shape[1]) + 1
-        planes[4, : len(indices)], planes[4, len(indices) :] = indices, 0
+        # A graph's spare outputs read the last token, which is the least work to pool from.
+        planes[4, : len(indices)], planes[4, len(indices) :] = indices, tokens - 1
 
     def read(self, count: int) -> Array:
         if self.done:
@@ -143,8 +144,8 @@ class KernelEngine:
         nothing = Packed(self._spec.head, np.zeros((3, 0), np.int32))
         for tokens in sizes:
             self._of_graphs.write(nothing, np.zeros(0, np.int32), tokens)
-            # The last layer's two halves can fall in different classes.
-            for outputs in sizes[: sizes.index(tokens) + 1]:
+            # The last layer's two halves can fall in different classes, and one sequence is long.
+            for outputs in (1, *sizes[: sizes.index(tokens) + 1]):
                 self._launch(self._of_graphs, tokens, outputs)
             torch.cuda.synchronize()
         if os.environ.get("WAYRA_CUDA_GRAPHS") != "0":

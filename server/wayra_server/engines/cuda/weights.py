@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from wayra_server.models.heads import PackedModel
 
 FILE = "weights.safetensors"
-_ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "swiglu")
+_ACTIVATIONS = ("relu", "tanh", "gelu", "gelu_tanh", "silu", "swiglu", "geglu", "geglu_tanh")
 _ALIGNMENT = 8  # the kernels load rows in pieces of 16 bytes
-_LARGEST_HEAD = 128
+_LARGEST_HEAD = 256
 
 
 def save(model: "PackedModel", folder: Path) -> bool:
@@ -25,7 +25,7 @@ def save(model: "PackedModel", folder: Path) -> bool:
     if not (structure := model.family.structure()) or not _has_kernels(structure):
         return False
     tensors = model.family.weights(model.spec.window) | model.head_weights()
-    tensors["embedding"] = model.body.get_input_embeddings().weight
+    tensors.setdefault("embedding", model.body.get_input_embeddings().weight)
     if any(size % _ALIGNMENT for size in tensors["0.down.weight"].shape):
         return False
     stored = {name: _narrowest(tensor).contiguous() for name, tensor in tensors.items()}
@@ -41,8 +41,8 @@ def load(folder: Path) -> tuple[Structure, dict[str, torch.Tensor]]:
 
 
 def _has_kernels(structure: Structure) -> bool:
-    plain = not structure.qk_norm and not any(structure.reach)
-    return plain and structure.activation in _ACTIVATIONS and structure.head_size <= _LARGEST_HEAD
+    used = {structure.activation, structure.pool_activation, structure.conv_activation} - {None}
+    return used.issubset(_ACTIVATIONS) and structure.head_size <= _LARGEST_HEAD
 
 
 def _narrowest(tensor: torch.Tensor) -> torch.Tensor:

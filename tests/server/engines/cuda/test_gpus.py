@@ -12,25 +12,30 @@ import tiny
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
 
+LARGEST_HEAD = {"head_dim": 256}
+
 
 @pytest.mark.parametrize(
-    ("kind", "capability", "kilobytes", "dtype", "rows"),
+    ("kind", "changes", "capability", "kilobytes", "dtype", "rows"),
     [
-        ("llama", "86", 99, "float16", [8, 300, 3000]),
-        ("bert", "89", 99, "bfloat16", [3000]),
-        ("qwen2", "90", 227, "float16", [3000]),
-        ("gpt2", "90", 227, "float16", [3000]),
+        ("llama", {}, "86", 99, "float16", [8, 300, 3000]),
+        ("bert", {}, "89", 99, "bfloat16", [3000]),
+        ("qwen2", {}, "90", 227, "float16", [3000]),
+        ("gpt2", {}, "90", 227, "float16", [3000]),
+        ("gemma3_text", LARGEST_HEAD, "86", 99, "float16", [8, 3000]),
+        ("gemma3_text", LARGEST_HEAD, "90", 227, "float16", [3000]),
+        ("modernbert", {}, "90", 227, "float16", [3000]),
+        ("deberta-v3", {"pooler_hidden_size": 512}, "89", 99, "float16", [8]),
+        ("deberta-v3", {"pooler_hidden_size": 512}, "86", 99, "float32", [300]),
+        ("gemma3_text", LARGEST_HEAD, "86", 99, "float32", [300]),
     ],
 )
-def test_shared_memory(tmp_path, kind, capability, kilobytes, dtype, rows):
-    task, other = ("nli", "perplexity") if kind == "bert" else ("perplexity", "nli")
-    model = tiny.checkpoint(
-        kind,
-        tmp_path / "model",
-        hidden_size=512,
-        num_hidden_layers=1,
-        **({} if kind == "gpt2" else {"intermediate_size": 512}),
+def test_shared_memory(tmp_path, kind, changes, capability, kilobytes, dtype, rows):
+    task, other = ("nli", "perplexity") if kind in tiny.CLASSIFIERS else ("perplexity", "nli")
+    changes = (
+        {"hidden_size": 512} | ({} if kind == "gpt2" else {"intermediate_size": 512}) | changes
     )
+    model = tiny.checkpoint(kind, tmp_path / "model", **changes)
     build(Recipe({task: str(model)}, frozenset({other}), "cuda"), tmp_path / "out")
     command = [
         sys.executable,
@@ -41,5 +46,6 @@ def test_shared_memory(tmp_path, kind, capability, kilobytes, dtype, rows):
         *map(str, rows),
     ]
     used = json.loads(subprocess.check_output(command, env={**os.environ, "TRITON_INTERPRET": "0"}))
-    assert {"_linear", "_add_linear", "_attention"} <= {name for name, _ in used}
+    adding = "_add_normed" if kind == "gemma3_text" else "_add_linear"
+    assert {"_linear", adding, "_attention"} <= {name for name, _ in used}
     assert max(size for _, size in used) <= kilobytes * 1024

@@ -3,7 +3,15 @@
 import pytest
 import torch
 
-from wayra_server.engines.cuda.kernels import attention, embed, head, linear, tiles
+from wayra_server.engines.cuda.kernels import (
+    add_normed,
+    attention,
+    embed,
+    head,
+    linear,
+    pool,
+    tiles,
+)
 from wayra_server.engines.cuda.kernels.stream import Norm, moments_reference
 
 GPU = torch.cuda.is_available()
@@ -35,9 +43,10 @@ def affine(n, k, dtype, bias=True):
     return linear.Affine(random(n, k, dtype=dtype, scale=k**-0.5), random(n) if bias else None)
 
 
-def stream_of(values, norm):
-    rows = torch.arange(len(values), dtype=torch.int32, device=DEVICE)
-    return embed.embed([values, None, None], [rows] * 3, norm)
+def positions_and_ends(lengths):
+    positions = torch.cat([torch.arange(length) for length in lengths]).to(DEVICE, torch.int32)
+    ends = torch.tensor(lengths).cumsum(0).repeat_interleave(torch.tensor(lengths))
+    return positions, ends.to(positions)
 
 
 def assert_as_good_as_pytorch(found, reference, dtype):
@@ -75,7 +84,9 @@ def test_embedding_lookup(dtype, rows, width, tables):
 
 def test_gathering_rows_keeps_their_sums(dtype):
     x, matrix = random(37, 40, dtype=dtype), affine(264, 40, dtype)
-    stream = linear.add_linear(stream_of(random(37, 264, dtype=dtype), LAYER_NORM), None, x, matrix)
+    stream = linear.add_linear(
+        embed.as_stream(random(37, 264, dtype=dtype), LAYER_NORM), None, x, matrix
+    )
     rows = torch.tensor([36, 0, 0, 17], dtype=torch.int32, device=DEVICE)
     taken = stream.take(rows)
     assert taken.values.equal(stream.values[rows.long()])
@@ -88,6 +99,8 @@ def test_gathering_rows_keeps_their_sums(dtype):
         (1, 16, 8, None, None),
         (131, 272, 72, "swiglu", RMS_NORM),
         (33, 136, 200, "gelu", LAYER_NORM),
+        (9, 272, 24, "geglu", LAYER_NORM),
+        (9, 48, 24, "geglu_tanh", RMS_NORM),
         (17, 24, 64, "gelu_tanh", LAYER_NORM),
         (5, 8, 136, "tanh", LAYER_NORM),
         (65, 40, 24, "relu", RMS_NORM),
@@ -103,16 +116,20 @@ def test_linear(dtype, rows, n, k, activation, norm):
         scale = moments_reference(x.to(kind), norm)[1] if norm else 1.0
         return linear.linear_reference(x.to(kind), scale, matrix, activation, None)
 
-    found = linear.linear(stream_of(x, norm) if norm else x, matrix, activation)
+    found = linear.linear(embed.as_stream(x, norm) if norm else x, matrix, activation)
     assert_as_good_as_pytorch(found, reference, dtype)
 
 
-@pytest.mark.parametrize(("size", "rotated", "still"), [(16, 5, 2), (64, 3, 1), (128, 2, 1)])
-def test_rotary_lookup(dtype, size, rotated, still):
+@pytest.mark.parametrize("normed", [False, True])
+@pytest.mark.parametrize(
+    ("size", "rotated", "still"), [(16, 5, 2), (64, 3, 1), (128, 3, 1), (256, 2, 1)]
+)
+def test_rotary_lookup(dtype, size, rotated, still, normed):
     x, matrix = random(35, 40, dtype=dtype), affine((rotated + still) * size, 40, dtype)
     angles = random(70, size // 2, scale=3)
     table = torch.stack([angles.cos(), angles.sin()], dim=-1).flatten(1).to(dtype)
-    rotary = linear.Rotary(table, indices(70, 35), rotated * size)
+    gains = random(rotated * size) if normed else None
+    rotary = linear.Rotary(table, indices(70, 35), rotated * size, gains, 0.1)
     found = linear.linear(x, matrix, rotary=rotary)
     assert_as_good_as_pytorch(
         found, lambda kind: linear.linear_reference(x.to(kind), 1.0, matrix, None, rotary), dtype
@@ -128,7 +145,7 @@ def test_add_linear(dtype, rows, n, k, post_norm):
         affine(n, k, dtype, bias=post_norm),
         linear.Affine(random(n), random(n)) if post_norm else None,
     )
-    stream = stream_of(before, LAYER_NORM if post_norm else RMS_NORM)
+    stream = embed.as_stream(before, LAYER_NORM if post_norm else RMS_NORM)
 
     def reference(kind):
         return linear.add_linear_reference(before.to(kind), stream, norm, x.to(kind), matrix)
@@ -138,21 +155,71 @@ def test_add_linear(dtype, rows, n, k, post_norm):
     assert_sums_describe(found, reference(torch.float64))
 
 
-@pytest.mark.parametrize("causal", [True, False])
-@pytest.mark.parametrize(
-    ("lengths", "heads", "kv_heads", "size"),
-    [([1], 1, 1, 128), ([3, 1, 1, 27, 2, 31], 4, 2, 16), ([63, 200, 2], 1, 1, 64)],
-)
-def test_attention(dtype, causal, lengths, heads, kv_heads, size):
-    positions = torch.cat([torch.arange(length) for length in lengths]).to(DEVICE, torch.int32)
-    ends = torch.tensor(lengths).cumsum(0).repeat_interleave(torch.tensor(lengths)).to(positions)
-    qkv = random(sum(lengths), (heads + 2 * kv_heads) * size, dtype=dtype, scale=1.5)
-    rest = (positions, None if causal else ends, heads, kv_heads, size**-0.5)
+@pytest.mark.parametrize(("rows", "width"), [(1, 8), (37, 200)])
+def test_add_normed(dtype, rows, width):
+    before, x = random(2, rows, width, dtype=dtype, scale=3)
+    gains = random(width)
+
+    def reference(kind):
+        return add_normed.reference(before.to(kind), x.to(kind), gains, 0.5)
+
+    found = add_normed.add_normed(embed.as_stream(before, RMS_NORM), x, gains, 0.5)
+    assert_as_good_as_pytorch(found.values, reference, dtype)
+    assert_sums_describe(found, reference(torch.float64))
+
+
+def test_mean_pool(dtype):
+    positions, ends = positions_and_ends([1, 130, 64, 3])
+    values = random(len(ends), 72, dtype=dtype, scale=3) + 2
+    starts = (positions == 0).nonzero()[:, 0].to(ends)
     assert_as_good_as_pytorch(
-        attention.attention(qkv, *rest),
+        pool.mean_pool(embed.as_stream(values, LAYER_NORM), starts, ends),
+        lambda kind: pool.reference(values.to(kind), LAYER_NORM, starts, ends),
+        dtype,
+    )
+
+
+def assert_attends(dtype, lengths, heads, size, causal, long):
+    positions, ends = positions_and_ends(lengths)
+    qkv = random(sum(lengths), (heads.queries + 2 * heads.keys) * size, dtype=dtype, scale=1.5)
+    rest = positions, None if causal else ends, heads
+    assert_as_good_as_pytorch(
+        attention.attention(qkv, *rest, long),
         lambda kind: attention.reference(qkv.to(kind), *rest),
         dtype,
     )
+
+
+@pytest.mark.parametrize(("causal", "long"), [(True, True), (False, False), (False, True)])
+@pytest.mark.parametrize(
+    ("lengths", "heads", "kv_heads", "size", "reach"),
+    [
+        ([1], 1, 1, 128, 0),
+        ([3, 1, 1, 27, 2, 31], 4, 2, 16, 0),
+        ([63, 200, 2], 1, 1, 64, 0),
+        ([5, 140, 30], 1, 1, 16, 33),
+        ([40], 2, 1, 256, 1),
+    ],
+)
+def test_attention(dtype, causal, long, lengths, heads, kv_heads, size, reach):
+    heads = attention.Heads(heads, kv_heads, size**-0.5, reach)
+    assert_attends(dtype, lengths, heads, size, causal, long)
+
+
+def test_relative_attention(dtype):
+    table = random(2 * 70 - 1, 2 * 2 * 16, dtype=dtype)
+    assert_attends(dtype, [3, 70, 1, 41], attention.Heads(2, 2, 0.15, 0, table), 16, False, False)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_sliding_attention_reads_no_tile_beyond_its_reach(dtype, causal):
+    """A value that is read spreads its NaN, masked or not."""
+    positions, ends = positions_and_ends([400])
+    qkv = random(400, 48, dtype=dtype)
+    qkv[:100, 32:] = qkv[340:, 32:] = torch.nan
+    heads = attention.Heads(1, 1, 0.25, reach=20)
+    found = attention.attention(qkv, positions, None if causal else ends, heads, True)
+    assert found[128:256].isfinite().all() and found[:100].isnan().all()
 
 
 @pytest.mark.parametrize(
@@ -176,5 +243,5 @@ def test_head(dtype, rows, vocabulary, k, bias, one_split, monkeypatch):
         )
 
     assert_as_good_as_pytorch(
-        head.log_probabilities(stream_of(x, RMS_NORM), matrix, targets), reference, dtype
+        head.log_probabilities(embed.as_stream(x, RMS_NORM), matrix, targets), reference, dtype
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import tiny
 from in_process import Stages, request
@@ -16,6 +17,8 @@ DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 TEXTS = [tiny.CORPUS[0], " ".join(tiny.CORPUS[2:5]), "", tiny.CORPUS[5] + " 🌬️"]
 PAIRS = [(tiny.CORPUS[0], "A mill."), ("", ""), (tiny.CORPUS[2], "Los niños juegan."), ("a", "b")]
 BOUNDS = {"float32": (1e-4, 1e-4), "float16": (1e-2, 2e-2)}
+SLIDING = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
+BIASES = ("norm_bias", "attention_bias", "mlp_bias", "classifier_bias")
 
 
 def assert_matches(repository, checkpoint, task, dtype, runtime):
@@ -37,7 +40,7 @@ def assert_matches(repository, checkpoint, task, dtype, runtime):
 @pytest.mark.parametrize("kind", tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS)
 def test_every_architecture(built, checkpoints, kind, dtype):
     task = "perplexity" if kind in tiny.LANGUAGE_MODELS else "nli"
-    runtime = "transformers" if kind.startswith("deberta") else "kernels"
+    runtime = "transformers" if kind == "bart" else "kernels"
     assert_matches(built(kind, engine="cuda"), checkpoints(kind), task, dtype, runtime)
 
 
@@ -55,13 +58,53 @@ def test_every_architecture(built, checkpoints, kind, dtype):
             "kernels",
         ),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": False}, "kernels"),
-        ("llama", {"hidden_act": "gelu"}, "transformers"),
+        ("llama", {"hidden_act": "gelu"}, "kernels"),
+        ("llama", {"hidden_act": "relu2"}, "transformers"),
+        ("qwen3", SLIDING, "kernels"),
+        ("qwen3", SLIDING | {"hidden_act": "relu2"}, "transformers"),
+        ("mistral", {"sliding_window": None}, "kernels"),
+        (
+            "mistral",
+            {"layer_types": ["full_attention", "sliding_attention"], "head_dim": 8},
+            "kernels",
+        ),
+        ("gemma3_text", {"head_dim": 256, "layer_types": ["sliding_attention"] * 2}, "kernels"),
+        ("modernbert", {"classifier_pooling": "cls"} | dict.fromkeys(BIASES, True), "kernels"),
+        ("deberta-v3", {"share_att_key": False, "pos_att_type": ["p2c"]}, "kernels"),
+        ("deberta-v3", {"position_buckets": -1, "max_relative_positions": 5}, "kernels"),
+        ("deberta-v3", {"relative_attention": False, "position_biased_input": True}, "kernels"),
+        (
+            "deberta-v2",
+            {"conv_kernel_size": 5, "conv_act": "gelu", "type_vocab_size": 2},
+            "kernels",
+        ),
+        ("deberta-v2", {"conv_groups": 2}, "transformers"),
     ],
 )
 def test_unusual_configs(tmp_path, kind, changes, runtime):
     checkpoint = tiny.checkpoint(kind, tmp_path / "model", **changes)
-    build(Recipe({"perplexity": str(checkpoint)}, frozenset({"nli"}), "cuda"), tmp_path / "out")
-    assert_matches(tmp_path / "out", checkpoint, "perplexity", "float32", runtime)
+    task = build_alone(checkpoint, kind, tmp_path / "out")
+    assert_matches(tmp_path / "out", checkpoint, task, "float32", runtime)
+
+
+def build_alone(checkpoint, kind, out):
+    task, other = ("nli", "perplexity") if kind in tiny.CLASSIFIERS else ("perplexity", "nli")
+    build(Recipe({task: str(checkpoint)}, frozenset({other}), "cuda"), out)
+    return task
+
+
+@pytest.mark.parametrize(("activation", "runtime"), [("gelu", "kernels"), ("relu", "transformers")])
+def test_gemmas_stream_may_outgrow_float16(tmp_path, activation, runtime):
+    checkpoint = tiny.checkpoint("gemma3_text", tmp_path / "model", hidden_activation=activation)
+    weights = load_file(checkpoint / "model.safetensors")
+    for name in (name for name in weights if ".post_" in name):
+        weights[name] = (weights[name] + 1) * 30_000
+    save_file(weights, checkpoint / "model.safetensors")
+    reference = tiny.Reference(checkpoint)
+    ids = torch.tensor([reference.ids(TEXTS[0])])
+    assert reference.model(ids, output_hidden_states=True).hidden_states[1].abs().max() > 65_504
+    task = build_alone(checkpoint, "gemma3_text", tmp_path / "out")
+    assert_matches(tmp_path / "out", checkpoint, task, "float16", runtime)
 
 
 def test_the_first_token_is_exact_in_half_precision(built, checkpoints):

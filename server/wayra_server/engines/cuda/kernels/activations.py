@@ -15,8 +15,10 @@ REFERENCES: dict[str | None, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "swiglu": lambda x: functional.silu(x[:, 0::2]) * x[:, 1::2],
+    "silu": functional.silu,
 }
+GATED = {"swiglu": "silu", "geglu": "gelu", "geglu_tanh": "gelu_tanh"}
+"""The function of each even column that multiplies the odd one beside it."""
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -44,10 +46,9 @@ def activate(x, NAME: tl.constexpr, HALF: tl.constexpr, FAST: tl.constexpr):
         x = tl.maximum(x, 0.0)
     elif NAME == "tanh":
         x = _tanh(x, False)
-    elif NAME == "swiglu":
-        gate, up = pairs(x)
-        gate *= 0.5
-        x = (gate + gate * _tanh(gate, FAST)) * up
+    elif NAME == "silu":
+        half = 0.5 * x
+        x = half + half * _tanh(half, FAST)
     elif NAME == "gelu_tanh":
         half = 0.5 * x
         x = half + half * _tanh(x * (0.7978845608 + 0.0356774081 * x * x), FAST)

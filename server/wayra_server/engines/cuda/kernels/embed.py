@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from wayra_server.engines.cuda.kernels.stream import Norm, Stream, store_sums
-from wayra_server.engines.cuda.kernels.tiles import store_tile
-
-_TILE_ELEMENTS = 4096
+from wayra_server.engines.cuda.kernels.tiles import store_tile, whole_rows
 
 
 def reference(tables: Sequence[Tensor | None], indices: Sequence[Tensor]) -> Tensor:
@@ -22,12 +21,16 @@ def embed(tables: Sequence[Tensor | None], indices: Sequence[Tensor], norm: Norm
     assert tables[0] is not None
     rows, width = len(indices[0]), tables[0].shape[1]
     stream = Stream.empty(tables[0], rows, 1, norm)
-    block = triton.next_power_of_2(width)
-    each = max(_TILE_ELEMENTS // block, 1)
+    each, block = whole_rows(width)
     _embed[(triton.cdiv(rows, each),)](
         *tables, *indices, stream.values, stream.sums, rows, width, norm.centered, each, block
     )
     return stream
+
+
+def as_stream(values: Tensor, norm: Norm) -> Stream:
+    rows = torch.arange(len(values), dtype=torch.int32, device=values.device)
+    return embed([values, None, None], [rows] * 3, norm)
 
 
 @triton.jit

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from wayra_server.engines.cuda.kernels import tiles
-from wayra_server.engines.cuda.kernels.activations import REFERENCES, activate, pairs
+from wayra_server.engines.cuda.kernels.activations import GATED, REFERENCES, activate, pairs
 from wayra_server.engines.cuda.kernels.stream import Stream, moments, moments_reference, store_sums
 from wayra_server.engines.cuda.kernels.tiles import load_tile, product, source, store_tile
 
@@ -38,6 +38,9 @@ class Rotary:
     positions: Tensor
     columns: int
     """How many outputs are rotated: the queries and the keys."""
+    gains: Tensor | None = None
+    eps: float = 0.0
+    """With a gain for each of those outputs, each head first passes through an RMSNorm."""
 
 
 def linear_reference(
@@ -49,9 +52,16 @@ def linear_reference(
             1, rotary.columns // rotary.table.shape[1]
         )
         cos, sin = table[:, 0::2].to(x.dtype), table[:, 1::2].to(x.dtype)
-        even, odd = result[:, 0 : rotary.columns : 2], result[:, 1 : rotary.columns : 2]
+        heads = result[:, : rotary.columns]
+        if rotary.gains is not None:
+            each = heads.unflatten(1, (-1, rotary.table.shape[1]))
+            heads = torch.rms_norm(each, each.shape[-1:], eps=rotary.eps).flatten(1)
+            heads = heads * rotary.gains.to(x.dtype)
+        even, odd = heads[:, 0::2], heads[:, 1::2]
         rotated = torch.stack([even * cos - odd * sin, odd * cos + even * sin], dim=-1)
         result = torch.cat([rotated.flatten(1), result[:, rotary.columns :]], dim=1)
+    if activation in GATED:
+        return REFERENCES[GATED[activation]](result[:, 0::2]) * result[:, 1::2]
     return REFERENCES[activation](result)
 
 
@@ -65,29 +75,28 @@ def linear(
     """A stream's rows are divided by their deviation; the rest of its norm is in the weights."""
     stream, values = (x, x.values) if isinstance(x, Stream) else (None, x)
     rows, (n, k) = values.shape[0], affine.weight.shape
-    t = tiles.choose("linear" if dtype is None else "classifier", values)
-    head = rotary.table.shape[1] if rotary else 0
-    bn, shrink = max(t.n, head), 2 if activation == "swiglu" else 1
-    stages = t.stages if bn == t.n else 3  # a tile widened to hold a head takes more shared memory
+    head, shrink = rotary.table.shape[1] if rotary else 0, 2 if activation in GATED else 1
+    t = tiles.choose("linear" if dtype is None else "classifier", values, head)
     out = torch.empty(rows, n // shrink, dtype=dtype or values.dtype, device=values.device)
     half = values.element_size() == 2
-    _linear[t.grid(triton.cdiv(rows, t.m) * triton.cdiv(n, bn))](
-        source(values, t.m, t.k, t.tma), source(affine.weight, bn, t.k, t.tma), affine.bias,
-        source(out, t.m, bn // shrink, t.tma_out), stream and stream.sums,
-        rotary and rotary.table, rotary and rotary.positions, rows,
+    _linear[t.grid(triton.cdiv(rows, t.m) * triton.cdiv(n, t.n))](
+        source(values, t.m, t.k, t.tma), source(affine.weight, t.n, t.k, t.tma), affine.bias,
+        source(out, t.m, t.n // shrink, t.tma_out), stream and stream.sums,
+        rotary and rotary.table, rotary and rotary.positions, rotary and rotary.gains, rows,
         N=n, K=k, NORM=stream and stream.description, ROTATED=rotary and rotary.columns, HEAD=head,
-        ACTIVATION=activation, HALF=half, FAST=half and tiles.describe(values.device).real,
-        BM=t.m, BN=bn, BK=t.k, num_warps=t.warps, num_stages=stages,
+        HEAD_EPS=rotary and rotary.eps, ACTIVATION=GATED.get(activation or "", activation),
+        GATE=shrink == 2, HALF=half, FAST=half and tiles.describe(values.device).real,
+        BM=t.m, BN=t.n, BK=t.k, num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip
     return out
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _linear(
-    x, weight, bias, out, sums, table, positions, rows,
+    x, weight, bias, out, sums, table, positions, gains, rows,
     N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, ROTATED: tl.constexpr, HEAD: tl.constexpr,
-    ACTIVATION: tl.constexpr, HALF: tl.constexpr, FAST: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    HEAD_EPS: tl.constexpr, ACTIVATION: tl.constexpr, GATE: tl.constexpr,
+    HALF: tl.constexpr, FAST: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
     # Columns first: neighbouring programs share their rows of x, and all weights stay in L2.
     # Flattened, the next tile's loads start while this one is still being finished.
@@ -101,14 +110,30 @@ def _linear(
             tile *= scale[:, None]
         if bias is not None:
             tile += tl.load(bias + across, across < N, other=0.0)[None, :]
+        if gains is not None:
+            tile = _heads_normed(tile, gains, column, ROTATED, HEAD, HEAD_EPS)
         if table is not None:
             rotated = _rotated(tile, table, tl.load(positions + down, down < rows, other=0), HEAD)
             tile = tl.where(across[None, :] < ROTATED, rotated, tile)
-        tile = activate(tile, ACTIVATION, HALF, FAST)
-        if ACTIVATION == "swiglu":
+        if GATE:
+            gate, up = pairs(tile)
+            tile = activate(gate, ACTIVATION, HALF, FAST) * up
             store_tile(out, row, column // 2, rows, N // 2, tile)
         else:
-            store_tile(out, row, column, rows, N, tile)
+            store_tile(out, row, column, rows, N, activate(tile, ACTIVATION, HALF, FAST))
+
+
+@triton.jit
+def _heads_normed(
+    tile, gains, column, NORMED: tl.constexpr, HEAD: tl.constexpr, EPS: tl.constexpr
+):  # fmt: skip
+    """The columns from `NORMED` on are values, and stay as they are."""
+    heads = tl.reshape(tile, (tile.shape[0], tile.shape[1] // HEAD, HEAD))
+    scale = tl.rsqrt(tl.sum(heads * heads, 2) * (1 / HEAD) + EPS)
+    scale = tl.where(column + tl.arange(0, heads.shape[1])[None, :] * HEAD < NORMED, scale, 1.0)
+    across = column + tl.arange(0, tile.shape[1])
+    gain = tl.load(gains + across, across < NORMED, other=1.0)
+    return tl.reshape(heads * scale[:, :, None], tile.shape) * gain[None, :]
 
 
 @triton.jit

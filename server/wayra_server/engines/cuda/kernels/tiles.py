@@ -43,18 +43,21 @@ _PERSISTENT = Tiles(128, 128, 64, 8, 4, tma=True, tma_out=True, resident=1)
 _PERSISTENT_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1)
 _PERSISTENT_PAIR = Tiles(128, 128, 64, 4, 3, tma=True, resident=2)
 _FEW_QUERIES = Tiles(16, 64, 0, 4, 2)
+_SQUARE = Tiles(32, 32, 0, 4, 1)  # so that the 63 distances within it fill a tile too
 # The fastest on Hopper for a small, a medium and a large batch.
 _TABLE = {
     "linear": (_SMALL, _MEDIUM, _PERSISTENT_WIDE),
     "classifier": (_SMALL, _SMALL, _SMALL),
     "add_linear": (_NARROW, _MEDIUM, _PERSISTENT),
     "add_linear_normed": (_NARROW, _MEDIUM, _PERSISTENT_PAIR),
-    "causal": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
-    "bidirectional": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
+    "long": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
+    "short": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
+    "relative": (_SQUARE, _SQUARE, _SQUARE),
     "head": (_MEDIUM, Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 4, tma=True)),
 }
 _ELSEWHERE = Tiles(128, 128, 32, 8, 4)
 """In place of a large product's tiles on other GPUs. Some have only 99 KB of shared memory."""
+_ROW_TILE = 4096
 
 
 @dataclass(frozen=True)
@@ -72,20 +75,39 @@ def describe(device: torch.device) -> Device:
     return Device(found.multi_processor_count, found.major == 9)
 
 
-def choose(kernel: str, tensor: torch.Tensor) -> Tiles:
-    """For a kernel whose input is `tensor`."""
-    size_class = bisect_left(SIZE_CLASSES, tensor.shape[0])
-    return _fitted(_TABLE[kernel][size_class], describe(tensor.device), tensor.element_size())
+def choose(kernel: str, tensor: torch.Tensor, head: int = 0) -> Tiles:
+    """For a kernel whose input is `tensor`, and whose tiles must hold whole heads of this size."""
+    tiles = _TABLE[kernel][bisect_left(SIZE_CLASSES, tensor.shape[0])]
+    return _chosen(tiles, describe(tensor.device), tensor.element_size(), head)
 
 
 @functools.cache
+def _chosen(tiles: Tiles, device: Device, element_size: int, head: int) -> Tiles:
+    """What a head takes of shared memory is saved in depth and stages."""
+    tiles = _fitted(tiles, device, element_size)
+    if tiles.k and head > tiles.n:
+        return replace(tiles, n=head, k=tiles.k if head <= 128 else 32, stages=3)
+    if not tiles.k and head > 128 and (not device.hopper or element_size == 4):
+        most = 64 // element_size
+        return replace(tiles, m=min(tiles.m, most), n=most)
+    return tiles
+
+
 def _fitted(tiles: Tiles, device: Device, element_size: int) -> Tiles:
     if element_size == 4:  # without tensor cores, large tiles only spill registers
-        return Tiles(min(tiles.m, 32), 64 if tiles.k else 32, 32, 4, 2)
+        return Tiles(
+            min(tiles.m, 32), 64 if tiles.k else 32, min(tiles.k, 32), 4, min(tiles.stages, 2)
+        )
     if not device.hopper:
         shallow = replace(tiles, k=min(tiles.k, 64), tma=False)
         return _ELSEWHERE if tiles.tma and tiles.k else shallow
     return replace(tiles, processors=device.processors)
+
+
+def whole_rows(width: int) -> tuple[int, int]:
+    """The tile of a kernel that needs all of a row at once."""
+    block = triton.next_power_of_2(width)
+    return max(_ROW_TILE // block, 1), block
 
 
 def source(tensor: torch.Tensor, rows: int, columns: int, tma: bool) -> Any:
