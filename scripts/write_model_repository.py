@@ -1,7 +1,7 @@
 """Write `model_repository/`: what `wayra build` gives the default models on TensorRT."""
 
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from wayra.protocol.nli import LABELS
@@ -16,15 +16,14 @@ _HEADS = 12
 
 def write(out: Path) -> None:
     for name, task in TASKS.items():
-        if not task.schema.default_model:
+        if not task.schema.default_model or not task.window:
             continue
         spec = ModelSpec(
             *("", "", "", "", task.head, "", 0, 0, task.window),
-            **asdict(shapes.for_graph(task.window, _HEADS, [])),
             runtime="plan",
             labels=list(LABELS) if task.head == "sequence" else [],
         )
-        configs.create(out, name, spec)
+        configs.create(out, name, replace(spec, **asdict(shapes.for_graph(spec, _HEADS))))
     for version in out.glob("*/1"):
         if not any(version.iterdir()):
             (version / ".gitkeep").touch()

@@ -12,7 +12,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any import
 
 import tiny
-from servers import Server
+from servers import Server, wayra
 from wayra import WayraClient
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
@@ -51,10 +51,9 @@ def checkpoints(common):
     """The folder of the tiny checkpoint of an architecture."""
 
     def find(kind):
+        make = tiny.VARIANTS.get(kind) or functools.partial(tiny.checkpoint, kind)
         with FileLock(common / f"{kind}.lock"):
-            return (
-                common / kind if (common / kind).exists() else tiny.checkpoint(kind, common / kind)
-            )
+            return common / kind if (common / kind).exists() else make(common / kind)
 
     return find
 
@@ -91,6 +90,34 @@ def server(repository):
 @pytest.fixture(scope="session")
 def client(server):
     with WayraClient(server.url) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def several_built(checkpoints, tmp_path_factory, _own_environment):
+    """A folder of named models. Only `nli` has an unnamed one."""
+    out, at = tmp_path_factory.mktemp("several"), checkpoints
+    ran = wayra(
+        *("build", "--engine=cpu", "--out", out),
+        *(f"--perplexity=en={at('llama')}", f"--perplexity=gpt-2_sliced={at('gpt2')}"),
+        *(f"--nli={at('deberta-v2')}", f"--nli=es={at('roberta')}", f"--nli={at('bert')}"),
+        *(f"--classify=mood={at('distilbert')}", f"--classify=rank={at('reranker')}"),
+        *(f"--classify=tags={at('tagger')}", f"--classify=fragile={at('overflowing')}"),
+        *("--window=rank=32", "--classify-labels=bad,so-so,good"),
+    )
+    assert ran.returncode == 0, ran.stderr
+    return out
+
+
+@pytest.fixture(scope="module")
+def several_server(several_built):
+    with Server("--repository", several_built, env={"WAYRA_DIRECT": "1"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def several(several_server):
+    with WayraClient(several_server.url) as connected:
         yield connected
 
 

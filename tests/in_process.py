@@ -20,7 +20,7 @@ class Stages:
     def __init__(self, repository, task, dtype=None, device="cpu"):
         manifest = Manifest.load(repository)
         self.spec, self.folder = manifest.models[task], files_of(repository, task, "forward")
-        self.pipeline = steps.Pipeline(repository, manifest, tasks.served_by(task, self.spec))
+        self.pipeline = steps.Pipeline(repository, manifest, task, tasks.served_by(task, self.spec))
         self._engine = engines.named(manifest.engine)
         self._how = dtype or manifest.dtype, device
         self._forward = None

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 WINDOW = 64
@@ -128,6 +129,29 @@ def checkpoint(kind, folder, seed=0, **changes):
         **named,
     ).save_pretrained(folder)
     return folder
+
+
+def overflowing(folder):
+    """A BERT whose weights are finite, and whose arithmetic is not on a text with a tilde."""
+    file = checkpoint("bert", folder) / "model.safetensors"
+    weights = {name: each.clone() for name, each in load_file(file).items()}
+    tilde = tokenizer("bert").token_to_id("~")
+    weights["bert.embeddings.word_embeddings.weight"][tilde] = torch.tensor([3e38, -3e38] * 24)
+    weights["bert.embeddings.word_embeddings.weight"][tilde, :8] = 3e38
+    save_file(weights, file)
+    return folder
+
+
+VARIANTS = {
+    "reranker": functools.partial(checkpoint, "bert", id2label={0: "LABEL_0"}),
+    "tagger": functools.partial(
+        checkpoint,
+        "modernbert",
+        id2label={n: f"tag {n}" for n in range(300)},
+        problem_type="multi_label_classification",
+    ),
+    "overflowing": overflowing,
+}
 
 
 def estimator(folder, dtype="float32", rank=1):

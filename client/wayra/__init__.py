@@ -1,9 +1,10 @@
-"""Perplexity and NLI scores from a Wayra server."""
+"""Perplexity, NLI and classifiers' scores from a Wayra server."""
 
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from wayra.protocol.classify import Classification
 from wayra.protocol.constants import VERSION
 from wayra.protocol.errors import (
     AuthenticationError,
@@ -44,6 +45,7 @@ __all__ = [
     "AsyncWayraClient",
     "AuthenticationError",
     "Claim",
+    "Classification",
     "Conflict",
     "DeadlineError",
     "Entailment",

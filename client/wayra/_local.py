@@ -7,23 +7,26 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Mapping
-from typing import IO, Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any, Self, TypeAlias
 
 from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
 
+Location: TypeAlias = str | os.PathLike[str]
+Models: TypeAlias = Location | Mapping[str, Location] | Sequence[Location] | None
+
 
 class LocalServer:
     """Ends at `stop`, when it is collected, or when this process ends, however that happens."""
 
-    def __init__(self, options: Mapping[str, object]) -> None:
+    def __init__(self, options: Iterable[tuple[str, object]]) -> None:
         """Start with the flags of `wayra serve`, named without dashes; None leaves one out."""
         self.token = secrets.token_hex(16)  # other users of the machine can reach loopback too
         command = [sys.executable, "-P", "-m", "wayra", "serve", f"--parent={os.getpid()}"]
         command += ["--port=0", "--http-port=0", "--metrics-port=0"]
-        command += [f"--{name}={value}" for name, value in options.items() if value is not None]
+        command += [f"--{name}={value}" for name, value in options if value is not None]
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -46,13 +49,20 @@ class LocalServer:
         threading.Thread(target=_relay, args=[process.stdout], daemon=True).start()
 
     @classmethod
-    def of(cls, models: Mapping[str, Any], engine: str, repository: Any) -> Self:
+    def of(cls, models: Mapping[str, Models], engine: str, repository: Any) -> Self:
         """Defaults are left to `wayra serve`, since a built folder takes no model options."""
-        options = {"repository": repository and os.fspath(repository), "engine": engine}
-        for task, model in models.items():
-            if model != SCHEMAS[task].default_model:
-                options[task] = "none" if model is None else os.fspath(model)
+        options = [("repository", repository and os.fspath(repository)), ("engine", engine)]
+        for task, given in models.items():
+            if given != SCHEMAS[task].default_model:
+                options += [(task, value) for value in _flag_values(given) or ["none"]]
         return cls(options)
+
+
+def _flag_values(models: Models) -> list[str]:
+    if isinstance(models, Mapping):
+        return [f"{name}={os.fspath(model)}" for name, model in models.items()]
+    several = [models] if isinstance(models, str | os.PathLike) else models or []
+    return [os.fspath(model) for model in several]
 
 
 def _relay(pipe: IO[bytes]) -> dict[str, str]:

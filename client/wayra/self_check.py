@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from wayra._client import WayraClient
-from wayra.protocol import SCHEMAS, request_ids
-from wayra.protocol.errors import ServerError, SetupError
-from wayra.protocol.schema import Array, Schema, Tensors
+from wayra.protocol import SCHEMAS, names, request_ids
+from wayra.protocol.errors import ServerError, SetupError, UnscorableError
+from wayra.protocol.schema import Array, Tensors
 from wayra.tasks.calls import Call
 from wayra.transport import wire
 from wayra.transport.batching import Job
@@ -23,21 +23,26 @@ _PROBE_SECONDS = 120.0
 def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
     """Return a line for each model, or raise `ServerError` if one is wrong."""
     info, lines = client.info(), []
-    for task, probes in client._driver.finish(client._session.fetch_json("probes")).items():
+    stored = client._driver.finish(client._session.fetch_json())
+    for model, probes in stored.get("probes_by_model", stored["probes"]).items():
         # Alone and together, since an engine takes other paths for other shapes.
         groups = [probes[:1]] if quick else [*([probe] for probe in probes), probes]
-        ways = (False, True) if task in client._session.direct_bytes else (False,)
-        found = np.concatenate(
-            [_measure(client, SCHEMAS[task], group, direct) for direct in ways for group in groups]
-        )
-        name = f"{task} ({info.models[task].name}, {info.engine}, {info.dtype})"
+        ways = (False, True) if model in client._session.direct_bytes else (False,)
+        name = f"{model} ({info.models[model].name}, {info.engine}, {info.dtype})"
+        try:
+            found = np.concatenate(
+                [_measure(client, model, group, direct) for direct in ways for group in groups]
+            )
+        except UnscorableError as error:
+            raise ServerError(f"{name} fails its self-check: {error.reason}") from None
         if not np.isfinite(found).all():
             raise ServerError(f"{name} gives scores that are not finite and positive")
         expected = [probe["expected"] for group in groups * len(ways) for probe in group]
         if None in expected:
             lines.append(f"{name}: finite and positive; a ready-made plan has no reference")
             continue
-        drift, allowed = np.abs(found - expected).max(), SCHEMAS[task].tolerances[info.dtype]
+        drift = np.abs(found - expected).max()
+        allowed = SCHEMAS[names.task_of(model)].tolerances[info.dtype]
         if drift > allowed:
             raise ServerError(
                 f"{name} is off by {drift:.1e} from its float32 reference, and {allowed:.0e} is "
@@ -47,14 +52,16 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
     return lines
 
 
-def _measure(client: WayraClient, schema: Schema, probes: list[Any], direct: bool) -> Array:
+def _measure(client: WayraClient, model: str, probes: list[Any], direct: bool) -> Array:
+    schema, name = SCHEMAS[names.task_of(model)], names.name_of(model)
+
     def results(options: dict[str, int], plain: bool) -> list[Tensors]:
         items = [each["input"] if each["input"][1:] else each["input"][0] for each in probes]
-        job = Job(schema, items, options)
+        job = Job(schema, items, options, model=name)
         job.plain = plain
         return list(client._run(Call(job, lambda part: part.outputs, list)))
 
-    window = client._session.model(schema.name).window  # the references are of one window
+    window = client._session.model(schema.name, name).window  # the references are of one window
     parts = results({schema.limit_option: window} if schema.limit_option else {}, False)
     if direct and not any(np.any(part.get("truncated", False)) for part in parts):
         parts = results({}, True)
@@ -81,9 +88,9 @@ class Checker(WayraClient):
         """Return once each forward model has answered: as bulk work, after all its queue."""
         assert self._session.info is not None
         outputs = ["fingerprint", request_ids.OUTPUT.name]
-        for task in self._session.info.models:
-            inputs = {name: [b"a"] for name in SCHEMAS[task].required}
-            request = wire.encode(task, inputs, outputs, interactive=not behind_bulk)
+        for model in self._session.info.models:
+            inputs = {name: [b"a"] for name in SCHEMAS[names.task_of(model)].required}
+            request = wire.encode(model, inputs, outputs, interactive=not behind_bulk)
             self._driver.finish(deliver(request, self._session.endpoint, _PROBE_SECONDS, 0))
 
 

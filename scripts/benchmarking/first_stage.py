@@ -19,7 +19,10 @@ def rows(
     repository: Path, checkpoint: Path, texts: list[str], device: str, runs: int
 ) -> Iterator[Row]:
     manifest = Manifest.load(repository)
-    spec, pipeline = manifest.models["perplexity"], Pipeline(repository, manifest, TASK)
+    spec, pipeline = (
+        manifest.models["perplexity"],
+        Pipeline(repository, manifest, "perplexity", TASK),
+    )
     pinned = torch.empty(3, spec.capacity, dtype=torch.int32, pin_memory=device == "cuda")
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=str(checkpoint / "tokenizer.json")

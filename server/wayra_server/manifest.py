@@ -11,6 +11,7 @@ from wayra.protocol.errors import SetupError
 FORMAT = 2
 FILE = "manifest.json"
 GRAPH, PLAN = "model.onnx", "model.plan"
+STAGES = "tokenize", "forward", "reduce", "sliced"
 PADDED_INPUTS, PADDED_OUTPUT = ("input_ids", "attention_mask"), "ppl"
 _HEAD_TENSORS = {
     "next_token": ("target_ids", "log_probabilities"),
@@ -56,6 +57,8 @@ class ModelSpec:
     """Whether the tokenizer itself puts the prefix before a text, as Llama's does."""
     labels: list[str] = field(default_factory=list)
     """In the checkpoint's order."""
+    problem_type: str | None = None
+    """As in the checkpoint's config.json."""
     token_types: int = 1
     input_type: str = "int32"
     output_type: str = "float32"
@@ -97,6 +100,7 @@ class Manifest:
     engine: str
     dtype: str
     models: dict[str, ModelSpec]
+    """By the names of `protocol/names.py`."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -109,7 +113,7 @@ class Manifest:
                 )
             for spec in stored["models"].values() if stored["format"] == 1 else ():
                 spec |= _KINDS_OF_FORMAT_1.get(spec.pop("kind"), {"head": "sequence"})
-            models = {task: ModelSpec(**spec) for task, spec in stored["models"].items()}
+            models = {model: ModelSpec(**spec) for model, spec in stored["models"].items()}
             return cls(stored["engine"], stored["dtype"], models)
         except (FileNotFoundError, NotADirectoryError):
             raise SetupError(
@@ -123,15 +127,14 @@ class Manifest:
         (folder / FILE).write_text(json.dumps(stored, indent=1) + "\n")
 
     def describe(self) -> str:
-        models = ", ".join(f"{task} {spec.name}" for task, spec in self.models.items())
+        models = ", ".join(f"{model} {spec.name}" for model, spec in self.models.items())
         return f"engine {self.engine} ({self.dtype}), {models}"
 
 
-def model_names(task: str) -> list[str]:
-    """The Triton models that serve a task."""
-    stages = "tokenize", "forward", "reduce", "sliced"
-    return [task, *(f"{task}_{stage}" for stage in stages), "info"]
+def model_names(model: str) -> list[str]:
+    """The Triton models that serve it."""
+    return [model, *(f"{model}_{stage}" for stage in STAGES), "info"]
 
 
-def files_of(repository: Path, task: str, stage: str) -> Path:
-    return repository / f"{task}_{stage}" / "1"
+def files_of(repository: Path, model: str, stage: str) -> Path:
+    return repository / f"{model}_{stage}" / "1"

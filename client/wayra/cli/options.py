@@ -45,9 +45,9 @@ def add_token(group: argparse._ActionsContainer) -> None:
 
 def add_private_server(parser: argparse.ArgumentParser, schema: Schema) -> None:
     group = parser.add_argument_group("private server, started when there is no URL")
-    group.add_argument(
-        "--model", f"--{schema.name}", help=f"hub name or folder (default: {schema.default_model})"
-    )
+    default = f" (default: {schema.default_model})" if schema.default_model else ""
+    about = f"hub name or folder{default}; with a URL or --repository, a NAME that is served there"
+    group.add_argument("--model", f"--{schema.name}", help=about)
     group.add_argument("--engine", choices=ENGINES, help="default: auto")
     group.add_argument("--repository", metavar="DIR", help="a folder made by `wayra build`")
 
@@ -67,15 +67,26 @@ def connect(args: argparse.Namespace) -> WayraClient:
     )
 
 
+def model_name(args: argparse.Namespace) -> str | None:
+    """`--model`, where it chooses among served models rather than names a checkpoint."""
+    return args.model if _url(args) or args.repository else None
+
+
 def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
     """As `connect`, but with no URL it starts the server of `add_private_server`."""
-    options = {task: args.model, "engine": args.engine, "repository": args.repository}
-    if url := args.url or os.environ.get("WAYRA_URL"):
-        if any(options.values()):
+    if url := _url(args):
+        if args.engine or args.repository:
             raise InputError(
-                f"--model, --engine and --repository are for a private server, but {url} is named "
-                "by --url or $WAYRA_URL; drop one or the other"
+                f"--engine and --repository are for a private server, but {url} is named by --url "
+                "or $WAYRA_URL; drop one or the other"
             )
         return connect(args)
-    options.update({other: "none" for other in SCHEMAS if other != task})
-    return WayraClient._owning(LocalServer(options), timeout=args.timeout)
+    if not (args.model or args.repository or SCHEMAS[task].default_model):
+        raise InputError(f"{task} has no default model; name one with --model, or give a --url")
+    options = dict.fromkeys(SCHEMAS, "none") | {"engine": args.engine}
+    options |= {task: None if args.repository else args.model, "repository": args.repository}
+    return WayraClient._owning(LocalServer(options.items()), timeout=args.timeout)
+
+
+def _url(args: argparse.Namespace) -> str | None:
+    return args.url or os.environ.get("WAYRA_URL")

@@ -27,7 +27,8 @@ def register(commands: options.Commands) -> None:
         parser = commands.add_parser(command.name, help=about, description=about, epilog=_STATUS)
         group = files.add_input(parser)
         for text in schema.texts:
-            files.add_field(group, text.name, text.about if text.optional else None)
+            word = command.field_flags.get(text.name, text.name)
+            files.add_field(group, word, text.about if text.optional else None)
         if len(schema.required) == 1:
             group.add_argument("--whole-files", action="store_true", help="each file is one text")
         files.add_output(parser)
@@ -38,6 +39,8 @@ def register(commands: options.Commands) -> None:
                 group.add_argument(flag, action="store_true", help=each.about)
             else:
                 group.add_argument(flag, type=options.positive_int, metavar="N", help=each.about)
+        for column, purpose in command.on_request.items():
+            group.add_argument(options.flag(column), action="store_true", help=purpose)
         options.add_connection(parser)
         options.add_private_server(parser, schema)
         parser.set_defaults(run=partial(_run, command))
@@ -47,10 +50,14 @@ def scorer_for(command: Command, args: argparse.Namespace) -> "Scorer":
     from wayra.corpus.io.fields import Field
     from wayra.corpus.scoring import Scorer
 
-    paths = {text.name: getattr(args, f"{text.name}_field") for text in command.schema.texts}
-    fields = {n: Field(path, f"--{n}-field") for n, path in paths.items() if path is not None}
+    fields = {}
+    for text in command.schema.texts:
+        option = f"{command.field_flags.get(text.name, text.name)}_field"
+        if (path := getattr(args, option)) is not None:
+            fields[text.name] = Field(path, options.flag(option))
     chosen = {name: getattr(args, name) or None for name in command.flags}
-    return Scorer(command, fields, chosen, args.prefix)
+    left_out = {column for column in command.on_request if not getattr(args, column)}
+    return Scorer(command, fields, chosen, args.prefix, left_out, options.model_name(args))
 
 
 def _run(command: Command, args: argparse.Namespace) -> int:
@@ -64,9 +71,10 @@ def _run(command: Command, args: argparse.Namespace) -> int:
             scorer.require_free(rows, sources[0].label)
     with options.connect_or_start(args, task) as client:
         client._driver.finish(client._session.meet())
-        model = client._session.model(task)
-        settings = {"command": task, "model": model.fingerprint}
+        model = client._session.model(task, options.model_name(args))
+        settings: dict[str, object] = {"command": task, "model": model.fingerprint}
         settings |= {options.flag(name): value for name, value in scorer.options.items()}
+        settings |= {options.flag(name): getattr(args, name) or None for name in command.on_request}
         settings |= files.settings(args, scorer.fields)
         outputs.plan(chosen, args.output, settings, args.overwrite)
         earlier, started = job.totals(chosen)["rows"], time.monotonic()

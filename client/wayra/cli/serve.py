@@ -4,20 +4,14 @@ import argparse
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from wayra.cli import options
-from wayra.protocol import SCHEMAS
-from wayra.protocol.errors import InputError, SetupError, WayraError
+from wayra.cli import options, recipe
+from wayra.protocol.errors import SetupError, WayraError
 from wayra.protocol.log import log
-
-if TYPE_CHECKING:
-    from wayra_server.building.recipe import Recipe
 
 _PORTS = {"port": ("gRPC", 8001), "http-port": ("HTTP", 8000), "metrics-port": ("Prometheus", 8002)}
 
@@ -25,7 +19,7 @@ _PORTS = {"port": ("gRPC", 8001), "http-port": ("HTTP", 8000), "metrics-port": (
 def register(commands: options.Commands) -> None:
     summary = "build the models if need be, and serve them"
     serve = commands.add_parser("serve", help=summary, description=summary)
-    _add_recipe(serve)
+    recipe.add(serve)
     serve.add_argument("--repository", type=Path, metavar="DIR", help="made by `wayra build`")
     network = serve.add_argument_group("network (port 0 takes a free one)")
     network.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
@@ -44,52 +38,16 @@ def register(commands: options.Commands) -> None:
     summary = "make a folder that `wayra serve --repository` serves offline"
     build = commands.add_parser("build", help=summary, description=summary)
     build.add_argument("--out", type=Path, required=True, metavar="DIR")
-    _add_recipe(build)
+    recipe.add(build)
     about = "leave TensorRT plans to `wayra serve`; needs no GPU"
     build.add_argument("--no-compile", action="store_true", help=about)
     build.set_defaults(run=_build)
-
-
-def _add_recipe(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("models")
-    for task, schema in SCHEMAS.items():
-        about = f"hub name[@revision], folder or none (default: {schema.default_model or 'none'})"
-        group.add_argument(f"--{task}", metavar="MODEL", help=about)
-    group.add_argument("--engine", choices=options.ENGINES, default="auto", help="default: auto")
-    group.add_argument(
-        "--dtype", choices=("float16", "bfloat16", "float32"), help="on a GPU (default: float16)"
-    )
-    windowed = " and ".join(task for task, schema in SCHEMAS.items() if schema.limit_option)
-    about = f"for {windowed} (default: 1024)"
-    group.add_argument("--window", type=options.positive_int, metavar="TOKENS", help=about)
-    for task, schema in SCHEMAS.items():
-        if schema.labels_example:
-            group.add_argument(
-                f"--{task}-labels",
-                metavar="A,B,C",
-                type=lambda text: tuple(text.split(",")),
-                help=f"the checkpoint's classes in order, such as {schema.labels_example}",
-            )
-        group.add_argument(
-            f"--{task}-profile",
-            action="append",
-            type=_profile,
-            default=[],
-            metavar="MIN,OPT,MAX",
-            help="a TensorRT profile in ROWSxWIDTH, such as 1x16,32x256,64x1024; may be repeated",
-        )
 
 
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
     return int(text)
-
-
-def _profile(text: str) -> list[list[int]]:
-    if not re.fullmatch(r"\d+x\d+(,\d+x\d+){2}", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like 1x16,32x256,64x1024")
-    return [[int(size) for size in shape.split("x")] for shape in text.split(",")]
 
 
 @contextmanager
@@ -102,28 +60,11 @@ def _server_extra() -> Iterator[None]:
         ) from None
 
 
-def _recipe(args: argparse.Namespace) -> "Recipe":
-    from wayra_server.building.recipe import Recipe
-
-    named = {task: getattr(args, task) for task in SCHEMAS}
-    if "" in named.values():
-        raise InputError("a model's name is empty; give a hub name, a folder or none")
-    return Recipe(
-        models={task: name for task, name in named.items() if name not in (None, "none")},
-        omitted=frozenset(task for task, name in named.items() if name == "none"),
-        engine=args.engine,
-        dtype=args.dtype,
-        window=args.window,
-        labels={task: getattr(args, f"{task}_labels", None) for task in SCHEMAS},
-        profiles={task: getattr(args, f"{task}_profile") for task in SCHEMAS},
-    )
-
-
 def _build(args: argparse.Namespace) -> None:
     with _server_extra():
         from wayra_server.building.repository import build
 
-        manifest = build(_recipe(args), args.out, compile_plans=not args.no_compile)
+        manifest = build(recipe.read(args), args.out, compile_plans=not args.no_compile)
     print(f"built {args.out}: {manifest.describe()}")
 
 
@@ -162,7 +103,9 @@ def _serve(args: argparse.Namespace) -> int:
 
             ports = args.port, args.http_port, args.metrics_port
             network = Network(args.host, *ports, options.token(args), args.tls_cert, args.tls_key)
-            serve(_recipe(args), args.repository, network, args.queue_length, args.parent, ready)
+            serve(
+                recipe.read(args), args.repository, network, args.queue_length, args.parent, ready
+            )
     except (WayraError, OSError) as error:
         if not parent or reported:
             raise

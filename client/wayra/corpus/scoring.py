@@ -25,15 +25,25 @@ from wayra.transport.session import Part
 
 class Scorer:
     def __init__(
-        self, command: Command, fields: dict[str, Field], options: dict[str, Any], prefix: str
+        self,
+        command: Command,
+        fields: dict[str, Field],
+        options: dict[str, Any],
+        prefix: str,
+        left_out: set[str],
+        model: str | None,
     ) -> None:
-        """`fields` says where a row has each of the task's texts."""
+        """`fields` says where a row has each of the task's texts. `left_out` names columns."""
         self._command, self._texts, self._prefix = command, tuple(fields), prefix
         self.fields, self.options = tuple(fields.values()), options
-        nothing = np.zeros(0, command.schema.record(1))
-        self._empty = self._added(
-            {each.name: nothing[each.name] for each in command.schema.results}
-        )
+        self._left_out, self._model = left_out, model
+        self._use([])
+
+    def _use(self, labels: list[str]) -> None:
+        """The added columns' names are known from the start, and their types with the labels."""
+        schema, self._labels = self._command.schema, labels or [""]
+        nothing = np.zeros(0, schema.record(len(self._labels)))
+        self._empty = self._added({each.name: nothing[each.name] for each in schema.results})
 
     def require_free(self, rows: Rows, where: str) -> None:
         rows.require_free(self._empty.column_names, where, self._command.prefix_example)
@@ -43,7 +53,8 @@ class Scorer:
         return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
 
     def job(self, items: Iterable[Any], **options: Any) -> Job:
-        return Job(self._command.schema, items, self.options | options, self._texts)
+        schema = self._command.schema
+        return Job(schema, items, self.options | options, self._texts, model=self._model)
 
     def why_rejected(self, row: Rows, reason: str) -> str:
         """The client's reason, unless it saw only a stand-in for a broken row or absent field."""
@@ -53,6 +64,7 @@ class Scorer:
         return next((f'no field "{field.path}"' for field in lacking), reason)
 
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
+        self._use(client._session.model(self._command.schema.name, self._model).labels)
         waiting: deque[Block] = deque()
         failures: list[WayraError] = []
 
@@ -80,9 +92,8 @@ class Scorer:
             raise failures[0]
 
     def _added(self, results: Tensors) -> pa.Table:
-        return pa.table(
-            {self._prefix + n: each for n, each in self._command.columns(results).items()}
-        )
+        columns = self._command.columns(results, self._labels).items()
+        return pa.table({self._prefix + n: each for n, each in columns if n not in self._left_out})
 
     def _match(self, part: Part, waiting: deque[Block]) -> Iterator[Block]:
         """A request may begin and end anywhere within the blocks that wait for answers."""
@@ -100,7 +111,7 @@ class Scorer:
             good = slice(answered, answered + len(block.rows))
             block.added = answers[good]
             results = {name: values[good] for name, values in part.outputs.items()}
-            counts = self._command.counts(results) if block.rows else {}
+            counts = self._command.counts(results, self._labels) if block.rows else {}
             block.counts = {"rows": len(block.rows), "rejects": len(reasons), **counts}
             index, answered = index + size, good.stop
             yield block

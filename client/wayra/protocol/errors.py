@@ -44,5 +44,9 @@ class ServerError(WayraError):
     """The server could not produce a result, and trying again would not help."""
 
 
+class UnscorableError(InputError, ServerError):
+    """The model's arithmetic overflows on this item, which is the fault of both."""
+
+
 class SetupError(WayraError):
     """A model could not be built, or a server could not be started."""

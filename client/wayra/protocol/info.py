@@ -32,7 +32,7 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class ServerInfo:
-    """What a server runs. `models` has a key for each task that it serves."""
+    """What a server runs. `models` has `TASK` for each default, and `TASK-NAME` for each name."""
 
     version: str
     engine: str

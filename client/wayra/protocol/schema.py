@@ -50,8 +50,10 @@ class Schema:
     """For each dtype, the largest difference from float32 transformers."""
     limit_option: str | None = None
     """The option that keeps a text to one window. Such a task's window is the user's to choose."""
+    truncates: bool = False
+    """Whether no more than one window of an item is ever read."""
     labels_example: str | None = None
-    """For a task that must know what the checkpoint's classes mean."""
+    """For a task whose checkpoints have classes, which the user may name."""
     split_above: Callable[[Options], float] = lambda _: np.inf
     """The bytes past which an item's first text is read in passages, which costs much more."""
     rereads: Callable[[Options, int], float] = lambda *_: 1
@@ -60,6 +62,11 @@ class Schema:
     @cached_property
     def required(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.texts if not each.optional)
+
+    def most_tokens(self, options: Options, window: int) -> float:
+        """That are read of one item."""
+        asked = options.get(self.limit_option or "", np.inf)
+        return min(asked, window) if self.truncates else asked
 
     @cache  # noqa: B019  # schemas last as long as the process
     def record(self, labels: int) -> np.dtype[Any]:

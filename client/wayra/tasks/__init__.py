@@ -1,34 +1,38 @@
 """The client's side of each task: its methods, and its command."""
 
-import os
 from typing import Self
 
-from wayra._local import LocalServer
+from wayra._local import LocalServer, Location, Models
 from wayra.protocol import SCHEMAS
-from wayra.tasks import grounding, nli, perplexity, zero_shot
+from wayra.tasks import classify, grounding, nli, perplexity, zero_shot
 
-COMMANDS = (perplexity.COMMAND, nli.COMMAND)
-Model = str | os.PathLike[str] | None
+COMMANDS = (perplexity.COMMAND, nli.COMMAND, classify.COMMAND)
 
 
 class Calls(
-    perplexity.PerplexityCalls, nli.NliCalls, zero_shot.ZeroShotCalls, grounding.GroundingCalls
+    perplexity.PerplexityCalls,
+    nli.NliCalls,
+    classify.ClassifyCalls,
+    zero_shot.ZeroShotCalls,
+    grounding.GroundingCalls,
 ):
     @classmethod
     def local(
         cls,
         *,
-        perplexity: Model = SCHEMAS["perplexity"].default_model,
-        nli: Model = SCHEMAS["nli"].default_model,
+        perplexity: Models = SCHEMAS["perplexity"].default_model,
+        nli: Models = SCHEMAS["nli"].default_model,
+        classify: Models = None,
         engine: str = "auto",
-        repository: Model = None,
+        repository: Location | None = None,
     ) -> Self:
         """Build and start a private server, which ends with the client. Needs `wayra[server]`.
 
-        A model is a hub name, a folder, or None to leave it out. `repository` serves a folder
-        made by `wayra build` instead. This blocks until the server is ready, under asyncio too.
+        A model is a hub name, a folder, or None to leave it out; a dict of them serves each by
+        its name, and the first by default. `repository` serves a folder made by `wayra build`
+        instead. This blocks until the server is ready, under asyncio too.
         """
-        models = {"perplexity": perplexity, "nli": nli}
+        models = {"perplexity": perplexity, "nli": nli, "classify": classify}
         return cls._owning(LocalServer.of(models, engine, repository))
 
     @classmethod

@@ -5,18 +5,25 @@ the asyncio client's awaits. Its overloads on `Sync` and `Async` tell a type che
 """
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any, Protocol, TypeAlias, TypeVar
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array, Schema, Span, Tensors
-from wayra.transport.batching import Job
+from wayra.transport.batching import Job, ordered
 from wayra.transport.session import Part
 
 T = TypeVar("T")
 Texts = str | Iterable[str]
 Later: TypeAlias = Coroutine[Any, Any, T]
+_ABSENT = object()
+
+
+class Named(TypedDict, total=False):
+    """The option that every call has: which of the task's models answers."""
+
+    model: str | None
 
 
 class Sync(Protocol):
@@ -87,11 +94,28 @@ class Command:
     flags: tuple[str, ...]
     """The options that the command offers."""
     prefix_example: str
-    columns: Callable[[Tensors], dict[str, Any]]
-    """The Arrow arrays that it adds."""
-    counts: Callable[[Tensors], dict[str, float]]
+    field_flags: Mapping[str, str] = field(default_factory=dict)
+    """For a text whose flag is not `--NAME-field`, the word in its place."""
+    columns: Callable[[Tensors, list[str]], dict[str, Any]]
+    """The Arrow arrays that it adds, from results and the model's labels."""
+    on_request: Mapping[str, str] = field(default_factory=dict)
+    """The columns that are added only with a flag of their name, and its help."""
+    counts: Callable[[Tensors, list[str]], dict[str, float]]
     """What is summed over the rows, in the resume record too, and given to `summary`."""
     summary: Callable[[Mapping[str, float]], str]
+
+
+def paired(texts: Iterable[Any], others: Any, name: str) -> Iterator[tuple[Any, Any]]:
+    """Each text with its own of `others`, or with the one str that `others` is."""
+    if isinstance(others, str):
+        yield from ((text, others) for text in texts)
+        return
+    pairs = zip_longest(texts, ordered(name, others), fillvalue=_ABSENT)
+    for index, (text, other) in enumerate(pairs):
+        if text is _ABSENT or other is _ABSENT:
+            shorter = "texts" if text is _ABSENT else name
+            raise InputError(f"texts and {name} differ in number: {shorter} end after {index}")
+        yield text, other
 
 
 def spans(array: Array) -> Iterator[Span]:

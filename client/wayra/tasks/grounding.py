@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import chain, islice
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Claim, Evidence, Grounding
 from wayra.protocol.nli import SCHEMA, Entailment
 from wayra.protocol.schema import Span
-from wayra.tasks.calls import Async, Call, Later, Sync, Texts
+from wayra.tasks.calls import Async, Call, Later, Named, Sync, Texts
 from wayra.tasks.nli import read_entailments
 from wayra.text.claims import Statement, statements
 from wayra.text.gathering import Gathered, Gatherer
@@ -25,20 +25,24 @@ _Items = Iterable[tuple[Texts, Texts]]
 
 class GroundingCalls:
     @overload
-    def grounding(self: Sync, answer: Texts, sources: Texts) -> Grounding: ...
+    def grounding(self: Sync, answer: Texts, sources: Texts, **o: Unpack[Named]) -> Grounding: ...
     @overload
-    def grounding(self: Async, answer: Texts, sources: Texts) -> Later[Grounding]: ...
-    def grounding(self: Any, answer: Texts, sources: Texts) -> Any:
+    def grounding(
+        self: Async, answer: Texts, sources: Texts, **o: Unpack[Named]
+    ) -> Later[Grounding]: ...
+    def grounding(self: Any, answer: Texts, sources: Texts, *, model: str | None = None) -> Any:
         """How well the sources support each sentence of an answer, or each claim in a list."""
-        return self._run(_call([(answer, sources)], single=True))
+        return self._run(_call([(answer, sources)], model, single=True))
 
     @overload
-    def grounding_many(self: Sync, items: _Items) -> list[Grounding]: ...
+    def grounding_many(self: Sync, items: _Items, **o: Unpack[Named]) -> list[Grounding]: ...
     @overload
-    def grounding_many(self: Async, items: _Items) -> Later[list[Grounding]]: ...
-    def grounding_many(self: Any, items: _Items) -> Any:
+    def grounding_many(
+        self: Async, items: _Items, **o: Unpack[Named]
+    ) -> Later[list[Grounding]]: ...
+    def grounding_many(self: Any, items: _Items, *, model: str | None = None) -> Any:
         """`grounding` for many `(answer, sources)` pairs at once."""
-        return self._run(_call(items, single=False))
+        return self._run(_call(items, model, single=False))
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +110,7 @@ class _Case:
         return Evidence(source, span, self.sources[source][span[0] : span[1]])
 
 
-def _call(items: Any, *, single: bool) -> Call:
+def _call(items: Any, model: str | None, *, single: bool) -> Call:
     items = ordered("items", items)
     cases = [_case(item, None if single else index) for index, item in enumerate(items)]
 
@@ -119,11 +123,11 @@ def _call(items: Any, *, single: bool) -> Call:
         places = ((index, question) for index, case in enumerate(cases) for question in case.asked)
         index, question = next(islice(places, pair, None))
         reason = f"claim {question.claim} against source {question.source}: {error.reason}"
-        return InputError(reason, None if single else index)
+        return type(error)(reason, None if single else index)
 
     gatherer = lru_cache(maxsize=32)(Gatherer)  # answers often share their sources
     pairs = chain.from_iterable(case.pairs(gatherer) for case in cases)
-    job = Job(SCHEMA, pairs, {"passages": True})
+    job = Job(SCHEMA, pairs, {"passages": True}, model=model)
     return Call(job, read_entailments, collect, blame, slow_items=True)
 
 

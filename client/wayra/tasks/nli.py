@@ -1,13 +1,13 @@
 """`nli` and `iter_nli`, and the command `wayra nli`."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 import numpy as np
 
 from wayra.protocol.nli import LABELS, SCHEMA, Conflict, Entailment
 from wayra.protocol.schema import Array, Tensors
-from wayra.tasks.calls import Async, Command, Later, Stream, Sync, spans
+from wayra.tasks.calls import Async, Command, Later, Named, Stream, Sync, spans
 from wayra.transport.batching import Job, ordered
 from wayra.transport.session import Part
 
@@ -15,38 +15,45 @@ _Pair = tuple[str, str]
 _Pairs = Iterable[_Pair]
 
 
+class _Options(Named, total=False):
+    passages: bool
+
+
 class NliCalls:
     @overload
-    def nli(self: Sync, pairs: _Pair, *, passages: bool = ...) -> Entailment: ...
+    def nli(self: Sync, pairs: _Pair, **o: Unpack[_Options]) -> Entailment: ...
     @overload
-    def nli(self: Sync, pairs: _Pairs, *, passages: bool = ...) -> list[Entailment]: ...
+    def nli(self: Sync, pairs: _Pairs, **o: Unpack[_Options]) -> list[Entailment]: ...
     @overload
-    def nli(self: Async, pairs: _Pair, *, passages: bool = ...) -> Later[Entailment]: ...
+    def nli(self: Async, pairs: _Pair, **o: Unpack[_Options]) -> Later[Entailment]: ...
     @overload
-    def nli(self: Async, pairs: _Pairs, *, passages: bool = ...) -> Later[list[Entailment]]: ...
-    def nli(self: Any, pairs: Any, *, passages: bool = False) -> Any:
+    def nli(self: Async, pairs: _Pairs, **o: Unpack[_Options]) -> Later[list[Entailment]]: ...
+    def nli(self: Any, pairs: Any, *, passages: bool = False, model: str | None = None) -> Any:
         """Whether each premise entails its hypothesis.
 
         A premise that does not fit the model, or every premise if `passages` is set, is split into
         short passages, and the result's `span` says which one answered.
         """
         single = isinstance(pairs, tuple) and len(pairs) == 2 and isinstance(pairs[0], str)
-        return self._run(_stream([pairs] if single else pairs, passages).whole(single=single))
+        verdicts = _stream([pairs] if single else pairs, passages, model)
+        return self._run(verdicts.whole(single=single))
 
     @overload
-    def iter_nli(self: Sync, pairs: _Pairs, *, passages: bool = ...) -> Iterator[Entailment]: ...
+    def iter_nli(self: Sync, pairs: _Pairs, **o: Unpack[_Options]) -> Iterator[Entailment]: ...
     @overload
     def iter_nli(
-        self: Async, pairs: _Pairs, *, passages: bool = ...
+        self: Async, pairs: _Pairs, **o: Unpack[_Options]
     ) -> AsyncIterator[Entailment]: ...
-    def iter_nli(self: Any, pairs: _Pairs, *, passages: bool = False) -> Any:
+    def iter_nli(
+        self: Any, pairs: _Pairs, *, passages: bool = False, model: str | None = None
+    ) -> Any:
         """`nli`, lazily and in bounded memory. A bad pair raises once its turn comes."""
-        return self._stream(_stream(pairs, passages))
+        return self._stream(_stream(pairs, passages, model))
 
 
-def _stream(pairs: Any, passages: bool) -> Stream:
+def _stream(pairs: Any, passages: bool, model: str | None) -> Stream:
     outputs = ("probabilities", "span", "conflict", "conflict_span")
-    job = Job(SCHEMA, ordered("pairs", pairs), {"passages": passages}, outputs=outputs)
+    job = Job(SCHEMA, ordered("pairs", pairs), {"passages": passages}, outputs=outputs, model=model)
     return Stream(job, read_entailments)
 
 
@@ -61,7 +68,7 @@ def read_entailments(part: Part) -> list[Entailment]:
     return results
 
 
-def _columns(results: Tensors) -> dict[str, Any]:
+def _columns(results: Tensors, labels: list[str]) -> dict[str, Any]:
     import pyarrow as pa
 
     def lists(spans: Array) -> Any:
@@ -80,7 +87,7 @@ def _columns(results: Tensors) -> dict[str, Any]:
     }
 
 
-def _counts(results: Tensors) -> dict[str, float]:
+def _counts(results: Tensors, labels: list[str]) -> dict[str, float]:
     verdicts = np.bincount(results["probabilities"].argmax(axis=1), minlength=len(LABELS))
     return dict(zip(LABELS, verdicts.tolist(), strict=True))
 

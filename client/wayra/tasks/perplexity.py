@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from itertools import islice, repeat, zip_longest
-from typing import Any, TypedDict, Unpack, overload
+from itertools import islice, repeat
+from typing import Any, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +11,17 @@ from numpy.typing import NDArray
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import SCHEMA, Score, Token
 from wayra.protocol.schema import Tensors
-from wayra.tasks.calls import Async, Call, Command, Later, Stream, Sync, Texts, spans
+from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts, paired, spans
 from wayra.text.terminal import counted
 from wayra.transport.batching import Job, ordered, text_fault
 from wayra.transport.session import Part
 
 FIELDS = [each.name for each in SCHEMA.results]
-_ABSENT = object()
 _Strs = Iterable[str]
 _Floats = NDArray[np.float64]
 
 
-class _Options(TypedDict, total=False):
+class _Options(Named, total=False):
     contexts: Texts | None
     stride: int | None
     max_tokens: int | None
@@ -48,6 +47,7 @@ class PerplexityCalls:
         contexts: Texts | None = None,
         stride: int | None = None,
         max_tokens: int | None = None,
+        model: str | None = None,
     ) -> Any:
         """Each text's perplexity; NaN for a text with no tokens. The options are `score`'s."""
 
@@ -55,7 +55,7 @@ class PerplexityCalls:
             values = np.concatenate([np.empty(0), *parts])
             return float(values[0]) if isinstance(texts, str) else values
 
-        job = stream(texts, contexts, stride=stride, max_tokens=max_tokens).job
+        job = stream(texts, contexts, stride=stride, max_tokens=max_tokens, model=model).job
         job.outputs = ["perplexity"]
         _check_early(texts)
         return self._run(Call(job, lambda part: part.outputs["perplexity"], collect))
@@ -76,6 +76,7 @@ class PerplexityCalls:
         tokens: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
+        model: str | None = None,
     ) -> Any:
         """Each text's perplexity, log-likelihood, token count and bits per byte.
 
@@ -84,8 +85,9 @@ class PerplexityCalls:
             tokens: Also give each token's span and log-probability.
             stride: Tokens that each window after the first scores. Default: the whole window.
             max_tokens: Score only this many tokens from the start of each text.
+            model: The name of a served model. Default: the task's default.
         """
-        scores = stream(texts, contexts, tokens=tokens, stride=stride, max_tokens=max_tokens)
+        scores = stream(texts, contexts, model, tokens=tokens, stride=stride, max_tokens=max_tokens)
         _check_early(texts)
         return self._run(scores.whole(single=isinstance(texts, str)))
 
@@ -101,17 +103,19 @@ class PerplexityCalls:
         tokens: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
+        model: str | None = None,
     ) -> Any:
         """`score`, lazily and in bounded memory. A bad text raises once its turn comes."""
-        scores = stream(texts, contexts, tokens=tokens, stride=stride, max_tokens=max_tokens)
+        scores = stream(texts, contexts, model, tokens=tokens, stride=stride, max_tokens=max_tokens)
         return self._stream(scores)
 
 
-def stream(texts: Any, contexts: Any = None, **options: Any) -> Stream:
+def stream(texts: Any, contexts: Any = None, model: str | None = None, **options: Any) -> Stream:
     items = [texts] if isinstance(texts, str) else ordered("texts", texts)
     if contexts is None:
-        return scores_of(Job(SCHEMA, items, options))
-    return scores_of(Job(SCHEMA, _with_contexts(items, contexts), options, ("text", "context")))
+        return scores_of(Job(SCHEMA, items, options, model=model))
+    both = paired(items, contexts, "contexts")
+    return scores_of(Job(SCHEMA, both, options, ("text", "context"), model=model))
 
 
 def scores_of(job: Job) -> Stream:
@@ -125,18 +129,6 @@ def _check_early(texts: Any) -> None:
     if hasattr(texts, "__len__") and not all(map(isinstance, texts, repeat(str))):
         index, text = next((i, text) for i, text in enumerate(texts) if not isinstance(text, str))
         raise InputError(str(text_fault("text", text)), index)
-
-
-def _with_contexts(texts: Iterable[Any], contexts: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(contexts, str):
-        yield from ((text, contexts) for text in texts)
-        return
-    pairs = zip_longest(texts, ordered("contexts", contexts), fillvalue=_ABSENT)
-    for index, (text, context) in enumerate(pairs):
-        if text is _ABSENT or context is _ABSENT:
-            shorter = "texts" if text is _ABSENT else "contexts"
-            raise InputError(f"texts and contexts differ in number: {shorter} end after {index}")
-        yield text, context
 
 
 def _read_scores(part: Part) -> list[Score]:
@@ -153,14 +145,14 @@ def _read_scores(part: Part) -> list[Score]:
     return scores
 
 
-def _columns(results: Tensors) -> dict[str, Any]:
+def _columns(results: Tensors, labels: list[str]) -> dict[str, Any]:
     import pyarrow as pa
 
     # from_pandas is Arrow's name for reading NaN as null.
     return {name: pa.array(results[name], from_pandas=True) for name in FIELDS}
 
 
-def _counts(results: Tensors) -> dict[str, float]:
+def _counts(results: Tensors, labels: list[str]) -> dict[str, float]:
     scored = np.isfinite(results["perplexity"])
     tokens = results["n_tokens"][scored]
     loss = float(tokens @ np.log(results["perplexity"][scored]))

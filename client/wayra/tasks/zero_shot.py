@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 import numpy as np
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.nli import SCHEMA
-from wayra.tasks.calls import Async, Call, Later, Sync, Texts
+from wayra.tasks.calls import Async, Call, Later, Named, Sync, Texts
 from wayra.transport.batching import Job, ordered, text_fault
 from wayra.transport.session import Part
 
@@ -19,19 +19,39 @@ _Scores = dict[str, float]
 class ZeroShotCalls:
     @overload
     def zero_shot(  # type: ignore[overload-overlap]
-        self: Sync, texts: str, labels: _Strs, template: str = ..., multi_label: bool = ...
+        self: Sync,
+        texts: str,
+        labels: _Strs,
+        template: str = ...,
+        multi_label: bool = ...,
+        **o: Unpack[Named],
     ) -> _Scores: ...
     @overload
     def zero_shot(
-        self: Sync, texts: _Strs, labels: _Strs, template: str = ..., multi_label: bool = ...
+        self: Sync,
+        texts: _Strs,
+        labels: _Strs,
+        template: str = ...,
+        multi_label: bool = ...,
+        **o: Unpack[Named],
     ) -> list[_Scores]: ...
     @overload
     def zero_shot(  # type: ignore[overload-overlap]
-        self: Async, texts: str, labels: _Strs, template: str = ..., multi_label: bool = ...
+        self: Async,
+        texts: str,
+        labels: _Strs,
+        template: str = ...,
+        multi_label: bool = ...,
+        **o: Unpack[Named],
     ) -> Later[_Scores]: ...
     @overload
     def zero_shot(
-        self: Async, texts: _Strs, labels: _Strs, template: str = ..., multi_label: bool = ...
+        self: Async,
+        texts: _Strs,
+        labels: _Strs,
+        template: str = ...,
+        multi_label: bool = ...,
+        **o: Unpack[Named],
     ) -> Later[list[_Scores]]: ...
     def zero_shot(
         self: Any,
@@ -39,12 +59,14 @@ class ZeroShotCalls:
         labels: Iterable[str],
         template: str = "This example is {}.",
         multi_label: bool = False,
+        *,
+        model: str | None = None,
     ) -> Any:
         """Each text's score for each label, best first. They sum to 1 unless `multi_label`."""
-        return self._run(_call(texts, labels, template, multi_label))
+        return self._run(_call(texts, labels, template, multi_label, model))
 
 
-def _call(texts: Any, labels: Any, template: str, multi_label: bool) -> Call:
+def _call(texts: Any, labels: Any, template: str, multi_label: bool, model: str | None) -> Call:
     single = isinstance(texts, str)
     texts = [texts] if single else list(ordered("texts", texts))
     labels = list(ordered("labels", labels))
@@ -73,10 +95,11 @@ def _call(texts: Any, labels: Any, template: str, multi_label: bool) -> Call:
 
     def blame(error: InputError, pair: int) -> InputError:
         text, label = divmod(pair, len(labels))
-        return InputError(f"with label {label}, {error.reason}", text)
+        return type(error)(f"with label {label}, {error.reason}", text)
 
     pairs = ((text, hypothesis) for text in texts for hypothesis in hypotheses)
-    return Call(Job(SCHEMA, pairs, {}, outputs=["logits"]), lambda part: part, collect, blame)
+    job = Job(SCHEMA, pairs, {}, outputs=["logits"], model=model)
+    return Call(job, lambda part: part, collect, blame)
 
 
 def _hypotheses(labels: list[str], template: str) -> list[str]:

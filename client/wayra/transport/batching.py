@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from wayra.protocol import names
+from wayra.protocol.constants import BYTES_A_TOKEN
 from wayra.protocol.errors import InputError
+from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Schema
 
 T = TypeVar("T")
@@ -14,6 +17,7 @@ Row = tuple[bytes, ...]
 _ROWS_A_REQUEST = 2048
 _ROW_OVERHEAD = 8  # special tokens cost as much as a few bytes of text
 _PASSAGE_FACTOR = 12  # passages overlap, and each one repeats the other text
+_UNREAD_FACTOR = 8  # what the model never reads must still travel
 
 
 @dataclass(slots=True)
@@ -41,12 +45,12 @@ class Batch:
     def size(self) -> int:
         return self.rows + len(self.errors)
 
-    def reject(self, row: int, reason: str) -> None:
-        """Turn a row that the server refused into an error."""
-        indices = range(self.start, self.start + self.size)
-        index = [index for index in indices if index not in self.errors][row]
-        self.errors[index] = InputError(reason, index)
-        del self.values[row * self.width : (row + 1) * self.width]
+    def reject(self, rows: list[int], reason: str, kind: type[InputError] = InputError) -> None:
+        """Turn the rows that the server refused into errors."""
+        indices = [n for n in range(self.start, self.start + self.size) if n not in self.errors]
+        for row in sorted(rows, reverse=True):
+            self.errors[indices[row]] = kind(reason, indices[row])
+            del self.values[row * self.width : (row + 1) * self.width]
 
 
 class Job:
@@ -59,8 +63,12 @@ class Job:
         options: Mapping[str, Any],
         texts: tuple[str, ...] = (),
         outputs: Sequence[str] = (),
+        model: str | None = None,
     ) -> None:
+        if model is not None and not isinstance(model, str):
+            raise InputError(f"model must be the name of a served model, not {model!r}")
         self.schema, self.items, self.texts = schema, items, texts or schema.required
+        self.model, self.served_as = model, names.served_as(schema.name, model)
         self.outputs = outputs or [each.name for each in schema.results]
         self.options: dict[str, int | bool] = {}
         for each in schema.options:
@@ -72,8 +80,11 @@ class Job:
         self.plain = not self.options and self.texts == schema.required
         """Whether a direct model may answer it."""
 
-    def batches(self, budget: int, text_limit: int) -> Iterator[Batch]:
-        """Cut the items into batches of about `budget` bytes, reading at most one item ahead."""
+    def batches(self, model: ModelInfo, text_limit: int) -> Iterator[Batch]:
+        """Cut the items into batches of about `batch_bytes`, reading at most one item ahead."""
+        budget, read = model.batch_bytes, text_limit
+        if self.schema.truncates:
+            read = BYTES_A_TOKEN * int(self.schema.most_tokens(self.options, model.window))
         batch, single = Batch(0, len(self.texts)), len(self.texts) == 1
         split_above, encode, count = self.schema.split_above(self.options), str.encode, 0
         failures: list[Exception] = []
@@ -89,8 +100,11 @@ class Job:
                     cost = len(row[0]) + len(row[1])
                     if len(row[0]) > split_above:
                         cost *= _PASSAGE_FACTOR
-                if cost > text_limit and max(map(len, row)) > text_limit:
-                    row, cost = None, 0
+                if cost > read:
+                    if max(map(len, row)) > text_limit:
+                        row, cost = None, 0
+                    elif self.schema.truncates:
+                        cost = max(read, cost // _UNREAD_FACTOR)
             except (TypeError, ValueError):
                 row, cost = None, 0
             if count and (batch.cost + cost > budget or count == _ROWS_A_REQUEST):

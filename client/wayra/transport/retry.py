@@ -37,7 +37,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _RESTARTING = re.compile(
     "not healthy|unhealthy|health mutex|Stub process|Server is (stopping|exiting)|Server not ready"
     f"|no available versions|is not at ready state|{STAGE_DOWN}"
-    r"|for model '\w+_(forward|reduce)'"  # a stage that is out of step gave it broken tensors
+    r"|for model '[\w-]+_(forward|reduce)'"  # a stage that is out of step gave it broken tensors
 )
 
 
@@ -105,7 +105,9 @@ def _fault(request: Any, outcome: Any, endpoint: Endpoint, timeout: float) -> Wa
 
 def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
     code = failure.code()
-    message = re.sub(r"^(in ensemble '\w+', |\[request id: [^]]*\] )+", "", failure.details() or "")
+    message = re.sub(
+        r"^(in ensemble '[\w-]+', |\[request id: [^]]*\] )+", "", failure.details() or ""
+    )
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return DeadlineError(
             f"{endpoint} did not answer within {timeout:g} s; allow more with timeout="

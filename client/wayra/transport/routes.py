@@ -5,7 +5,7 @@ from enum import Enum
 import numpy as np
 
 from wayra.protocol import request_ids
-from wayra.protocol.constants import DIRECT, SLICED, TOO_LARGE
+from wayra.protocol.constants import DIRECT, NOT_FINITE, SLICED, TOO_LARGE
 from wayra.protocol.errors import WayraError
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Tensors
@@ -35,23 +35,24 @@ def choose(job: Job, batch: Batch, model: ModelInfo, load: float, direct_bytes: 
 
 def after(route: Route, refusal: WayraError) -> Route:
     """The route that takes what this one refused. Raises the refusal if there is none."""
-    if route is not Route.SLICED and TOO_LARGE in str(refusal):
+    # An overflow spreads to a text's neighbours, and the sliced model finds whose it is.
+    if route is not Route.SLICED and (TOO_LARGE in str(refusal) or NOT_FINITE in str(refusal)):
         return Route.SLICED
     if route is Route.DIRECT and NO_SUCH_MODEL in str(refusal):
         return Route.ENSEMBLE  # this replica, or this start of the server, has no direct model
     raise refusal
 
 
-def encode(route: Route, job: Job, batch: Batch, with_id: bool) -> wire.Request:
-    model = job.schema.name + route.value
+def encode(route: Route, job: Job, batch: Batch, with_id: bool, own_name: str) -> wire.Request:
+    """A default that has a name too has its direct model under that name alone."""
     if route is Route.DIRECT:
-        request = wire.encode(model, {"texts": batch.values}, ["records"])
+        request = wire.encode(own_name + DIRECT, {"texts": batch.values}, ["records"])
         request.inputs[0].shape.insert(0, 1)  # one row, so that Triton batches callers
         return request
     inputs: dict[str, wire.Value] = dict(zip(job.texts, batch.columns, strict=True), **job.options)
     interactive = batch.alone and batch.cost <= _INTERACTIVE_BYTES
     outputs = [*job.outputs, "fingerprint", *[request_ids.OUTPUT.name] * with_id]
-    return wire.encode(model, inputs, outputs, interactive=interactive)
+    return wire.encode(job.served_as + route.value, inputs, outputs, interactive=interactive)
 
 
 def decode(

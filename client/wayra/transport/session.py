@@ -8,8 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from wayra.protocol import request_ids
-from wayra.protocol.errors import InputError, ModelMismatchError, ServerError, UnavailableError
+from wayra.protocol import names, request_ids
+from wayra.protocol.constants import AT_FAULT
+from wayra.protocol.errors import (
+    InputError,
+    ModelMismatchError,
+    ServerError,
+    UnavailableError,
+    UnscorableError,
+)
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
 from wayra.protocol.schema import Tensors
 from wayra.transport import routes, wire
@@ -50,7 +57,9 @@ class Session:
         self._concurrency = None if concurrency is None else positive("concurrency", concurrency)
         self._repeats_ids = False
         self.direct_bytes: dict[str, int] = {}
-        """Of the tasks that have a direct model, the largest call that it takes."""
+        """For each model that has a direct one, the largest call that it takes."""
+        self._aliases: dict[str, str] = {}
+        """The tasks whose default is a named model, and that model."""
         self.info: ServerInfo | None = None
         """The first answer. Every later score must come from the models that it names."""
 
@@ -60,20 +69,22 @@ class Session:
         each = 3 if self.info is None or self.info.engine == "cpu" else 16
         return self._concurrency or each * len(self.endpoint.addresses)
 
-    def fetch_json(self, output: str) -> Exchange[Any]:
-        """Read one output of the server's `info` model."""
-        request = wire.encode("info", {}, [output])
+    def fetch_json(self, *outputs: str) -> Exchange[dict[str, Any]]:
+        """These outputs of the server's `info` model, or all that it has."""
+        request = wire.encode("info", {}, outputs)
         timeout = self._timeout or _TIMEOUT
         response = yield from deliver(request, self.endpoint, timeout, _FIRST_CONTACT)
-        return json.loads(response.raw_output_contents[0][4:])  # past the length prefix
+        found = zip(response.outputs, response.raw_output_contents, strict=True)
+        return {output.name: json.loads(raw[4:]) for output, raw in found}  # past the length
 
     def fetch_info(self) -> Exchange[ServerInfo]:
-        found = yield from self.fetch_json("info")
+        found = (yield from self.fetch_json("info"))["info"]
         found["limits"] = _known(Limits, found["limits"])
         found["models"] = {task: _known(ModelInfo, m) for task, m in found["models"].items()}
         info = _known(ServerInfo, found)
         if self.info is None:
             self._repeats_ids = found.get("repeats_ids", False)
+            self._aliases = found.get("aliases", {})
             self.direct_bytes, self.info = found.get("direct_bytes", {}), info
         return info
 
@@ -87,14 +98,25 @@ class Session:
                 if RESTARTING not in str(error) or time.monotonic() + _FIRST_CONTACT > deadline:
                     raise
 
-    def model(self, task: str) -> ModelInfo:
+    def model(self, task: str, name: str | None = None) -> ModelInfo:
         """`meet` must have run."""
         assert self.info is not None
-        if task not in self.info.models:
+        models = self.info.models
+        if found := models.get(names.served_as(task, name)):
+            return found
+        if task not in models:
             raise ServerError(
                 f"{self.endpoint} serves no {task} model; start it with --{task} MODEL"
             )
-        return self.info.models[task]
+        named = [
+            f"{names.name_of(each)} ({model.name})"
+            for each, model in models.items()
+            if names.task_of(each) == task and each != task
+        ]
+        raise ServerError(
+            f"{self.endpoint} has no {task} model named {name!r}; its names are: "
+            f"{', '.join(named) or 'none'}. With no name, {models[task].name} answers"
+        )
 
     def in_flight(
         self, job: Job, start: Callable[[Exchange[Part], bool], T], flights: deque[T]
@@ -104,8 +126,8 @@ class Session:
         `start` is told whether a batch is the only one. What is left in `flights` is unfinished.
         """
         assert self.info is not None
-        model, failures = self.model(job.schema.name), list[Exception]()
-        batches = job.batches(model.batch_bytes, self.info.limits.text_bytes)
+        model, failures = self.model(job.schema.name, job.model), list[Exception]()
+        batches = job.batches(model, self.info.limits.text_bytes)
         for batch in until_failure(batches, failures):
             flights.append(start(self._score(job, batch, model), batch.alone))
             if len(flights) >= self.concurrency:
@@ -119,16 +141,20 @@ class Session:
 
     def _score(self, job: Job, batch: Batch, model: ModelInfo) -> Exchange[Part]:
         load = batch.cost / model.batch_bytes * job.schema.rereads(job.options, model.window)
-        route = routes.choose(job, batch, model, load, self.direct_bytes.get(job.schema.name, -1))
+        own_name = self._aliases.get(job.served_as, job.served_as)
+        route = routes.choose(job, batch, model, load, self.direct_bytes.get(own_name, -1))
         timeout, patience = self._timeout or _TIMEOUT * max(1.0, load), self._timeout or _TIMEOUT
         with_id = self._repeats_ids
         while batch.rows:
-            request = routes.encode(route, job, batch, with_id)
+            request = routes.encode(route, job, batch, with_id, own_name)
             try:
                 response = yield from deliver(request, self.endpoint, timeout, patience)
             except (InputError, ServerError) as error:
+                reason, _, at_fault = str(error).partition(AT_FAULT)
                 if isinstance(error, InputError) and error.index is not None:
-                    batch.reject(error.index, error.reason)
+                    batch.reject([error.index], error.reason)
+                elif at_fault:
+                    batch.reject(json.loads(at_fault), reason, UnscorableError)
                 elif with_id and f"output '{request_ids.OUTPUT.name}'" in str(error):
                     with_id = False  # this replica is of release 1
                 else:
@@ -149,5 +175,5 @@ class Session:
 
 def _known(kind: type[T], values: dict[str, Any]) -> T:
     """A newer server may send more fields, and an older one none of those with a default."""
-    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in values.items() if name in names})
+    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in values.items() if name in known})

@@ -6,10 +6,10 @@ from typing import Any
 
 from wayra.protocol.errors import SetupError
 from wayra_server import engines
-from wayra_server.building import vocabulary
+from wayra_server.building import inspection, vocabulary
 from wayra_server.building.job import BuildJob
 from wayra_server.manifest import ModelSpec, files_of
-from wayra_server.models import heads
+from wayra_server.models import heads, loading
 from wayra_server.tasks import TASKS
 
 _SMALLEST_WINDOW = 4
@@ -17,19 +17,16 @@ _SMALLEST_WINDOW = 4
 
 def build(job: BuildJob, out: Path) -> ModelSpec:
     source, task = job.source, TASKS[job.task]
-    tokenizer = vocabulary.prepare(source, files_of(out, job.task, "tokenize"))
-    family = heads.load(source.folder, task.head, source.name)
+    family = loading.load(source.folder, task.head, source.name)
+    inspection.check_model(source, family.model)
     config, context = family.config, family.context()
-    if (known := tokenizer.get_vocab_size(with_added_tokens=False)) > config.vocab_size:
-        raise SetupError(
-            f"{source.name} has a tokenizer of {known} tokens and embeddings for "
-            f"{config.vocab_size}"
-        )
+    tokenizer = vocabulary.prepare(source, files_of(out, job.task, "tokenize"), config.vocab_size)
     if job.window and not _SMALLEST_WINDOW <= job.window <= context:
         raise SetupError(
             f"--window must be from {_SMALLEST_WINDOW} to {context}, the context of {source.name}"
         )
-    window = job.window or min(task.window, context)
+    usual = task.window or vocabulary.longest_input(source) or context
+    window = job.window or min(usual, context)
 
     details: dict[str, Any]
     if task.head == "next_token":
@@ -39,9 +36,15 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
             "prefix_contexts": tokenizer.encode("a").ids[:1] == [prefix],
         }
     else:
+        if sorted(config.id2label) != list(range(config.num_labels)):
+            raise SetupError(f"the id2label of {source.name} must number its classes from 0")
         own = [config.id2label[index] for index in range(config.num_labels)]
         labels = task.labels(source.name, own, job.labels)
-        details = {"labels": labels, "token_types": max(getattr(config, "type_vocab_size", 1), 1)}
+        details = {
+            "labels": labels,
+            "problem_type": config.problem_type,
+            "token_types": max(getattr(config, "type_vocab_size", 1), 1),
+        }
     spec = ModelSpec(
         **job.identity(window, details.get("labels", [])),
         **details,

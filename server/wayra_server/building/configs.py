@@ -9,17 +9,20 @@ from google.protobuf import text_format
 from google.protobuf.field_mask_pb2 import FieldMask
 from tritonclient.grpc import model_config_pb2 as pb
 
-from wayra.protocol import request_ids
+from wayra.protocol import names, request_ids
 from wayra.protocol.constants import DIRECT, SLICED
 from wayra.protocol.errors import SetupError
-from wayra.protocol.schema import FINGERPRINT, Tensor
+from wayra.protocol.schema import FINGERPRINT, Schema, Tensor
 from wayra_server import tasks
 from wayra_server.engines.signature import TensorType
-from wayra_server.manifest import PLAN, ModelSpec
+from wayra_server.manifest import PLAN, Manifest, ModelSpec
 from wayra_server.pipeline.steps import OUTPUT_SLOTS
 
 FILE = "config.pbtxt"
 
+_PYTHON_WARM_UP = 1024  # tokens; a wider row would only keep a CPU from starting
+_VALUES = "model_outputs"
+"""Within an ensemble, where a task's results may be called `scores` or `logits` too."""
 _WIRING = ("input", "output", "ensemble_scheduling")
 _PYTHON = 'backend: "python"\nmax_batch_size: 0\n'
 _ON_CPU = """# `wayra serve` sets the count by the cores that it finds, unless one is given here.
@@ -41,6 +44,7 @@ parameters {
 _INFO = f"""# What this server runs, and its probe texts. It fails while a stage is down.
 {_PYTHON}output {{ name: "info" data_type: TYPE_STRING dims: [1] }}
 output {{ name: "probes" data_type: TYPE_STRING dims: [1] }}
+output {{ name: "probes_by_model" data_type: TYPE_STRING dims: [1] }}
 parameters {{ key: "queue_length" value {{ string_value: "512" }} }}
 instance_group [{{ kind: KIND_CPU }}]
 """
@@ -64,24 +68,36 @@ def write(model: Path, config: Any) -> None:
     (model / FILE).write_text(text, encoding="utf-8")
 
 
-def create(repository: Path, task: str, spec: ModelSpec) -> None:
-    for name, text in (*_configs(task, spec, {}), ("info", _INFO)):
+def create(repository: Path, model: str, spec: ModelSpec) -> None:
+    for name, text in (*_configs(model, spec, {}), ("info", _INFO)):
         _create(repository / name, text)
 
 
-def create_direct(repository: Path, task: str) -> Path:
-    return _create(repository / (task + DIRECT), _DIRECT)
+def create_aliases(repository: Path, manifest: Manifest) -> None:
+    """A default that has a NAME answers as `TASK` too, from the same stages."""
+    for task, model in names.defaults(manifest.models).items():
+        if task == model:
+            continue
+        texts = dict(_configs(model, manifest.models[model], {}))
+        _create(repository / task, texts[model])
+        given, answers = _public(tasks.served_by(model, manifest.models[model]).schema)
+        step = _step(model + SLICED, given, answers, ({}, {}))
+        _create(repository / (task + SLICED), _ensemble(given, answers, step))
 
 
-def rewire(repository: Path, task: str, spec: ModelSpec) -> None:
+def create_direct(repository: Path, model: str) -> Path:
+    return _create(repository / (model + DIRECT), _DIRECT)
+
+
+def rewire(repository: Path, model: str, spec: ModelSpec) -> None:
     """Give the configs today's tensors, and keep what else the user has set."""
-    _update(repository, _configs(task, spec, {}), _WIRING)
+    _update(repository, _configs(model, spec, {}), _WIRING)
 
 
-def refit(repository: Path, task: str, spec: ModelSpec, unused: dict[str, TensorType]) -> None:
+def refit(repository: Path, model: str, spec: ModelSpec, unused: dict[str, TensorType]) -> None:
     """Follow a ready-made plan's tensors and shapes. Triton wants even `unused` ones declared."""
-    _update(repository, _configs(task, spec, unused), (*_WIRING, "max_batch_size", "model_warmup"))
-    forward = read(folder := repository / f"{task}_forward")
+    _update(repository, _configs(model, spec, unused), (*_WIRING, "max_batch_size", "model_warmup"))
+    forward = read(folder := repository / f"{model}_forward")
     for group in forward.instance_group:
         group.profile[:] = _usable_profiles(spec)
     write(folder, forward)
@@ -109,10 +125,9 @@ def _configs(
 ) -> Iterator[tuple[str, str]]:
     task = tasks.served_by(name, spec)
     schema = task.schema
-    given, answers = (*schema.texts, *schema.options), (*schema.results, *schema.details)
-    about_them = FINGERPRINT, request_ids.OUTPUT
+    given, answers = _public(schema)
     prepared = [each for each in answers if each.name in task.prepared]
-    reduced = [*(each for each in answers if each not in prepared), *about_them]
+    reduced = [each for each in answers if each not in prepared]
     rows = [Tensor(each, spec.input_type, (-1, -1)) for each in spec.inputs]
     index = [
         Tensor(OUTPUT_SLOTS, "int32", about="where the values that count lie in `scores`"),
@@ -125,24 +140,39 @@ def _configs(
         "forward": (rows, [replace(scores, name=spec.output)]),
         "reduce": ([scores, *index], reduced),
     }
-    public = _tensors(given, [*answers, *about_them])
-    wiring = ""
-    for stage, (inputs, outputs) in steps.items():
-        wiring += f'  step {{\n    model_name: "{name}_{stage}"\n    model_version: 1\n'
-        for side, tensors in (("input", inputs), ("output", outputs)):
-            for key in (each.name for each in tensors):
-                value = scores.name if stage == "forward" and key == spec.output else key
-                wiring += f'    {side}_map {{ key: "{key}" value: "{value}" }}\n'
-        wiring += "  }\n"
-    ensemble = f'platform: "ensemble"\nmax_batch_size: 0\n{public}ensemble_scheduling {{\n'
-    yield name, f"# {schema.about}\n{ensemble}{wiring}}}\n"
+    passed_on = {"forward": ({}, {spec.output: _VALUES}), "reduce": ({scores.name: _VALUES}, {})}
+    wiring = "".join(
+        _step(f"{name}_{stage}", *steps[stage], passed_on.get(stage, ({}, {}))) for stage in steps
+    )
+    yield name, f"# {schema.about}\n{_ensemble(given, answers, wiring)}"
     about = "# Packs texts into [rows, width]. Positions restart at each, and are -1 in padding.\n"
     yield f"{name}_tokenize", about + _PYTHON + _tensors(*steps["tokenize"]) + _QUEUE + _ON_CPU
     yield f"{name}_forward", _forward(spec, unused)
     about = "# Folds the model's outputs back into one result an item.\n"
     yield f"{name}_reduce", about + _PYTHON + _tensors(*steps["reduce"]) + _ON_CPU
     about = f"# For a request that one pass cannot hold. It calls {name}_forward once a slice.\n"
-    yield name + SLICED, about + _PYTHON + public + _QUEUE + _ON_CPU
+    yield name + SLICED, about + _PYTHON + _tensors(given, answers) + _QUEUE + _ON_CPU
+
+
+def _public(schema: Schema) -> tuple[list[Tensor], list[Tensor]]:
+    answers = [*schema.results, *schema.details, FINGERPRINT, request_ids.OUTPUT]
+    return [*schema.texts, *schema.options], answers
+
+
+def _ensemble(inputs: list[Tensor], outputs: list[Tensor], steps: str) -> str:
+    head = 'platform: "ensemble"\nmax_batch_size: 0\n'
+    return f"{head}{_tensors(inputs, outputs)}ensemble_scheduling {{\n{steps}}}\n"
+
+
+def _step(
+    model: str, inputs: list[Tensor], outputs: list[Tensor], renamed: tuple[dict[str, str], ...]
+) -> str:
+    """`renamed` has the inputs and the outputs that the ensemble knows by other names."""
+    text = f'  step {{\n    model_name: "{model}"\n    model_version: 1\n'
+    for side, tensors, others in zip(("input", "output"), (inputs, outputs), renamed, strict=True):
+        for key in (each.name for each in tensors):
+            text += f'    {side}_map {{ key: "{key}" value: "{others.get(key, key)}" }}\n'
+    return text + "  }\n"
 
 
 def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
@@ -166,7 +196,8 @@ def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
         text += "# Profile {}, in rows x width: min {}, opt {}, max {}\n".format(number, *sizes)
     kind, profiles = "CPU" if spec.runtime == "onnx" else "GPU", _usable_profiles(spec)
     text += f"instance_group [{{ kind: KIND_{kind} profile: {profiles} }}]\n".replace("'", '"')
-    sample = f"data_type: {_type(spec.input_type)} dims: [{spec.widths[-1]}] zero_data: true"
+    widest = spec.widths[-1] if plan else min(spec.widths[-1], _PYTHON_WARM_UP)
+    sample = f"data_type: {_type(spec.input_type)} dims: [{widest}] zero_data: true"
     inputs = "".join(f'  inputs {{ key: "{name}" value {{ {sample} }} }}\n' for name in spec.inputs)
     return text + f'model_warmup {{\n  name: "widest"\n  batch_size: 1\n{inputs}}}\n'
 

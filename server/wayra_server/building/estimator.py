@@ -30,7 +30,7 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
     if job.window or (source.is_plan and job.profiles):
         option = "--window" if job.window else f"--{job.task}-profile"
         raise SetupError(f"{option} does not apply to the estimator {source.graph.name}")
-    tokenizer = vocabulary.prepare(source, files_of(out, job.task, "tokenize"))
+    tokenizer = vocabulary.prepare(source, files_of(out, job.task, "tokenize"), None)
     if source.is_plan:
         shutil.copyfile(source.graph, folder / PLAN)
     signature = _PUBLISHED if source.is_plan else _copy_graph(source.graph, folder / GRAPH)

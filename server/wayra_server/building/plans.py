@@ -35,13 +35,13 @@ def finish(
     trt, found = trt or import_module("tensorrt"), hardware.gpu()
     gpu = gpu or (found.name if found else "")
     models = dict(manifest.models)
-    for task, spec in manifest.models.items():
-        folder = files_of(repository, task, "forward")
+    for model, spec in manifest.models.items():
+        folder = files_of(repository, model, "forward")
         if spec.runtime == "ready_plan":
             signature, profiles = compiler_for(trt).read(folder / PLAN, spec.name, gpu)
-            models[task] = _as_the_plan_has_it(spec, signature, profiles)
+            models[model] = _as_the_plan_has_it(spec, signature, profiles)
             unused = {name: each for name, each in signature.outputs.items() if name != spec.output}
-            configs.refit(repository, task, models[task], unused)
+            configs.refit(repository, model, models[model], unused)
             continue
         key = digest(spec.build, trt.__name__, trt.__version__, gpu)
         whole = (folder / PLAN).exists() and (folder / _KEY).exists()

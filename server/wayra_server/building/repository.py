@@ -5,17 +5,17 @@ Each is written under another name and renamed when whole, so a folder that exis
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
-from wayra.protocol import SCHEMAS
-from wayra.protocol.errors import SetupError
+from wayra.protocol import SCHEMAS, names
+from wayra.protocol.errors import SetupError, WayraError
 from wayra.protocol.log import log
 from wayra_server import engines
-from wayra_server.building import configs
+from wayra_server.building import configs, sources
 from wayra_server.building.job import BuildJob, cache_folder
 from wayra_server.building.recipe import Recipe
 from wayra_server.engines import tensorrt
@@ -25,12 +25,12 @@ Runner = Callable[[Callable[[BuildJob, Path], None], BuildJob, Path], None]
 
 
 def cached(recipe: Recipe, engine: str, run: Runner | None = None) -> dict[str, Path]:
-    """For each task, the cache's folder for it, which is built (through `run`) if it is missing."""
-    jobs = [recipe.job(task, engine) for task in recipe.chosen]
-    if recipe.dtype and all(job.source.graph for job in jobs):
+    """For each model, its folder in the cache, which is built (through `run`) if it is missing."""
+    jobs = recipe.jobs(engine)
+    if recipe.dtype and all(job.source.graph for job in jobs.values()):
         raise SetupError("--dtype does not apply to an estimator, which keeps its own precision")
-    folders = {job.task: cache_folder("builds") / job.key for job in jobs}
-    for job, folder in zip(jobs, folders.values(), strict=True):
+    folders = {model: cache_folder("builds") / job.key for model, job in jobs.items()}
+    for job, folder in zip(jobs.values(), folders.values(), strict=True):
         if folder.exists():
             continue
         with FileLock(f"{folder}.lock"):
@@ -57,6 +57,9 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
     with FileLock(cache_folder("builds") / "out.lock"), _atomically(out) as partial:
         for name, folder in model_folders(parts).items():
             shutil.copytree(folder, partial / name)
+        for model, spec in manifest.models.items():
+            configs.create(partial, model, spec)
+        configs.create_aliases(partial, manifest)
         if engine == "tensorrt" and compile_plans:
             from wayra_server.building import plans
 
@@ -66,29 +69,49 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
 
 
 def joined(parts: dict[str, Path]) -> Manifest:
-    manifests = {task: Manifest.load(folder) for task, folder in parts.items()}
-    models = {task: manifest.models[task] for task, manifest in manifests.items()}
+    manifests = {model: Manifest.load(folder) for model, folder in parts.items()}
+    models = {model: manifests[model].models[_within(part, model)] for model, part in parts.items()}
     return replace(next(iter(manifests.values())), models=models)
 
 
 def model_folders(parts: dict[str, Path]) -> dict[str, Path]:
-    return {name: part / name for task, part in parts.items() for name in model_names(task)}
+    return {
+        name: part / stored
+        for model, part in parts.items()
+        for name, stored in zip(model_names(model), model_names(_within(part, model)), strict=True)
+    }
+
+
+def _within(part: Path, model: str) -> str:
+    """The cache knows no NAMEs, so that giving one costs no build."""
+    return model if model in Manifest.load(part).models else names.task_of(model)
 
 
 def _fill(job: BuildJob, out: Path) -> None:
     for name in model_names(job.task):
         (out / name / "1").mkdir(parents=True)
+    for file in job.source.files():
+        sources.refuse_pointer(file)
     if job.source.graph:
         from wayra_server.building.estimator import build
     else:
         from wayra_server.building.checkpoint import build
-    spec = build(job, out)
+    try:
+        spec = build(job, out)
+    except (WayraError, OSError, ImportError):
+        raise
+    except Exception as error:  # the libraries' own, on a checkpoint that nothing above foresaw
+        first = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        raise SetupError(f"can't build {job.source.name} for {job.engine}: {first}") from error
     configs.create(out, job.task, spec)
     Manifest(job.engine, job.dtype, {job.task: spec}).save(out)
 
 
 def _check_replaceable(out: Path) -> None:
-    ours = {FILE, *(name for task in SCHEMAS for name in model_names(task))}
+    models = [*SCHEMAS]
+    with suppress(SetupError):
+        models += Manifest.load(out).models
+    ours = {FILE, *(name for model in models for name in model_names(model))}
     found = {entry.name for entry in out.iterdir()} if out.exists() else set()
     if strangers := sorted(found - ours if FILE in found else found):
         raise SetupError(

@@ -16,6 +16,9 @@ _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
 _OLD_TOKENIZER = ["*.model", "vocab.*", "merges.txt"]
 _WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin*"])
 _PLANS = (".plan", ".engine")
+_LFS = b"version https://git-lfs"
+_ADAPTER = ["adapter_config.json", "adapter_model.*"]
+_MERGE = "merge it into its base model with PEFT's merge_and_unload(), and serve that"
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,20 @@ def find(name: str, task: str, engine: str) -> Source:
     return _from_hub(name, task)
 
 
+def refuse_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(_LFS)) == _LFS:
+            raise SetupError(f"{path} is a Git LFS pointer, not the file; run `git lfs pull` there")
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    refuse_pointer(path)
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise SetupError(f"{path} is not a JSON object: {error}") from None
+
+
 def _local(name: str, path: Path, task: str, engine: str) -> Source:
     folder = path if path.is_dir() else path.parent
     config = _config(folder) if path.is_dir() and (folder / "config.json").exists() else None
@@ -76,6 +93,7 @@ def _local(name: str, path: Path, task: str, engine: str) -> Source:
     known = config and config.get("model_type") in FAMILIES[TASKS[task].head] and _weights(folder)
     if TASKS[task].estimator and graphs and not known:
         return Source(name, folder, graph=_estimator_file(name, graphs, engine))
+    _refuse_adapter(name, folder)
     if config is None:
         also = ", or an estimator's .onnx, .plan or .engine" if TASKS[task].estimator else ""
         raise SetupError(f"{name} is not a folder with a config.json{also}")
@@ -87,18 +105,28 @@ def _local(name: str, path: Path, task: str, engine: str) -> Source:
 
 def _check(name: str, task: str, config: dict[str, Any]) -> None:
     """Refuse a checkpoint by its config.json, before its weights are fetched."""
-    model_type, head = config.get("model_type"), TASKS[task].head
+    model_type, head = str(config.get("model_type")), TASKS[task].head
     if model_type not in FAMILIES[head]:
-        other = next((n for n, each in TASKS.items() if model_type in FAMILIES[each.head]), None)
+        others = [f"--{n}" for n, each in TASKS.items() if model_type in FAMILIES[each.head]]
         raise SetupError(
             f"{name} has the architecture {model_type!r}, which Wayra does not support for {task} "
             f"(supported: {', '.join(FAMILIES[head])})"
-            + (f"; did you mean --{other}?" if other else "")
+            + (f"; did you mean {' or '.join(others)}?" if others else "")
         )
     if config.get("quantization_config"):
         raise SetupError(f"{name} is quantized; Wayra needs float32, float16 or bfloat16 weights")
     if head == "sequence" and config.get("is_decoder"):
         raise SetupError(f"{name} is a {model_type} decoder; {task} needs an encoder")
+    if head == "next_token" and config.get("is_causal") is False:
+        raise SetupError(f"{name} has is_causal false in config.json; {task} needs a decoder")
+    # Such a head can have the very weights that a classifier of sequences has.
+    if "ForTokenClassification" in str(config.get("architectures")):
+        raise SetupError(f"{name} labels each token (ForTokenClassification), not a whole text")
+
+
+def _refuse_adapter(name: str, folder: Path) -> None:
+    if found := _matching(folder, _ADAPTER):
+        raise SetupError(f"{name} holds a LoRA or other adapter ({found[0].name}); {_MERGE}")
 
 
 def _external_weights(graph: Path) -> list[Path]:
@@ -139,7 +167,7 @@ def _from_hub(name: str, task: str) -> Source:
         _check(name, task, _config(folder))
         # Each fallback is fetched only if needed: repositories often hold the weights twice.
         for patterns, lacking in (
-            (_TOKENIZER + _WEIGHTS[0], lambda: True),
+            (_TOKENIZER + _WEIGHTS[0] + _ADAPTER[:1], lambda: True),
             (_WEIGHTS[1], lambda: not _weights(folder)),
             (_OLD_TOKENIZER, lambda: not (folder / "tokenizer.json").exists()),
         ):
@@ -151,21 +179,21 @@ def _from_hub(name: str, task: str) -> Source:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         if isinstance(error, errors.GatedRepoError):
             reason = "it is gated; accept its terms on the hub and set $HF_TOKEN"
+        elif isinstance(error, errors.RemoteEntryNotFoundError) and folder is None:
+            reason = f"it has no config.json; if it is a LoRA adapter, {_MERGE}"
         elif folder is not None:
             raise SetupError(
                 f"the download of {name} stopped ({reason}); the same command carries on"
             ) from None
         raise SetupError(f"{name} is not a folder, and the hub did not give it: {reason}") from None
+    _refuse_adapter(name, folder)
     if not _weights(folder):
         raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
     return Source(repository, folder, commit=folder.name)
 
 
 def _config(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((folder / "config.json").read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise SetupError(f"{folder / 'config.json'} is not a JSON object: {error}") from None
+    return json_object(folder / "config.json")
 
 
 def _weights(folder: Path) -> list[Path]:

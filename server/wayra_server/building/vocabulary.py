@@ -7,13 +7,13 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import SetupError
-from wayra_server.building.sources import Source
+from wayra_server.building.sources import Source, json_object
 from wayra_server.pipeline import tokens
 
 _HIDDEN = " (special)"
 
 
-def prepare(source: Source, out: Path) -> Tokenizer:
+def prepare(source: Source, out: Path, vocab_size: int | None) -> Tokenizer:
     """Save the checkpoint's tokenizer to `out`, set never to pad, cut or find special tokens."""
     path = source.folder / tokens.FILE
     try:
@@ -22,7 +22,13 @@ def prepare(source: Source, out: Path) -> Tokenizer:
             Tokenizer.from_file(str(path)) if path.exists() else _auto(source).backend_tokenizer
         )
     except Exception as error:  # the tokenizers library raises nothing narrower
-        raise SetupError(f"{source.name} has no usable {tokens.FILE}: {error}") from None
+        reason = " ".join(str(error).split())
+        for model in () if path.exists() else source.folder.glob("*.model"):
+            reason = (
+                f"transformers can't convert {model.name}; make one where the checkpoint's own "
+                "tokenizer loads, with AutoTokenizer.from_pretrained(...).save_pretrained(...)"
+            )
+        raise SetupError(f"{source.name} has no usable {tokens.FILE}: {reason}") from None
     stored = json.loads(tokenizer.to_str()) | {"truncation": None, "padding": None}
     if not path.exists() and len(stored["model"]["vocab"]) <= len(stored["added_tokens"]) + 1:
         raise SetupError(f"{source.name} has no {tokens.FILE}")  # transformers made up an empty one
@@ -31,12 +37,30 @@ def prepare(source: Source, out: Path) -> Tokenizer:
     if stored["model"]["type"] == "Unigram":
         _hide_special_pieces(stored)
     (out / tokens.FILE).write_text(json.dumps(stored))
-    return tokens.load(out)
+    tokenizer = tokens.load(out, vocab_size)
+    own = tokenizer.get_vocab(with_added_tokens=False).values()
+    if vocab_size and (largest := max(*own, *tokenizer.encode("").ids, 0)) >= vocab_size:
+        raise SetupError(
+            f"{source.name} has a tokenizer of {largest + 1} tokens and embeddings for {vocab_size}"
+        )
+    return tokenizer
+
+
+def longest_input(source: Source) -> int | None:
+    """Where transformers truncates, if the tokenizer's settings say."""
+    longest = _settings(source).get("model_max_length")
+    return int(longest) if isinstance(longest, int | float) and 4 <= longest < 2**31 else None
 
 
 def prefix(source: Source, tokenizer: Tokenizer, config: Any) -> int:
     """The token before a text: the tokenizer's BOS, else its EOS, else the model's."""
-    named = _auto(source)
+    try:
+        named = _auto(source)
+    except Exception as error:  # a wrong field of its settings can raise any kind
+        reason = " ".join(str(error).split())
+        raise SetupError(
+            f"transformers can't load the tokenizer of {source.name}: {reason}"
+        ) from None
     spellings = [
         token + suffix
         for token in (named.bos_token, named.eos_token)
@@ -50,9 +74,18 @@ def prefix(source: Source, tokenizer: Tokenizer, config: Any) -> int:
 
 
 def _auto(source: Source) -> Any:
-    from transformers import AutoTokenizer
+    import transformers
 
-    return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+    settings = _settings(source)
+    known = hasattr(transformers, str(settings.get("tokenizer_class")).removesuffix("Fast"))
+    own_code = "auto_map" in settings and not known and (source.folder / tokens.FILE).exists()
+    loader = transformers.PreTrainedTokenizerFast if own_code else transformers.AutoTokenizer
+    return loader.from_pretrained(source.folder, trust_remote_code=False)
+
+
+def _settings(source: Source) -> dict[str, Any]:
+    path = source.folder / "tokenizer_config.json"
+    return json_object(path) if path.exists() else {}
 
 
 def _hide_special_pieces(stored: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ _HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 def export(model: PackedModel, dtype: str, folder: Path) -> ModelSpec:
     spec, names = model.spec, list(model.spec.inputs)
-    sizes = shapes.for_graph(spec.window, model.family.heads, spec.profiles)
+    sizes = shapes.for_graph(spec, model.family.heads)
     log.info(f"exporting {spec.name} in {dtype}; this can take a few minutes")
     example = tuple(torch.zeros((3, min(spec.window - 1, 11)), dtype=torch.int32) for _ in names)
     axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("width", max=spec.window)}

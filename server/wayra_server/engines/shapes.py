@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from wayra.protocol.errors import SetupError
-from wayra_server.manifest import Profile
+from wayra_server.manifest import ModelSpec, Profile
 
 _PASS_TOKENS = 65_536
+_PASS_OUTPUTS = 2**24  # a model has an output for each token and label
 _NARROWEST, _NARROW = 16, 128
 _RAGGED_WIDTH = 256
 _ATTENTION_SCORES = 2**30  # should TensorRT not fuse attention, it holds them all at once
@@ -19,12 +20,13 @@ class Shapes:
     profiles: list[Profile]
 
 
-def ragged(window: int) -> Shapes:
-    return Shapes(-(-max(_PASS_TOKENS, window) // _RAGGED_WIDTH), [_RAGGED_WIDTH], [])
+def ragged(spec: ModelSpec) -> Shapes:
+    return Shapes(-(-_pass_tokens(spec) // _RAGGED_WIDTH), [_RAGGED_WIDTH], [])
 
 
-def for_graph(window: int, heads: int, profiles: list[Profile]) -> Shapes:
-    rows = min(_PASS_TOKENS // window, _ATTENTION_SCORES // (heads * window**2), 256)
+def for_graph(spec: ModelSpec, heads: int) -> Shapes:
+    window, profiles = spec.window, spec.profiles
+    rows = min(_pass_tokens(spec) // window, _ATTENTION_SCORES // (heads * window**2), 256)
     return _requested(window, profiles) if profiles else _default(window, max(rows, 1))
 
 
@@ -45,6 +47,10 @@ def within(window: int, profiles: list[Profile]) -> Shapes:
         raise SetupError(f"no profile covers 1 row of {window} tokens, the model's window")
     widths = [width for width, rows in reach.items() if width <= window and rows >= reach[window]]
     return Shapes(reach[window], widths, profiles)
+
+
+def _pass_tokens(spec: ModelSpec) -> int:
+    return max(min(_PASS_TOKENS, _PASS_OUTPUTS // max(len(spec.labels), 1)), spec.window)
 
 
 def _requested(window: int, profiles: list[Profile]) -> Shapes:

@@ -28,26 +28,27 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
             if file.is_file():
                 (out / name / "1" / file.name).symlink_to(file.absolute())
         config = configs.read(folder)
-        task, _, stage = name.partition("_")
+        config.name, (model, _, stage) = name, name.rpartition("_")
         if name == "info":
             config.parameters["queue_length"].string_value = str(queue_length)
-        elif stage:
+        elif name not in parts:
             if config.HasField("dynamic_batching"):
                 config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
             for group in config.instance_group:
                 group.count = group.count or _instances(stage, manifest.engine)
             if stage == "forward" and manifest.engine == "cpu":
                 sizes = config.dynamic_batching.preferred_batch_size
-                sizes[:] = list(sizes) or [min(_CPU_ROWS, manifest.models[task].max_rows)]
+                sizes[:] = list(sizes) or [min(_CPU_ROWS, manifest.models[model].max_rows)]
         configs.write(out / name, config)
-    for task, spec in manifest.models.items():
-        configs.rewire(out, task, spec)
+    for model, spec in manifest.models.items():
+        configs.rewire(out, model, spec)
         if gets_direct_model(spec):
-            config = configs.read(folder := configs.create_direct(out, task))
+            config = configs.read(folder := configs.create_direct(out, model))
             config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
-            for group in configs.read(out / f"{task}_forward").instance_group:
+            for group in configs.read(out / f"{model}_forward").instance_group:
                 config.instance_group.add(kind=group.kind, gpus=group.gpus, count=1)
             configs.write(folder, config)
+    configs.create_aliases(out, manifest)
     manifest.save(out)
     return manifest
 

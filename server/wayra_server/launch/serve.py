@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from wayra.protocol import SCHEMAS, names
 from wayra.protocol.errors import InputError, SetupError, WayraError
 from wayra.protocol.log import log
 from wayra.self_check import Checker
@@ -94,9 +95,11 @@ def _engine_of(built: Path, recipe: Recipe) -> str:
 def _parts(recipe: Recipe, built: Path | None, engine: str, janitor: Janitor) -> dict[str, Path]:
     if built is None:
         return repository.cached(recipe, engine, partial(isolated.run, janitor))
-    if parts := {task: built for task in Manifest.load(built).models if task not in recipe.omitted}:
+    models = Manifest.load(built).models
+    if parts := {model: built for model in models if names.task_of(model) not in recipe.omitted}:
         return parts
-    raise SetupError(f"{built} has no {next(iter(recipe.chosen))} model")
+    asked = [task for task in SCHEMAS if task not in recipe.omitted]
+    raise SetupError(f"{built} has no {' or '.join(asked) or 'other'} model")
 
 
 def _prepare(

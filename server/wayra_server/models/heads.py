@@ -3,43 +3,17 @@
 Ids and positions are clamped, since nothing stands between a caller and a TensorRT plan.
 """
 
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from wayra.protocol.errors import SetupError
-from wayra_server import models
 from wayra_server.manifest import Head, ModelSpec
 from wayra_server.models.family import Family, Weights, joined
 
 _VOCABULARY_CHUNK = 4096
-
-
-def load(folder: Path, head: Head, name: str | None = None) -> Family:
-    """The checkpoint in float32, with attention written out as exporters need it."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        model, report = HEADS[head].auto.from_pretrained(
-            folder,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            output_loading_info=True,
-            trust_remote_code=False,
-        )
-    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise SetupError(f"transformers can't load {name or folder}: {reason}") from None
-    if missing := ", ".join(sorted(report["missing_keys"])[:3]):  # they would be random numbers
-        raise SetupError(
-            f"{name or folder} is not {HEADS[head].role}: it has no weights for {missing}"
-        )
-    return models.family_of(model.eval().requires_grad_(False), head)
 
 
 class PackedModel(nn.Module):

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from wayra.protocol.errors import InputError, ServerError
+from wayra.protocol.constants import STAGE_DOWN
+from wayra.protocol.errors import InputError, ServerError, UnavailableError
 from wayra_server.arrays import Array, Tensors, counting
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Engine, Packed
@@ -41,7 +42,10 @@ class Forward:
         def finish() -> list[Tensors]:
             flat = np.zeros((table.shape[1], *spec.value_shape), np.float32)
             if wait:
-                flat[output_slots] = wait()
+                flat[output_slots] = values = wait()
+                if len(requests) > 1 and not np.isfinite(values).all():
+                    # An overflow spreads to its neighbours, which are other callers' here.
+                    raise UnavailableError(f"{STAGE_DOWN}: a text in the same pass overflowed")
             responses, start = [], 0
             for rows, width in shapes:
                 values = flat[start : (start := start + rows * width)]

@@ -56,11 +56,13 @@ def flag(request: Tensors, name: str) -> bool:
     return name in request and bool(request[name][0])
 
 
-def check_work(tokens: int, remedy: str) -> None:
+def check_work(tokens: int, remedy: str, items: int) -> None:
+    """Clients send a text this large by itself, and go on without it if it is blamed."""
     if tokens > limits.REQUEST_TOKENS:
         raise InputError(
             f"the request would put {tokens:,} tokens through the model; the limit is "
-            f"{limits.REQUEST_TOKENS:,}, so {remedy}"
+            f"{limits.REQUEST_TOKENS:,}, so {remedy}",
+            0 if items == 1 else None,
         )
 
 

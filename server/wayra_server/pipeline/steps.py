@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wayra.protocol.constants import SLICED, TOO_LARGE
+from wayra.protocol.constants import AT_FAULT, NOT_FINITE, SLICED, TOO_LARGE
 from wayra.protocol.errors import InputError, ServerError
 from wayra_server import limits
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
@@ -15,19 +15,20 @@ from wayra_server.packed import Engine
 from wayra_server.pipeline import packing, tokens
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.forward import start_within_memory
-from wayra_server.pipeline.work import Task
+from wayra_server.pipeline.work import Task, Work
 
 OUTPUT_SLOTS = "picks"
 """The tensor that says where the values that count lie. Built folders have it by this name."""
 _MOST_BYTES_A_TOKEN = 16
+_OVERFLOW = f"{NOT_FINITE}; if it overflows float16, serve it with --dtype bfloat16 or float32"
 
 
 class Pipeline:
-    def __init__(self, repository: Path, manifest: Manifest, task: Task) -> None:
-        self.task, self._spec = task, manifest.models[task.schema.name]
+    def __init__(self, repository: Path, manifest: Manifest, model: str, task: Task) -> None:
+        self.task, self._model, self._spec = task, model, manifest.models[model]
         self._budget = limits.step_tokens(self._spec, manifest.engine)
-        tokenizer = tokens.load(files_of(repository, task.schema.name, "tokenize"))
-        self._prepare = task.prepare(self._spec, tokenizer)
+        tokenizer = tokens.load(files_of(repository, model, "tokenize"), self._spec.vocab_size)
+        self._work = task.prepare(self._spec, tokenizer)
 
     def tokenize(self, request: Tensors) -> Tensors:
         """The first stage of the ensemble."""
@@ -70,14 +71,48 @@ class Pipeline:
         work = self._prepare(request)
         starts = starts_of(work.counts)
         values = np.empty((work.counts.sum(), *spec.value_shape), np.float32)
-        for chosen, placement in packing.slices(spec, work.lengths, self._budget):
-            inputs, slots = placement.write(work.gather(chosen), spec)
-            outputs = forward(inputs)[spec.output].reshape(-1, *spec.value_shape)
-            values[ranges(starts[chosen], work.counts[chosen])] = outputs[slots]
+
+        def computed(sequences: Array) -> bool:
+            """Whether all their outputs came out finite."""
+            finite = True
+            for some, placement in packing.slices(spec, work.lengths[sequences], self._budget):
+                chosen = sequences[some]
+                inputs, slots = placement.write(work.gather(chosen), spec)
+                outputs = forward(inputs)[spec.output].reshape(-1, *spec.value_shape)[slots]
+                values[ranges(starts[chosen], work.counts[chosen])] = outputs
+                finite &= bool(np.isfinite(outputs).all())
+            return finite
+
+        if not computed(np.arange(len(starts))):
+            # An overflow spreads to the sequences beside it, so each is tried alone.
+            places = np.nonzero(~np.isfinite(values))[0]
+            at_fault: set[int] = set()
+            for sequence in np.unique(starts.searchsorted(places, "right") - 1):
+                item = int(work.items[sequence])
+                if item not in at_fault and not computed(sequence[None]):
+                    at_fault.add(item)
+            if at_fault:
+                raise ServerError(f"{_OVERFLOW}{AT_FAULT}{sorted(at_fault)}")
         return {**_results(self.task, spec, work.layout, values), **work.outputs}
 
+    def _prepare(self, request: Tensors) -> Work:
+        try:
+            return self._work(request)
+        except Exception as error:
+            if type(error) is not Exception:  # which only the tokenizers library raises
+                raise
+            texts = {name: each for name, each in request.items() if each.dtype == object}
+            if (count := len(next(iter(texts.values())))) == 1:
+                raise InputError(f"the model's tokenizer can't read it: {error}", 0) from None
+            for index in range(count):
+                try:
+                    self._prepare(request | {name: each[[index]] for name, each in texts.items()})
+                except InputError as refusal:
+                    raise InputError(refusal.reason, index) from None
+            raise
+
     def _items(self, request: Array) -> int:
-        name, texts = self.task.schema.name, self.task.schema.required
+        name, texts = self._model, self.task.schema.required
         count, odd = divmod(request.size, len(texts))
         if odd or len(request) != 1:
             raise InputError(f"texts must be one row, of {' then '.join(texts)} in turn")
@@ -89,7 +124,7 @@ class Pipeline:
         spec = self._spec
         return InputError(
             f"the request {TOO_LARGE} ({spec.max_rows} rows of {spec.widths[-1]} tokens); send it "
-            f"to the model '{self.task.schema.name}{SLICED}', which has the same inputs and outputs"
+            f"to the model '{self._model}{SLICED}', which has the same inputs and outputs"
         )
 
 
@@ -104,10 +139,7 @@ def reduce(task: Task, spec: ModelSpec, request: Tensors) -> Tensors:
 
 def _results(task: Task, spec: ModelSpec, layout: Array, values: Array) -> Tensors:
     if not np.isfinite(values).all():
-        raise ServerError(
-            "the model gave a value that is not finite; if it overflows float16, serve it with "
-            "--dtype bfloat16 or float32"
-        )
+        raise ServerError(_OVERFLOW)
     results = task.reduce(spec, layout, values)
     results["fingerprint"] = np.frombuffer(bytes.fromhex(spec.fingerprint), np.uint8)
     return results

@@ -39,8 +39,11 @@ class Tokens:
         return starts_of(self.lengths)
 
 
-def load(folder: Path) -> Tokenizer:
+def load(folder: Path, vocab_size: int | None) -> Tokenizer:
+    """An added token that the model has no embedding for is never given."""
     tokenizer = Tokenizer.from_file(str(folder / FILE))
+    added = tokenizer.get_added_tokens_decoder()
+    tokenizer.add_special_tokens([added[n].content for n in added if n >= (vocab_size or n + 1)])
     tokenizer.encode_special_tokens = True  # which means: read their strings as ordinary text
     return tokenizer
 

@@ -5,7 +5,8 @@ merges stay within its cuts. So a text's tokens are those of its words, each tak
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -20,6 +21,11 @@ _ID_BYTES = 4
 _WORDS_AT_ONCE = 4096  # each comes back from the tokenizer in an object of about 1 KB
 _MOST_UNKNOWN = 0.25
 """Of the words. Past this, as in tables of figures, the tokenizer is quicker with whole texts."""
+
+
+def encoder(tokenizer: Tokenizer) -> Callable[[Sequence[str]], Tokens]:
+    """The quickest way to this tokenizer's ids."""
+    return Words(tokenizer) if separable(tokenizer) else partial(encode, tokenizer)
 
 
 def separable(tokenizer: Tokenizer) -> bool:

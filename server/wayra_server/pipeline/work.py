@@ -18,6 +18,8 @@ class Work:
     """Tokens in each sequence that the model must see."""
     counts: Array
     """Outputs that each sequence gives."""
+    items: Array
+    """The item that each sequence is of."""
     gather: Callable[[Array], Packed]
     """Writes out the chosen sequences. They may overlap, so all at once could be very large."""
     layout: Array
@@ -30,8 +32,8 @@ class Work:
 class Task:
     schema: Schema
     head: Head
-    window: int
-    """The default, where the model's context allows it."""
+    window: int | None
+    """The default, where the model's context allows it. None for what the checkpoint reads."""
     prepare: Callable[[ModelSpec, Tokenizer], Callable[[Tensors], Work]]
     prepared: tuple[str, ...] = ()
     """The outputs that come from `prepare`."""

@@ -25,7 +25,7 @@ class _Computing(Stage):
     def load_engine(self, args: dict[str, str]) -> Engine:
         on_gpu = args["model_instance_kind"] == "GPU"
         device = f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu"
-        folder = files_of(self.repository, self.task, "forward")
+        folder = files_of(self.repository, self.model, "forward")
         engine = engines.named(self.manifest.engine)
         return engine.load(folder, self.spec, self.manifest.dtype, device, self.pulse.beat)
 
@@ -121,6 +121,8 @@ class Forward(_Computing):
         try:
             responses = list(map(self.answer, ids, finish()))
         except Exception as error:
+            # Only a batch that is answered at once can be taken apart to find whose fault it is.
+            self._overlaps = False
             responses = [self.failure(request_id, error) for request_id in ids]
         try:
             for sender, response in zip(senders, responses, strict=True):

@@ -40,7 +40,7 @@ class Tokenize(Entry):
 
 class Reduce(Stage):
     def handle(self, request: Any) -> Tensors:
-        task, inputs = tasks.served_by(self.task, self.spec), arrays(request.inputs())
+        task, inputs = tasks.served_by(self.model, self.spec), arrays(request.inputs())
         inputs["layout"] = tags.detach(inputs["layout"], request.request_id(), 0)
         inputs["scores"] = tags.checked_scores(inputs["scores"], request.request_id(), self.spec)
         results = steps.reduce(task, self.spec, inputs)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wayra.protocol import request_ids
-from wayra.protocol.constants import DIRECT, STAGE_DOWN, TEXT_BYTES, VERSION
+from wayra.protocol import SCHEMAS, names, request_ids
+from wayra.protocol.constants import BYTES_A_TOKEN, DIRECT, STAGE_DOWN, TEXT_BYTES, VERSION
 from wayra.protocol.errors import UnavailableError
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
 from wayra_server import limits
@@ -15,8 +15,6 @@ from wayra_server.arrays import Tensors
 from wayra_server.manifest import ModelSpec
 from wayra_server.stages.stage import Stage
 from wayra_server.supervision import pulse
-
-_BYTES_A_TOKEN = 3
 
 
 class Info(Stage):
@@ -28,19 +26,27 @@ class Info(Stage):
         manifest, models = self.manifest, self.manifest.models
         queue_length = int(self.config["parameters"]["queue_length"]["string_value"])
         sizes = TEXT_BYTES, limits.REQUEST_TEXTS, limits.REQUEST_BYTES, limits.REQUEST_TOKENS
-        described = {task: _describe(spec, manifest.engine) for task, spec in models.items()}
+        defaults = names.defaults(models)
+        served = {task: models[model] for task, model in defaults.items()} | models
+        described = {name: _describe(spec, manifest.engine) for name, spec in served.items()}
         stated = Limits(*sizes, queue_length)
         info = asdict(ServerInfo(VERSION, manifest.engine, manifest.dtype, described, stated))
-        direct = (task for task in models if (self.repository / (task + DIRECT)).exists())
+        info["aliases"] = {task: model for task, model in defaults.items() if task != model}
+        direct = (model for model in models if (self.repository / (model + DIRECT)).exists())
         info["direct_bytes"] = dict.fromkeys(direct, limits.DIRECT_BYTES)
         # A folder of release 1 has no such output, unless `wayra serve` has added it.
-        configs = ((self.repository / task / "config.pbtxt").read_bytes() for task in models)
+        configs = ((self.repository / model / "config.pbtxt").read_bytes() for model in models)
         info["repeats_ids"] = all(request_ids.OUTPUT.name.encode() in each for each in configs)
-        answers = {"info": info, "probes": {task: spec.probes for task, spec in models.items()}}
+        answers = {
+            "info": info,
+            "probes_by_model": {model: spec.probes for model, spec in models.items()},
+            # Release 1's self-check reads these, and knows only the tasks that have a usual model.
+            "probes": {t: served[t].probes for t in defaults if SCHEMAS[t].default_model},
+        }
         return {name: np.array([json.dumps(v).encode()], object) for name, v in answers.items()}
 
 
 def _describe(spec: ModelSpec, engine: str) -> ModelInfo:
     identity = spec.name, spec.revision, spec.fingerprint, spec.architecture
-    batch_bytes = _BYTES_A_TOKEN * limits.step_tokens(spec, engine)
+    batch_bytes = BYTES_A_TOKEN * limits.step_tokens(spec, engine)
     return ModelInfo(*identity, spec.padded, spec.window, spec.labels, batch_bytes)

@@ -18,8 +18,8 @@ _REPORT_SECONDS = 0.5
 class Metrics:
     """Counts locally and reports twice a second: each report is a round trip to the server."""
 
-    def __init__(self, task: str) -> None:
-        self._task = task
+    def __init__(self, model: str) -> None:
+        self._model = model
         self._families = {
             name: triton.MetricFamily(f"wayra_{name}_total", text, triton.MetricFamily.COUNTER)
             for name, text in _COUNTERS.items()
@@ -45,7 +45,7 @@ class Metrics:
             totals = self._totals.copy()
             for (name, kind), amount in (totals - reported).items():
                 if (name, kind) not in self._metrics:
-                    labels = {"model": self._task, **({"kind": kind} if kind else {})}
+                    labels = {"model": self._model, **({"kind": kind} if kind else {})}
                     self._metrics[name, kind] = self._families[name].Metric(labels=labels)
                 self._metrics[name, kind].increment(amount)
             reported = totals

@@ -62,7 +62,7 @@ class Sliced(Entry):
         schema = self.pipeline.task.schema
         given = (each.name for each in schema.options if each.name in inputs)
         options = {name: max(int(inputs[name][0]), 1) for name in given}
-        most = options.get(schema.limit_option or "", math.inf) * _BYTES_A_TOKEN
+        most = schema.most_tokens(options, self.spec.window) * _BYTES_A_TOKEN
         size = min(text_bytes(inputs), most * max(len(inputs[schema.required[0]]), 1))
         work = size * schema.rereads(options, self.spec.window)
         return int(math.log(work + 1, _SIZE_RATIO))
@@ -89,7 +89,7 @@ class Sliced(Entry):
             _require_caller(sender)
             own_id = request_ids.new()
             call = triton.InferenceRequest(
-                model_name=f"{self.task}_forward",
+                model_name=f"{self.model}_forward",
                 request_id=own_id,
                 inputs=[triton.Tensor(name, array) for name, array in inputs.items()],
                 requested_output_names=[self.spec.output],

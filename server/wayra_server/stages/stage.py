@@ -23,20 +23,21 @@ class Stage:
     def initialize(self, args: dict[str, str]) -> None:
         _hide_shared_memory()
         self.name = args["model_name"]
-        self.task = self.name.partition("_")[0]
+        self.model = self.name.rpartition("_")[0] or self.name
         self.repository = Path(args["model_repository"]).parent
         self.manifest = Manifest.load(self.repository)
         self.config = json.loads(args["model_config"])
         self.pulse = pulse.Pulse(self.name)
         self.load(args)
-        self.metrics = Metrics(self.task)
+        self.metrics = Metrics(self.model)
 
     @property
     def spec(self) -> ModelSpec:
-        return self.manifest.models[self.task]
+        return self.manifest.models[self.model]
 
     def load_pipeline(self) -> Pipeline:
-        return Pipeline(self.repository, self.manifest, tasks.served_by(self.task, self.spec))
+        task = tasks.served_by(self.model, self.spec)
+        return Pipeline(self.repository, self.manifest, self.model, task)
 
     def load(self, args: dict[str, str]) -> None:
         """Read what the stage needs."""

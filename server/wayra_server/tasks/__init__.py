@@ -1,12 +1,13 @@
 """The server's side of each task: from texts to sequences, and from outputs to results."""
 
+from wayra.protocol import names
 from wayra_server.manifest import ModelSpec
 from wayra_server.pipeline.work import Task
-from wayra_server.tasks import nli, perplexity
+from wayra_server.tasks import classify, nli, perplexity
 
-TASKS = {task.schema.name: task for task in (perplexity.TASK, nli.TASK)}
+TASKS = {task.schema.name: task for task in (perplexity.TASK, nli.TASK, classify.TASK)}
 
 
-def served_by(name: str, spec: ModelSpec) -> Task:
-    task = TASKS[name]
+def served_by(model: str, spec: ModelSpec) -> Task:
+    task = TASKS[names.task_of(model)]
     return task.estimator if spec.padded and task.estimator else task

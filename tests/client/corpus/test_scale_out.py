@@ -41,6 +41,25 @@ with pytest.raises(InputError, match="prefix"):
 assert again.metadata["all_n_tokens"] > again.metadata["n_tokens"] == 1
 """
 
+CLASSIFIED_DOCUMENTS = """
+import sys, pytest
+from datatrove.data import Document
+from wayra import WayraClient
+from wayra.datatrove import ClassifierScorer, PerplexityScorer
+
+client = WayraClient(sys.argv[1])
+documents = [Document("el sol", "a", metadata={"passage": "la casa"}), Document("el río", "b")]
+documents = ClassifierScorer(client, scores=True)(documents)
+documents = PerplexityScorer(client, model="gpt-2_sliced", prefix="lm_")(documents)
+a, b = ClassifierScorer(client, prefix="r_", pair_field="passage", model="rank")(documents)
+mood, rank = client.classify("el río"), client.classify("el sol", "la casa", model="rank")
+assert (b.metadata["label"], b.metadata["truncated"]) == (mood.label, False)
+assert b.metadata["scores"] == pytest.approx(mood.scores, abs=1e-4)
+assert (a.metadata["r_score"], b.metadata["r_score"]) == (pytest.approx(rank.score, abs=1e-4), None)
+expected = client.perplexity("el sol", model="gpt-2_sliced")
+assert a.metadata["lm_perplexity"] == pytest.approx(expected, rel=1e-4)
+"""
+
 
 @pytest.fixture
 def python(server, tmp_path, monkeypatch):
@@ -89,6 +108,10 @@ def test_datatrove(python, current_datatrove, client):
 
 def test_datatrove_passes_on_what_it_cannot_score(python, current_datatrove, server):
     python("-c", ODD_DOCUMENTS, server.url)
+
+
+def test_datatrove_classifies_and_chooses_models(python, current_datatrove, several):
+    python("-c", CLASSIFIED_DOCUMENTS, several.url)
 
 
 def test_ray_data(python, client):

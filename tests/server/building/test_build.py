@@ -59,7 +59,7 @@ def test_a_build_is_reused_until_its_files_change(tmp_path, caplog):
     first = build(model, out)
     assert build(model, out) == first and caplog.text.count("building") == 1
     assert build(shutil.copytree(model, tmp_path / "copy"), out).fingerprint == first.fingerprint
-    assert build(model, out, window=32).fingerprint != first.fingerprint
+    assert build(model, out, windows={None: 32}).fingerprint != first.fingerprint
     assert build(tiny.checkpoint("gpt2", model, seed=1), out).fingerprint != first.fingerprint
 
 
@@ -78,7 +78,7 @@ def test_a_change_of_the_building_code_makes_another_build(tmp_path):
 
 def test_an_interrupted_build_never_passes_for_a_finished_one(tmp_path, monkeypatch):
     model, out = tiny.checkpoint("gpt2", tmp_path / "model"), tmp_path / "out"
-    before = build(model, out, window=16)
+    before = build(model, out, windows={None: 16})
 
     def interrupt(*_):
         raise KeyboardInterrupt

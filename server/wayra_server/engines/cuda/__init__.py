@@ -29,7 +29,7 @@ def obstacle() -> str | None:
 def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
     from wayra_server.engines.cuda import weights
 
-    spec = replace(model.spec, **asdict(shapes.ragged(model.spec.window)))
+    spec = replace(model.spec, **asdict(shapes.ragged(model.spec)))
     if weights.save(model, folder):
         return replace(spec, runtime="kernels")
     log.info(f"{spec.name} has no fused kernels, and will run through transformers")

@@ -8,7 +8,7 @@ import torch
 from wayra_server.arrays import Array, Tensors
 from wayra_server.engines.rows import RowsEngine
 from wayra_server.manifest import ModelSpec
-from wayra_server.models import heads
+from wayra_server.models import heads, loading
 
 _BUDGET = 16_384
 _LIKENESS = 0.5
@@ -17,7 +17,8 @@ _LIKENESS = 0.5
 def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> RowsEngine:
-    module = heads.HEADS[spec.head](heads.load(folder, spec.head), spec).in_dtype(dtype).to(device)
+    family = loading.load(folder, spec.head)
+    module = heads.HEADS[spec.head](family, spec).in_dtype(dtype).to(device)
 
     @torch.inference_mode()
     def model(inputs: Tensors) -> Array:

@@ -1,7 +1,6 @@
 """NLI: pairs into sequences, and logits into named probabilities."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -11,10 +10,9 @@ from wayra.protocol.nli import LABELS, SCHEMA
 from wayra_server.arrays import Array, Tensors, starts_of
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Packed
-from wayra_server.pipeline import probes, tokens
+from wayra_server.pipeline import probes, tokens, words
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.template import Template
-from wayra_server.pipeline.words import Words, separable
 from wayra_server.pipeline.work import Task, Work
 from wayra_server.tasks.nli import labels, verdict
 from wayra_server.tasks.nli.passages import LONGEST_SENTENCE, Passages
@@ -32,9 +30,7 @@ _PROBE_HYPOTHESES = ("It is windy.", "Nadie vuelve.", "É verão.", "Wind.")
 class _Prepare:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._encoder = (
-            Words(tokenizer) if separable(tokenizer) else partial(tokens.encode, tokenizer)
-        )
+        self._encoder = words.encoder(tokenizer)
         self._template = Template(tokenizer, texts=2, token_types=spec.token_types)
         self._room = spec.window - self._template.length
 
@@ -66,7 +62,7 @@ class _Prepare:
         second = starts[count + rows[:, 0]], lengths[count + rows[:, 0]]
         if keep or not split.any():
             sizes, gather = self._template.fill(ids, [(rows[:, 5], rows[:, 6]), second])
-            return Work(sizes, np.ones_like(sizes), gather, rows[:, :5])
+            return Work(sizes, np.ones_like(sizes), rows[:, 0], gather, rows[:, :5])
 
         def tokenize_again(chosen: Array) -> Packed:
             texts = [premises[pair][start:end] for pair, start, end in rows[chosen, :3].tolist()]
@@ -79,7 +75,7 @@ class _Prepare:
             return write(np.arange(len(chosen)))
 
         sizes = rows[:, 6] + second[1] + self._template.length
-        return Work(sizes, np.ones_like(sizes), tokenize_again, rows[:, :5])
+        return Work(sizes, np.ones_like(sizes), rows[:, 0], tokenize_again, rows[:, :5])
 
     def _passages(
         self,
@@ -106,7 +102,7 @@ class _Prepare:
             work += int(cut.lengths.sum()) * len(sharing) + len(starts) * int(
                 (self._room - rooms[sharing]).sum()
             )
-            checks.check_work(work, "send fewer pairs or shorter premises")
+            checks.check_work(work, "send fewer pairs or shorter premises", len(premises))
             for pair in sharing:
                 fits = cut.lengths <= rooms[pair]
                 if not fits[: len(cut.sentences)].all():

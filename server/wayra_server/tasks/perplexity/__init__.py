@@ -36,7 +36,7 @@ class _Prepare:
         given = context_tokens + prefixed
         if stride < window:
             planned = int(windows.count(given, scored, window, stride).sum())
-            checks.check_work(planned * window, "use a larger stride or fewer texts")
+            checks.check_work(planned * window, "use a larger stride or fewer texts", len(texts))
         cut = windows.cut(given, scored, window, stride)
 
         # The pool holds each text behind a prefix token, which a context may start after.
@@ -62,7 +62,7 @@ class _Prepare:
             shift = context_characters.repeat(scored)[:, None]
             spans = np.maximum(found.spans[ranges(first, scored)] - shift, 0)
         layout = np.array([scored, sizes, truncated, [detail] * len(texts)], np.int64).T
-        return Work(cut.length, cut.scored, gather, layout, {"token_spans": spans})
+        return Work(cut.length, cut.scored, cut.text, gather, layout, {"token_spans": spans})
 
     def _encode(
         self, request: Tensors, most: int, *, spans: bool

@@ -40,7 +40,8 @@ class _Prepare:
         layout = np.zeros((len(kept), 4), np.int64)
         layout[some, 0] = lengths
         layout[:, 2] = kept < found.lengths
-        return Work(lengths, np.ones_like(lengths), gather, layout, {"token_spans": found.spans})
+        counts, items = np.ones_like(lengths), np.flatnonzero(some)
+        return Work(lengths, counts, items, gather, layout, {"token_spans": found.spans})
 
 
 def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:

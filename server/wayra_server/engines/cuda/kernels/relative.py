@@ -18,7 +18,7 @@ def reference(q: Tensor, k: Tensor, table: Tensor) -> Tensor:
     row = (index[:, None] - index + len(table) // 2).clamp(0, len(table) - 1)
     keys, queries = table.to(q.dtype).unflatten(1, (2, len(q), -1)).permute(1, 2, 3, 0)
     rows = row.expand(len(q), -1, -1)
-    return (q @ keys).gather(2, rows) + (k @ queries).mT.gather(1, rows)
+    return torch.gather(q @ keys, 2, rows) + torch.gather((k @ queries).mT, 1, rows)
 
 
 @triton.jit
