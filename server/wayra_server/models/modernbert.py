@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from wayra_server.models.family import Weights, activation, joined
 from wayra_server.models.rotary import RotaryFamily
 from wayra_server.models.structure import Structure
+
+_STREAM_SCALE = 1 / 16
+"""One value in ModernBERT-base's stream reaches 40,000, which leaves float16 little room."""
 
 
 class ModernBert(RotaryFamily):
@@ -15,6 +19,19 @@ class ModernBert(RotaryFamily):
     def reach(self) -> list[int]:
         each_way = self.config.local_attention // 2 + 1
         return [each_way * (kind == "sliding_attention") for kind in self.config.layer_types]
+
+    def prepare(self, dtype: torch.dtype, window: int) -> None:
+        super().prepare(dtype, window)
+        if dtype != torch.float16:
+            return
+        layers = self.body.layers
+        writers = [part.Wo for layer in layers for part in (layer.attn, layer.mlp)]
+        for parameter in (p for m in (self.body.embeddings.norm, *writers) for p in m.parameters()):
+            parameter.data = parameter.data * _STREAM_SCALE
+        layers[0].attn.Wqkv.weight.data = layers[0].attn.Wqkv.weight.data / _STREAM_SCALE
+        readers = [*(each.attn_norm for each in layers[1:]), *(each.mlp_norm for each in layers)]
+        for norm in (*readers, self.body.final_norm):
+            norm.eps *= _STREAM_SCALE**2
 
     def pooled(self, hidden: Tensor, positions: Tensor, together: Tensor) -> Tensor:
         if self.config.classifier_pooling != "mean":
@@ -36,6 +53,7 @@ class ModernBert(RotaryFamily):
             post_norm=False,
             eps=config.norm_eps,
             reach=self.reach(),
+            stream_scale=_STREAM_SCALE,
             mean_pooling=config.classifier_pooling == "mean",
             pool_activation=activation(config.classifier_activation),
         )

@@ -40,6 +40,8 @@ class Structure:
     attention_scale: float | None = None
     """Of the scores, if it is not one over the root of the head size."""
     embedding_scale: float = 1.0
+    stream_scale: float = 1.0
+    """What keeps the stream within float16. It changes no result, since norms undo it."""
     conv_activation: str | None = None
     mean_pooling: bool = False
     """Whether a classifier reads the mean of a sequence's tokens, rather than the first."""

@@ -1,6 +1,6 @@
 """Real models through the server, against lm-evaluation-harness and transformers.
 
-By default two that export quickly, on a few rows. `WAYRA_FULL_REFERENCE=1` takes them all.
+By default those that export quickly, on a few rows. `WAYRA_FULL_REFERENCE=1` takes them all.
 """
 
 import json
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import transformers
 
 import tiny
 from wayra import WayraClient
@@ -19,8 +21,8 @@ FULL = bool(os.environ.get("WAYRA_FULL_REFERENCE"))
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 LABELS = ("entailment", "neutral", "contradiction")
 BOUNDS = {
-    "float32": {"perplexity": 1e-4, "nli": 1e-4},
-    "float16": {"perplexity": 1e-2, "nli": 2e-2},
+    "float32": {"perplexity": 1e-4, "nli": 1e-4, "classify": 1e-4},
+    "float16": {"perplexity": 1e-2, "nli": 2e-2, "classify": 2e-2},
 }
 """From docs/models.md."""
 
@@ -92,6 +94,62 @@ def test_nli(reference_data, real):
 def test_deberta(reference_data, model):
     with WayraClient.local(perplexity=None, nli=model) as client:
         assert_nli(reference_data, client, model)
+
+
+def assert_classifies(model, texts, pairs=None):
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(model, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    with WayraClient.local(perplexity=None, nli=None, classify=model) as client:
+        results, differences = client.classify(texts, pairs), []
+        for number, result in enumerate(results):
+            item = texts[number], pairs and pairs[number]
+            with torch.no_grad():
+                logits = plain(**tokenizer(*item, truncation=True, return_tensors="pt")).logits[0]
+            expected = logits.softmax(dim=0) if len(logits) > 1 else logits
+            error = (torch.tensor([*result.scores.values()]) - expected) / expected.abs().clamp(1)
+            differences.append(error.abs().max())
+        assert_within(client, "classify", np.array(differences))
+    return results
+
+
+LONG = " ".join(tiny.CORPUS * 8)
+
+
+def test_a_sentiment_model():
+    texts = ["A warm, funny film.", "A dull, endless film.", LONG]
+    found = assert_classifies("distilbert/distilbert-base-uncased-finetuned-sst-2-english", texts)
+    assert [each.label for each in found[:2]] == ["POSITIVE", "NEGATIVE"] and found[2].truncated
+
+
+def test_a_reranker():
+    passages = ["Lima is the capital of Peru.", "Llamas eat grass.", LONG]
+    query = ["What is the capital of Peru?"] * 3
+    best, *others = assert_classifies("cross-encoder/ms-marco-MiniLM-L6-v2", query, passages)
+    assert best.score > 0 > max(each.score for each in others)
+
+
+@pytest.mark.skipif(not FULL, reason="slow to export")
+def test_modernbert(tmp_path):
+    """Its makers publish no classifier, so the last projection is random."""
+    name = "answerdotai/ModernBERT-base"
+    torch.manual_seed(0)
+    transformers.AutoModelForSequenceClassification.from_pretrained(name).save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(tmp_path)
+    found = assert_classifies(tmp_path, [*tiny.CORPUS, LONG, LONG * 9])
+    assert [each.truncated for each in found[-2:]] == [False, True]
+
+
+@pytest.mark.skipif(not FULL, reason="slow to export")
+def test_bart():
+    model, labels = "facebook/bart-large-mnli", ["nature", "travel", "food"]
+    plain = transformers.pipeline("zero-shot-classification", model, device="cpu")
+    with WayraClient.local(perplexity=None, nli=model) as client:
+        results, differences = client.zero_shot(tiny.CORPUS, labels), []
+        for found, expected in zip(results, plain(list(tiny.CORPUS), labels), strict=True):
+            differences.append(
+                np.abs([found[x] for x in expected["labels"]] - np.array(expected["scores"])).max()
+            )
+        assert_within(client, "nli", np.array(differences))
 
 
 def test_zero_shot(reference_data, real):

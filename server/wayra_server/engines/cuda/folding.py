@@ -47,7 +47,7 @@ class WeightFolding:
         self._filled = self.structure.head_size / self.head_size
         self.head_eps = self.structure.eps * self._filled if self.structure.qk_norm else 0.0
         self.stream_scale = self._stream_scale()
-        """What the stream is multiplied by. Only norms read it, and they undo that."""
+        """What the stream is multiplied by. Whatever reads it undoes that."""
         self._rotary = {name: self._by_pair(name) for name in ("rotary", "sliding_rotary")}
 
     def table(self, name: str) -> Tensor | None:
@@ -61,9 +61,10 @@ class WeightFolding:
     def layer(self, n: int) -> Layer:
         structure, normed = self.structure, f"{n}.norm1.weight" in self.stored
         qkv = self._after_norm(f"{n}.qkv", f"{n}.norm1") if normed else self._read(f"{n}.qkv")
+        qkv = qkv if normed else Affine(qkv.weight / self.stream_scale, qkv.bias)
         up = self._after_norm(f"{n}.up", f"{n}.norm2")
         up = up.rearranged(_interleaved) if structure.activation in GATED else up
-        out = self._read(f"{n}.out")
+        out = self._into_stream(f"{n}.out")
         reach = structure.reach[n] if structure.reach else 0
         rotary = self._rotary["sliding_rotary"] if reach else None
         rotary = self._rotary["rotary"] if rotary is None else rotary
@@ -80,7 +81,7 @@ class WeightFolding:
             heads=Heads(structure.heads, structure.kv_heads, scale, reach, relative),
             out=self._narrowed(Affine(self._columns_by_head(out.weight), out.bias)),
             up=self._narrowed(up),
-            down=self._narrowed(self._read(f"{n}.down")),
+            down=self._narrowed(self._into_stream(f"{n}.down")),
             norm1=self._read(f"{n}.norm1") if structure.post_norm else None,
             norm2=self._read(f"{n}.norm2") if structure.post_norm else None,
             out_gains=self._output_gains(f"{n}.out_norm"),
@@ -110,11 +111,17 @@ class WeightFolding:
         """Gemma's stream outgrows float16. A norm bounds what each block can add to it."""
         names = ("out_norm.weight", "down_norm.weight")
         gains = [gain.float().abs() for name, gain in self.stored.items() if name.endswith(names)]
-        if not gains or self._dtype != torch.float16:
+        if self._dtype != torch.float16:
             return 1.0
+        if not gains:
+            return self.structure.stream_scale
         first = float(self.stored["embedding"].abs().max()) * self.structure.embedding_scale
         most = first + float(torch.stack(gains).sum(dim=0).max()) * math.sqrt(len(gains[0]))
         return 2.0 ** -max(math.ceil(math.log2(most / _HALF_RANGE)), 0)
+
+    def _into_stream(self, name: str) -> Affine:
+        scale = 1 if f"{name}_norm.weight" in self.stored else self.stream_scale
+        return self._read(name).rearranged(lambda rows: rows * scale)
 
     def _output_gains(self, name: str) -> Tensor | None:
         present = f"{name}.weight" in self.stored

@@ -67,7 +67,7 @@ class Model:
             return log_probabilities(stream, self._head, extras.index_select(0, indices))
         pooled = mean_pool(stream, indices, sequence_ends) if shape.mean_pooling else stream
         hidden = linear(pooled, self._pool, shape.pool_activation)
-        last = as_stream(hidden, self._norm) if self._pool_normed else hidden
+        last = as_stream(hidden, Norm(True, shape.eps)) if self._pool_normed else hidden
         return linear(last, self._classifier, dtype=torch.float32)
 
     def _rotary(self, layer: Layer, positions: Tensor) -> Rotary | None:

@@ -1,6 +1,5 @@
 """The `cuda` engine's whole forward pass against transformers, on a CPU too."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +7,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import tiny
-from in_process import Stages, request
+from in_process import Stages
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
-from wayra_server.tasks import TASKS
+from wayra_server.engines.cuda import model
+from wayra_server.engines.cuda.kernels import tiles
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 TEXTS = [tiny.CORPUS[0], " ".join(tiny.CORPUS[2:5]), "", tiny.CORPUS[5] + " 🌬️"]
@@ -94,16 +94,17 @@ def build_alone(checkpoint, kind, out):
 
 
 @pytest.mark.parametrize(("activation", "runtime"), [("gelu", "kernels"), ("relu", "transformers")])
-def test_gemmas_stream_may_outgrow_float16(tmp_path, activation, runtime):
-    checkpoint = tiny.checkpoint("gemma3_text", tmp_path / "model", hidden_activation=activation)
+@pytest.mark.parametrize(("kind", "writers"), [("gemma3_text", ".post_"), ("modernbert", "mlp.Wo")])
+def test_the_stream_may_outgrow_float16(tmp_path, kind, writers, activation, runtime):
+    checkpoint = tiny.checkpoint(kind, tmp_path / "model", hidden_activation=activation)
     weights = load_file(checkpoint / "model.safetensors")
-    for name in (name for name in weights if ".post_" in name):
-        weights[name] = (weights[name] + 1) * 30_000
+    for name in (name for name in weights if writers in name):
+        weights[name] = (weights[name] + (kind == "gemma3_text")) * 30_000
     save_file(weights, checkpoint / "model.safetensors")
     reference = tiny.Reference(checkpoint)
     ids = torch.tensor([reference.ids(TEXTS[0])])
     assert reference.model(ids, output_hidden_states=True).hidden_states[1].abs().max() > 65_504
-    task = build_alone(checkpoint, "gemma3_text", tmp_path / "out")
+    task = build_alone(checkpoint, kind, tmp_path / "out")
     assert_matches(tmp_path / "out", checkpoint, task, "float16", runtime)
 
 
@@ -114,14 +115,17 @@ def test_the_first_token_is_exact_in_half_precision(built, checkpoints):
     np.testing.assert_allclose(found["perplexity"], expected, rtol=1e-5)
 
 
-def test_more_labels_than_a_tile_holds(tmp_path, monkeypatch):
-    labels = dict(enumerate("abcdefghijklmnopqrstu"))
-    checkpoint = tiny.checkpoint("bert", tmp_path / "model", id2label=labels)
-    plain = replace(TASKS["nli"], labels=lambda _, own, __: own, expected=lambda _, v: v.tolist())
-    monkeypatch.setitem(TASKS, "nli", plain)
-    build(Recipe({"nli": str(checkpoint)}, frozenset({"perplexity"}), "cuda"), tmp_path / "out")
-    stages = Stages(tmp_path / "out", "nli", "float32", DEVICE)
-    (premise, hypothesis), expected = stages.spec.probes[0].values()
-    rows = stages.pipeline.tokenize(request(premise=[premise], hypothesis=[hypothesis]))
+@pytest.mark.parametrize("long", [False, True])
+def test_many_labels_and_either_kind_of_tile(checkpoints, tmp_path, monkeypatch, long):
+    if long:
+        monkeypatch.setattr(model, "_LONG", 1)
+        monkeypatch.setattr(tiles, "SIZE_CLASSES", (0, 0))
+    others = frozenset({"perplexity", "nli"})
+    build(Recipe({"classify": str(checkpoints("tagger"))}, others, "cuda"), tmp_path)
+    stages, reference = (
+        Stages(tmp_path, "classify", "float32", DEVICE),
+        tiny.Reference(checkpoints("tagger")),
+    )
+    expected = [reference.logits(text, most=tiny.WINDOW).tolist() for text in TEXTS]
     assert stages.spec.runtime == "kernels"
-    np.testing.assert_allclose(stages.forward(rows)[0, 0], expected, atol=1e-4)
+    np.testing.assert_allclose(stages(text=TEXTS)["logits"], expected, atol=1e-4)
