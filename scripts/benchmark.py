@@ -26,7 +26,7 @@ from wayra_server.building.recipe import Recipe
 if TYPE_CHECKING:
     from benchmarking.timing import Row
 
-WORKLOADS = ("serving", "documents", "sentences", "pairs", "first-stage")
+WORKLOADS = ("serving", "documents", "sentences", "pairs", "classify", "first-stage")
 
 
 def parse() -> argparse.Namespace:
@@ -48,6 +48,8 @@ def parse() -> argparse.Namespace:
         metavar="MODEL",
         help="with three named classes",
     )
+    parser.add_argument("--classify", nargs="+", default=[], metavar="MODEL", help="for the texts")
+    parser.add_argument("--max-tokens", type=int, default=2048, help="that a classifier reads")
     parser.add_argument("--engine", choices=ENGINES, default="auto", help="Wayra's")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="workloads")
     parser.add_argument(
@@ -70,9 +72,8 @@ def parse() -> argparse.Namespace:
     args = parser.parse_args()
     if not args.texts and not args.pairs:
         parser.error("give --texts, --pairs or both")
-    needed = {"matplotlib": args.out, "sentence_transformers": args.pairs and "pairs" in args.only}
-    if missing := [name for name, used in needed.items() if used and not find_spec(name)]:
-        parser.error(f'{" and ".join(missing)} not found: pip install ".[server,bench]"')
+    if args.out and not find_spec("matplotlib"):
+        parser.error('matplotlib not found: pip install ".[server,bench]"')
     return args
 
 
@@ -142,6 +143,11 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
             yield from throughput.perplexity(
                 client, folder("perplexity", name), {"documents": wanted["documents"]}, settings
             )
+    for name in args.classify if texts and "classify" in args.only else ():
+        with WayraClient.local(perplexity=None, nli=None, classify=name, engine=engine) as client:
+            yield from throughput.classify(
+                client, folder("classify", name), texts, args.max_tokens, args.repeat, settings
+            )
     if texts and "first-stage" in args.only and not manifest.models["perplexity"].padded:
         yield from first_stage.rows(
             scratch, folder("perplexity", args.perplexity[0]), texts, device, args.runs
@@ -150,6 +156,7 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
 
 def main() -> None:
     from benchmarking import report
+    from benchmarking.throughput import CLASSIFIED
 
     args, rows = parse(), []
     facts: dict[str, Any] = {"format": 1, "command": sys.argv}
@@ -168,9 +175,8 @@ def main() -> None:
     if args.out:
         report.plot(rows, facts["hardware"], args.out / "benchmark.png")
     for row in rows:
-        allowed = SCHEMAS["nli" if row.unit == "pairs/s" else "perplexity"].tolerances[
-            facts["dtype"]
-        ]
+        task = "classify" if row.workload.startswith(CLASSIFIED) else "perplexity"
+        allowed = SCHEMAS["nli" if row.unit == "pairs/s" else task].tolerances[facts["dtype"]]
         within = (row.largest_difference or 0) <= allowed and (
             row.median_difference or 0
         ) <= allowed / 10

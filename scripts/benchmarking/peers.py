@@ -11,6 +11,7 @@ import transformers
 from torch import Tensor
 
 from benchmarking.timing import Scorer, Scores
+from wayra.protocol.classify import compressed
 
 LABELS = ("entailment", "neutral", "contradiction")
 Window = tuple[int, list[int], int]
@@ -35,11 +36,7 @@ class Transformers:
 
     def compile(self) -> None:
         """Each layer and the loss: nearly all of the gain, at a fraction of the compile time."""
-        layers = next(
-            each for each in self.model.modules() if isinstance(each, torch.nn.ModuleList)
-        )
-        for layer in layers:
-            layer.compile(dynamic=True)
+        compile_layers(self.model)
         self._losses = torch.compile(_losses, dynamic=True)
 
     def windows(self, texts: Sequence[str]) -> Iterator[Window]:
@@ -96,6 +93,60 @@ def _losses(logits: Tensor, targets: Tensor) -> Tensor:
     return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
 
 
+class Classifier:
+    """A classifier on texts or pairs, cut at `window` tokens, in padded batches."""
+
+    def __init__(self, folder: Path, device: str, dtype: torch.dtype, window: int) -> None:
+        auto: Any = transformers.AutoModelForSequenceClassification
+        self.model = auto.from_pretrained(folder, dtype=dtype).to(device).eval()
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, split_special_tokens=True
+        )
+        self._device, self._window = device, window
+
+    def lengths(self, items: Sequence[Any]) -> Scores:
+        return np.array(list(map(len, self._encode(items)["input_ids"])))
+
+    def common(self, items: Sequence[Any]) -> Scores:
+        """Batches of 16, as the items come."""
+        order = np.arange(len(items))
+        return self._score(self._encode(items), np.split(order, order[16::16]))
+
+    def tuned(self, budgets: Sequence[int]) -> dict[str, Scorer]:
+        return {f"{budget} tokens a batch": partial(self._sorted, budget) for budget in budgets}
+
+    def _encode(self, items: Sequence[Any]) -> Any:
+        columns = [items] if isinstance(items[0], str) else zip(*items, strict=True)
+        return self._tokenizer(*map(list, columns), truncation=True, max_length=self._window)
+
+    def _sorted(self, budget: int, items: Sequence[Any]) -> Scores:
+        encoded = self._encode(items)
+        lengths = np.array(list(map(len, encoded["input_ids"])))
+        order, batches, at = np.argsort(-lengths), [], 0
+        while at < len(order):
+            batches.append(order[at : (at := at + max(budget // lengths[order[at]], 1))])
+        return self._score(encoded, batches)
+
+    @torch.inference_mode()
+    def _score(self, encoded: Any, batches: list[Scores]) -> Scores:
+        """The scores, as the bounds measure them."""
+        parts, config = [], self.model.config
+        for batch in batches:
+            inputs, width = {}, max(len(encoded["input_ids"][item]) for item in batch)
+            for name, rows in encoded.items():
+                padding = self._tokenizer.pad_token_id if name == "input_ids" else 0
+                table = np.full((len(batch), width), padding)
+                for row, item in zip(table, batch, strict=True):
+                    row[: len(rows[item])] = rows[item]
+                inputs[name] = torch.from_numpy(table).to(self._device, non_blocking=True)
+            parts.append(self.model(**inputs).logits)
+        scores = torch.cat(parts).float()
+        if config.num_labels > 1 and config.problem_type != "regression":
+            several = config.problem_type == "multi_label_classification"
+            scores = scores.sigmoid() if several else scores.softmax(dim=1)
+        return compressed(scores.cpu().numpy()[np.concatenate(batches).argsort()])
+
+
 class CrossEncoder:
     def __init__(self, folder: Path, device: str, dtype: torch.dtype) -> None:
         import sentence_transformers
@@ -103,9 +154,7 @@ class CrossEncoder:
         self.model = sentence_transformers.CrossEncoder(
             str(folder), device=device, model_kwargs={"dtype": dtype}
         )
-        self.config, self.tokenizer = self.model.config, self.model.tokenizer
-        named = {name.lower(): index for index, name in self.config.id2label.items()}
-        self._columns = [named[label] for label in LABELS]
+        self._columns = nli_columns(self.model.config)
 
     def predict(self, batch_size: int, pairs: Sequence[tuple[str, str]]) -> Scores:
         logits = self.model.predict(
@@ -113,12 +162,19 @@ class CrossEncoder:
         )
         return np.asarray(logits.float().softmax(dim=1).cpu().numpy()[:, self._columns])
 
-    def lengths(self, pairs: Sequence[tuple[str, str]]) -> Scores:
-        ids = self.tokenizer(*map(list, zip(*pairs, strict=True))).input_ids
-        return np.array(list(map(len, ids)))
-
     def tuned(self, sizes: Sequence[int]) -> dict[str, Scorer]:
         return {f"batches of {size}": partial(self.predict, size) for size in sizes}
+
+
+def nli_columns(config: Any) -> list[int]:
+    named = {name.lower(): index for index, name in config.id2label.items()}
+    return [named[label] for label in LABELS]
+
+
+def compile_layers(model: torch.nn.Module) -> None:
+    for layers in (each for each in model.modules() if isinstance(each, torch.nn.ModuleList)):
+        for layer in layers:
+            layer.compile(dynamic=True)
 
 
 def through_onednn(model: torch.nn.Module) -> None:
@@ -129,21 +185,3 @@ def through_onednn(model: torch.nn.Module) -> None:
         if isinstance(layer, torch.nn.Linear):
             bias = None if layer.bias is None else layer.bias.detach().to_mkldnn()
             layer.forward = partial(product, layer.weight.detach().to_mkldnn(), bias)  # type: ignore[method-assign]
-
-
-def layer_flops(config: Any, lengths: Scores, causal: bool) -> float:
-    """Of the layers' matrix products and attention, for sequences of these lengths."""
-    hidden, heads = config.hidden_size, config.num_attention_heads
-    size = getattr(config, "head_dim", None) or hidden // heads
-    kv_heads = getattr(config, "num_key_value_heads", heads)
-    inner = (
-        getattr(config, "intermediate_size", None) or getattr(config, "n_inner", None) or 4 * hidden
-    )
-    gated = getattr(config, "hidden_act", None) == "silu"
-    keys_and_values = 2 * hidden * kv_heads * size
-    rest = hidden * (2 * heads * size + (3 if gated else 2) * inner)
-    attention = (2 if causal else 4) * heads * size * np.square(lengths, dtype=float).sum()
-    layer = 2.0 * (keys_and_values + rest) * lengths.sum() + attention
-    # Of a classifier's last layer, only the first token is read.
-    last = layer if causal else 2.0 * (keys_and_values * lengths.sum() + rest * len(lengths))
-    return float((config.num_hidden_layers - 1) * layer + last)

@@ -2,8 +2,9 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,15 @@ import numpy as np
 import torch
 
 from benchmarking import peers
+from benchmarking.arithmetic import layer_flops
 from benchmarking.timing import Row, Scorer, Scores, fastest, seconds
-from wayra import WayraClient
+from wayra import Classification, WayraClient
+from wayra.protocol.classify import compressed
 
 _COMMON_ITEMS = {"documents": 256, "sentences": 2048}
 """For the slowest peer, which also gives the reference scores."""
 _TUNED_ITEMS = 20_000
+CLASSIFIED = "documents cut"
 _LEAST_TOKENS = 16  # the tolerances hold from here up
 
 
@@ -34,6 +38,11 @@ class Settings:
     def dtype(self) -> torch.dtype:
         return torch.float16 if self.device == "cuda" else torch.float32
 
+    @property
+    def budgets(self) -> tuple[int, ...]:
+        """Tokens in a tuned peer's batch."""
+        return (16_384, 32_768, 65_536) if self.device == "cuda" else (256, 512, 1024)
+
 
 @dataclass(frozen=True)
 class _Workload:
@@ -47,7 +56,9 @@ class _Workload:
 
     def row(self, system: str, scorer: Scorer, items: Sequence[Any], repeat: int = 1) -> Row:
         scores = scorer(items)
-        if isinstance(scores, list):
+        if isinstance(scores, list) and isinstance(scores[0], Classification):
+            scores = compressed(np.array([[*each.scores.values()] for each in scores]))
+        elif isinstance(scores, list):
             scores = np.array(
                 [(each.entailment, each.neutral, each.contradiction) for each in scores]
             )
@@ -97,11 +108,10 @@ def perplexity(
             [(len(ids) - 1, scored) for _, ids, scored in exact.windows(some)]
         ).T
         head = 2.0 * exact.config.hidden_size * exact.config.vocab_size * scored.sum()
-        return len(some) if by_text else scored.sum(), head + peers.layer_flops(
-            exact.config, lengths, causal=True
-        )
+        layers = layer_flops(exact.model, "next_token", lengths)
+        return len(some) if by_text else scored.sum(), head + layers
 
-    budgets = (16_384, 32_768, 65_536) if settings.device == "cuda" else (256, 512, 1024)
+    budgets = settings.budgets
     tuned = []
     for name, (items, repeat) in texts.items():
         sample, share = items[: _COMMON_ITEMS[name]], items[:_TUNED_ITEMS]
@@ -132,24 +142,65 @@ def perplexity(
 def nli(
     client: WayraClient, folder: Path, pairs: list[tuple[str, str]], repeat: int, settings: Settings
 ) -> Iterator[Row]:
-    exact = peers.CrossEncoder(folder, settings.device, torch.float32)
+    model = client.info().models["nli"]
+    exact = peers.Classifier(folder, settings.device, torch.float32, model.window)
     # The peer cuts a pair that does not fit, where Wayra reads all of it: that is another job.
-    window, lengths = client.info().models["nli"].window, exact.lengths(pairs)
-    pairs = [pair for pair, length in zip(pairs, lengths, strict=True) if length <= window]
+    pairs = [pair for pair, n in zip(pairs, exact.lengths(pairs), strict=True) if n < model.window]
     if not pairs:
         return
 
     def size(some: Sequence[tuple[str, str]]) -> tuple[float, float]:
-        return len(some), peers.layer_flops(exact.config, exact.lengths(some), causal=False)
+        return len(some), layer_flops(exact.model, "sequence", exact.lengths(some))
 
-    name = f"pairs, {Path(client.info().models['nli'].name).name}"
-    workload = _Workload(name, "pairs/s", size, settings, exact.predict(16, pairs))
-    yield workload.row(f"Wayra ({client.info().engine})", client.nli, pairs, repeat)
-    if settings.with_peers:
-        yield workload.row("CrossEncoder, common use", partial(exact.predict, 16), pairs)
+    reference = exact.common(pairs[:_TUNED_ITEMS])
+    workload = _Workload(f"pairs, {Path(model.name).name}", "pairs/s", size, settings, reference)
+    named = replace(workload, reference=reference[:, peers.nli_columns(exact.model.config)])
+    yield named.row(f"Wayra ({client.info().engine})", client.nli, pairs, repeat)
+    yield from _classifier_peers(workload, folder, model.window, pairs)
+    if settings.with_peers and find_spec("sentence_transformers"):
+        common = peers.CrossEncoder(folder, settings.device, torch.float32)
+        yield named.row("CrossEncoder, common use", partial(common.predict, 16), pairs)
         sizes = (256, 512, 1024, 2048) if settings.device == "cuda" else (16, 32, 64)
         fast = peers.CrossEncoder(folder, settings.device, settings.dtype)
         if settings.onednn:
             peers.through_onednn(fast.model)
         setting, scorer = fastest(fast.tuned(sizes), pairs)
-        yield workload.row(f"CrossEncoder, tuned ({setting})", scorer, pairs)
+        yield named.row(f"CrossEncoder, tuned ({setting})", scorer, pairs)
+
+
+def classify(
+    client: WayraClient, folder: Path, texts: list[str], most: int, repeat: int, settings: Settings
+) -> Iterator[Row]:
+    model = client.info().models["classify"]
+    exact = peers.Classifier(
+        folder, settings.device, torch.float32, most := min(most, model.window)
+    )
+
+    def size(some: Sequence[str]) -> tuple[float, float]:
+        lengths = exact.lengths(some)
+        return lengths.sum(), layer_flops(exact.model, "sequence", lengths)
+
+    name = f"{CLASSIFIED} at {most} tokens, {Path(model.name).name}"
+    reference = exact.common(texts[: _COMMON_ITEMS["documents"]])
+    workload = _Workload(name, "tokens/s", size, settings, reference)
+    wayra = partial(client.classify, max_tokens=most)
+    yield workload.row(f"Wayra ({client.info().engine})", wayra, texts, repeat)
+    yield from _classifier_peers(workload, folder, most, texts)
+
+
+def _classifier_peers(
+    workload: _Workload, folder: Path, window: int, items: Sequence[Any]
+) -> Iterator[Row]:
+    settings, items = workload.settings, items[:_TUNED_ITEMS]
+    if not settings.with_peers:
+        return
+    fast = peers.Classifier(folder, settings.device, settings.dtype, window)
+    if settings.onednn:
+        peers.through_onednn(fast.model)
+    setting, scorer = fastest(fast.tuned(settings.budgets), items)
+    yield workload.row(f"transformers, tuned ({setting})", scorer, items)
+    if settings.compile and not settings.onednn:
+        torch.compiler.reset()
+        peers.compile_layers(fast.model)
+        setting, scorer = fastest(fast.tuned(settings.budgets[1:]), items)
+        yield workload.row(f"transformers, tuned and compiled ({setting})", scorer, items)

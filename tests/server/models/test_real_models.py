@@ -237,18 +237,14 @@ def test_evaluate(real, tmp_path):
     assert "2 pairs, accuracy 50.00%; found: entailment 100.0%, neutral 0.0%" in printed
 
 
-def test_the_benchmark_agrees_with_its_peer(checkpoints, built, tmp_path):
-    built("llama")
-    (tmp_path / "texts.jsonl").write_text(
-        "\n".join(json.dumps({"text": text * 3}) for text in tiny.CORPUS)
-    )
-    options = ["--only", "documents", "first-stage", "--runs=1", "--no-compile", "--engine=cpu"]
+def test_the_benchmark_agrees_with_its_peers(checkpoints, tmp_path):
+    rows = [{"text": text * 3, "premise": text[:20], "hypothesis": "a"} for text in tiny.CORPUS]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     printed = run(
-        "scripts/benchmark.py",
-        "--texts",
-        tmp_path / "texts.jsonl",
-        "--perplexity",
-        checkpoints("llama"),
-        *options,
+        *("scripts/benchmark.py", "--texts", file, "--pairs", file),
+        *("--perplexity", checkpoints("llama"), "--nli", checkpoints("roberta")),
+        *("--classify", checkpoints("tagger"), "--max-tokens=40"),
+        *("--only", "documents", "pairs", "classify", "first-stage"),
+        *("--runs=1", "--no-compile", "--engine=cpu"),
     )
-    assert printed.count("tokens/s") == 5
+    assert printed.count("tokens/s") == 7 and printed.count("pairs/s") >= 2

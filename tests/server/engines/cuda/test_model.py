@@ -1,6 +1,5 @@
 """The `cuda` engine's whole forward pass against transformers, on a CPU too."""
 
-
 import numpy as np
 import pytest
 import torch
