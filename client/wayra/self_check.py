@@ -25,8 +25,9 @@ def verify(client: WayraClient, *, quick: bool = False) -> list[str]:
     info, lines = client.info(), []
     stored = client._driver.finish(client._session.fetch_json())
     for model, probes in stored.get("probes_by_model", stored["probes"]).items():
+        alike = [each for each in probes if len(each["input"]) == len(probes[0]["input"])]
         # Alone and together, since an engine takes other paths for other shapes.
-        groups = [probes[:1]] if quick else [*([probe] for probe in probes), probes]
+        groups = [probes[:1]] if quick else [*([probe] for probe in probes), alike]
         ways = (False, True) if model in client._session.direct_bytes else (False,)
         name = f"{model} ({info.models[model].name}, {info.engine}, {info.dtype})"
         try:
@@ -57,8 +58,9 @@ def _measure(client: WayraClient, model: str, probes: list[Any], direct: bool) -
 
     def results(options: dict[str, int], plain: bool) -> list[Tensors]:
         items = [each["input"] if each["input"][1:] else each["input"][0] for each in probes]
-        job = Job(schema, items, options, model=name)
-        job.plain = plain
+        texts = tuple(each.name for each in schema.texts[: len(probes[0]["input"])])
+        job = Job(schema, items, options, texts, model=name)
+        job.plain = plain and job.plain
         return list(client._run(Call(job, lambda part: part.outputs, list)))
 
     window = client._session.model(schema.name, name).window  # the references are of one window

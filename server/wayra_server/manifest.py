@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from wayra.protocol.constants import VERSION
 from wayra.protocol.errors import SetupError
+from wayra.protocol.log import log
 
 FORMAT = 2
 FILE = "manifest.json"
@@ -52,6 +53,10 @@ class ModelSpec:
     """The row widths that the tokenizer emits. On `cuda`, any width up to the only one."""
     profiles: list[Profile] = field(default_factory=list)
     probes: list[dict[str, Any]] = field(default_factory=list)
+    reach: int = 0
+    """Of its sliding layers, if the window is longer than that."""
+    doubts: list[str] = field(default_factory=list)
+    """What each build and start warns of."""
     prefix_id: int = 0
     prefix_contexts: bool = False
     """Whether the tokenizer itself puts the prefix before a text, as Llama's does."""
@@ -125,6 +130,11 @@ class Manifest:
     def save(self, folder: Path) -> None:
         stored = {"format": FORMAT, "wayra": VERSION, **asdict(self)}
         (folder / FILE).write_text(json.dumps(stored, indent=1) + "\n")
+
+    def warn(self) -> None:
+        for spec in self.models.values():
+            for doubt in spec.doubts:
+                log.warning(f"WARNING: {spec.name} {doubt}")
 
     def describe(self) -> str:
         models = ", ".join(f"{model} {spec.name}" for model, spec in self.models.items())

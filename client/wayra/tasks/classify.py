@@ -7,6 +7,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from wayra.protocol.classify import SCHEMA, Classification
+from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Async, Command, Later, Named, Stream, Sync, Texts, paired
 from wayra.text.terminal import printable
@@ -78,6 +79,8 @@ class ClassifyCalls:
 
 def stream(texts: Any, pairs: Any, max_tokens: int | None, model: str | None) -> Stream:
     items: Iterable[Any] = [texts] if isinstance(texts, str) else ordered("texts", texts)
+    if isinstance(texts, list) and texts and isinstance(texts[0], tuple):
+        raise InputError("the text must be a str, not tuple; give second texts as pairs=", 0)
     if isinstance(texts, str) and not isinstance(pairs, str | None):
         items = zip(repeat(texts), ordered("pairs", pairs))
     elif pairs is not None:

@@ -18,12 +18,13 @@ _SMALLEST_WINDOW = 4
 def build(job: BuildJob, out: Path) -> ModelSpec:
     source, task = job.source, TASKS[job.task]
     family = loading.load(source.folder, task.head, source.name)
-    inspection.check_model(source, family.model)
+    inspection.check_weights(source, family.model)
     config, context = family.config, family.context()
     tokenizer = vocabulary.prepare(source, files_of(out, job.task, "tokenize"), config.vocab_size)
     if job.window and not _SMALLEST_WINDOW <= job.window <= context:
         raise SetupError(
             f"--window must be from {_SMALLEST_WINDOW} to {context}, the context of {source.name}"
+            "; --window NAME=TOKENS sets it for one named model"
         )
     usual = task.window or vocabulary.longest_input(source) or context
     window = job.window or min(usual, context)
@@ -54,6 +55,8 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
         vocab_size=config.vocab_size,
         window=window,
         profiles=job.profiles,
+        reach=min((each for each in family.reach() if 0 < each < window), default=0),
+        doubts=list(inspection.doubts(source, config, tokenizer, task.head)),
     )
     model = heads.HEADS[task.head](family, spec)
     probes = [

@@ -71,6 +71,8 @@ class Recipe:
         for model in chosen:
             if clash := chosen.keys() & {*model_names(model)[1:], model + DIRECT}:
                 raise InputError(f"{min(clash)} is also a part of {model}; choose another NAME")
+        for task in self.labels.keys() & SCHEMAS.keys() - names.defaults(chosen).keys():
+            log.warning(f"WARNING: --{task}-labels changes nothing, as there is no --{task} model")
         named = [model for model in chosen if names.name_of(model)]
         known = {None, *map(names.name_of, named)}
         wrong = [f"--window {name}" for name in self.windows if name not in known]

@@ -53,6 +53,7 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
         )
     parts = cached(recipe, engine)
     manifest = joined(parts)
+    manifest.warn()
     out.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(cache_folder("builds") / "out.lock"), _atomically(out) as partial:
         for name, folder in model_folders(parts).items():

@@ -1,7 +1,9 @@
 """Finding a model's files: in a folder, or on the hub."""
 
+import glob
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,12 @@ class Source:
             [] if (self.folder / "tokenizer.json").exists() else _OLD_TOKENIZER
         )
         return _matching(self.folder, ["config.json", *tokenizer]) + _weights(self.folder)
+
+    def loaded_weights(self) -> list[Path]:
+        """Those that transformers would load: a whole file, or an index's shards."""
+        files = _weights(self.folder)
+        names = {"model.safetensors", "pytorch_model.bin", *_shards(files)}
+        return [each for each in files if str(each.relative_to(self.folder)) in names]
 
     def stamp(self) -> object:
         """Changes whenever the files do, and is quicker than their digest."""
@@ -106,8 +114,10 @@ def _local(name: str, path: Path, task: str, engine: str) -> Source:
 def _check(name: str, task: str, config: dict[str, Any]) -> None:
     """Refuse a checkpoint by its config.json, before its weights are fetched."""
     model_type, head = str(config.get("model_type")), TASKS[task].head
+    architectures = str(config.get("architectures"))
     if model_type not in FAMILIES[head]:
         others = [f"--{n}" for n, each in TASKS.items() if model_type in FAMILIES[each.head]]
+        others = [] if head == "sequence" and "Classification" in architectures else others
         raise SetupError(
             f"{name} has the architecture {model_type!r}, which Wayra does not support for {task} "
             f"(supported: {', '.join(FAMILIES[head])})"
@@ -117,11 +127,13 @@ def _check(name: str, task: str, config: dict[str, Any]) -> None:
         raise SetupError(f"{name} is quantized; Wayra needs float32, float16 or bfloat16 weights")
     if head == "sequence" and config.get("is_decoder"):
         raise SetupError(f"{name} is a {model_type} decoder; {task} needs an encoder")
-    if head == "next_token" and config.get("is_causal") is False:
-        raise SetupError(f"{name} has is_causal false in config.json; {task} needs a decoder")
+    if config.get("is_causal") is (head != "next_token"):
+        raise SetupError(
+            f"{name} has is_causal {config['is_causal']} in config.json; {task} needs the opposite"
+        )
     # Such a head can have the very weights that a classifier of sequences has.
-    if "ForTokenClassification" in str(config.get("architectures")):
-        raise SetupError(f"{name} labels each token (ForTokenClassification), not a whole text")
+    if found := re.search(r"\w+For(TokenClassification|QuestionAnswering)", architectures):
+        raise SetupError(f"{name} is a {found[0]}, which labels each token, not a whole text")
 
 
 def _refuse_adapter(name: str, folder: Path) -> None:
@@ -173,6 +185,8 @@ def _from_hub(name: str, task: str) -> Source:
         ):
             if lacking():
                 snapshot_download(repository, revision=folder.name, allow_patterns=patterns)
+        if others := [each for each in _shards(_weights(folder)) if not (folder / each).exists()]:
+            snapshot_download(repository, revision=folder.name, allow_patterns=others)
     except SetupError:
         raise
     except Exception as error:  # those of the hub's HTTP client and of its Xet client share no base
@@ -197,7 +211,15 @@ def _config(folder: Path) -> dict[str, Any]:
 
 
 def _weights(folder: Path) -> list[Path]:
-    return _matching(folder, _WEIGHTS[0]) or _matching(folder, _WEIGHTS[1])
+    found = _matching(folder, _WEIGHTS[0]) or _matching(folder, _WEIGHTS[1])
+    return sorted({*found, *_matching(folder, list(map(glob.escape, _shards(found))))})
+
+
+def _shards(files: list[Path]) -> list[str]:
+    """The names that an index among these files gives, which may be any."""
+    indices = (json_object(path) for path in files if path.name.endswith(".index.json"))
+    maps = (each for index in indices if isinstance(each := index.get("weight_map"), dict))
+    return sorted({str(name) for each in maps for name in each.values()})
 
 
 def _matching(folder: Path, patterns: list[str]) -> list[Path]:

@@ -48,7 +48,8 @@ def prepare(source: Source, out: Path, vocab_size: int | None) -> Tokenizer:
 
 def longest_input(source: Source) -> int | None:
     """Where transformers truncates, if the tokenizer's settings say."""
-    longest = _settings(source).get("model_max_length")
+    given = settings(source)
+    longest = given.get("model_max_length", given.get("max_len"))
     return int(longest) if isinstance(longest, int | float) and 4 <= longest < 2**31 else None
 
 
@@ -76,14 +77,14 @@ def prefix(source: Source, tokenizer: Tokenizer, config: Any) -> int:
 def _auto(source: Source) -> Any:
     import transformers
 
-    settings = _settings(source)
-    known = hasattr(transformers, str(settings.get("tokenizer_class")).removesuffix("Fast"))
-    own_code = "auto_map" in settings and not known and (source.folder / tokens.FILE).exists()
+    given = settings(source)
+    known = hasattr(transformers, str(given.get("tokenizer_class")).removesuffix("Fast"))
+    own_code = "auto_map" in given and not known and (source.folder / tokens.FILE).exists()
     loader = transformers.PreTrainedTokenizerFast if own_code else transformers.AutoTokenizer
     return loader.from_pretrained(source.folder, trust_remote_code=False)
 
 
-def _settings(source: Source) -> dict[str, Any]:
+def settings(source: Source) -> dict[str, Any]:
     path = source.folder / "tokenizer_config.json"
     return json_object(path) if path.exists() else {}
 

@@ -107,6 +107,7 @@ def _prepare(
 ) -> Manifest:
     shutil.rmtree(out, ignore_errors=True)
     manifest = placement.assemble(parts, out, queue_length)
+    manifest.warn()
     if manifest.engine == "tensorrt":
         manifest = isolated.run(janitor, plans.finish, out, manifest, os.symlink)
         manifest.save(out)

@@ -1,6 +1,8 @@
 """The stages that hold an engine: an ensemble's middle, and the model for small calls."""
 
+import math
 import os
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,7 @@ from wayra_server.supervision import pulse
 
 _OVERLAP_SLOTS = 2048
 """For each request. A late answer costs a round trip of its own, which only large ones repay."""
+_CAREFUL_SECONDS = 10.0  # longer than a client pauses before it tries again
 
 
 class _Computing(Stage):
@@ -73,7 +76,7 @@ def _records(records: Array, request_id: str) -> Any:
 class Forward(_Computing):
     def load(self, args: dict[str, str]) -> None:
         self._forward = forward.Forward(self.spec, self.load_engine(args))
-        self._overlaps = self.spec.runtime == "kernels"
+        self._overlaps_from = 0.0 if self.spec.runtime == "kernels" else math.inf
         self._has_room = int(self.config["output"][0]["dims"][0]) < 0
         self._sender = ThreadPoolExecutor(1)
 
@@ -83,7 +86,7 @@ class Forward(_Computing):
         try:
             finish = self._start(batch)
             slots = sum(request["input_ids"].size for request in batch)
-            if self._overlaps and slots > _OVERLAP_SLOTS * len(requests):
+            if slots > _OVERLAP_SLOTS * len(requests) and time.monotonic() > self._overlaps_from:
                 # Answering later lets Triton hand over the next batch while the GPU computes.
                 self.pulse.take_on()
                 senders = [each.get_response_sender() for each in requests]
@@ -122,7 +125,7 @@ class Forward(_Computing):
             responses = list(map(self.answer, ids, finish()))
         except Exception as error:
             # Only a batch that is answered at once can be taken apart to find whose fault it is.
-            self._overlaps = False
+            self._overlaps_from = time.monotonic() + _CAREFUL_SECONDS
             responses = [self.failure(request_id, error) for request_id in ids]
         try:
             for sender, response in zip(senders, responses, strict=True):

@@ -73,10 +73,12 @@ def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
 
 
 def _probes(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
-    for text in probes.texts(tokenizer):
-        while text and len(tokenizer.encode(text)) > spec.window:  # to be scored whole
-            text = text[:-4]
-        yield [text]
+    texts = probes.texts(spec, tokenizer)
+    for item in (*([text] for text in texts), texts[:2]):
+        while any(item) and len(tokenizer.encode(*item)) > spec.window:  # to be scored whole
+            item = [text[:-4] for text in item]
+        if all(item):
+            yield item
 
 
 def _labels(model: str, own: list[str], given: Sequence[str] | None) -> list[str]:
@@ -85,6 +87,8 @@ def _labels(model: str, own: list[str], given: Sequence[str] | None) -> list[str
             f"--classify-labels names {len(given)} classes, and {model} has {len(own)}"
         )
     labels = [str(label).strip() if given else str(label) for label in given or own]
+    if given and not all(labels):
+        raise SetupError("--classify-labels has an empty name")
     label, count = Counter(labels).most_common(1)[0]
     if count > 1:
         raise SetupError(

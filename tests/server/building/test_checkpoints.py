@@ -103,15 +103,26 @@ REFUSED = {
     "final_logit_softcapping": ("gemma3_text", config(final_logit_softcapping=30.0)),
     "use_bidirectional_attention": ("gemma3_text", config(use_bidirectional_attention=True)),
     "is_causal": ("qwen3", config(is_causal=False)),
+    "is_causal True": ("modernbert", config(is_causal=True)),
+    "ForQuestionAnswering": (
+        "modernbert",
+        config(architectures=["ModernBertForQuestionAnswering"]),
+    ),
+    "copies.*LayerNorm.gamma": (
+        "bert",
+        weights({"bert.embeddings.LayerNorm.gamma": torch.ones(48)}),
+    ),
+    "copies.* pooler.dense.bias": ("bert", weights({"pooler.dense.bias": torch.ones(48)})),
+    f"{UP} as torch.int8": ("llama", weights(lambda w: {UP: (w[UP] * 99).to(torch.int8)})),
     "each token": ("modernbert", config(architectures=["ModernBertForTokenClassification"])),
     r"embed_tokens.weight as \[\d+, 48\].*\[900, 48\]": ("llama", config(vocab_size=900)),
     "hidden_size": ("qwen2", config(hidden_size="48")),
     "knows no 'swishy'": ("llama", config(hidden_act="swishy")),
     "id2label": ("bert", config(id2label={"1": "a", "2": "b", "3": "c"})),
     "called 'a'.*--classify-labels": ("bert", config(id2label={"0": "a", "1": "a", "2": "c"})),
-    f"copies of {UP}, in model-00001": ("llama", shards(1)),
-    f"copies of {UP}, in pytorch_model": ("llama", shards(1, binary=True)),
-    "and model.safetensors; remove": ("llama", shards(1, keep_whole=True)),
+    f"copies of one weight, {UP} in model-00001": ("llama", shards(1)),
+    f"copies of one weight, {UP} in pytorch_model": ("llama", shards(1, binary=True)),
+    "in model.safetensors; remove": ("llama", shards(1, keep_whole=True)),
     "can't convert tokenizer.model.*save_pretrained": ("llama", only_a_broken_sentencepiece),
     "tokenizer_config.json is not a JSON": ("bert", write("tokenizer_config.json", "{")),
 }
@@ -249,6 +260,50 @@ def test_a_sentencepiece_model_alone_gives_its_own_ids(copy):
     assert rows["target_ids"].ravel().tolist() == expected
 
 
-def test_a_classifier_reads_as_far_as_its_tokenizer_says(copy):
-    edit("tokenizer_config.json", folder := copy("modernbert"), model_max_length=32)
+@pytest.mark.parametrize("field", ["model_max_length", "max_len"])
+def test_a_classifier_reads_as_far_as_its_tokenizer_says(copy, field):
+    edit(
+        "tokenizer_config.json",
+        folder := copy("modernbert"),
+        **{"model_max_length": ..., field: 32},
+    )
     assert served(folder, "modernbert").spec.window == 32
+
+
+def test_shards_of_any_name_are_in_the_fingerprint(copy):
+    folder, fingerprints = copy("llama"), set()
+    stored = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
+    (folder / "model.safetensors").unlink()
+    index = {"metadata": {}, "weight_map": dict.fromkeys(stored, "part[1].safetensors")}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    for change in (0, 1):
+        save_file(stored | {UP: stored[UP] + change}, folder / "part[1].safetensors")
+        fingerprints.add(served(folder, "llama").spec.fingerprint)
+    assert len(fingerprints) == 2
+
+
+settings = partial(partial, edit, "tokenizer_config.json")
+DOUBTED = {
+    "auto_map": ("bert", config(auto_map={"AutoModelForSequenceClassification": "mill.Mill"})),
+    "no head": ("qwen3", config(architectures=["Qwen3Model"])),
+    "problem_type": ("bert", config(architectures=["BertForMultiLabelClassification"])),
+    "do_lower_case": ("bert", settings(do_lower_case=True)),
+    "truncation_side": ("bert", settings(truncation_side="left")),
+    "token_type_ids": ("bert", settings(model_input_names=["input_ids"])),
+}
+
+
+@pytest.mark.parametrize("doubt", DOUBTED)
+def test_a_doubt_is_told_at_every_build(copy, caplog, doubt):
+    kind, change = DOUBTED[doubt]
+    change(folder := copy(kind))
+    for _ in range(2):
+        (told,) = served(folder, kind).spec.doubts
+    assert doubt in told and caplog.text.count(told) == 2
+
+
+def test_the_self_check_outreaches_a_sliding_layer(tmp_path):
+    sizes = {"max_position_embeddings": 1024, "sliding_window": 512}
+    stages = served(tiny.checkpoint("gemma3_text", tmp_path / "model", **sizes), "gemma3_text")
+    rows = stages.pipeline.tokenize(request(text=stages.spec.probes[-1]["input"]))
+    assert rows["position_ids"].max() > 600

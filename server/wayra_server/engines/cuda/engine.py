@@ -35,10 +35,10 @@ class _Graph:
 class _Buffers:
     """Pinned memory for one batch's arguments and results."""
 
-    def __init__(self, spec: ModelSpec, tokens: int, on_gpu: bool) -> None:
+    def __init__(self, spec: ModelSpec, tokens: int, outputs: int, on_gpu: bool) -> None:
         per_output = map(padded_labels, spec.value_shape)
         self.inputs = torch.zeros(_PLANES * _aligned(tokens), dtype=torch.int32, pin_memory=on_gpu)
-        self.outputs = torch.zeros(tokens, *per_output, pin_memory=on_gpu)
+        self.outputs = torch.zeros(outputs, *per_output, pin_memory=on_gpu)
         self.done = torch.cuda.Event() if on_gpu else None
         self._spec, self._staged, self._results = spec, self.inputs.numpy(), self.outputs.numpy()
 
@@ -68,10 +68,11 @@ class KernelEngine:
         self._graphs: list[_Graph] = []
         # The graphs have theirs built in. The other two take turns, so that one large batch is
         # made ready and launched while the GPU is still at work on the one before.
-        self._of_graphs = _Buffers(spec, _GRAPH_TOKENS[-1], self._on_gpu)
+        outputs = max(self._outputs(_GRAPH_TOKENS[-1]), SIZE_CLASSES[-1] + 1)
+        self._of_graphs = _Buffers(spec, _GRAPH_TOKENS[-1], outputs, self._on_gpu)
         self._free: SimpleQueue[_Buffers] = SimpleQueue()
         for _ in range(2):
-            self._free.put(_Buffers(spec, spec.capacity, self._on_gpu))
+            self._free.put(_Buffers(spec, spec.capacity, spec.capacity, self._on_gpu))
 
     @classmethod
     def load(cls, folder: Path, spec: ModelSpec, dtype: str, device: str) -> Self:
@@ -134,6 +135,9 @@ class KernelEngine:
         results: Tensor = self._model(ids, positions, extras, ends, planes[4, :outputs])
         buffers.outputs[:outputs].copy_(results, non_blocking=True)
 
+    def _outputs(self, tokens: int) -> int:
+        return tokens // _TOKENS_A_SEQUENCE if self._spec.head == "sequence" else tokens
+
     def _mark(self, buffers: _Buffers) -> None:
         if buffers.done:
             buffers.done.record()
@@ -152,7 +156,7 @@ class KernelEngine:
             pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
             torch.cuda.empty_cache()
             for tokens in reversed(_GRAPH_TOKENS):  # so that the rest fit the largest one's memory
-                outputs = tokens // _TOKENS_A_SEQUENCE if self._spec.head == "sequence" else tokens
+                outputs = self._outputs(tokens)
                 graph = _Graph(tokens, outputs, torch.cuda.CUDAGraph())
                 with torch.cuda.stream(stream):
                     graph.replay.capture_begin(pool, capture_error_mode="thread_local")

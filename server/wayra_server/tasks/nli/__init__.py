@@ -144,7 +144,7 @@ def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
 
 
 def _probes(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
-    for premise, hypothesis in zip(probes.texts(tokenizer), _PROBE_HYPOTHESES, strict=True):
+    for premise, hypothesis in zip(probes.texts(spec, tokenizer), _PROBE_HYPOTHESES, strict=True):
         while len(tokenizer.encode(premise, hypothesis)) > spec.window:  # to be scored whole
             premise, hypothesis = (premise[:-4], hypothesis) if premise else ("", hypothesis[:-1])
         yield [premise, hypothesis]

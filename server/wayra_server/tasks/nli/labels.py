@@ -1,6 +1,7 @@
 """Recognising an NLI checkpoint's classes by name. Their order differs from model to model."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
 from wayra.protocol.errors import SetupError
@@ -21,8 +22,9 @@ def recognise(model: str, found: Sequence[str], given: Sequence[str] | None) -> 
     names = [_name(label) for label in given or found]
     if len(set(names)) == len(names) and set(names) in _SETS:
         return names
+    listed = textwrap.shorten(", ".join(given or found), 200)
     raise SetupError(
-        f"can't tell what the classes of {model} mean ({', '.join(given or found)}); name them in "
+        f"can't tell what the classes of {model} mean ({listed}); name them in "
         "the checkpoint's order, as in --nli-labels contradiction,entailment,neutral or "
         "--nli-labels entailment,not_entailment"
     )

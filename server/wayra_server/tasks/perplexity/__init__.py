@@ -113,7 +113,7 @@ _BY_LANGUAGE_MODEL = Task(
     prepared=("token_spans",),
     layout_columns=4,
     reduce=_reduce,
-    probes=lambda _, tokenizer: ([text] for text in probes.texts(tokenizer)),
+    probes=lambda spec, tokenizer: ([text] for text in probes.texts(spec, tokenizer)),
     expected=lambda _, log_probabilities: -float(log_probabilities.mean()),
 )
 TASK = replace(_BY_LANGUAGE_MODEL, estimator=estimator.variant(_BY_LANGUAGE_MODEL))

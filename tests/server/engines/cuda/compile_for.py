@@ -35,7 +35,9 @@ def main(folder, capability, dtype, *sizes):
     tiles.describe = lambda _: tiles.Device(100, hopper=capability == "90")
     model = Model(Path(folder), getattr(torch, dtype), torch.device("cpu"))
     for rows in sizes:
-        model(*[torch.zeros(int(rows), dtype=torch.int32)] * 5)
+        plane = torch.zeros(int(rows), dtype=torch.int32)
+        for outputs in (plane, plane[:1]):  # as of short sequences, and of one long one
+            model(*[plane] * 4, outputs)
     print(json.dumps(sorted(set(used))))
 
 

@@ -21,3 +21,13 @@ def _interpret_bfloat16_products(monkeypatch):
         "create_dot",
         lambda self, a, b, *rest: multiply(self, widened(a), widened(b), *rest),
     )
+
+
+@pytest.fixture(autouse=True)
+def _drop_nan_as_a_gpu_does(monkeypatch):
+    for name, function in (("create_minnumf", np.fmin), ("create_maxnumf", np.fmax)):
+        monkeypatch.setattr(
+            interpreter.InterpreterBuilder,
+            name,
+            lambda self, a, b, function=function: self.binary_op(a, b, function),
+        )

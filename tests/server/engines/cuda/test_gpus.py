@@ -24,6 +24,7 @@ LARGEST_HEAD = {"head_dim": 256}
         ("gpt2", {}, "90", 227, "float16", [3000]),
         ("gemma3_text", LARGEST_HEAD, "86", 99, "float16", [8, 3000]),
         ("gemma3_text", LARGEST_HEAD, "90", 227, "float16", [3000]),
+        ("qwen3", {"head_dim": 128}, "90", 227, "float16", [3000]),
         ("modernbert", {}, "90", 227, "float16", [3000]),
         ("deberta-v3", {"pooler_hidden_size": 512}, "89", 99, "float16", [8]),
         ("deberta-v3", {"pooler_hidden_size": 512}, "86", 99, "float32", [300]),

@@ -7,6 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import tiny
 from in_process import Stages
+from wayra import ServerError
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
 from wayra_server.engines.cuda import model
@@ -105,6 +106,19 @@ def test_the_stream_may_outgrow_float16(tmp_path, kind, writers, activation, run
     assert reference.model(ids, output_hidden_states=True).hidden_states[1].abs().max() > 65_504
     task = build_alone(checkpoint, kind, tmp_path / "out")
     assert_matches(tmp_path / "out", checkpoint, task, "float16", runtime)
+
+
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "deberta-v3", "modernbert", "qwen3"])
+def test_an_overflow_never_passes_for_a_score(tmp_path, kind):
+    checkpoint = tiny.checkpoint(kind, tmp_path / "model")
+    weights = load_file(checkpoint / "model.safetensors")
+    for name in (name for name in weights if ".1." in name and weights[name].ndim == 2):
+        weights[name] = weights[name] * 5000
+    save_file(weights, checkpoint / "model.safetensors")
+    task = build_alone(checkpoint, kind, tmp_path / "out")
+    inputs = {"text": ["a b"]} if task == "perplexity" else {"premise": ["a"], "hypothesis": ["b"]}
+    with pytest.raises(ServerError, match=r"not finite.*--dtype"), np.errstate(all="ignore"):
+        Stages(tmp_path / "out", task, "float16", DEVICE)(**inputs)
 
 
 def test_the_first_token_is_exact_in_half_precision(built, checkpoints):

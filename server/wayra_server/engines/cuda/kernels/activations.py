@@ -42,10 +42,11 @@ def _tanh(x, FAST: tl.constexpr):
 
 @triton.jit
 def activate(x, NAME: tl.constexpr, HALF: tl.constexpr, FAST: tl.constexpr):
+    # On a GPU these two turn an overflow into a number. Times zero, it stays NaN.
     if NAME == "relu":
-        x = tl.maximum(x, 0.0)
+        x = tl.maximum(x, 0.0) + x * 0.0
     elif NAME == "tanh":
-        x = _tanh(x, False)
+        x = _tanh(x, False) + x * 0.0
     elif NAME == "silu":
         half = 0.5 * x
         x = half + half * _tanh(half, FAST)
