@@ -3,17 +3,22 @@
 import argparse
 import codecs
 import io
+import json
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from wayra.corpus.io import formats
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import counted, note
 
 if TYPE_CHECKING:
     from wayra.corpus.io.fields import Field
+    from wayra.corpus.io.job import Output
     from wayra.corpus.io.readers import Reading
     from wayra.corpus.io.sources import Source
+
+REJECTS = 3
 
 
 def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -32,6 +37,10 @@ def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         action=argparse.BooleanOptionalAction,
         help="whether quotation marks in CSV and TSV enclose cells (default: unless in doubt)",
     )
+    about = "record a file that can't be read, and go on with the next"
+    group.add_argument("--skip-bad-files", action="store_true", help=about)
+    about = "read the files of a Delta Lake, Iceberg or Hudi table, deleted rows included"
+    group.add_argument("--ignore-table-log", action="store_true", help=about)
     return group
 
 
@@ -57,13 +66,14 @@ def find_sources(args: argparse.Namespace) -> list["Source"]:
 
     if not args.inputs and sys.stdin.isatty():
         raise InputError("name a file, folder, glob or URL to read, or pipe rows in")
-    return sources.find(args.inputs or ["-"], args.format, args.whole_files)
+    return sources.find(args.inputs or ["-"], args.format, args.whole_files, args.ignore_table_log)
 
 
 def reading(args: argparse.Namespace, fields: tuple["Field", ...]) -> "Reading":
     from wayra.corpus.io.readers import Reading
 
-    return Reading(fields, args.encoding, args.quotes, args.whole_files)
+    skipped: dict[str, str] | None = {} if args.skip_bad_files else None
+    return Reading(fields, args.encoding, args.quotes, args.whole_files, skipped=skipped)
 
 
 def settings(args: argparse.Namespace, fields: Sequence["Field"]) -> dict[str, Any]:
@@ -75,6 +85,34 @@ def settings(args: argparse.Namespace, fields: Sequence["Field"]) -> dict[str, A
         "--whole-files": args.whole_files or None,
         "--prefix": args.prefix or None,
     }
+
+
+def status(outputs: Sequence["Output"]) -> int:
+    """Say what a finished job left out, and return its exit status."""
+    from wayra.corpus.io.record import BAD_FILES
+
+    code = 0
+    for count, verb, noun in (("rejects", "rejected", "row"), (BAD_FILES, "skipped", "bad file")):
+        if those := [each for each in outputs if each.record.counts.get(count)]:
+            number = counted(sum(each.record.counts[count] for each in those), noun)
+            note(f"{verb} {number}, {_whereabouts(those, count == BAD_FILES)}")
+            code = REJECTS
+    return code
+
+
+def _whereabouts(outputs: Sequence["Output"], of_files: bool) -> str:
+    from wayra.corpus.io.locations import open_file
+
+    places = list(dict.fromkeys(each.rejects for each in outputs))
+    where = f"in {places[0]}" + (f" and {len(places) - 1:,} more" if places[1:] else "")
+    if of_files:
+        return f"recorded {where}"
+    if not places[0].fs.exists(places[0].path):
+        return f"once kept {where}"
+    with open_file(places[0]) as file:
+        first = next(entry for entry in map(json.loads, file) if "after" not in entry)
+    unit = "line" if "line" in first else "row"
+    return f"kept {where}; the first is {first['file']}, {unit} {first[unit]}: {first['reason']}"
 
 
 def _format(name: str) -> formats.Format:

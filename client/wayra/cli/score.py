@@ -1,9 +1,7 @@
 """The commands that run a task over a corpus: one for each, with its schema's fields and flags."""
 
 import argparse
-import json
 import time
-from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -14,11 +12,10 @@ from wayra.tasks.calls import Command
 from wayra.text.terminal import counted, note
 
 if TYPE_CHECKING:
-    from wayra.corpus.io.job import Output
     from wayra.corpus.scoring import Scorer
 
-REJECTS = 3
-_STATUS = f"Exit status: 0 done, 1 error, 2 wrong usage, {REJECTS} done but with rejected rows."
+REJECTS = files.REJECTS
+_STATUS = f"Exit status: 0 done, 1 error, 2 wrong usage, {REJECTS} done but with rejects."
 
 
 def register(commands: options.Commands) -> None:
@@ -87,19 +84,4 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         rate = (counts["rows"] - earlier) / seconds
         resumed = f"; {counted(earlier, 'row')} came from an earlier run" if earlier else ""
         note(f"took {seconds:,.1f} s, {counted(rate, 'row')} a second{resumed}")
-    if counts["rejects"]:
-        note(f"rejected {counted(counts['rejects'], 'row')}, {_whereabouts(chosen)}")
-    return REJECTS if counts["rejects"] else 0
-
-
-def _whereabouts(outputs: Sequence["Output"]) -> str:
-    from wayra.corpus.io.sources import open_file
-
-    places = list(dict.fromkeys(o.rejects for o in outputs if o.record.counts.get("rejects")))
-    where = f"kept in {places[0]}" + (f" and {len(places) - 1:,} more" if places[1:] else "")
-    if not places[0].fs.exists(places[0].path):
-        return f"once {where}"
-    with open_file(places[0]) as file:
-        first = json.loads(file.readline())
-    unit = "line" if "line" in first else "row"
-    return f"{where}; the first is {first['file']}, {unit} {first[unit]}: {first['reason']}"
+    return files.status(chosen)

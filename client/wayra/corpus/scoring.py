@@ -18,9 +18,11 @@ from wayra.corpus.io.rows import Rows
 from wayra.protocol.errors import WayraError
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Command
-from wayra.text.terminal import printable
 from wayra.transport.batching import Job
 from wayra.transport.session import Part
+
+_HELD_BYTES = 64 << 20
+"""Of rows that wait for answers. Requests are cut by their texts, and know of no other field."""
 
 
 class Scorer:
@@ -60,20 +62,34 @@ class Scorer:
         """The client's reason, unless it saw only a stand-in for a broken row or absent field."""
         if fault := row.faults.get(row.places[0]):
             return fault.reason
-        lacking = (field for field in self.fields if row.values(field)[0] is ABSENT)
-        return next((f'no field "{field.path}"' for field in lacking), reason)
+        for field in self.fields:
+            if (value := row.values(field)[0]) is ABSENT:
+                return f'no field "{field.path}"'
+            if isinstance(value, bytes):
+                return f'"{field.path}" holds bytes that are not UTF-8 text'
+        return reason
 
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
         self._use(client._session.model(self._command.schema.name, self._model).labels)
         waiting: deque[Block] = deque()
         failures: list[WayraError] = []
 
+        more = True
+
         def items() -> Iterator[Iterable[Any]]:
+            """Ends early when wide rows pile up, which sends what there is and awaits it."""
+            nonlocal more
+            more, counted = False, 0
             try:
                 for block in blocks:
                     self.require_free(block.rows, block.output.source.label)
                     waiting.append(block)
+                    counted += block.rows.weight
                     yield self.items(block.rows)
+                    if counted > _HELD_BYTES:  # some have been answered since the last count
+                        counted = sum(each.rows.weight for each in waiting)
+                        if more := counted > _HELD_BYTES * 3 // 4:
+                            return
             except WayraError as error:
                 failures.append(error)  # the shards before a bad one are still completed
 
@@ -81,13 +97,15 @@ class Scorer:
             while waiting and not waiting[0].rows:
                 yield replace(waiting.popleft(), added=self._empty)
 
-        with closing(client._driver.parts(self.job(chain.from_iterable(items())))) as parts:
-            for part in parts:
-                yield from without_rows()
-                for block in self._match(part, waiting):
-                    yield block
+        while more:
+            job = self.job(chain.from_iterable(items()))
+            with closing(client._driver.parts(job)) as parts:
+                for part in parts:
                     yield from without_rows()
-        yield from without_rows()
+                    for block in self._match(part, waiting):
+                        yield block
+                        yield from without_rows()
+            yield from without_rows()
         if failures:
             raise failures[0]
 
@@ -122,7 +140,7 @@ class Scorer:
             row = block.rows.pick(slice(index, index + 1))
             fault, reason = row.faults.get(row.places[0]), self.why_rejected(row, reason)
             content = fault.content if fault else row.json_lines().decode().rstrip("\n")
-            where = {"file": printable(block.output.source.label), row.unit: row.places[0]}
+            where = {"file": block.output.source.label, row.unit: row.places[0]}
             lines.append(json_text.dumps({**where, "reason": reason, "content": content}) + b"\n")
         return b"".join(lines)
 

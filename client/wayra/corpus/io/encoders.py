@@ -11,10 +11,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wayra.corpus.io import json_text
+from wayra.corpus.io import compression, json_text, schemas
 from wayra.corpus.io.formats import Format
-from wayra.protocol.errors import InputError
-from wayra.text.terminal import printable
 
 _GROUP_BYTES = 8 << 20
 _GROUP_PIECES = 4096
@@ -26,11 +24,11 @@ class Encoder:
     """Takes tables whose columns fit `schema`, and writes them in groups of a useful size."""
 
     def __init__(self, path: Path, format: Format, schema: pa.Schema) -> None:
-        self._schema = pa.schema(map(_storable, schema), schema.metadata)
+        self._schema = pa.schema(map(schemas.storable, schema), schema.metadata)
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
         self._files = ExitStack()
-        stream = self._files.enter_context(pa.output_stream(path, compression=format.codec))
+        stream = self._files.enter_context(compression.writer(path, format.codec))
         if format.kind == "parquet":
             writer = pq.ParquetWriter(stream, self._schema, compression="zstd")
             self._encode = self._files.enter_context(writer).write_table
@@ -46,8 +44,7 @@ class Encoder:
 
     def write(self, table: pa.Table) -> None:
         if table.schema != self._schema:
-            columns = [_conformed(table, field) for field in self._schema]
-            table = pa.Table.from_arrays(columns, schema=self._schema)
+            table = schemas.conformed(table, self._schema)
         self._waiting.append(table)
         self._waiting_bytes += table.nbytes
         if self._waiting_bytes >= _GROUP_BYTES or len(self._waiting) >= _GROUP_PIECES:
@@ -83,25 +80,3 @@ def _cell(value: Any) -> str | None:
     if value is not None and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
         return f"'{value}"  # or a spreadsheet would run it
     return value  # type: ignore[no-any-return]
-
-
-def _storable(field: pa.Field) -> pa.Field:
-    """Parquet has no struct without fields, which is the type of JSON's `{}`."""
-    if pa.types.is_struct(field.type):
-        inner = list(map(_storable, field.type))
-        return field.with_type(pa.struct(inner) if inner else pa.map_(pa.string(), pa.string()))
-    if pa.types.is_list(field.type):
-        return field.with_type(pa.list_(_storable(field.type.value_field)))
-    return field
-
-
-def _conformed(table: pa.Table, field: pa.Field) -> Any:
-    if field.name not in table.column_names:
-        return pa.nulls(len(table), field.type)
-    column = table[field.name]
-    if column.type == field.type:
-        return column
-    try:
-        return pa.array(column.to_pylist(), field.type)  # a cast can't add a field to a struct
-    except pa.ArrowException as error:
-        raise InputError(printable(f'"{field.name}" changes its type ({error})')) from None

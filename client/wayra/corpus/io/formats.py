@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 from wayra.protocol.errors import InputError
 
-_KINDS = {kind: kind for kind in ("jsonl", "parquet", "csv", "tsv", "txt")}
-_KINDS |= {"ndjson": "jsonl", "json": "jsonl", "text": "txt"}
-_CODECS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd"}
+_KINDS = {kind: kind for kind in ("jsonl", "parquet", "csv", "tsv", "txt", "arrow", "wet")}
+_KINDS |= {"ndjson": "jsonl", "json": "jsonl", "text": "txt", "feather": "arrow"}
+_CODECS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "xz": "xz", "bz2": "bz2"}
+_SUFFIXES = {None: "", "gzip": ".gz", "zstd": ".zst", "xz": ".xz", "bz2": ".bz2"}
 _UNSUPPORTED = re.compile(
     r"\.(xls[xmb]?|ods|arrow|feather|ipc|orc|avro|pq|db|sqlite3?|duckdb|pkl|pickle|npy|npz|h5|hdf5"
     r"|xml|html?|ya?ml|md|pdf|docx?|gz|gzip|zstd?|bz2|xz|lzma|lz4|br|snappy|zip|tar|tgz|7z|rar)$",
     re.IGNORECASE,
 )
-NAMES = "jsonl, parquet, csv, tsv or txt, with .gz or .zst if compressed"
+NAMES = "jsonl, parquet, arrow, csv, tsv, txt or wet, with .gz, .zst, .xz or .bz2 if compressed"
+WRITTEN_AS = {"txt": "jsonl", "wet": "jsonl", "arrow": "parquet"}
+"""The kinds that are only read, and what their shards become."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,7 @@ class Format:
     codec: str | None = None
 
     def __str__(self) -> str:
-        return self.kind + {None: "", "gzip": ".gz", "zstd": ".zst"}[self.codec]
+        return self.kind + _SUFFIXES[self.codec]
 
 
 def split(name: str) -> tuple[str, Format | None]:
@@ -31,7 +34,7 @@ def split(name: str) -> tuple[str, Format | None]:
     if codec := _CODECS.get(suffix.lower()):
         stem, dot, suffix = stem.rpartition(".")
     kind = _KINDS.get(suffix.lower())
-    if not (dot and kind) or (kind == "parquet" and codec):
+    if not (dot and kind) or (kind in ("parquet", "arrow") and codec):
         return name, None
     return stem, Format(kind, codec)
 

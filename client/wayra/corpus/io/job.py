@@ -7,24 +7,26 @@ nor the change from one shard to the next leaves the server without requests.
 import gc
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from queue import Empty, Queue
-from typing import Any, TypeVar
+from functools import reduce
+from queue import SimpleQueue
+from typing import Any
 
 import pyarrow as pa
 
-from wayra.corpus.io import readers
-from wayra.corpus.io.record import Record
+from wayra.corpus.io import json_text, readers, schemas
+from wayra.corpus.io.locations import Location
+from wayra.corpus.io.record import BAD_FILES, Record
 from wayra.corpus.io.rows import JsonRows, Rows
-from wayra.corpus.io.sources import Location, Source
-from wayra.text.terminal import progress_bar
-
-T = TypeVar("T")
+from wayra.corpus.io.sources import Source
+from wayra.protocol.errors import InputError
+from wayra.text.terminal import note, progress_bar
 
 _READ_AHEAD, _WRITE_BEHIND = 4, 32
+_QUEUED_BYTES = 32 << 20
 _END = object()
 
 
@@ -41,6 +43,13 @@ class Output:
         self.record.input_bytes += block.size
         for name, count in block.counts.items():
             self.record.counts[name] = self.record.counts.get(name, 0) + count
+
+    def schema(self) -> pa.Schema | None:
+        """The columns of the finished output, if its format has any."""
+        return None
+
+    def widen(self, schema: pa.Schema) -> None:
+        """Write the finished output again, with these columns."""
 
     def finish(self) -> None: ...
     def close(self) -> None: ...
@@ -59,6 +68,8 @@ class Block:
     added: pa.Table | None = None
     rejects: bytes = b""
     counts: Mapping[str, float] = field(default_factory=dict)
+    skipped: str | None = None
+    """Why the source could not be read to its end. Only on the last block."""
 
 
 Transform = Callable[[Iterator[Block]], Iterator[Block]]
@@ -81,6 +92,8 @@ def run(
         bar = stack.enter_context(progress_bar(sizes, done, quiet))
         for block in stack.enter_context(closing(results)):
             if block.last:
+                if block.skipped:
+                    block.output.write(_bad_file(block))
                 block.output.finish()
                 continue
             block.output.write(block)
@@ -88,6 +101,22 @@ def run(
             rate = rows / (time.monotonic() - started)
             bar.set_postfix_str(f"{rows:,.0f} rows, {rate:,.0f}/s", refresh=False)
             bar.update(block.size)
+    give_one_schema(outputs)
+
+
+def give_one_schema(outputs: Sequence[Output]) -> None:
+    """Which fields a corpus has, and their types, is known only once all of it is read."""
+    if len(outputs) < 2:
+        return
+    found = [(each, own) for each in outputs if (own := each.schema()) is not None]
+    filled = [own for _, own in found if own.names]
+    try:
+        schema = reduce(schemas.widened, filled) if filled else pa.schema([])
+        for output, own in found:
+            if not own.equals(schema):
+                output.widen(schema.with_metadata(own.metadata or {}))
+    except InputError as error:
+        note(f"the Parquet shards are whole, but can't all be given one schema: {error}")
 
 
 def totals(outputs: Sequence[Output]) -> Counter[str]:
@@ -106,26 +135,42 @@ def _read(outputs: Sequence[Output], reading: readers.Reading) -> Iterator[Block
         for rows, offset in readers.read(output.source, reading, output.record.place):
             yield Block(output, rows, rows.places[-1] if rows else 0, max(0, offset - done))
             done = max(done, offset)
-        yield Block(output, JsonRows(places=(), lines=(), objects=()), 0, 0, last=True)
+        skipped = (reading.skipped or {}).get(output.source.label)
+        nothing = JsonRows(places=(), lines=(), objects=())
+        yield Block(output, nothing, 0, 0, last=True, skipped=skipped)
 
 
-def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
-    """The same items, and then the same error, made up to `depth` in advance by another thread."""
-    queue: Queue[Any] = Queue(depth)
-    abandoned = threading.Event()
+def _bad_file(last: Block) -> Block:
+    output = last.output
+    entry = {"file": output.source.label, "after": output.record.place, "reason": last.skipped}
+    rejects = json_text.dumps(entry) + b"\n"
+    return Block(output, last.rows, 0, 0, rejects=rejects, counts={BAD_FILES: 1})
+
+
+def _ahead(blocks: Iterator[Block], depth: int) -> Generator[Block, None, None]:
+    """The same blocks, and then the same error, made in advance by another thread."""
+    queue: SimpleQueue[Any] = SimpleQueue()
+    weights: deque[int] = deque()
+    room, abandoned = threading.Condition(), threading.Event()
+
+    def has_room() -> bool:
+        return abandoned.is_set() or (len(weights) < depth and sum(weights) < _QUEUED_BYTES)
 
     def produce() -> None:
         try:
-            for item in items:
-                queue.put(item)
+            for block in blocks:
+                with room:
+                    weights.append(block.rows.weight)
+                    queue.put(block)
+                    room.wait_for(has_room)
                 if abandoned.is_set():
                     return
             queue.put(_END)
         except BaseException as error:
             queue.put(error)
         finally:
-            if isinstance(items, Generator):
-                items.close()
+            if isinstance(blocks, Generator):
+                blocks.close()
 
     thread = threading.Thread(target=produce, daemon=True)
     thread.start()
@@ -133,11 +178,13 @@ def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
         while (item := queue.get()) is not _END:
             if isinstance(item, BaseException):
                 raise item
+            with room:
+                weights.popleft()
+                room.notify()
             yield item
     finally:
-        abandoned.set()
-        with suppress(Empty):
-            while True:
-                queue.get_nowait()
+        with room:
+            abandoned.set()
+            room.notify()
         # Arrow aborts if Python exits beneath it. A thread that takes longer is only waiting.
         thread.join(1)

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wayra.corpus.io import formats
+from wayra.corpus.io.locations import Location, walk
 from wayra.corpus.io.record import Record, difference, record_of
-from wayra.corpus.io.sources import Location, Source, walk
+from wayra.corpus.io.sources import Source
 from wayra.protocol.errors import InputError
 from wayra.text.terminal import counted, note
 

@@ -9,9 +9,11 @@ from typing import Any
 from wayra.corpus.io import formats, mixing
 from wayra.corpus.io.formats import Format
 from wayra.corpus.io.job import Block, Output
+from wayra.corpus.io.locations import Location
 from wayra.corpus.io.shard import Shard
-from wayra.corpus.io.sources import REJECTS, Location, Source
+from wayra.corpus.io.sources import REJECTS, Source
 from wayra.protocol.errors import InputError
+from wayra.text.terminal import printable
 
 _STANDARD_OUTPUT = (None, "-", "/dev/stdout")
 
@@ -47,17 +49,18 @@ def choose(
             raise InputError(f"standard output takes JSON Lines; for {format}, add -o")
         rejects: list[Path] = []
         return [Printed(source, rejects) for source in sources]
-    place = Location.parse(output)
-    by_suffix = formats.split(place.name)[1]
-    if "txt" in (each.kind for each in (by_suffix, format) if each):
-        raise InputError("plain text has no room for scores; write jsonl, parquet, csv or tsv")
+    place, output = Location.parse(output), printable(output)
     is_folder = output.endswith("/") or place.fs.isdir(place.path)
-    if not is_folder and formats.is_unsupported(place.name):
+    by_suffix = None if is_folder else formats.split(place.name)[1]
+    kinds = {each.kind for each in (by_suffix, format) if each}
+    if "txt" in kinds:
+        raise InputError("plain text has no room for scores; write jsonl, parquet, csv or tsv")
+    if kinds & formats.WRITTEN_AS.keys() or (not is_folder and formats.is_unsupported(place.name)):
         raise InputError(
-            f"can't write the format of {output}; choose jsonl, csv or tsv (with .gz or .zst to "
-            "compress) or parquet, or end a folder's name with /"
+            f"can't write the format {format or f'of {output}'}; choose jsonl, csv or tsv (with "
+            ".gz, .zst, .xz or .bz2 to compress) or parquet, or end a folder's name with /"
         )
-    if by_suffix and not is_folder:
+    if by_suffix:
         if len(sources) > 1:
             raise InputError(
                 f"{len(sources):,} inputs give one shard each, so -o must be a folder: {output}"
@@ -104,8 +107,7 @@ def protect(sources: Sequence[Source], targets: Sequence[Location]) -> None:
 def _shard_in(folder: Location, source: Source, format: Format | None) -> Shard:
     stem, by_suffix = formats.split(source.name)
     if format is None:
-        is_text = source.format.kind == "txt"
-        format = Format("jsonl", source.format.codec) if is_text else source.format
-    return Shard(
-        source, folder / (source.name if format == by_suffix else f"{stem}.{format}"), format
-    )
+        kind = source.format.kind
+        format = Format(formats.WRITTEN_AS.get(kind, kind), source.format.codec)
+    name = source.name if format == by_suffix else f"{stem}.{format}"
+    return Shard(source, folder / name, format, partitioned=True)

@@ -3,7 +3,6 @@
 import codecs
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import IO, Any, TypeVar
@@ -20,7 +19,6 @@ BLOCK_BYTES = 512 << 10
 BLOCK_ROWS = 4096
 LINE_LIMIT = 128 << 20
 """Room for the longest text that a server takes with every character escaped."""
-_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*(\{|$)")
 
 
 def json_lines(
@@ -30,7 +28,7 @@ def json_lines(
         blocks = _blocks(stream, label)
     else:
         blocks = runs((line.encode(), len(line)) for line in decoded(stream, label, encoding))
-    seen, begun = 0, bool(after)
+    seen = 0
     for block in blocks:
         first, seen = max(seen, after), seen + len(block)
         if seen <= after:
@@ -39,13 +37,7 @@ def json_lines(
         places: Sequence[int] = range(first + 1, seen + 1)
         if not all(lines):
             places, lines = list(compress(places, lines)), list(filter(None, lines))
-        if lines and not begun and _ARRAY.match(lines[0]):
-            raise InputError(
-                f"{label} is a JSON array, but JSON Lines has one object a line; "
-                "convert it with jq -c '.[]'"
-            )
-        begun = begun or bool(lines)
-        if rows := _parse(lines, places):
+        if rows := parse(lines, places):
             yield rows
 
 
@@ -105,11 +97,11 @@ def _too_long(label: str) -> InputError:
     return InputError(f"{label} has a line of over {LINE_LIMIT:,} bytes; put each row on its own")
 
 
-def _parse(lines: list[bytes], places: Sequence[int]) -> JsonRows:
+def parse(lines: list[bytes], places: Sequence[int], unit: str = "line") -> JsonRows:
     try:
         objects = list(map(orjson.loads, lines))
         if set(map(type, objects)) == {dict}:
-            return JsonRows(places=places, lines=lines, objects=objects)
+            return JsonRows(places=places, unit=unit, lines=lines, objects=objects)
     except orjson.JSONDecodeError:
         pass
     lines = [line.removeprefix(codecs.BOM_UTF8).strip() for line in lines]
@@ -120,7 +112,9 @@ def _parse(lines: list[bytes], places: Sequence[int]) -> JsonRows:
         if isinstance(found, str):
             faults[place] = Fault(found, line.decode(errors="backslashreplace"))
         objects.append({} if isinstance(found, str) else found)
-    return JsonRows(places=places, lines=lines, objects=objects, faults=faults)
+    return JsonRows(
+        places=places, unit=unit, lines=lines, objects=objects, faults=faults, lenient=True
+    )
 
 
 def _object(line: bytes) -> dict[str, Any] | str:

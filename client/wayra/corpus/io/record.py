@@ -4,10 +4,13 @@ import json
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from wayra.corpus.io.sources import WORK_FOLDER, Location
+from wayra.corpus.io.locations import Location
+from wayra.corpus.io.sources import WORK_FOLDER
 
 VERSION = 1
-"""Of the record, the journals and the fields of the output and its rejects; see docs/corpus.md."""
+"""Of the record, the journals and the fields of the output and its rejects; see docs/files.md."""
+BAD_FILES = "bad files"
+"""The count that is 1 if the input could not be read to its end."""
 _IN_EVERY_RECORD = ("place", "rows_bytes", "rejects_bytes", "counts", "complete", "output_bytes")
 """Any other field that has a default takes it, in a record from before the field was added."""
 

@@ -5,22 +5,28 @@ unconverted comes out as it went in.
 """
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from wayra.corpus.io import json_text
+from wayra.corpus.io import json_text, schemas
 from wayra.corpus.io.fields import ABSENT, Field, follow
+from wayra.corpus.io.partitions import Partition
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import printable
 
 _WITHOUT_BRACE = itemgetter(slice(-1))
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_COLUMN_DEPTH, _CELL_DEPTH = 48, 250
+"""How deep values may nest for Arrow to read them back from Parquet, and for orjson to write."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +45,20 @@ class Rows(ABC):
     """What `places` count."""
     faults: Mapping[int, Fault] = field(default_factory=dict)
     """By place. Such a row is there, with no values, so that it keeps its turn."""
+    bare: "Rows | None" = None
+    """The same rows without the fields that their folders gave them, if there are any."""
 
     def __len__(self) -> int:
         return len(self.places)
+
+    @property
+    @abstractmethod
+    def weight(self) -> int:
+        """About how many bytes the rows take."""
+
+    @abstractmethod
+    def with_partition(self, partition: Partition) -> Self:
+        """Give every row these fields, but for those that it has."""
 
     @abstractmethod
     def names(self) -> Iterable[str]:
@@ -74,11 +91,30 @@ class Rows(ABC):
                 f"prefix, such as --prefix {example}"
             )
 
+    def _picked(self, which: slice | list[int], **changes: Any) -> Self:
+        bare = None if self.bare is None else self.bare.pick(which)
+        return replace(self, places=_pick(self.places, which), bare=bare, **changes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class JsonRows(Rows):
     lines: Sequence[bytes]
     objects: Sequence[dict[str, Any]]
+    lenient: bool = False
+    """Whether the strings may hold half a surrogate pair, which only JSON can write."""
+
+    @cached_property
+    def weight(self) -> int:
+        return sum(map(len, self.lines))
+
+    def with_partition(self, partition: Partition) -> Self:
+        lines, objects = list(self.lines), list(self.objects)
+        for index, (place, old) in enumerate(zip(self.places, objects, strict=True)):
+            new = {name: value for name, value in partition if name not in old}
+            if new and place not in self.faults:
+                lines[index] = lines[index][:-1] + b"," * bool(old) + json_text.dumps(new)[1:]
+                objects[index] = old | new
+        return replace(self, lines=lines, objects=objects, bare=self)
 
     def names(self) -> Iterable[str]:
         names: dict[str, Any] = {}
@@ -95,8 +131,8 @@ class JsonRows(Rows):
         return any(follow(each, field.path) is not ABSENT for each in self.objects)
 
     def pick(self, which: slice | list[int]) -> Self:
-        places, lines, objects = (_pick(c, which) for c in (self.places, self.lines, self.objects))
-        return replace(self, places=places, lines=lines, objects=objects)
+        lines, objects = _pick(self.lines, which), _pick(self.objects, which)
+        return self._picked(which, lines=lines, objects=objects)
 
     def json_lines(self, added: pa.Table | None = None) -> bytes:
         if added is None:
@@ -108,27 +144,40 @@ class JsonRows(Rows):
         return b"".join(line[:-1] + b"," + new[1:] if old else new for line, old, new in rows)
 
     def columns(self) -> dict[str, list[Any]]:
-        objects, text = self.objects, b",".join(self.lines)
-        # The fast parser rounds whole numbers beyond 64 bits, which some ids are.
-        if b"0" * 19 in text.translate(_DIGITS_AS_ZERO):
-            objects = json.loads(b"[" + text + b"]")
-        return {name: [each.get(name) for each in objects] for name in self.names()}
+        return self._columns(_CELL_DEPTH)
 
     def table(self) -> pa.Table:
-        arrays = {}
-        for name, values in self.columns().items():
-            try:
-                arrays[name] = pa.array(values)
-            except (pa.ArrowException, OverflowError, UnicodeError) as error:
-                raise InputError(
-                    printable(f'"{name}" has values that no one Parquet type holds ({error})')
-                ) from None
-        return pa.table(arrays)
+        return schemas.from_json(self._columns(_COLUMN_DEPTH))
+
+    def _columns(self, depth: int) -> dict[str, list[Any]]:
+        for place, line, each in zip(self.places, self.lines, self.objects, strict=True):
+            if line.count(b"{") + line.count(b"[") > depth and _is_deeper(each, depth):
+                raise InputError(f"{self.unit} {place} is nested more than {depth} levels deep")
+        objects, text = self.objects, b",".join(self.lines)
+        # The fast parser rounds whole numbers beyond 64 bits, which some ids are.
+        if not self.lenient and b"0" * 19 in text.translate(_DIGITS_AS_ZERO):
+            objects = json.loads(b"[" + text + b"]")
+        if self.lenient:
+            objects = json.loads(_SURROGATE.sub("\ufffd", json.dumps(objects, ensure_ascii=False)))
+        if names := list(replace(self, objects=objects).names()):
+            schemas.require_few(len(names), names[-1])
+        return {name: [each.get(name) for each in objects] for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableRows(Rows):
     data: pa.Table
+
+    @cached_property
+    def weight(self) -> int:
+        return sum(_weight(chunk) for column in self.data.columns for chunk in column.chunks)
+
+    def with_partition(self, partition: Partition) -> Self:
+        data = self.data
+        for name, value in partition:
+            if name not in data.column_names:
+                data = data.append_column(name, pa.repeat(value, len(data)))
+        return replace(self, data=data, bare=self)
 
     def names(self) -> Iterable[str]:
         return list(self.data.column_names)
@@ -138,7 +187,9 @@ class TableRows(Rows):
             return [ABSENT] * len(self)
         name, rest = found
         values = json_text.python_values(self.data[name])
-        return [follow(value, rest) for value in values] if rest else values
+        values = [follow(value, rest) for value in values] if rest else values
+        # Some writers do not mark their strings as such.
+        return list(map(_as_text, values)) if bytes in set(map(type, values)) else values
 
     def has(self, field: Field) -> bool:
         if (found := field.start(self.data.column_names)) is None:
@@ -152,7 +203,7 @@ class TableRows(Rows):
             indices = pa.array(which, pa.int64())
             columns = [_take(column, indices) for column in self.data.columns]
             data = pa.Table.from_arrays(columns, schema=self.data.schema)
-        return replace(self, places=_pick(self.places, which), data=data)
+        return self._picked(which, data=data)
 
     def json_lines(self, added: pa.Table | None = None) -> bytes:
         return json_text.lines(joined(self.data, added))
@@ -169,6 +220,29 @@ def joined(table: pa.Table, added: pa.Table | None) -> pa.Table:
         return table
     schema = pa.schema([*table.schema, *added.schema], table.schema.metadata)
     return pa.Table.from_arrays([*table.columns, *added.columns], schema=schema)
+
+
+def _is_deeper(value: Any, depth: int) -> bool:
+    level = [value]
+    for _ in range(depth):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for each in inside for item in each if isinstance(item, dict | list)]
+        if not level:
+            return False
+    return True
+
+
+def _weight(array: pa.Array) -> int:
+    if isinstance(array, pa.DictionaryArray) and array.type.value_type in json_text.TEXT_TYPES:
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    return int(array.nbytes - array[:0].nbytes)  # less the buffers that every slice shares
+
+
+def _as_text(value: Any) -> Any:
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeError:
+        return value
 
 
 def _take(column: pa.ChunkedArray, indices: pa.Array) -> Any:

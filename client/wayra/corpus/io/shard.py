@@ -11,26 +11,36 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO, Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
+from wayra.corpus.io import read_tables
+from wayra.corpus.io.encoders import Encoder
 from wayra.corpus.io.formats import Format
 from wayra.corpus.io.job import Block, Output
-from wayra.corpus.io.record import VERSION, Record, difference, record_of
+from wayra.corpus.io.locations import Location, open_file
+from wayra.corpus.io.record import BAD_FILES, VERSION, Record, difference, record_of
 from wayra.corpus.io.sinks import JsonSink, TableSink
-from wayra.corpus.io.sources import REJECTS, WORK_FOLDER, Location, Source
+from wayra.corpus.io.sources import REJECTS, WORK_FOLDER, Source
 from wayra.protocol.errors import InputError, WayraError
+from wayra.text.terminal import printable
 
 _CHECKPOINT_SECONDS = 1.0
+_COMPARED_BYTES = 1 << 20
 
 
 class Shard(Output):
-    def __init__(self, source: Source, target: Location, format: Format) -> None:
+    def __init__(
+        self, source: Source, target: Location, format: Format, partitioned: bool = False
+    ) -> None:
+        """`partitioned` says that the target's folders name the source's partition again."""
         super().__init__(source)
-        self.target, self._format = target, format
+        self.target, self._format, self._partitioned = target, format, partitioned
         self._published_record = record_of(target)
         self._folder = _work_folder(target)
         self._found: Record | None = None
@@ -46,12 +56,22 @@ class Shard(Output):
         settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
         self.record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
         self._found = found = self._load()
-        if found and found.complete and self._unpublished():
+        if found and found.complete and self._unpublished(found):
             with self._lock():
                 self._publish(found)
         exists = self.target.fs.exists(self.target.path)
         if found is None or (found.complete and not exists):
             objection = "already exists" if exists else None
+        elif other := self._other_origin(found):
+            objection = None
+            if not overwrite:
+                raise InputError(
+                    f"{self.target} holds the rows of {other}, not of {self.source.label}; "
+                    f"to keep both, write this input elsewhere{self._elsewhere()}"
+                )
+        elif found.counts.get(BAD_FILES) and fresh.input and found.origin == fresh.origin:
+            # The file may have been mended, or its store be back, so it is read again.
+            objection = self._objection(replace(found, input=fresh.input), fresh)
         else:
             objection = self._objection(found, fresh)
             if objection is None and (found.complete or self._journals_hold(found)):
@@ -62,7 +82,8 @@ class Shard(Output):
     def write(self, block: Block) -> None:
         with self._explained():
             sink = self._sink or self._open()
-            sink.write(block.rows, block.added)
+            bare = block.rows.bare if self._partitioned else None
+            sink.write(block.rows if bare is None else bare, block.added)
             self._rejected.write(block.rejects)
             super().write(block)
             if time.monotonic() >= self._due:
@@ -74,15 +95,36 @@ class Shard(Output):
         with self._explained():
             (self._sink or self._open()).finish()
             self._journal.flush()
-            with self._staged().open("ab") as staged:
-                os.fsync(staged.fileno())
-                self.record.output_bytes = staged.tell()
+            self.record.output_bytes = _synced_size(self._staged())
             self.record.complete = True
             self._checkpoint()
             self._journal.close()
             self._rejected.close()
             self._publish(self.record)
         self.close()
+
+    def schema(self) -> pa.Schema | None:
+        if self._format.kind != "parquet":
+            return None
+        with open_file(self.target) as file:
+            return pq.read_schema(file)
+
+    def widen(self, schema: pa.Schema) -> None:
+        self._found = self._load()
+        with self._lock(), open_file(self.target) as file:
+            wider = self._path("wider")
+            encoder = Encoder(wider, self._format, schema)
+            try:
+                for rows, _ in read_tables.parquet(file, str(self.target), None, 0):
+                    encoder.write(rows.table())
+                encoder.finish()
+                self.record.output_bytes = _synced_size(wider)
+                wider.replace(self._staged())
+            finally:
+                encoder.close()
+                wider.unlink(missing_ok=True)
+            self._save()
+            self._publish(self.record)
 
     def close(self) -> None:
         with suppress(OSError):  # what a full disk could not take lies past the checkpoint
@@ -94,6 +136,27 @@ class Shard(Output):
 
     def _staged(self) -> Path:
         return self._path("rows" if self._format.kind == "jsonl" else "staged")
+
+    def _other_origin(self, found: Record) -> Location | None:
+        """The file that this shard was made from, unless it is this one, moved or copied."""
+        if not (found.origin and self.source.origin) or found.origin == self.source.origin:
+            return None
+        other = Location.parse(found.origin)
+        if found.input != self.source.stamp:
+            return other
+        if not other.fs.isfile(other.path):
+            return None
+        # Two dumps can have files of one name, size and time.
+        with open_file(other) as old, self.source.open() as new:
+            return None if old.read(_COMPARED_BYTES) == new.read(_COMPARED_BYTES) else other
+
+    def _elsewhere(self) -> str:
+        if not self._partitioned:
+            return ""
+        folder, dump = self.target, self.source.files[0]
+        for _ in self.source.name.split("/"):
+            folder, dump = folder.parent, dump.parent
+        return f", such as -o {folder / (dump.name or 'more')}/"
 
     def _objection(self, found: Record, fresh: Record) -> str | None:
         begun = "was made" if found.complete else "was begun"
@@ -172,9 +235,11 @@ class Shard(Output):
             os.fsync(file.fileno())
         self._path("next").replace(self._path("record"))
 
-    def _unpublished(self) -> bool:
+    def _unpublished(self, record: Record) -> bool:
         awaits_upload = not self.target.is_local and self._path("record").exists()
-        return awaits_upload or self._path("rows").exists()
+        staged = self._staged()
+        was_widened = staged.exists() and staged.stat().st_size == record.output_bytes
+        return awaits_upload or was_widened or self._path("rows").exists()
 
     def _publish(self, record: Record) -> None:
         if not record.rejects_bytes:
@@ -195,7 +260,7 @@ class Shard(Output):
             yield
         except OSError as error:
             raise WayraError(
-                f"can't write {self.target}: {error.strerror or error}; "
+                f"can't write {self.target}: {printable(str(error.strerror or error))}; "
                 "once that is mended, the same command carries on"
             ) from None
         except (InputError, UnicodeError, TypeError) as error:
@@ -205,10 +270,16 @@ class Shard(Output):
             ) from None
 
 
+def _synced_size(path: Path) -> int:
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+        return file.tell()
+
+
 def _work_folder(target: Location) -> Path:
     """Beside a local output, so that it can be renamed. An object store can't be appended to."""
     if target.is_local:
         return Path(target.parent.path, WORK_FOLDER)
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wayra")
-    digest = hashlib.sha256(str(target.parent).encode()).hexdigest()[:32]
+    digest = hashlib.sha256(target.parent.url.encode()).hexdigest()[:32]
     return Path(os.environ.get("WAYRA_CACHE") or default, "uploads", digest)

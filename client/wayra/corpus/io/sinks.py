@@ -11,21 +11,19 @@ from typing import IO
 
 import pyarrow as pa
 
-from wayra.corpus.io import encoders
+from wayra.corpus.io import compression, encoders, schemas
 from wayra.corpus.io.formats import Format
 from wayra.corpus.io.rows import Rows, joined
-from wayra.protocol.errors import InputError
-from wayra.text.terminal import printable
 
-_LEVELS = {"gzip": 4, "zstd": 3}  # gzip's usual level is slower than a GPU
+_TABLE_ROWS = 2048  # as a table, rows take room for every field that any of them has
 
 
 class JsonSink:
-    """Compresses each write on its own: gzip and zstd both allow frames end to end."""
+    """Compresses each write on its own."""
 
     def __init__(self, journal: IO[bytes], format: Format) -> None:
         self._journal = journal
-        self._codec = format.codec and pa.Codec(format.codec, _LEVELS[format.codec])
+        self._compress = compression.COMPRESSORS[format.codec] if format.codec else bytes
 
     def write(self, rows: Rows, added: pa.Table | None) -> None:
         if rows:
@@ -39,7 +37,7 @@ class JsonSink:
         pass
 
     def _append(self, data: bytes) -> None:
-        self._journal.write(self._codec.compress(data) if self._codec else data)
+        self._journal.write(self._compress(data))
 
 
 class TableSink:
@@ -53,6 +51,11 @@ class TableSink:
             self._widen(table.schema)
 
     def write(self, rows: Rows, added: pa.Table | None) -> None:
+        for start in range(0, len(rows) or 1, _TABLE_ROWS):
+            part = slice(start, start + _TABLE_ROWS)
+            self._write(rows.pick(part), None if added is None else added[part])
+
+    def _write(self, rows: Rows, added: pa.Table | None) -> None:
         if self._format.kind == "parquet":
             table = joined(rows.table(), added)
         else:
@@ -89,12 +92,7 @@ class TableSink:
         if self._schema is None:
             self._schema = schema
         elif schema != self._schema:
-            try:
-                self._schema = pa.unify_schemas(
-                    [self._schema, schema], promote_options="permissive"
-                )
-            except pa.ArrowException as error:
-                raise InputError(printable(f"a field changes its type ({error})")) from None
+            self._schema = schemas.widened(self._schema, schema)
 
     def _replay(self) -> Iterator[pa.Table]:
         self._journal.flush()

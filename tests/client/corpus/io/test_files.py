@@ -103,8 +103,15 @@ def test_stray_quotes_are_not_guessed_at(wayra):
         ("a.csv", b"id;perplexity\n1;2,5\n", "line 2: \"perplexity\" is '2,5', not a number"),
         ("a.jsonl", b'{"\\u001b[2J": 1}\n', r"(found: \x1b[2J)"),
         ("a.json", b'{\n"perplexity": 1\n}', "one object a line"),
-        ("a.json", b'[\n{"perplexity": 1},\n{"perplexity": 2}\n]', "is a JSON array"),
-        ("a.json", b'\xef\xbb\xbf[{"perplexity": 1}]', "is a JSON array"),
+        ("a.json", b'[{"perplexity": 1}, {"perplexity": x}]', "row 2: broken JSON"),
+        ("a.json", b'[{"perplexity": 1}', "row 2: the array is cut short"),
+        ("a.json", b'[{"perplexity": 1} {}]', "row 2: a comma is missing"),
+        ("a.json", b'[{"perplexity": 1}]\n[{}]', "goes on after its JSON array"),
+        ("a.jsonl.xz", b"not xz at all", "can't read a.jsonl.xz"),
+        ("a.jsonl.zst", b"not zstd at all", "can't read a.jsonl.zst"),
+        ("a.arrow", b"not arrow at all", "can't read a.arrow"),
+        ("a.wet", b"not a crawl", "a.wet is not a WET file"),
+        ("red\x1b[31m.jsonl.gz", b"not gzip", r"can't read red\x1b[31m.jsonl.gz"),
         ("a.csv", b"id,type,n\n1,loss,2\n2,perplexity,3\n3,4,5\n", "(found: id, type, n)"),
         ("a.csv", b"id,type\n1,perplexity,3\n3,4\n", "(found: id, type)"),
         ("a.csv", b",type\n0,perplexity\n1,4\n", 'no field "perplexity"'),
@@ -147,7 +154,7 @@ def test_one_column_has_no_separator(served):
     assert column(served("score", "in.csv").rows, "text") == ["Hola, mundo", 'sí, "ya"', "a;b\tc"]
 
 
-@pytest.mark.parametrize("name", ["out.XLSX", "out.jsonl.bz2", "out.parquet.gz", "out.gz"])
+@pytest.mark.parametrize("name", ["out.XLSX", "out.jsonl.lz4", "out.arrow", "out.parquet.gz", "out.gz"])
 def test_an_unsupported_suffix_makes_no_folder(wayra, name):
     command = ("filter", save("in.jsonl", ROWS), *ALL, "-o")
     assert "can't write the format" in wayra(*command, name, status=1).err
