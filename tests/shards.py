@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import lzma
 import random
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def save(path, rows):
         writer = csv.DictWriter(text, list(rows[0]), dialect=_dialect(path))
         writer.writeheader()
         writer.writerows(rows)
-    with pa.output_stream(path) as stream:
+    with lzma.open(path, "wb") if path.suffix == ".xz" else pa.output_stream(path) as stream:
         stream.write(text.getvalue().encode())
     return path
 
@@ -47,7 +48,7 @@ def load(path):
     path = Path(path)
     if path.suffix == ".parquet":
         return pq.read_table(path).to_pylist()
-    with pa.input_stream(path) as stream:
+    with lzma.open(path) if path.suffix == ".xz" else pa.input_stream(path) as stream:
         text = io.StringIO(stream.read().decode(), newline="")
     if ".jsonl" in path.suffixes or path.suffix == ".rejects":
         return list(map(json.loads, text))

@@ -57,7 +57,7 @@ class Location:
     @property
     def identity(self) -> str:
         """Equal for two names of one file."""
-        return Path(self.path).resolve().as_posix() if self.is_local else self.url
+        return Path(os.path.realpath(self.path)).as_posix() if self.is_local else self.url
 
     def receive(self, path: Path) -> None:
         """Move a local file here, where it appears whole or not at all."""
@@ -93,7 +93,8 @@ def walk(folder: Location) -> list[str]:
     """The files below a folder. One that links lead to in several ways is entered once."""
     if not folder.is_local:
         return list(folder.fs.find(folder.path))
-    paths, seen = [], set()
+    paths = []
+    seen = set(map(str, Path(folder.identity).parents))  # a link to one of those is a loop too
 
     def left_out(error: OSError) -> None:
         note(f"left out the folder {error.filename}: {error.strerror}")

@@ -52,6 +52,7 @@ def _checked(source: Source, reading: Reading, after: int) -> Iterator[tuple[Row
     checked = bool(after) or reading.whole_files
     try:
         for rows, offset in _runs(source, reading, after):
+            rows = replace(rows, asked=reading.fields) if isinstance(rows, TableRows) else rows
             rows = rows.with_partition(source.partition) if source.partition else rows
             if not checked:
                 _require_fields(rows, reading, source.label)

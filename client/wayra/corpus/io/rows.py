@@ -9,6 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
@@ -167,6 +168,8 @@ class JsonRows(Rows):
 @dataclass(frozen=True, kw_only=True)
 class TableRows(Rows):
     data: pa.Table
+    asked: Sequence[Field] = ()
+    """The job's fields. Bytes in those are read as text, and so are not written as base64."""
 
     @cached_property
     def weight(self) -> int:
@@ -206,13 +209,22 @@ class TableRows(Rows):
         return self._picked(which, data=data)
 
     def json_lines(self, added: pa.Table | None = None) -> bytes:
-        return json_text.lines(joined(self.data, added))
+        return json_text.lines(joined(self._readable(), added))
 
     def columns(self) -> dict[str, list[Any]]:
-        return {name: json_text.python_values(self.data[name]) for name in self.names()}
+        data = self._readable()
+        return {name: json_text.python_values(data[name]) for name in self.names()}
 
     def table(self) -> pa.Table:
         return self.data
+
+    def _readable(self) -> pa.Table:
+        data, names = self.data, self.data.column_names
+        for name, _ in filter(None, (each.start(names) for each in self.asked)):
+            if data[name].type in (pa.binary(), pa.large_binary(), pa.binary_view()):
+                with suppress(pa.ArrowInvalid):
+                    data = data.set_column(names.index(name), name, data[name].cast(pa.string()))
+        return data
 
 
 def joined(table: pa.Table, added: pa.Table | None) -> pa.Table:

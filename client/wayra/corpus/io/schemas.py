@@ -1,6 +1,7 @@
 """The Arrow types that hold JSON's values, and those that hold the values of two other types."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -109,8 +110,12 @@ def _wider(one: pa.Field, other: pa.Field) -> pa.Field:
         return one.with_type(pa.uint64())
     if {a, b} == {pa.timestamp("ns"), pa.timestamp("us")}:  # INT96, with and without far dates
         return one.with_type(pa.timestamp("us"))
-    try:
+    if any(map(pa.types.is_dictionary, (a, b))):
+        plain = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (a, b))
+        return _wider(*map(one.with_type, plain))
+    with suppress(pa.ArrowException):
         both = [pa.schema([one]), pa.schema([other])]
-        return pa.unify_schemas(both, promote_options="permissive").field(0)
-    except pa.ArrowException:
-        raise InputError(printable(f'"{one.name}" changes its type from {a} to {b}')) from None
+        field = pa.unify_schemas(both, promote_options="permissive").field(0)
+        if not (pa.types.is_floating(field.type) and any(map(pa.types.is_decimal, (a, b)))):
+            return field  # a decimal would be rounded without a word
+    raise InputError(printable(f'"{one.name}" changes its type from {a} to {b}'))

@@ -28,7 +28,7 @@ from wayra.corpus.io.record import BAD_FILES, VERSION, Record, difference, recor
 from wayra.corpus.io.sinks import JsonSink, TableSink
 from wayra.corpus.io.sources import REJECTS, WORK_FOLDER, Source
 from wayra.protocol.errors import InputError, WayraError
-from wayra.text.terminal import printable
+from wayra.text.terminal import note, printable
 
 _CHECKPOINT_SECONDS = 1.0
 _COMPARED_BYTES = 1 << 20
@@ -69,6 +69,7 @@ class Shard(Output):
                     f"{self.target} holds the rows of {other}, not of {self.source.label}; "
                     f"to keep both, write this input elsewhere{self._elsewhere()}"
                 )
+            note(f"{self.target} holds the rows of {other}, which --overwrite replaces")
         elif found.counts.get(BAD_FILES) and fresh.input and found.origin == fresh.origin:
             # The file may have been mended, or its store be back, so it is read again.
             objection = self._objection(replace(found, input=fresh.input), fresh)
@@ -152,7 +153,7 @@ class Shard(Output):
 
     def _elsewhere(self) -> str:
         if not self._partitioned:
-            return ""
+            return "; --overwrite would replace them"
         folder, dump = self.target, self.source.files[0]
         for _ in self.source.name.split("/"):
             folder, dump = folder.parent, dump.parent

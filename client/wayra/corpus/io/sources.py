@@ -170,7 +170,7 @@ def _describe(files: Sequence[Location]) -> tuple[int | None, str | None]:
         file.fs.invalidate_cache(file.path)
         try:
             info = file.fs.info(file.path)
-        except FileNotFoundError:  # a link to nothing, which reading it will report
+        except OSError:  # such as a link to nothing, which reading it will report
             info = {"type": "file", "size": 0}
         if info["type"] != "file" or info["size"] is None:
             return None, None

@@ -154,7 +154,9 @@ def test_one_column_has_no_separator(served):
     assert column(served("score", "in.csv").rows, "text") == ["Hola, mundo", 'sí, "ya"', "a;b\tc"]
 
 
-@pytest.mark.parametrize("name", ["out.XLSX", "out.jsonl.lz4", "out.arrow", "out.parquet.gz", "out.gz"])
+@pytest.mark.parametrize(
+    "name", ["out.XLSX", "out.jsonl.lz4", "out.arrow", "out.parquet.gz", "out.gz"]
+)
 def test_an_unsupported_suffix_makes_no_folder(wayra, name):
     command = ("filter", save("in.jsonl", ROWS), *ALL, "-o")
     assert "can't write the format" in wayra(*command, name, status=1).err

@@ -1,0 +1,84 @@
+"""What is held at once is bounded in bytes, and nothing of it outlives the command."""
+
+import os
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from shards import column, load, save
+from wayra.corpus.io import job, readers, sources
+from wayra.corpus.io.fields import Field
+from wayra.corpus.scoring import Scorer
+
+LONG = "x" * 200_000
+
+
+def repeated(indices):
+    return pa.DictionaryArray.from_arrays(indices, ["short", LONG])
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: repeated([1] * 900), {}),
+        (lambda: repeated([None] * 99 + [0] * 99 + [1] * 900), {}),
+        (lambda: pa.StructArray.from_arrays([repeated([1] * 900)], ["in"]), {}),
+        (lambda: pa.ListArray.from_arrays(range(0, 901, 9), repeated([1] * 900)), {}),
+        (
+            lambda: pa.chunked_array([[LONG] * 9] * 100),
+            {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+        ),
+    ],
+)
+def test_values_that_parquet_stores_once(tmp_path, make, options):
+    table = pa.table({"text": make()})
+    pq.write_table(table, tmp_path / "in.parquet", store_schema=False, **options)
+    (source,) = sources.find([str(tmp_path / "in.parquet")], None)
+    before, count = pa.total_allocated_bytes(), 0
+    for rows, _ in readers.read(source, readers.Reading((Field("text", ""),))):
+        assert pa.total_allocated_bytes() - before < 100e6  # of 180 MB
+        assert rows.weight < 3e6
+        count += len(rows)
+    assert count == len(table)
+
+
+def test_wide_rows_do_not_pile_up_behind_short_texts(served, monkeypatch):
+    monkeypatch.setattr("wayra.corpus.scoring._HELD_BYTES", 2_000_000)
+    match, held = Scorer._match, []
+
+    def watched(self, part, waiting):
+        held.append(sum(len(block.rows) for block in waiting))
+        return match(self, part, waiting)
+
+    monkeypatch.setattr(Scorer, "_match", watched)
+    rows = [{"id": n, "text": None if n == 12 else "sol", "html": LONG} for n in range(60)]
+    served("score", save("in.jsonl", rows), "-o", "out.jsonl", status=3)
+    assert column(load("out.jsonl"), "id") == [n for n in range(60) if n != 12]
+    assert max(held) < 15
+
+
+def test_a_thread_works_ahead_only_by_so_many_bytes(monkeypatch):
+    monkeypatch.setattr(job, "_QUEUED_BYTES", 2 * len(LONG))
+    rows, made = job.JsonRows(places=[1], lines=[LONG.encode()], objects=[{}]), []
+
+    def blocks():
+        for place in range(99):
+            made.append(place)
+            yield job.Block(None, rows, place, 0)
+
+    leads = [len(made) - block.place for block in job._ahead(blocks(), 32)]
+    assert len(leads) == 99 and max(leads) <= 3
+
+
+def test_a_kill_leaves_no_copy_of_standard_input(tmp_path):
+    command = [sys.executable, "-m", "wayra", "report", "-o", "-"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
+        process.stdin.write(b'{"perplexity": 1}\n' * 99_999)  # more than a pipe holds
+        process.stdin.flush()
+        process.terminate()
+        assert process.wait() == -15
+    assert list(tmp_path.iterdir()) == []
