@@ -26,6 +26,7 @@ from wayra.protocol.errors import InputError
 _WITHOUT_BRACE = itemgetter(slice(-1))
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_STRING_TYPES = (*json_text.TEXT_TYPES, pa.binary(), pa.large_binary())
 _COLUMN_DEPTH, _CELL_DEPTH = 48, 250
 """How deep values may nest for Arrow to read them back from Parquet, and for orjson to write."""
 
@@ -245,8 +246,13 @@ def _is_deeper(value: Any, depth: int) -> bool:
 
 
 def _weight(array: pa.Array) -> int:
-    if isinstance(array, pa.DictionaryArray) and array.type.value_type in json_text.TEXT_TYPES:
+    """A dictionary's value counts each time that it is used, as it would in JSON."""
+    if isinstance(array, pa.DictionaryArray) and array.type.value_type in _STRING_TYPES:
         return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if isinstance(array, pa.StructArray):
+        return sum(map(_weight, array.flatten()))
+    if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+        return 4 * len(array) + _weight(array.flatten())
     return int(array.nbytes - array[:0].nbytes)  # less the buffers that every slice shares
 
 

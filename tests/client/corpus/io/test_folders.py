@@ -195,7 +195,6 @@ def test_bad_files_are_recorded_and_tried_again(served):
     assert 0 < entry["after"] == len(load("out/a.jsonl.xz")) < 9
     assert column(load("out/b.parquet.rejects"), "after") == [0]
     assert len(served("filter", "out", *ALL).rows) == 9 + entry["after"]
-    Path("raw/c.jsonl").unlink()
     for name in ("a.jsonl.xz", "b.parquet", "c.jsonl"):
         save(f"raw/{name}", rows)
     assert "9 rows came from an earlier run" in served(*command).err

@@ -45,6 +45,16 @@ def test_values_that_parquet_stores_once(tmp_path, make, options):
     assert count == len(table)
 
 
+def test_a_dictionary_deep_in_an_arrow_batch(tmp_path):
+    lists = pa.ListArray.from_arrays(range(101), repeated([1] * 100))
+    table = pa.table({"text": pa.StructArray.from_arrays([lists], ["in"])})
+    with pa.ipc.new_stream(tmp_path / "in.arrow", table.schema) as writer:
+        writer.write_table(table)
+    (source,) = sources.find([str(tmp_path / "in.arrow")], None)
+    sizes = [len(rows) for rows, _ in readers.read(source, readers.Reading((Field("text", ""),)))]
+    assert sum(sizes) == 100 and max(sizes) <= 10
+
+
 def test_wide_rows_do_not_pile_up_behind_short_texts(served, monkeypatch):
     monkeypatch.setattr("wayra.corpus.scoring._HELD_BYTES", 2_000_000)
     match, held = Scorer._match, []
