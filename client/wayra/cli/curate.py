@@ -1,114 +1,110 @@
-"""`wayra report` and `wayra filter`: from scored shards to the part worth keeping. No server."""
+"""`wayra report` and `wayra evaluate`: looking at scored shards. Neither needs a server."""
 
 import argparse
-import math
+import json
 import sys
-from contextlib import nullcontext
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
 from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import note
+from wayra.text.terminal import note, printable
 
 if TYPE_CHECKING:
     from wayra.corpus.curate.scores import Measure
+    from wayra.corpus.curate.separation import Separation
 
 
 def register(commands: options.Commands) -> None:
-    summary = "keep or label scored rows, by score or by percentile"
-    parser = commands.add_parser("filter", help=summary, description=summary)
-    _add_measure(parser)
-    group = parser.add_argument_group("rule (a row must pass every bound)")
-    group.add_argument("--min", type=_number, metavar="X", help="keep scores of X or more")
-    group.add_argument("--max", type=_number, metavar="X", help="keep scores of X or less")
-    for end, meaning in (("min", "drop"), ("max", "keep")):
-        about = f"{meaning} the lowest P percent of each group"
-        group.add_argument(f"--{end}-percentile", type=_percent, metavar="P", help=about)
-    about = 'add "bucket": head, middle or tail, cut at the 30th and 60th percentiles'
-    group.add_argument("--buckets", action="store_true", help=about)
-    files.add_output(parser)
-    parser.set_defaults(run=_filter)
-
     summary = "write an HTML page for choosing a cut-off"
     parser = commands.add_parser("report", help=summary, description=summary)
-    files.add_field(_add_measure(parser), "text")
+    files.add_field(add_measure(parser), "text")
     parser.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
     parser.set_defaults(run=_report)
 
+    summary = "tell how well a field separates the rows that a label calls true from the others"
+    parser = commands.add_parser("evaluate", help=summary, description=summary)
+    group = add_measure(parser)
+    group.add_argument("--label", required=True, metavar="FIELD", help="true or false, or 1 or 0")
+    parser.add_argument("--json", action="store_true", help="print JSON rather than a table")
+    parser.set_defaults(run=_evaluate)
 
-def _add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+
+def add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = files.add_input(parser)
     group.add_argument("--field", default=MEASURES[0], help="the score (default: %(default)s)")
-    group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: lang")
+    group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: language")
+    about = "only the rows of which this is true: \"junk < 0.5 and language in ('es', 'pt')\""
+    group.add_argument("--where", metavar="SQL", help=about)
     return group
 
 
-def _measure(args: argparse.Namespace) -> "Measure":
+def measure(field: str | None, by: str | None, where: str | None) -> "Measure":
     from wayra.corpus.curate.scores import Measure
     from wayra.corpus.io.fields import Field
 
-    return Measure(
-        Field(args.field, "--field"), None if args.by is None else Field(args.by, "--by")
-    )
+    given = {"--field": field, "--by": by}
+    fields = [None if path is None else Field(path, option) for option, path in given.items()]
+    if where is None:
+        return Measure(fields[0], fields[1])
+    from wayra.corpus.curate.where import Where
+
+    return Measure(fields[0], fields[1], Where(where))
 
 
-def _filter(args: argparse.Namespace) -> None:
-    from wayra.corpus.curate.filtering import Filter, Rule
-    from wayra.corpus.curate.scores import distributions
-    from wayra.corpus.io import job, mixing, outputs
-    from wayra.corpus.io.sources import rereadable
-
-    bucket_field = f"{args.prefix}bucket" if args.buckets else None
-    rule = Rule(args.min, args.max, args.min_percentile, args.max_percentile, bucket_field)
-    measure = _measure(args)
-    sources, reading = files.find_sources(args), files.reading(args, measure.fields)
-    mixing.note_unlike(sources)
-    with rereadable(sources) if rule.is_relative else nullcontext(sources) as sources:
-        targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
-        groups = distributions(sources, reading, measure, args.quiet) if rule.is_relative else {}
-        chosen = Filter(rule, measure, groups)
-        del groups
-        settings = files.settings(args, measure.fields) | chosen.settings
-        outputs.plan(targets, args.output, settings, args.overwrite)
-        job.run(targets, reading, chosen.apply, args.quiet)
-    if not args.quiet:
-        for line in chosen.summary(job.totals(targets)):
-            note(line)
-
-
-def _report(args: argparse.Namespace) -> None:
+def _report(args: argparse.Namespace) -> int:
     from wayra.corpus.curate import report
     from wayra.corpus.io import mixing, outputs
     from wayra.corpus.io.fields import Field
-    from wayra.corpus.io.sources import Location, rereadable
+    from wayra.corpus.io.locations import Location
+    from wayra.corpus.io.sources import rereadable
 
-    measure, text = _measure(args), Field(args.text_field, "--text-field", required=False)
+    shown = measure(args.field, args.by, args.where)
+    text = Field(args.text_field, "--text-field", required=False)
     sources, target = files.find_sources(args), Location.parse(args.output)
     if args.output != "-" and not target.name.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is a web page, so {args.output} should end in .html")
     outputs.protect(sources, [target])
     mixing.note_unlike(sources)
+    reading = files.reading(args, shown.fields)
     with rereadable(sources) as sources:
-        page = report.page(sources, files.reading(args, measure.fields), measure, text, args.quiet)
+        page = report.page(sources, reading, shown, text, args.quiet)
     if args.output == "-":
         sys.stdout.buffer.write(page)
-        return
-    target.replace_with(page)
-    if not args.quiet:
-        note(f"wrote {target}")
+    else:
+        target.replace_with(page)
+        if not args.quiet:
+            note(f"wrote {target}")
+    return files.REJECTS if reading.skipped else 0
 
 
-def _number(text: str) -> float:
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+def _evaluate(args: argparse.Namespace) -> int:
+    from wayra.corpus.curate.separation import evaluate
+    from wayra.corpus.io.fields import Field
+
+    judged, label = measure(args.field, args.by, args.where), Field(args.label, "--label")
+    sources, reading = files.find_sources(args), files.reading(args, (*judged.fields, label))
+    overall, groups = evaluate(sources, reading, judged, label, args.quiet)
+    if args.json:
+        by_group = {"groups": {name: asdict(each) for name, each in groups.items()}}
+        print(json.dumps(asdict(overall) | (by_group if args.by else {}), indent=1))
+    else:
+        _print_table(overall, groups)
+    return files.REJECTS if reading.skipped else 0
 
 
-def _percent(text: str) -> float:
-    if not 0 <= (value := _number(text.removesuffix("%"))) <= 100:
-        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 100")
-    return value
+def _print_table(overall: "Separation", groups: dict[str, "Separation"]) -> None:
+    table = [["", "auc", "threshold", "balanced accuracy", "true", "false", "skipped"]]
+    table += [_cells(name, each) for name, each in (*groups.items(), ("all", overall))]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *cells in table:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+
+
+def _cells(name: str, found: "Separation") -> list[str]:
+    figures = ["-"] * 3
+    if found.auc is not None:
+        figures = [f"{found.auc:.3f}", f"{found.threshold:.6g}", f"{found.balanced_accuracy:.1%}"]
+    counts = (f"{count:,}" for count in (found.true, found.false, found.skipped))
+    return [printable(name).replace("\n", " ")[:40], *figures, *counts]

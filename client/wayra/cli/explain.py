@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wayra.cli import files, options
-from wayra.cli.score import REJECTS, scorer_for
+from wayra.cli.score import scorer_for
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import Score, Token
 from wayra.tasks.perplexity import COMMAND, scores_of
@@ -42,10 +42,10 @@ def register(commands: options.Commands) -> None:
 
 
 def _explain(args: argparse.Namespace) -> int:
-    from wayra.corpus.io import readers
+    from wayra.corpus.io import readers, rejects
 
-    if args.output or args.output_format:
-        raise InputError("--explain prints its texts; it can't be combined with -o")
+    if args.output or args.output_format or args.signals or args.sample:
+        raise InputError("--explain prints its texts; it can't go with -o, --signals or --sample")
     scorer = scorer_for(COMMAND, args)
     sources, reading = files.find_sources(args), files.reading(args, scorer.fields)
     forced = os.environ.get("FORCE_COLOR") or (sys.stdout.isatty() and os.getenv("TERM") != "dumb")
@@ -68,11 +68,11 @@ def _explain(args: argparse.Namespace) -> int:
             label, row = waiting.popleft()
             where = f"{label}, {row.unit} {row.places[0]}"
             if isinstance(outcome, InputError):
-                note(f"{where}: {scorer.why_rejected(row, outcome.reason)}")
-                status = REJECTS
+                note(f"{where}: {rejects.why(row, outcome.reason, scorer.fields)}")
+                status = files.REJECTS
             else:
                 print(f"\n{render(row.values(scorer.fields[0])[0], outcome, where, colour)}")
-    return status
+    return files.REJECTS if reading.skipped else status
 
 
 def legend(colour: bool) -> str:

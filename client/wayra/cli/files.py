@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from wayra.corpus.io.sources import Source
 
 REJECTS = 3
+STATUS = f"Exit status: 0 done, 1 error, 2 wrong usage, {REJECTS} done but with rejects."
 
 
 def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

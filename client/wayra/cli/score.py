@@ -2,26 +2,29 @@
 
 import argparse
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import timedelta
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from wayra.cli import files, options
+from wayra.cli import files, options, signals
 from wayra.tasks import COMMANDS
 from wayra.tasks.calls import Command
 from wayra.text.terminal import counted, note
 
 if TYPE_CHECKING:
+    from wayra.corpus.io.job import Block
     from wayra.corpus.scoring import Scorer
-
-REJECTS = files.REJECTS
-_STATUS = f"Exit status: 0 done, 1 error, 2 wrong usage, {REJECTS} done but with rejects."
 
 
 def register(commands: options.Commands) -> None:
     for command in COMMANDS:
         schema, about = command.schema, command.about
-        parser = commands.add_parser(command.name, help=about, description=about, epilog=_STATUS)
+        parser = commands.add_parser(
+            command.name, help=about, description=about, epilog=files.STATUS
+        )
         group = files.add_input(parser)
         for text in schema.texts:
             word = command.field_flags.get(text.name, text.name)
@@ -38,6 +41,13 @@ def register(commands: options.Commands) -> None:
                 group.add_argument(flag, type=options.positive_int, metavar="N", help=each.about)
         for column, purpose in command.on_request.items():
             group.add_argument(options.flag(column), action="store_true", help=purpose)
+        about = "score only N rows, drawn from all inputs, and say how long all would take"
+        group.add_argument("--sample", type=options.positive_int, metavar="N", help=about)
+        if command.signal_option:
+            added = schema.details_by_option[command.signal_option]
+            about = f"also add the fields of `wayra signals`, and {added}"
+            group.add_argument("--signals", action="store_true", help=about)
+            signals.add_options(group)
         options.add_connection(parser)
         options.add_private_server(parser, schema)
         parser.set_defaults(run=partial(_run, command))
@@ -53,30 +63,46 @@ def scorer_for(command: Command, args: argparse.Namespace) -> "Scorer":
         if (path := getattr(args, option)) is not None:
             fields[text.name] = Field(path, options.flag(option))
     chosen = {name: getattr(args, name) or None for name in command.flags}
+    if command.signal_option and args.signals:
+        chosen[command.signal_option] = True
     left_out = {column for column in command.on_request if not getattr(args, column)}
     return Scorer(command, fields, chosen, args.prefix, left_out, options.model_name(args))
 
 
 def _run(command: Command, args: argparse.Namespace) -> int:
     from wayra.corpus.io import job, outputs, readers
+    from wayra.corpus.io.sources import rereadable
+    from wayra.corpus.sampling import Sample
 
     scorer, task = scorer_for(command, args), command.schema.name
+    cheap = signals.chosen(args) if command.signal_option and args.signals else None
     sources, reading = files.find_sources(args), files.reading(args, scorer.fields)
-    chosen = outputs.choose(sources, args.inputs, args.output, args.output_format)
-    if sources[0].stamp:  # a wrong option should show before a model is built, not after
-        for rows, _ in islice(readers.read(sources[0], reading), 1):
-            scorer.require_free(rows, sources[0].label)
-    with options.connect_or_start(args, task) as client:
+    with ExitStack() as stack:
+        sources = stack.enter_context(rereadable(sources)) if args.sample else sources
+        chosen = outputs.choose(sources, args.inputs, args.output, args.output_format)
+        if sources[0].stamp:  # a wrong option should show before a model is built, not after
+            for rows, _ in islice(readers.read(sources[0], reading), 1):
+                scorer.require_free(rows, sources[0].label)
+                if cheap:
+                    cheap.require_free(rows, sources[0].label)
+        client = stack.enter_context(options.connect_or_start(args, task))
         client._driver.finish(client._session.meet())
         model = client._session.model(task, options.model_name(args))
+        sample = Sample(sources, reading, args.sample, args.quiet) if args.sample else None
+
+        def transform(blocks: Iterator["Block"]) -> Iterator["Block"]:
+            scored = scorer.score(client, sample.of(blocks) if sample else blocks)
+            return cheap.add(scored) if cheap else scored
+
         settings: dict[str, object] = {"command": task, "model": model.fingerprint}
-        settings |= {options.flag(name): value for name, value in scorer.options.items()}
+        settings |= {options.flag(name): scorer.options[name] for name in command.flags}
         settings |= {options.flag(name): getattr(args, name) or None for name in command.on_request}
-        settings |= files.settings(args, scorer.fields)
-        outputs.plan(chosen, args.output, settings, args.overwrite)
+        settings["--sample"] = sample and f"{args.sample} of {sample.rows}"
+        settings |= files.settings(args, scorer.fields) | (cheap.settings if cheap else {})
+        outputs.plan(chosen, args.output, settings, args.overwrite, model.name)
         earlier, started = job.totals(chosen)["rows"], time.monotonic()
-        job.run(chosen, reading, partial(scorer.score, client), args.quiet)
-        seconds = time.monotonic() - started
+        job.run(chosen, reading, transform, args.quiet)
+        seconds, whole = time.monotonic() - started, sample and sample.seconds_for_all()
     counts = job.totals(chosen)
     if not args.quiet:
         scored = counted(counts["rows"], "row")
@@ -84,4 +110,7 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         rate = (counts["rows"] - earlier) / seconds
         resumed = f"; {counted(earlier, 'row')} came from an earlier run" if earlier else ""
         note(f"took {seconds:,.1f} s, {counted(rate, 'row')} a second{resumed}")
+        if sample and whole:
+            duration = timedelta(seconds=round(whole))
+            note(f"all {counted(sample.rows, 'row')} would take about {duration} (h:mm:ss)")
     return files.status(chosen)

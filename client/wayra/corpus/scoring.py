@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from wayra._client import WayraClient
-from wayra.corpus.io import json_text
-from wayra.corpus.io.fields import ABSENT, Field
+from wayra.corpus.io import rejects
+from wayra.corpus.io.fields import Field
 from wayra.corpus.io.job import Block
 from wayra.corpus.io.rows import Rows
 from wayra.protocol.errors import WayraError
@@ -45,7 +45,11 @@ class Scorer:
         """The added columns' names are known from the start, and their types with the labels."""
         schema, self._labels = self._command.schema, labels or [""]
         nothing = np.zeros(0, schema.record(len(self._labels)))
-        self._empty = self._added({each.name: nothing[each.name] for each in schema.results})
+        results = {each.name: nothing[each.name] for each in schema.results}
+        details = (each for each in schema.details if each.name in self.job(()).outputs)
+        self._empty = self._added(
+            results | {each.name: np.zeros(0, each.dtype) for each in details}
+        )
 
     def require_free(self, rows: Rows, where: str) -> None:
         rows.require_free(self._empty.column_names, where, self._command.prefix_example)
@@ -57,17 +61,6 @@ class Scorer:
     def job(self, items: Iterable[Any], **options: Any) -> Job:
         schema = self._command.schema
         return Job(schema, items, self.options | options, self._texts, model=self._model)
-
-    def why_rejected(self, row: Rows, reason: str) -> str:
-        """The client's reason, unless it saw only a stand-in for a broken row or absent field."""
-        if fault := row.faults.get(row.places[0]):
-            return fault.reason
-        for field in self.fields:
-            if (value := row.values(field)[0]) is ABSENT:
-                return f'no field "{field.path}"'
-            if isinstance(value, bytes):
-                return f'"{field.path}" holds bytes that are not UTF-8 text'
-        return reason
 
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
         self._use(client._session.model(self._command.schema.name, self._model).labels)
@@ -120,12 +113,9 @@ class Scorer:
         index, end, answered = batch.start, batch.start + batch.size, 0
         while index < end:
             block = _take(waiting, end - index)
-            rows, size = block.rows, len(block.rows)
-            errors = batch.errors
+            size, errors = len(block.rows), batch.errors
             reasons = {i - index: errors[i].reason for i in errors if index <= i < index + size}
-            if reasons:
-                block.rejects = self._rejects(block, reasons)
-                block.rows = rows.pick([row for row in range(size) if row not in reasons])
+            rejects.reject(block, reasons, self.fields)
             good = slice(answered, answered + len(block.rows))
             block.added = answers[good]
             results = {name: values[good] for name, values in part.outputs.items()}
@@ -133,16 +123,6 @@ class Scorer:
             block.counts = {"rows": len(block.rows), "rejects": len(reasons), **counts}
             index, answered = index + size, good.stop
             yield block
-
-    def _rejects(self, block: Block, reasons: dict[int, str]) -> bytes:
-        lines = []
-        for index, reason in sorted(reasons.items()):
-            row = block.rows.pick(slice(index, index + 1))
-            fault, reason = row.faults.get(row.places[0]), self.why_rejected(row, reason)
-            content = fault.content if fault else row.json_lines().decode().rstrip("\n")
-            where = {"file": block.output.source.label, row.unit: row.places[0]}
-            lines.append(json_text.dumps({**where, "reason": reason, "content": content}) + b"\n")
-        return b"".join(lines)
 
 
 def _take(waiting: deque[Block], most: int) -> Block:

@@ -18,6 +18,7 @@ SCHEMA = Schema(
         option("stride", "int64", "tokens that each later window scores (default: the window)"),
         option("max_tokens", "int64", "score only the start of each text"),
         option("tokens", "bool", "fill the two token_ outputs, for all texts end to end"),
+        option("unrepeated", "bool", "fill unrepeated_perplexity"),
     ),
     results=(
         Tensor("perplexity", "float64"),
@@ -26,7 +27,12 @@ SCHEMA = Schema(
         Tensor("bits_per_byte", "float64"),
         Tensor("truncated", "bool"),
     ),
-    details=(Tensor("token_log_probabilities", "float32"), Tensor("token_spans", "int64", (-1, 2))),
+    details=(
+        Tensor("token_log_probabilities", "float32"),
+        Tensor("token_spans", "int64", (-1, 2)),
+        Tensor("unrepeated_perplexity", "float64"),
+    ),
+    details_by_option={"unrepeated": "unrepeated_perplexity"},
     measure=lambda results: np.log(results["perplexity"]),
     tolerances={"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1},
     limit_option="max_tokens",
@@ -52,3 +58,9 @@ class Score:
     bits_per_byte: float | None
     truncated: bool
     tokens: list[Token] | None = None
+    unrepeated_perplexity: float | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
+        """A pickle of release 1 lacks the last field."""
+        for name, value in ({"unrepeated_perplexity": None} | state[1]).items():
+            setattr(self, name, value)

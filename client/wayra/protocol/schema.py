@@ -1,7 +1,7 @@
 """How a task is described. Triton's configs, the routes and the commands all follow from this."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, TypeAlias
 
@@ -44,6 +44,8 @@ class Schema:
     results: tuple[Tensor, ...]
     """A row for each item. Released clients know `record`, so a new output goes in `details`."""
     details: tuple[Tensor, ...] = ()
+    details_by_option: Mapping[str, str] = field(default_factory=dict)
+    """Those that have a row for each item, and so join the results, when an option is set."""
     measure: Callable[[Tensors], Array]
     """Of the results, the numbers that `tolerances` bound."""
     tolerances: Mapping[str, float]

@@ -100,6 +100,8 @@ class Command:
     """The Arrow arrays that it adds, from results and the model's labels."""
     on_request: Mapping[str, str] = field(default_factory=dict)
     """The columns that are added only with a flag of their name, and its help."""
+    signal_option: str | None = None
+    """For a command that offers `--signals`, the option that goes with it."""
     counts: Callable[[Tensors, list[str]], dict[str, float]]
     """What is summed over the rows, in the resume record too, and given to `summary`."""
     summary: Callable[[Mapping[str, float]], str]

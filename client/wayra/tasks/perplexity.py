@@ -17,6 +17,7 @@ from wayra.transport.batching import Job, ordered, text_fault
 from wayra.transport.session import Part
 
 FIELDS = [each.name for each in SCHEMA.results]
+UNREPEATED = "unrepeated_perplexity"
 _Strs = Iterable[str]
 _Floats = NDArray[np.float64]
 
@@ -29,6 +30,7 @@ class _Options(Named, total=False):
 
 class _Detail(_Options, total=False):
     tokens: bool
+    unrepeated: bool
 
 
 class PerplexityCalls:
@@ -74,6 +76,7 @@ class PerplexityCalls:
         *,
         contexts: Texts | None = None,
         tokens: bool = False,
+        unrepeated: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
         model: str | None = None,
@@ -83,11 +86,20 @@ class PerplexityCalls:
         Args:
             contexts: What precedes each text, or one str for all. It is read but not scored.
             tokens: Also give each token's span and log-probability.
+            unrepeated: Also give `unrepeated_perplexity`, which repetition can't lower.
             stride: Tokens that each window after the first scores. Default: the whole window.
             max_tokens: Score only this many tokens from the start of each text.
             model: The name of a served model. Default: the task's default.
         """
-        scores = stream(texts, contexts, model, tokens=tokens, stride=stride, max_tokens=max_tokens)
+        scores = stream(
+            texts,
+            contexts,
+            model,
+            tokens=tokens,
+            unrepeated=unrepeated,
+            stride=stride,
+            max_tokens=max_tokens,
+        )
         _check_early(texts)
         return self._run(scores.whole(single=isinstance(texts, str)))
 
@@ -101,12 +113,21 @@ class PerplexityCalls:
         *,
         contexts: Texts | None = None,
         tokens: bool = False,
+        unrepeated: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
         model: str | None = None,
     ) -> Any:
         """`score`, lazily and in bounded memory. A bad text raises once its turn comes."""
-        scores = stream(texts, contexts, model, tokens=tokens, stride=stride, max_tokens=max_tokens)
+        scores = stream(
+            texts,
+            contexts,
+            model,
+            tokens=tokens,
+            unrepeated=unrepeated,
+            stride=stride,
+            max_tokens=max_tokens,
+        )
         return self._stream(scores)
 
 
@@ -120,7 +141,7 @@ def stream(texts: Any, contexts: Any = None, model: str | None = None, **options
 
 def scores_of(job: Job) -> Stream:
     if "tokens" in job.options:
-        job.outputs = [*FIELDS, *(each.name for each in SCHEMA.details)]
+        job.outputs = [*job.outputs, "token_log_probabilities", "token_spans"]
     return Stream(job, _read_scores)
 
 
@@ -137,6 +158,8 @@ def _read_scores(part: Part) -> list[Score]:
     if part.model.estimator:
         columns["log_likelihood"] = columns["bits_per_byte"] = repeat(None)
     scores = list(map(Score, *columns.values()))
+    for each, value in zip(scores, outputs.get(UNREPEATED, np.empty(0)).tolist(), strict=False):
+        each.unrepeated_perplexity = value
     if "token_spans" in outputs:
         values = outputs["token_log_probabilities"].tolist()
         tokens = map(Token, spans(outputs["token_spans"]), values)
@@ -149,7 +172,8 @@ def _columns(results: Tensors, labels: list[str]) -> dict[str, Any]:
     import pyarrow as pa
 
     # from_pandas is Arrow's name for reading NaN as null.
-    return {name: pa.array(results[name], from_pandas=True) for name in FIELDS}
+    names = [name for name in (*FIELDS, UNREPEATED) if name in results]
+    return {name: pa.array(results[name], from_pandas=True) for name in names}
 
 
 def _counts(results: Tensors, labels: list[str]) -> dict[str, float]:
@@ -173,6 +197,7 @@ COMMAND = Command(
     flags=("stride", "max_tokens"),
     prefix_example="new_",
     columns=_columns,
+    signal_option="unrepeated",
     counts=_counts,
     summary=_summary,
 )

@@ -69,7 +69,6 @@ class Job:
             raise InputError(f"model must be the name of a served model, not {model!r}")
         self.schema, self.items, self.texts = schema, items, texts or schema.required
         self.model, self.served_as = model, names.served_as(schema.name, model)
-        self.outputs = outputs or [each.name for each in schema.results]
         self.options: dict[str, int | bool] = {}
         for each in schema.options:
             value = options.get(each.name)
@@ -77,6 +76,10 @@ class Job:
                 self.options[each.name] = True
             elif each.dtype != "bool" and value is not None:
                 self.options[each.name] = positive(each.name, value)
+        asked = (
+            detail for name, detail in schema.details_by_option.items() if name in self.options
+        )
+        self.outputs = [*(outputs or (each.name for each in schema.results)), *asked]
         self.plain = not self.options and self.texts == schema.required
         """Whether a direct model may answer it."""
 

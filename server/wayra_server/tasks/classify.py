@@ -75,7 +75,10 @@ def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
 def _probes(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
     texts = probes.texts(spec, tokenizer)
     for item in (*([text] for text in texts), texts[:2]):
-        while any(item) and len(tokenizer.encode(*item)) > spec.window:  # to be scored whole
+        while (
+            any(item)
+            and len(tokenizer.encode(item[0], item[1] if item[1:] else None)) > spec.window
+        ):  # to be scored whole
             item = [text[:-4] for text in item]
         if all(item):
             yield item

@@ -200,3 +200,18 @@ def test_explain_adds_up_the_tokens_of_one_character():
         "here: perplexity 2.00, 6 tokens, truncated\n"
         "a [🌬|10] [sol|9] [2 more characters not scored]"
     )
+
+
+def test_a_sample_is_drawn_evenly_from_all_inputs_and_times_the_whole(served):
+    rows = [{"id": n, "text": f"el río {n}"} for n in range(4000)]
+    save("raw/a.jsonl", rows[:3000])
+    save("raw/b.parquet", rows[3000:])
+    first = served("score", "raw", "--sample", 400)
+    ids = column(first.rows, "id")
+    assert len(set(ids)) == 400 and ids == sorted(ids)
+    assert all(70 < sum(n // 1000 == part for n in ids) < 130 for part in range(4))
+    assert "all 4,000 rows would take about 0:" in first.err
+    served("score", "raw", "--sample", 400, "-o", "out")
+    assert column(load("out/a.jsonl") + load("out/b.parquet"), "id") == ids
+    assert "--sample" in served("score", "raw", "-o", "out", status=1).err
+    assert len(served("score", "raw/b.parquet", "--sample", 5000).rows) == 1000

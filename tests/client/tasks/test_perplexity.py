@@ -169,3 +169,20 @@ def test_a_text_that_merges_into_its_context_is_still_scored(client, language_mo
     assert score.log_likelihood == pytest.approx(
         language_model.predict([0, *language_model.ids("The river")])[-1], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("copies", [1, 400], ids=["ensemble", "sliced"])
+def test_unrepeated_perplexity_leaves_out_tokens_that_end_a_run_seen_before(
+    client, language_model, copies
+):
+    texts = [tiny.CORPUS[0] * 4, "", "a", "a a a a a a a", tiny.CORPUS[0], tiny.CORPUS[2] * copies]
+    for text, score in zip(texts, client.score(texts, unrepeated=True), strict=True):
+        ids, seen, counted = language_model.ids(text), set(), []
+        for end, value in enumerate(language_model.log_probabilities(ids), 1):
+            run = tuple(ids[max(end - 3, 0) : end])
+            counted += [value] * (run not in seen)
+            seen.add(run)
+        expected = math.exp(-sum(counted) / len(counted)) if ids else math.nan
+        assert score.unrepeated_perplexity == pytest.approx(expected, rel=1e-4, nan_ok=True)
+    assert client.score(texts[0]).unrepeated_perplexity is None
+    assert math.isnan(client.score("", unrepeated=True).unrepeated_perplexity)

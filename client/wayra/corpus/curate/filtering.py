@@ -1,77 +1,53 @@
-"""Keeping or labelling rows by their scores."""
+"""Keeping, dropping or labelling rows by a rule."""
 
-import hashlib
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Distribution, Measure, require_few
-from wayra.corpus.io.job import Block
+from wayra.corpus.curate.cutoffs import Cutoffs, Cuts
+from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Measure, Scores, require_few
+from wayra.corpus.io.job import Block, Output
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import counted
+from wayra.protocol.schema import Array
+from wayra.text.terminal import counted, printable
 
 _LISTED_GROUPS = 30
 _COUNTED = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)
+_KEPT = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
-    """Scores from `low` to `high` are kept. Of the percentiles only the upper one is included, so
-    that 0 to 30 and 30 to 60 share no row."""
+class Branch:
+    """An output, for the rows that are kept or for the others."""
 
-    low: float | None
-    high: float | None
-    low_percentile: float | None
-    high_percentile: float | None
-    bucket_field: str | None
-
-    def __post_init__(self) -> None:
-        if not (self.drops or self.bucket_field):
-            raise InputError(
-                "say what to keep with --min, --max, --min-percentile or --max-percentile, "
-                "or label the rows with --buckets"
-            )
-        ranges = {
-            "": (self.low, self.high),
-            "-percentile": (self.low_percentile, self.high_percentile),
-        }
-        for kind, (low, high) in ranges.items():
-            if low is not None and high is not None and low > high:
-                raise InputError(f"--min{kind} {low:g} is above --max{kind} {high:g}")
-
-    @property
-    def drops(self) -> bool:
-        return (self.low, self.high, self.low_percentile, self.high_percentile) != (None,) * 4
-
-    @property
-    def is_relative(self) -> bool:
-        return (self.low_percentile, self.high_percentile, self.bucket_field) != (None,) * 3
+    output: Output
+    kept: bool
+    done: int
+    """The last place that it had when this run began."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Cuts:
-    """A rule as scores, for one group. Both ends are included."""
-
-    low: float
-    high: float
-    edges: tuple[float, ...] = (math.inf,) * len(BUCKET_EDGES)
+class _Verdict:
+    scores: Scores
+    group: Array
+    reason: Array
+    """For each row, its place in `Filter._reasons`, or `_KEPT`."""
+    bucket: Array
+    """-1 for none."""
 
 
 class Filter:
-    def __init__(self, rule: Rule, measure: Measure, groups: Mapping[str, Distribution]) -> None:
-        """`groups` may be empty unless the rule is relative."""
-        self._rule, self._measure = rule, measure
-        self._absolute = _Cuts(
-            -math.inf if rule.low is None else rule.low,
-            math.inf if rule.high is None else rule.high,
-        )
-        self._cuts = {name: self._relative(group) for name, group in groups.items()}
+    def __init__(self, cutoffs: Cutoffs, measure: Measure, prefix: str) -> None:
+        self._cutoffs, self._rule, self._measure = cutoffs, cutoffs.rule, measure
+        self._prefix, self._unseen = prefix, set[str]()
+        field, parts = self._rule.field, measure.where.parts if measure.where else []
+        self._reasons = [f"{field} is {how}" for how in ("missing", "too low", "too high")]
+        self._reasons += ["its group has no cut-offs", *(f"not {part}" for part in parts)]
         # Held here for the whole run: in the records they would take room for shards x groups.
         self._tallies: defaultdict[str, NDArray[np.int64]] = defaultdict(
             lambda: np.zeros(len(_COUNTED), np.int64)
@@ -79,85 +55,121 @@ class Filter:
 
     @property
     def settings(self) -> dict[str, Any]:
-        rule, by = self._rule, self._measure.by
+        rule, unseen = self._rule, self._cutoffs.unseen
         return {
             "command": "filter",
+            "--where": rule.where,
             "--min": rule.low,
             "--max": rule.high,
             "--min-percentile": rule.low_percentile,
             "--max-percentile": rule.high_percentile,
-            "--buckets": rule.bucket_field,
+            "--buckets": f"{self._prefix}bucket" if rule.buckets else None,
             # Every shard's cut-offs change when another shard joins the corpus.
-            "cut-offs": hashlib.sha256(ascii(sorted(self._cuts.items())).encode()).hexdigest()[:12],
-            "--by": by and by.path,
+            "cut-offs": self._cutoffs.digest,
+            "--unseen": None if unseen == "keep" else unseen,
+            "--by": rule.by,
         }
 
-    def apply(self, blocks: Iterator[Block]) -> Iterator[Block]:
+    def apply(
+        self, branches: Mapping[Output, list[Branch]], blocks: Iterator[Block]
+    ) -> Iterator[Block]:
+        """`branches` has the unfinished outputs of each one that rows are read for."""
         for block in blocks:
-            if not block.last:
-                self._apply(block)
-            yield block
+            verdict = None if block.last else self._judge(block)
+            for branch in branches[block.output]:
+                own = replace(block, output=branch.output)
+                if verdict:
+                    fresh = np.array(block.rows.places, int) > branch.done
+                    (self._keep if branch.kept else self._drop)(own, verdict, fresh)
+                yield own
 
     def summary(self, total: Counter[str]) -> Iterator[str]:
+        cuts = self._cutoffs.groups
         if self._measure.by:
             tallies = self._tallies
             largest = sorted(tallies, key=lambda name: (-tallies[name][0], name))
             for name in largest[:_LISTED_GROUPS]:
-                yield f"{name}: {self._line(_named(tallies[name]), self._cuts.get(name))}"
+                yield f"{name}: {self._line(_named(tallies[name]), cuts.get(name))}"
             if len(largest) > _LISTED_GROUPS:
                 yield f"and {len(largest) - _LISTED_GROUPS:,} smaller groups"
             if earlier := total["rows"] - sum(int(tally[0]) for tally in tallies.values()):
                 yield f"only the total counts the {counted(earlier, 'row')} from an earlier run"
-        yield self._line(total, None if self._measure.by else next(iter(self._cuts.values()), None))
+        yield self._line(total, None if self._measure.by else next(iter(cuts.values()), None))
+        if self._unseen:
+            fate = "dropped" if self._cutoffs.unseen == "drop" else "kept, whatever the percentiles"
+            yield f"the cut-offs have not seen {listed(self._unseen)}, whose rows are {fate}"
 
-    def _relative(self, group: Distribution) -> _Cuts:
-        rule, low, high = self._rule, self._absolute.low, self._absolute.high
-        if rule.low_percentile:
-            low = max(low, math.nextafter(group.percentile(rule.low_percentile), math.inf))
-        if rule.high_percentile is not None:
-            high = min(high, group.percentile(rule.high_percentile))
-        return _Cuts(low, high, tuple(map(group.percentile, BUCKET_EDGES)))
-
-    def _apply(self, block: Block) -> None:
-        rule, rows, label = self._rule, block.rows, block.output.source.label
-        scores = self._measure.scores(rows, label)
-        values, tokens, unscored = scores.values, scores.tokens, np.isnan(scores.values)
-        group = np.empty(len(rows), np.intp)
-        bounds = np.empty((len(scores.groups), 2 + len(BUCKET_EDGES)))
+    def _judge(self, block: Block) -> _Verdict:
+        rule, cutoffs, source = self._rule, self._cutoffs, block.output.source
+        scores = self._measure.scores(block.rows, source)
+        values, group = scores.values, np.empty(len(block.rows), np.intp)
+        bounds = np.empty((len(scores.groups), 3 + len(BUCKET_EDGES)))
         for index, (name, members) in enumerate(scores.groups.items()):
-            cuts = self._cuts.get(name, self._absolute)
-            group[members], bounds[index] = index, (cuts.low, cuts.high, *cuts.edges)
-        low, high, *edges = bounds[group].T
-        keep = (low <= values) & (values <= high) if rule.drops else np.ones(len(rows), bool)
-        buckets = np.sum([values > edge for edge in edges], axis=0)
-        if rule.bucket_field:
-            rows.require_free([rule.bucket_field], label, "new_")
-            chosen = pa.array(buckets[keep], mask=unscored[keep])
-            block.added = pa.table({rule.bucket_field: pa.array(BUCKETS).take(chosen)})
-        shares = [np.ones(len(rows)), keep, unscored, tokens, tokens * keep]
-        shares += [keep & ~unscored & (buckets == index) for index in range(len(BUCKETS))]
-        sums = np.array([np.bincount(group, each, len(bounds)) for each in shares], np.int64)
+            cuts = cutoffs.groups.get(name) or cutoffs.absolute
+            unknown = bool(rule.percentiles) and name not in cutoffs.groups
+            if unknown and not np.isnan(values[members]).all():
+                self._unseen.add(name)
+                if cutoffs.unseen == "error":
+                    problem = f'{source.label} has the group "{name}", which the cut-offs lack'
+                    raise InputError(printable(f"{problem}; give --unseen keep or drop"))
+            group[members], bounds[index] = index, (unknown, cuts.low, cuts.high, *cuts.edges)
+        unseen, low, high, *edges = bounds[group].T
+        unscored = np.isnan(values)
+        faults = [unscored & rule.is_bounded, values < low, values > high]
+        faults.append((unseen > 0) & ~unscored & (cutoffs.unseen == "drop"))
+        reason = np.select(faults, range(len(faults)), _KEPT)
+        reason = np.where(scores.failed < 0, reason, len(faults) + scores.failed)
+        bucket = np.where(unscored | (unseen > 0), -1, np.sum([values > e for e in edges], axis=0))
+        return _Verdict(scores, group, reason, bucket)
+
+    def _keep(self, block: Block, verdict: _Verdict, fresh: Array) -> None:
+        scores, keep = verdict.scores, fresh & (verdict.reason == _KEPT)
+        if self._rule.buckets:
+            self._add(block, "bucket", BUCKETS, verdict.bucket[keep])
+        unscored = np.isnan(scores.values) & (scores.failed < 0) & self._rule.reads_score
+        shares = [fresh, keep, fresh & unscored, scores.tokens * fresh, scores.tokens * keep]
+        shares += [keep & (verdict.bucket == index) for index in range(len(BUCKETS))]
+        groups = len(scores.groups)
+        sums = np.array([np.bincount(verdict.group, each, groups) for each in shares], np.int64)
         for name, tally in zip(scores.groups, sums.T, strict=True):
             self._tallies[name] += tally
         require_few(len(self._tallies))
-        block.rows, block.counts = rows.pick(np.flatnonzero(keep).tolist()), _named(sums.sum(1))
+        block.rows, block.counts = (
+            block.rows.pick(np.flatnonzero(keep).tolist()),
+            _named(sums.sum(1)),
+        )
 
-    def _line(self, tally: Counter[str], cuts: _Cuts | None) -> str:
+    def _drop(self, block: Block, verdict: _Verdict, fresh: Array) -> None:
+        drop = fresh & (verdict.reason != _KEPT)
+        self._add(block, "reason", self._reasons, verdict.reason[drop])
+        block.rows = block.rows.pick(np.flatnonzero(drop).tolist())
+
+    def _add(self, block: Block, name: str, words: Sequence[str], chosen: Array) -> None:
+        block.rows.require_free([self._prefix + name], block.output.source.label, "new_")
+        column = pa.array(words).take(pa.array(chosen, mask=chosen < 0))
+        block.added = pa.table({self._prefix + name: column})
+
+    def _line(self, tally: Counter[str], cuts: Cuts | None) -> str:
         line = f"kept {_share(tally['kept'], tally['rows'], 'rows')}"
         if tally["tokens"]:
             line += f" and {_share(tally['kept tokens'], tally['tokens'], 'tokens')}"
         line += f"; dropped {tally['rows'] - tally['kept']:,}"
         if tally["unscored"]:
             line += f"; {tally['unscored']:,} had no score"
-        if self._rule.bucket_field:
+        if self._rule.buckets:
             line += "; " + ", ".join(f"{tally[bucket]:,} {bucket}" for bucket in BUCKETS)
         if cuts and tally["rows"] > tally["unscored"]:
             ends = {"from": cuts.low, "up to": cuts.high}
-            if self._rule.bucket_field:
+            if self._rule.buckets:
                 ends |= dict(zip(("head up to", "middle up to"), cuts.edges, strict=True))
             shown = (f"{word} {end:.6g}" for word, end in ends.items() if abs(end) < 1e308)
             line += f" ({', '.join(shown)})"
         return line
+
+
+def listed(groups: Collection[str]) -> str:
+    more = f" and {len(groups) - _LISTED_GROUPS:,} more" * (len(groups) > _LISTED_GROUPS)
+    return ", ".join(sorted(groups)[:_LISTED_GROUPS]) + more
 
 
 def _named(tally: NDArray[np.int64]) -> Counter[str]:

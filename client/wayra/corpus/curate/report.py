@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import jinja2
 
-from wayra.corpus.curate import samples
+from wayra.corpus.curate import corners, provenance, samples
 from wayra.corpus.curate.histogram import Axis
 from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Measure, distributions
 from wayra.corpus.io import readers
@@ -22,6 +22,7 @@ _LISTED, _DETAILED = 2000, 50
 def page(
     sources: Sequence[Source], reading: readers.Reading, measure: Measure, text: Field, quiet: bool
 ) -> bytes:
+    assert measure.field is not None
     everything = distributions(sources, reading, measure, quiet)
     names = sorted(everything, key=lambda name: (-len(everything[name]), name))
     groups = {name: everything[name] for name in names if everything[name]}
@@ -42,6 +43,9 @@ def page(
         field=measure.field.path,
         by=measure.by and measure.by.path,
         sources=sources,
+        model=provenance.describe(provenance.models(sources)),
+        where=measure.where and measure.where.text,
+        corners=corners.find(sources, reading, measure, text, groups, quiet),
         rows=sum(map(len, groups.values())),
         tokens=sum(group.tokens.sum() for group in groups.values()),
         unscored=sum(group.unscored for group in everything.values()),

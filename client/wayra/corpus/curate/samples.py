@@ -11,7 +11,7 @@ from wayra.corpus.io.fields import Field
 from wayra.corpus.io.sources import Source
 
 _PERCENTILES = (1, 5, 15, 25, 33, 42, 51, 58, 70, 85, 95, 99)
-_EXCERPT = 600
+EXCERPT = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +34,8 @@ def find(
     missing = {name: set(map(group.percentile, _PERCENTILES)) for name, group in groups.items()}
     found: dict[str, list[Sample]] = {name: [] for name in groups}
     reading = replace(reading, fields=(*reading.fields, text), fields_only=True)
-    for rows, label in scan(sources, reading, quiet):
-        scores = measure.scores(rows, label)
+    for rows, source in scan(sources, reading, quiet):
+        scores = measure.scores(rows, source)
         for name in scores.groups.keys() & missing.keys():
             members = scores.groups[name]
             for index in members[np.isin(scores.values[members], list(missing[name]))].tolist():
@@ -44,8 +44,8 @@ def find(
                 (content,) = rows.pick(slice(index, index + 1)).values(text)
                 if isinstance(content, str):
                     missing[name].remove(score)
-                    place = f"{label}, {rows.unit} {rows.places[index]:,}"
-                    found[name].append(Sample(score, content[:_EXCERPT], len(content), place))
+                    place = f"{source.label}, {rows.unit} {rows.places[index]:,}"
+                    found[name].append(Sample(score, content[:EXCERPT], len(content), place))
         if not any(missing.values()):
             break
     return {name: sorted(each, key=lambda sample: sample.score) for name, each in found.items()}

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from wayra.corpus.io.sources import Source
 from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
 from wayra.text.terminal import printable, progress_bar
+
+if TYPE_CHECKING:  # DuckDB is slow to import
+    from wayra.corpus.curate.where import Where
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -38,32 +41,42 @@ class Scores:
     tokens: Floats
     groups: dict[str, NDArray[np.intp]]
     """Which rows are in each group."""
+    failed: NDArray[np.intp]
+    """The part of the condition that each row fails, or -1. A row that fails has no score."""
 
 
 @dataclass(frozen=True, slots=True)
 class Measure:
     """Which number is looked at, and what the rows are grouped by."""
 
-    field: Field
+    field: Field | None
     by: Field | None
+    where: "Where | None" = None
 
     @property
     def tokens(self) -> Field:
         """The token count that was written together with the score, under the same prefix."""
-        path = self.field.path
-        prefix = next((path.removesuffix(name) for name in MEASURES if path.endswith(name)), "")
+        path = self.field.path if self.field else ""
+        prefixes = (path.removesuffix(name) for name in MEASURES if path.endswith(name))
+        prefix = min(prefixes, key=len, default="")
         return Field(f"{prefix}n_tokens", "", required=False)
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return (self.field, self.tokens, *filter(None, [self.by]))
+        named = self.field, self.tokens, self.by, *(self.where.fields if self.where else ())
+        return tuple(filter(None, named))
 
-    def scores(self, rows: Rows, label: str) -> Scores:
+    def scores(self, rows: Rows, source: Source) -> Scores:
+        label = source.label
         for place, fault in rows.faults.items():
             raise InputError(f"{label}, {rows.unit} {place}: {fault.reason}")
-        values, tokens = (_numbers(rows, field, label) for field in (self.field, self.tokens))
+        failed = self.where.failures(rows, source) if self.where else np.full(len(rows), -1)
+        values = np.full(len(rows), np.nan)
+        if self.field:
+            values = np.where(failed < 0, _numbers(rows, self.field, label), values)
+        tokens = _numbers(rows, self.tokens, label)
         groups = _groups(rows.values(self.by)) if self.by else {EVERYTHING: np.arange(len(rows))}
-        return Scores(values, np.nan_to_num(tokens), groups)
+        return Scores(values, np.nan_to_num(tokens), groups, failed)
 
 
 class Distribution:
@@ -104,13 +117,13 @@ class Distribution:
 
 def scan(
     sources: Sequence[Source], reading: readers.Reading, quiet: bool
-) -> Iterator[tuple[Rows, str]]:
-    """Every run of rows with its source's label, under a progress bar."""
+) -> Iterator[tuple[Rows, Source]]:
+    """Every run of rows with its source, under a progress bar."""
     with progress_bar([source.size for source in sources], quiet=quiet) as bar:
         for source in sources:
             done = 0.0
             for rows, offset in readers.read(source, reading):
-                yield rows, source.label
+                yield rows, source
                 bar.update(offset - done)
                 done = offset
 
@@ -119,8 +132,8 @@ def distributions(
     sources: Sequence[Source], reading: readers.Reading, measure: Measure, quiet: bool
 ) -> dict[str, Distribution]:
     found: defaultdict[str, Distribution] = defaultdict(Distribution)
-    for rows, label in scan(sources, replace(reading, fields_only=True), quiet):
-        scores = measure.scores(rows, label)
+    for rows, source in scan(sources, replace(reading, fields_only=True), quiet):
+        scores = measure.scores(rows, source)
         for name, members in scores.groups.items():
             found[name].add(scores.values[members], scores.tokens[members])
         require_few(len(found))

@@ -76,9 +76,16 @@ Transform = Callable[[Iterator[Block]], Iterator[Block]]
 
 
 def run(
-    outputs: Sequence[Output], reading: readers.Reading, transform: Transform, quiet: bool
+    outputs: Sequence[Output],
+    reading: readers.Reading,
+    transform: Transform,
+    quiet: bool,
+    corpora: Sequence[Sequence[Output]] = (),
 ) -> None:
-    """Complete every output, each from where it stands."""
+    """Complete every output, each from where it stands.
+
+    A transform that also writes to other outputs names all in `corpora`, a list for each folder.
+    """
     sizes = [output.source.size for output in outputs]
     rows, started = 0.0, time.monotonic()
     results = _ahead(transform(_ahead(_read(outputs, reading), _READ_AHEAD)), _WRITE_BEHIND)
@@ -101,10 +108,11 @@ def run(
             rate = rows / (time.monotonic() - started)
             bar.set_postfix_str(f"{rows:,.0f} rows, {rate:,.0f}/s", refresh=False)
             bar.update(block.size)
-    give_one_schema(outputs)
+    for corpus in corpora or [outputs]:
+        _give_one_schema(corpus)
 
 
-def give_one_schema(outputs: Sequence[Output]) -> None:
+def _give_one_schema(outputs: Sequence[Output]) -> None:
     """Which fields a corpus has, and their types, is known only once all of it is read."""
     if len(outputs) < 2:
         return

@@ -80,12 +80,16 @@ def choose(
 
 
 def plan(
-    outputs: Sequence[Output], output: str | None, settings: dict[str, Any], overwrite: bool
+    outputs: Sequence[Output],
+    output: str | None,
+    settings: dict[str, Any],
+    overwrite: bool,
+    model: str | None = None,
 ) -> None:
     """Decide where each of the outputs chosen for `output` starts, or refuse them all."""
     if output is not None and (shards := [each for each in outputs if isinstance(each, Shard)]):
         for shard in shards:
-            shard.plan(settings, overwrite)
+            shard.plan(settings, overwrite, model)
         sources, targets = [each.source for each in shards], [each.target for each in shards]
         mixing.check_folder(Location.parse(output), sources, targets, settings)
 

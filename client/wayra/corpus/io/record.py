@@ -28,6 +28,8 @@ class Record:
     counts: dict[str, float] = field(default_factory=dict)
     complete: bool = False
     output_bytes: int = 0
+    model_name: str | None = None
+    """For people. The fingerprint among the settings is what is compared."""
 
     @classmethod
     def read(cls, place: Location) -> Self:

@@ -51,10 +51,11 @@ class Shard(Output):
     def rejects(self) -> Location:
         return self.target.parent / f"{self.target.name}{REJECTS}"
 
-    def plan(self, settings: dict[str, Any], overwrite: bool) -> None:
+    def plan(self, settings: dict[str, Any], overwrite: bool, model: str | None) -> None:
         """Decide between starting, continuing and leaving as it is."""
         settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
         self.record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
+        fresh.model_name = model
         self._found = found = self._load()
         if found and found.complete and self._unpublished(found):
             with self._lock():

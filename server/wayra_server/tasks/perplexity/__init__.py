@@ -14,7 +14,7 @@ from wayra_server.packed import Packed
 from wayra_server.pipeline import probes, tokens
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.work import Task, Work
-from wayra_server.tasks.perplexity import estimator, windows
+from wayra_server.tasks.perplexity import estimator, repeats, windows
 
 
 class _Prepare:
@@ -62,6 +62,8 @@ class _Prepare:
             shift = context_characters.repeat(scored)[:, None]
             spans = np.maximum(found.spans[ranges(first, scored)] - shift, 0)
         layout = np.array([scored, sizes, truncated, [detail] * len(texts)], np.int64).T
+        if checks.flag(request, "unrepeated"):
+            layout = repeats.attach(layout, repeats.flags(found.ids[ranges(first, scored)], scored))
         return Work(cut.length, cut.scored, cut.text, gather, layout, {"token_spans": spans})
 
     def _encode(
@@ -90,11 +92,18 @@ class _Prepare:
 
 
 def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+    layout, repeated = repeats.detach(layout)
     n_tokens, n_bytes, truncated, detail = layout.T
     some = n_tokens > 0
     log_likelihood = np.zeros(len(layout))
     log_likelihood[some] = np.add.reduceat(values, starts_of(n_tokens)[some], dtype=np.float64)
+    unrepeated = np.full(0 if repeated is None else len(layout), np.nan)
+    if repeated is not None:
+        new, starts = ~repeated[: len(values)], starts_of(n_tokens)[some]
+        total, count = (np.add.reduceat(x, starts, dtype=np.float64) for x in (values * new, new))
+        unrepeated[some] = np.exp(-total / count)
     return {
+        "unrepeated_perplexity": unrepeated,
         "perplexity": np.exp(-log_likelihood / np.where(some, n_tokens, np.nan)),
         "log_likelihood": log_likelihood,
         "n_tokens": n_tokens,

@@ -28,8 +28,7 @@ class _Prepare:
 
     def __call__(self, request: Tensors) -> Work:
         asked = [name for name in ("context", "stride") if name in request]
-        if asked or checks.flag(request, "tokens"):
-            option = asked[0] if asked else "tokens"
+        for option in asked + [n for n in ("tokens", "unrepeated") if checks.flag(request, n)]:
             raise InputError(f"{option} needs a language model, and this server has an estimator")
         most = min(checks.number(request, "max_tokens", self._room), self._room)
         encoder = partial(tokens.encode, self._tokenizer)
@@ -56,6 +55,7 @@ def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
         "bits_per_byte": unknown,
         "truncated": truncated.astype(bool),
         "token_log_probabilities": np.empty(0, np.float32),
+        "unrepeated_perplexity": np.empty(0),
     }
 
 

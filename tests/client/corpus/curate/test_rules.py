@@ -1,0 +1,207 @@
+"""`filter --where`, `--dropped` and saved cut-offs, and `evaluate`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from shards import column, load, save
+from wayra.corpus.curate.separation import separation
+from wayra.corpus.io import job
+
+ROWS = [
+    {"id": n, "language": ("es", "pt", "en")[n % 3], "junk": n % 10 / 10, "perplexity": n + 1.0}
+    | {"n_tokens": 10 * n, "checked": n % 2 == 0}
+    for n in range(120)
+]
+WHERE = "junk < 0.5 and language in ('es', 'pt') and n_tokens > 50"
+PASSING = [r for r in ROWS if r["junk"] < 0.5 and r["language"] != "en" and r["n_tokens"] > 50]
+
+
+def ids(rows):
+    return [int(row["id"]) for row in rows]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_a_condition_means_the_same_in_every_format(wayra, suffix):
+    save(file := f"in.{suffix}", ROWS)
+    assert ids(wayra("filter", file, "--where", WHERE).rows) == ids(PASSING)
+    found = wayra("filter", file, "--where", "Checked and not ID between 3 and 200 -- a remark")
+    assert ids(found.rows) == [0, 2]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_condition_needs_only_the_fields_that_it_names(wayra, suffix):
+    rows = [{"id": 0, "meta": {"url": "a.org"}, "tags": ["x"], "a b": None}]
+    rows += [{"id": 1, "meta": {"url": "b.com"}, "tags": [], "a b": None}, {"id": 2}]
+    save(
+        file := f"in.{suffix}",
+        [dict.fromkeys(rows[0]) | r for r in rows] if suffix == "parquet" else rows,
+    )
+    for where, kept in {
+        "meta.url like '%.org'": [0],
+        "len(list_filter(tags, lambda t: t = 'x')) = 0": [1],
+        "\"a b\" = 'x' or meta is null": [2],
+        "true": [0, 1, 2],
+    }.items():
+        assert ids(wayra("filter", file, "--where", where).rows) == kept
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("junk <", "not a SQL condition"),
+        ("true; select 2", "one condition"),
+        ("true order by junk limit 1", "one condition"),
+        ("jnuk < 1", 'no field "jnuk" (found: id, language'),
+        ('language = "es"', "single quotes"),
+        ("language < 3", "--where fails on in.jsonl"),
+        ("junk < avg(junk)", "aggregate"),
+        ("exists (select 1 from read_text('in.jsonl'))", "disabled"),
+        ("exists (select 1 from 'in.jsonl')", "--where fails"),
+    ],
+)
+def test_a_wrong_condition_is_named(wayra, where, message):
+    assert message in wayra("filter", save("in.jsonl", ROWS), "--where", where, status=1).err
+
+
+def test_percentiles_are_of_the_rows_that_pass_and_the_others_get_a_reason(wayra):
+    save("in/a.jsonl", ROWS[:70])
+    save("in/b.parquet", ROWS[70:])
+    rule = "--where", WHERE, "--max-percentile", 50, "--min", 12
+    wayra("filter", "in", *rule, "-o", "kept", "--dropped", "dropped")
+    kept, dropped = (load(f"{f}/a.jsonl") + load(f"{f}/b.parquet") for f in ("kept", "dropped"))
+    assert kept == [row for row in PASSING[: -(-len(PASSING) // 2)] if row["perplexity"] >= 12]
+    assert sorted(ids(kept + dropped)) == ids(ROWS)
+    reasons = dict(zip(ids(dropped), column(dropped, "reason"), strict=True))
+    assert [reasons[n] for n in (5, 0, 10, 114)] == [
+        "not (junk < 0.5)",
+        "not (n_tokens > 50)",
+        "perplexity is too low",
+        "perplexity is too high",
+    ]
+    assert "two places" in wayra("filter", "in", *rule, "-o", "x", "--dropped=x/y", status=1).err
+
+
+@pytest.mark.parametrize("behind", ["kept", "dropped"])
+def test_two_outputs_resume_from_where_each_stands(wayra, monkeypatch, behind):
+    rows = [{"id": n, "pad": "x" * 500} for n in range(6000)]
+    command = "filter", save("in.jsonl", rows), "--where=id % 3 = 0", "-o", "kept.jsonl"
+    command += "--dropped", "dropped.jsonl"
+    write, calls = job.Output.write, []
+
+    def failing(self, block):
+        calls.append(self.target.name)
+        if calls.count(f"{behind}.jsonl") == 3:
+            raise OSError("the disk is full")
+        write(self, block)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(job.Output, "write", failing)
+        patch.setattr("wayra.corpus.io.shard._CHECKPOINT_SECONDS", 0)
+        wayra(*command, status=1)
+    assert "kept 2,000 of 6,000" in wayra(*command).err
+    assert ids(load("kept.jsonl")) == list(range(0, 6000, 3))
+    assert ids(load("dropped.jsonl")) == [n for n in range(6000) if n % 3]
+    Path("dropped.jsonl").unlink()
+    wayra(*command)
+    assert len(load("dropped.jsonl")) == 4000 and len(load("kept.jsonl")) == 2000
+
+
+RULE = "--where=junk < 0.5", "--by=language", "--min-percentile=10", "--max-percentile=80"
+
+
+def test_saved_cutoffs_give_the_same_rows_in_one_pass(wayra, monkeypatch):
+    expected = wayra("filter", save("in.jsonl", ROWS), *RULE, "--buckets").rows
+    assert not wayra("filter", "in.jsonl", *RULE, "--buckets", "--save-cutoffs", "c.json").out
+    monkeypatch.delattr("wayra.corpus.curate.scores.Distribution.add")
+    halves = save("a.jsonl", ROWS[:50]), save("b.jsonl", ROWS[50:])
+    assert [r for f in halves for r in wayra("filter", f, "--cutoffs=c.json").rows] == expected
+    assert "drop --max" in wayra("filter", "a.jsonl", "--cutoffs=c.json", "--max=3", status=1).err
+
+
+def test_a_group_that_the_cutoffs_have_not_seen(wayra):
+    sample = save("sample.jsonl", [row for row in ROWS if row["language"] != "en"])
+    wayra("filter", sample, *RULE, "--save-cutoffs=keep.json")
+    wayra("filter", sample, *RULE, "--save-cutoffs=drop.json", "--unseen=drop")
+    english = save("en.jsonl", ROWS[2::3])
+    kept = wayra("filter", english, "--cutoffs=keep.json")
+    assert len(kept.rows) == 20 and "have not seen en, whose rows are kept" in kept.err
+    assert not wayra("filter", english, "--cutoffs=drop.json", "--dropped=d.jsonl").rows
+    assert column(load("d.jsonl"), "reason").count("its group has no cut-offs") == 20
+    assert '"en"' in wayra("filter", english, "--cutoffs=drop.json", "--unseen=error", status=1).err
+
+
+def test_a_group_too_small_for_a_percentile_is_named(wayra):
+    save("in.jsonl", [*ROWS, *[{"language": "gl", "perplexity": 1}] * 9])
+    told = wayra("filter", "in.jsonl", "--by=language", "--max-percentile=90").err
+    assert "too few rows for these percentiles in gl\n" in told
+
+
+def test_cutoffs_of_format_1_are_read(wayra):
+    stored = """{"format": 1, "rule": {"field": "perplexity", "by": "language", "where": null,
+        "low": null, "high": null, "low_percentile": null, "high_percentile": 60.0,
+        "buckets": false}, "models": {}, "unseen": "drop",
+        "groups": {"es": {"rows": 9, "low": "-inf", "high": 7.0, "edges": [3.0, 7.0]}}}"""
+    Path("c.json").write_text(stored)
+    assert ids(wayra("filter", save("in.jsonl", ROWS), "--cutoffs=c.json").rows) == [0, 3, 6]
+    for text, message in ((stored.replace(": 1,", ": 2,"), "upgrade"), ("[]", "--save-cutoffs")):
+        Path("c.json").write_text(text)
+        assert message in wayra("filter", "in.jsonl", "--cutoffs=c.json", status=1).err
+
+
+def test_cutoffs_and_the_report_know_their_model(served, client):
+    model = client.info().models["perplexity"]
+    served("score", save("in.jsonl", [{"text": "el río " * n} for n in range(1, 9)]), "-o", "s/")
+    served("filter", "s", "--max-percentile=50", "--save-cutoffs=c.json")
+    assert len(served("filter", "s", "--cutoffs=c.json").rows) == 4
+    assert f"Scored with {model.name} (fingerprint" in served("report", "s", "-o", "-").out
+    Path("c.json").write_text(Path("c.json").read_text().replace(model.fingerprint, "00"))
+    assert model.fingerprint in served("filter", "s", "--cutoffs=c.json", status=1).err
+
+
+def test_the_report_shows_texts_from_each_corner(wayra):
+    rows = [row | {"text": f"<i>page {row['id']}."} for row in ROWS]
+    page = wayra("report", save("in.jsonl", rows), "--by=language", "-o", "-").out
+    corners = page[page.index('id="junk"') : page.index("</section>")].split("<h3>")[1:]
+    assert len(corners) == 4 and "<i>" not in page
+    for corner in corners:
+        shown = [row for row in ROWS if f"page {row['id']}." in corner]
+        assert len(shown) == 3
+        assert {row["junk"] >= 0.5 for row in shown} == {corner.startswith("junk")}
+        assert all(row["id"] >= 96 if ", high" in corner else row["id"] < 24 for row in shown)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_separation_is_what_counting_gives(seed):
+    pick = np.random.default_rng(seed)
+    labels = np.r_[0, 1, pick.integers(0, 2, 60)].astype(float)
+    scores = (labels + pick.normal(0, 1, 62)).round()  # with many ties
+    true, false = scores[labels == 1], scores[labels == 0]
+
+    def balanced(threshold):
+        return ((true >= threshold).mean() + (false < threshold).mean()) / 2
+
+    found = separation(scores, labels)
+    assert found.auc == pytest.approx((np.sign(true[:, None] - false).mean() + 1) / 2)
+    assert found.balanced_accuracy == pytest.approx(max(map(balanced, scores)))
+    assert found.balanced_accuracy == pytest.approx(balanced(found.threshold))
+
+
+@pytest.mark.parametrize(("suffix", "no", "yes"), [("jsonl", False, True), ("csv", "0", " Yes")])
+def test_evaluate(wayra, suffix, no, yes):
+    cases = [("a", 1, no), ("a", 2, yes), ("a", 3, no), ("a", 4, yes), ("b", 0, no), ("b", 9, None)]
+    save(file := f"in.{suffix}", [dict(zip("gsl", case, strict=True)) for case in cases])
+    found = json.loads(wayra("evaluate", file, "--field=s", "--label=l", "--by=g", "--json").out)
+    groups = found.pop("groups")
+    assert found == pytest.approx(
+        {"auc": 5 / 6, "threshold": 2, "balanced_accuracy": 5 / 6}
+        | {"rows": 5, "true": 2, "false": 3, "skipped": 1}
+    )
+    assert (groups["a"]["auc"], groups["b"]["auc"]) == (0.75, None)
+    last = wayra("evaluate", file, "--field=s", "--label=l").out.splitlines()[-1]
+    assert last.split() == ["all", "0.833", "2", "83.3%", "2", "3", "1"]
+    assert "not true or false" in wayra("evaluate", file, "--field=s", "--label=g", status=1).err
+    only = "--field=s", "--label=l", "--where=g = 'b'"
+    assert "0 are true" in wayra("evaluate", file, *only, status=1).err
