@@ -28,6 +28,7 @@ TEXTS = list(tiny.CORPUS)
 def test_the_public_names():
     assert set(wayra.__all__) == {
         *("WayraClient", "AsyncWayraClient", "Score", "Token", "Entailment", "Conflict"),
+        "Classification",
         *("Grounding", "Claim", "Evidence", "ServerInfo", "ModelInfo", "Limits"),
         *("WayraError", "InputError", "AuthenticationError", "UnavailableError", "SetupError"),
         *("OverloadedError", "DeadlineError", "ModelMismatchError", "ServerError"),

@@ -15,13 +15,20 @@ from wayra_server.packed import Packed
 from wayra_server.pipeline import packing
 from wayra_server.pipeline.forward import start_within_memory
 
+
+def for_graph(window, heads, profiles, labels=0):
+    spec = SimpleNamespace(window=window, profiles=profiles, labels=[""] * labels)
+    return shapes.for_graph(spec, heads)
+
+
 OWN = [[[1, 24], [2, 40], [3, 100]], [[4, 24], [8, 100], [9, 100]], [[1, 200], [4, 300], [6, 300]]]
 MODELS = [
-    (False, shapes.for_graph(1024, 9, [])),
-    (False, shapes.for_graph(8192, 32, [])),
-    (False, shapes.for_graph(8, 2, [])),
-    (False, shapes.for_graph(510, 12, [])),
-    (False, shapes.for_graph(300, 4, OWN)),
+    (False, for_graph(1024, 9, [])),
+    (False, for_graph(8192, 32, [])),
+    (False, for_graph(8, 2, [])),
+    (False, for_graph(510, 12, [])),
+    (False, for_graph(512, 12, [], labels=50_000)),
+    (False, for_graph(300, 4, OWN)),
     (True, shapes.for_estimator(512, None, False, [])),
     (True, shapes.within(512, [[[1, 1], [512, 512], [2048, 512]]])),
 ]
@@ -65,7 +72,7 @@ def test_every_shape_lies_in_a_profile(model, count, longest, seed):
 )
 def test_profiles_that_would_not_do(profile, message):
     with pytest.raises(SetupError, match=message):
-        shapes.for_graph(256, 4, [profile])
+        for_graph(256, 4, [profile])
 
 
 def test_a_batch_is_split_until_it_fits_in_memory():

@@ -70,10 +70,10 @@ def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
 
 
 @pytest.mark.parametrize("task", SCHEMAS)
-def test_a_record_has_every_output_of_a_call_without_options(repository, task):
-    config = text_format.Parse((repository / task / "config.pbtxt").read_text(), ModelConfig())
+def test_a_record_has_every_output_of_a_call_without_options(several_built, task):
+    config = text_format.Parse((several_built / task / "config.pbtxt").read_text(), ModelConfig())
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
-    assert set(SCHEMAS[task].record(3).names) == outputs - {"request_id"}
+    assert set(SCHEMAS[task].record(3).names) == outputs - {"request_id", "unrepeated_perplexity"}
 
 
 def test_records_keep_the_layout_that_released_clients_read():
@@ -85,8 +85,9 @@ def test_records_keep_the_layout_that_released_clients_read():
         "perplexity": "perplexity:0 log_likelihood:8 n_tokens:16 bits_per_byte:24 truncated:32 "
         "fingerprint:33",
         "nli": "probabilities:0 logits:12 conflict:24 span:28 conflict_span:44 fingerprint:60",
+        "classify": "scores:0 logits:12 truncated:24 fingerprint:25",
     }
-    assert [schema.record(3).itemsize for schema in SCHEMAS.values()] == [41, 68]
+    assert [schema.record(3).itemsize for schema in SCHEMAS.values()] == [41, 68, 33]
 
 
 def test_a_record_has_room_for_the_models_own_labels():

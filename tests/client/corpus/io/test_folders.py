@@ -136,7 +136,7 @@ def test_one_jobs_parquet_shards_have_one_schema(wayra, tmp_path, store):
 def test_a_stop_while_a_shard_is_widened(wayra, monkeypatch, step):
     expected = unlike_shards()
     with monkeypatch.context() as patch:
-        patch.setattr("wayra.corpus.io.job.give_one_schema", lambda _: None)
+        patch.setattr("wayra.corpus.io.job._give_one_schema", lambda _: None)
         wayra("filter", "raw", *ALL, *TO_PARQUET)
     assert len(wayra("filter", "out", "--max-percentile", 50).rows) == 1
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -205,7 +205,7 @@ def test_bad_files_are_recorded_and_tried_again(served):
 def test_a_bad_file_is_skipped_in_both_passes(wayra):
     save("raw/b.jsonl", ROWS)
     Path("raw/a.jsonl.gz").write_text("not gzip")
-    error = wayra("report", "raw", "--skip-bad-files").err
+    error = wayra("report", "raw", "--skip-bad-files", status=3).err
     assert error.count("skipped a bad file: can't read raw/a.jsonl.gz") == 1
     assert "wrote report.html" in error
 
