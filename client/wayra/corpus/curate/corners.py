@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from wayra.corpus.curate.samples import EXCERPT, Sample
+from wayra.corpus.curate.samples import Sample, read
 from wayra.corpus.curate.scores import Distribution, Measure, scan
 from wayra.corpus.io import readers
 from wayra.corpus.io.fields import Field
@@ -61,10 +61,7 @@ def find(
             inside = np.flatnonzero(known & side & ((junks >= 0.5) == corner[0]))
             drawn = found.samples.setdefault(corner, [])
             for index in inside[lots[inside].argsort()[:_SAMPLES]].tolist():
-                (content,) = rows.pick(slice(index, index + 1)).values(text)
-                if isinstance(content, str):
-                    place = f"{source.label}, {rows.unit} {rows.places[index]:,}"
-                    sample = Sample(scores.values[index], content[:EXCERPT], len(content), place)
+                if sample := read(rows, source, index, text, scores.values[index]):
                     drawn.append((lots[index], junks[index], sample))
             drawn[:] = sorted(drawn, key=lambda each: each[0])[:_SAMPLES]
     return found if found.grid.any() else None

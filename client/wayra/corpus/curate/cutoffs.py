@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from wayra.corpus.curate.scores import BUCKET_EDGES, Distribution
 from wayra.corpus.io.locations import Location
@@ -77,7 +77,7 @@ class Cutoffs:
     """What becomes of a row whose group has no cuts: `keep`, `drop` or `error`."""
 
     @classmethod
-    def choose(cls, rule: Rule, groups: Mapping[str, Distribution], **more: Any) -> Self:
+    def choose(cls, rule: Rule, groups: Mapping[str, Distribution]) -> Self:
         cuts, absolute = {}, cls(rule).absolute
         for name, group in groups.items():
             low, high = absolute.low, absolute.high
@@ -86,7 +86,7 @@ class Cutoffs:
             if rule.high_percentile is not None:
                 high = min(high, group.percentile(rule.high_percentile))
             cuts[name] = Cuts(low, high, tuple(map(group.percentile, BUCKET_EDGES)))
-        return cls(rule, cuts, {name: len(group) for name, group in groups.items()}, **more)
+        return cls(rule, cuts, {name: len(group) for name, group in groups.items()})
 
     @property
     def absolute(self) -> Cuts:

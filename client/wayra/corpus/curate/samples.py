@@ -8,10 +8,11 @@ import numpy as np
 from wayra.corpus.curate.scores import Distribution, Measure, scan
 from wayra.corpus.io import readers
 from wayra.corpus.io.fields import Field
+from wayra.corpus.io.rows import Rows
 from wayra.corpus.io.sources import Source
 
 _PERCENTILES = (1, 5, 15, 25, 33, 42, 51, 58, 70, 85, 95, 99)
-EXCERPT = 600
+_EXCERPT = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,15 @@ class Sample:
     excerpt: str
     length: int
     place: str
+
+
+def read(rows: Rows, source: Source, index: int, text: Field, score: float) -> Sample | None:
+    """None if that row holds no text."""
+    (content,) = rows.pick(slice(index, index + 1)).values(text)
+    if not isinstance(content, str):
+        return None
+    place = f"{source.label}, {rows.unit} {rows.places[index]:,}"
+    return Sample(score, content[:_EXCERPT], len(content), place)
 
 
 def find(
@@ -41,11 +51,9 @@ def find(
             for index in members[np.isin(scores.values[members], list(missing[name]))].tolist():
                 if (score := float(scores.values[index])) not in missing[name]:
                     continue
-                (content,) = rows.pick(slice(index, index + 1)).values(text)
-                if isinstance(content, str):
+                if sample := read(rows, source, index, text, score):
                     missing[name].remove(score)
-                    place = f"{source.label}, {rows.unit} {rows.places[index]:,}"
-                    found[name].append(Sample(score, content[:EXCERPT], len(content), place))
+                    found[name].append(sample)
         if not any(missing.values()):
             break
     return {name: sorted(each, key=lambda sample: sample.score) for name, each in found.items()}

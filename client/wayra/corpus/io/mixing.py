@@ -29,7 +29,11 @@ def check_folder(
     others, objections = [], []
     for path in sorted(walk(folder)):
         file = Location(folder.fs, path)
-        if not formats.split(path)[1] or file.identity in own or not (record := _record(file)):
+        if (
+            not formats.split(path)[1]
+            or file.identity in own
+            or not (record := record_beside(file))
+        ):
             continue
         others.append(file)
         if source := origins.get(record.origin) or _moved(record, stamps):
@@ -51,7 +55,7 @@ def note_unlike(sources: Sequence[Source]) -> None:
     """Only a note, since a model for each language is a fair way to score a corpus."""
     first: tuple[Source, dict[str, Any]] | None = None
     for source in sources:
-        if source.stamp and (record := _record(source.files[0])):
+        if source.stamp and (record := record_beside(source.files[0])):
             first = first or (source, _shared(record.settings))
             if change := difference(first[1], _shared(record.settings)):
                 note(
@@ -73,7 +77,7 @@ def _moved(record: Record, stamps: Mapping[str | None, Source]) -> Source | None
     return None if origin.fs.exists(origin.path) else stamps[record.input]
 
 
-def _record(file: Location) -> Record | None:
+def record_beside(file: Location) -> Record | None:
     try:
         return Record.read(record_of(file))
     except (OSError, ValueError, LookupError, TypeError):

@@ -16,8 +16,7 @@ from typing import IO
 
 from wayra.corpus.io import formats, layouts, partitions
 from wayra.corpus.io.formats import Format
-from wayra.corpus.io.locations import Location as Location
-from wayra.corpus.io.locations import open_file, walk
+from wayra.corpus.io.locations import Location, open_file, walk
 from wayra.corpus.io.partitions import Partition
 from wayra.protocol.errors import InputError
 from wayra.text.terminal import note, printable
