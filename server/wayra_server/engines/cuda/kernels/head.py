@@ -9,7 +9,7 @@ from wayra_server.engines.cuda.kernels import tiles
 from wayra_server.engines.cuda.kernels.activations import LOG2_E
 from wayra_server.engines.cuda.kernels.linear import Affine
 from wayra_server.engines.cuda.kernels.stream import Stream, moments
-from wayra_server.engines.cuda.kernels.tiles import product, source
+from wayra_server.engines.cuda.kernels.tiles import product, source, tile_at
 
 _MOST_SPLITS = 128
 _FINISH_ROWS, _FINISH_COLUMNS = 8, 256
@@ -29,10 +29,10 @@ def log_probabilities(stream: Stream, head: Affine, targets: Tensor) -> Tensor:
     partial = torch.empty(rows, splits, dtype=torch.float32, device=x.device)
     out = partial.new_empty(rows)
     shared = {"V": vocabulary, "K": k, "NORM": stream.description}
-    _log_sum_exp[(blocks, splits)](
+    _log_sum_exp[(blocks * splits,)](
         source(x, t.m, t.k, t.tma), source(head.weight, t.n, t.k, t.tma), head.bias, stream.sums,
-        partial, rows, each,
-        **shared, BM=t.m, BN=t.n, BK=t.k, num_warps=t.warps, num_stages=t.stages,
+        partial, rows, splits, each,
+        **shared, BM=t.m, BN=t.n, BK=t.k, GROUP=t.group, num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip
     _finish[(triton.cdiv(rows, _FINISH_ROWS),)](
         x, head.weight, head.bias, stream.sums, partial, targets, out, rows, splits,
@@ -46,14 +46,15 @@ def _steps_a_split(blocks: int, steps: int, processors: int) -> int:
     return int(triton.cdiv(steps, min(triton.cdiv(32 * processors, blocks), _MOST_SPLITS)))
 
 
-@triton.jit(do_not_specialize=["rows", "steps"])
+@triton.jit(do_not_specialize=["rows", "splits", "steps"])
 def _log_sum_exp(
-    x, weight, bias, sums, partial, rows, steps,
+    x, weight, bias, sums, partial, rows, splits, steps,
     V: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
 ):  # fmt: skip
     """In base 2, over one split of the vocabulary."""
-    row, split = tl.program_id(0) * BM, tl.program_id(1)
+    block, split = tile_at(tl.program_id(0), tl.cdiv(rows, BM), splits, GROUP)
+    row = block * BM
     down = row + tl.arange(0, BM)
     _, scale = moments(sums, down, rows, K, NORM)
     scale *= LOG2_E
@@ -75,7 +76,7 @@ def _log_sum_exp(
             new_peak = tl.maximum(peak, tl.max(logits, 1))
         total = total * tl.exp2(peak - new_peak) + tl.sum(tl.exp2(logits - new_peak[:, None]), 1)
         peak = new_peak
-    tl.store(partial + down * tl.num_programs(1) + split, peak + tl.log2(total), down < rows)
+    tl.store(partial + down * splits + split, peak + tl.log2(total), down < rows)
 
 
 @triton.jit(do_not_specialize=["rows", "splits"])

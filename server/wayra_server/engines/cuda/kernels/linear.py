@@ -12,7 +12,7 @@ from torch import Tensor
 from wayra_server.engines.cuda.kernels import tiles
 from wayra_server.engines.cuda.kernels.activations import GATED, REFERENCES, activate, pairs
 from wayra_server.engines.cuda.kernels.stream import Stream, moments, moments_reference, store_sums
-from wayra_server.engines.cuda.kernels.tiles import load_tile, product, source, store_tile
+from wayra_server.engines.cuda.kernels.tiles import load_tile, product, source, store_tile, tile_at
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,7 @@ def linear(
         N=n, K=k, NORM=stream and stream.description, ROTATED=rotary and rotary.columns, HEAD=head,
         HEAD_EPS=rotary and rotary.eps, ACTIVATION=GATED.get(activation or "", activation),
         GATE=shrink == 2, HALF=half, FAST=half and tiles.describe(values.device).real,
-        BM=t.m, BN=t.n, BK=t.k, num_warps=t.warps, num_stages=t.stages,
+        BM=t.m, BN=t.n, BK=t.k, GROUP=t.group, num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip
     return out
 
@@ -97,12 +97,13 @@ def _linear(
     N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, ROTATED: tl.constexpr, HEAD: tl.constexpr,
     HEAD_EPS: tl.constexpr, ACTIVATION: tl.constexpr, GATE: tl.constexpr,
     HALF: tl.constexpr, FAST: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    GROUP: tl.constexpr,
 ):  # fmt: skip
-    # Columns first: neighbouring programs share their rows of x, and all weights stay in L2.
     # Flattened, the next tile's loads start while this one is still being finished.
     count = tl.cdiv(rows, BM) * tl.cdiv(N, BN)
     for number in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
-        row, column = number // tl.cdiv(N, BN) * BM, number % tl.cdiv(N, BN) * BN
+        block, part = tile_at(number, tl.cdiv(rows, BM), tl.cdiv(N, BN), GROUP)
+        row, column = block * BM, part * BN
         down, across = row + tl.arange(0, BM), column + tl.arange(0, BN)
         tile = product(x, weight, row, column, rows, N, K, BM, BN, BK)
         if sums is not None:
@@ -166,7 +167,7 @@ def add_linear(stream: Stream, norm: Affine | None, x: Tensor, affine: Affine) -
         norm and norm.weight, norm and norm.bias,
         source(out.values, t.m, t.n, t.tma_out), out.sums, rows,
         N=n, K=k, NORM=norm and stream.description, CENTERED=stream.norm.centered,
-        BM=t.m, BN=t.n, BK=t.k, num_warps=t.warps, num_stages=t.stages,
+        BM=t.m, BN=t.n, BK=t.k, GROUP=t.group, num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip
     return out
 
@@ -175,11 +176,12 @@ def add_linear(stream: Stream, norm: Affine | None, x: Tensor, affine: Affine) -
 def _add_linear(
     x, weight, bias, residual, sums, gain, shift, out, out_sums, rows,
     N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, CENTERED: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
 ):  # fmt: skip
     count = tl.cdiv(rows, BM) * tl.cdiv(N, BN)
     for number in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
-        row, part = number // tl.cdiv(N, BN) * BM, number % tl.cdiv(N, BN)
+        block, part = tile_at(number, tl.cdiv(rows, BM), tl.cdiv(N, BN), GROUP)
+        row = block * BM
         down, across = row + tl.arange(0, BM), part * BN + tl.arange(0, BN)
         tile = product(x, weight, row, part * BN, rows, N, K, BM, BN, BK)
         before = load_tile(residual, row, part * BN, rows, N, BM, BN).to(tl.float32)

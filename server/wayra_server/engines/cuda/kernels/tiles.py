@@ -31,6 +31,8 @@ class Tiles:
     """The same for a product's output and residual, which takes more shared memory."""
     resident: int = 0
     """Programs on each multiprocessor that loop over the tiles; with 0, each tile has its own."""
+    group: int = 1
+    """Tiles of rows that take each tile of the weights in turn, before the next rows begin."""
     processors: int = 0
 
     def grid(self, count: int) -> tuple[int]:
@@ -53,7 +55,7 @@ _TABLE = {
     "long": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
     "short": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
     "relative": (_SQUARE, _SQUARE, _SQUARE),
-    "head": (_MEDIUM, Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 4, tma=True)),
+    "head": (_MEDIUM, Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 4, tma=True, group=16)),
 }
 _ELSEWHERE = Tiles(128, 128, 32, 8, 4)
 """In place of a large product's tiles on other GPUs. Some have only 99 KB of shared memory."""
@@ -113,6 +115,14 @@ def whole_rows(width: int) -> tuple[int, int]:
 def source(tensor: torch.Tensor, rows: int, columns: int, tma: bool) -> Any:
     """What `load_tile` and `store_tile` take for a matrix."""
     return TensorDescriptor.from_tensor(tensor, [rows, columns]) if tma else tensor
+
+
+@triton.jit
+def tile_at(number, down, across, GROUP: tl.constexpr):
+    """The place of a tile among `down` x `across`. Those at work together share what is in L2."""
+    first, within = number // (GROUP * across) * GROUP, number % (GROUP * across)
+    size = GROUP if GROUP == 1 else tl.minimum(down - first, GROUP)
+    return first + within % size, within // size
 
 
 @triton.jit
