@@ -14,6 +14,9 @@ from wayra_server.engines.cuda.kernels.activations import GATED, REFERENCES, act
 from wayra_server.engines.cuda.kernels.stream import Stream, moments, moments_reference, store_sums
 from wayra_server.engines.cuda.kernels.tiles import load_tile, product, source, store_tile, tile_at
 
+_DEEP = 2048
+"""From this depth on, a wide tile gains more in the product than it loses in adding the stream."""
+
 
 @dataclass(frozen=True, slots=True)
 class Affine:
@@ -158,7 +161,8 @@ def add_linear_reference(
 def add_linear(stream: Stream, norm: Affine | None, x: Tensor, affine: Affine) -> Stream:
     """The stream, through `norm` if one is given, plus a product."""
     rows, (n, k) = x.shape[0], affine.weight.shape
-    t = tiles.choose("add_linear" if norm is None else "add_linear_normed", x)
+    plain = "add_linear_deep" if k >= _DEEP and n % 256 == 0 else "add_linear"
+    t = tiles.choose(plain if norm is None else "add_linear_normed", x)
     parts = triton.cdiv(n, t.n)
     out = Stream.empty(stream.values, rows, parts, stream.norm)
     _add_linear[t.grid(triton.cdiv(rows, t.m) * parts)](

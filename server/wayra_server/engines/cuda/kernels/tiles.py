@@ -42,20 +42,22 @@ class Tiles:
 _SMALL, _NARROW = Tiles(64, 64, 128, 4, 3), Tiles(64, 32, 128, 4, 4)
 _MEDIUM = Tiles(64, 128, 64, 4, 4)
 _PERSISTENT = Tiles(128, 128, 64, 8, 4, tma=True, tma_out=True, resident=1)
-_PERSISTENT_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1)
+_PERSISTENT_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1, group=16)
+_PERSISTENT_DEEP = Tiles(128, 256, 64, 8, 4, tma=True, resident=1)
 _PERSISTENT_PAIR = Tiles(128, 128, 64, 4, 3, tma=True, resident=2)
 _FEW_QUERIES = Tiles(16, 64, 0, 4, 2)
-_SQUARE = Tiles(32, 32, 0, 4, 1)  # so that the 63 distances within it fill a tile too
+_SQUARE = Tiles(16, 16, 0, 1, 2)  # so that the 31 distances within it fill a tile too
 # The fastest on Hopper for a small, a medium and a large batch.
 _TABLE = {
     "linear": (_SMALL, _MEDIUM, _PERSISTENT_WIDE),
     "classifier": (_SMALL, _SMALL, _SMALL),
     "add_linear": (_NARROW, _MEDIUM, _PERSISTENT),
+    "add_linear_deep": (_NARROW, _MEDIUM, _PERSISTENT_DEEP),
     "add_linear_normed": (_NARROW, _MEDIUM, _PERSISTENT_PAIR),
     "long": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
     "short": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
     "relative": (_SQUARE, _SQUARE, _SQUARE),
-    "head": (_MEDIUM, Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 4, tma=True, group=16)),
+    "head": (_MEDIUM, Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 4, tma=True, group=32)),
 }
 _ELSEWHERE = Tiles(128, 128, 32, 8, 4)
 """In place of a large product's tiles on other GPUs. Some have only 99 KB of shared memory."""
