@@ -26,7 +26,7 @@ from wayra_server.building.recipe import Recipe
 if TYPE_CHECKING:
     from benchmarking.timing import Row
 
-WORKLOADS = ("serving", "documents", "sentences", "pairs", "classify", "first-stage")
+WORKLOADS = ("serving", "documents", "sentences", "pairs", "classify", "student", "first-stage")
 
 
 def parse() -> argparse.Namespace:
@@ -49,6 +49,7 @@ def parse() -> argparse.Namespace:
         help="with three named classes",
     )
     parser.add_argument("--classify", nargs="+", default=[], metavar="MODEL", help="for the texts")
+    parser.add_argument("--student", type=Path, metavar="FOLDER", help="of the first --perplexity")
     parser.add_argument("--max-tokens", type=int, default=2048, help="that a classifier reads")
     parser.add_argument("--engine", choices=ENGINES, default="auto", help="Wayra's")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="workloads")
@@ -92,7 +93,7 @@ def read(path: Path | None, limit: int | None, *fields: str) -> list[Any]:
 
 def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> Iterator["Row"]:
     # Imported here, so that the load-generating processes, which import this file, skip PyTorch.
-    from benchmarking import first_stage, serving, throughput, timing
+    from benchmarking import first_stage, serving, students, throughput, timing
 
     texts = [text for (text,) in read(args.texts, args.limit, "text")]
     pairs = read(args.pairs, args.limit and 10 * args.limit, "premise", "hypothesis")
@@ -138,6 +139,8 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
             yield from throughput.perplexity(
                 client, folder("perplexity", args.perplexity[0]), wanted, settings
             )
+        if texts and args.student and "student" in args.only:
+            yield from students.rows(client, args.student, texts, settings)
     for name in args.perplexity[1:] if "documents" in wanted else ():
         with WayraClient.local(perplexity=name, nli=None, engine=engine) as client:
             yield from throughput.perplexity(

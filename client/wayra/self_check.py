@@ -63,8 +63,9 @@ def _measure(client: WayraClient, model: str, probes: list[Any], direct: bool) -
         job.plain = plain and job.plain
         return list(client._run(Call(job, lambda part: part.outputs, list)))
 
-    window = client._session.model(schema.name, name).window  # the references are of one window
-    parts = results({schema.limit_option: window} if schema.limit_option else {}, False)
+    served = client._session.model(schema.name, name)
+    limit = None if served.student else schema.limit_option  # others' references are of one window
+    parts = results({limit: served.window} if limit else {}, False)
     if direct and not any(np.any(part.get("truncated", False)) for part in parts):
         parts = results({}, True)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -19,6 +19,8 @@ from wayra.protocol.classify import compressed
 
 _COMMON_ITEMS = {"documents": 256, "sentences": 2048}
 """For the slowest peer, which also gives the reference scores."""
+_LARGE, _FEWER = 200e6, 8
+"""A model of more parameters gets this many times fewer."""
 _TUNED_ITEMS = 20_000
 CLASSIFIED = "documents cut"
 _LEAST_TOKENS = 16  # the tolerances hold from here up
@@ -112,9 +114,9 @@ def perplexity(
         return len(some) if by_text else scored.sum(), head + layers
 
     budgets = settings.budgets
-    tuned = []
+    tuned, fewer = [], _FEWER if exact.model.num_parameters() > _LARGE else 1
     for name, (items, repeat) in texts.items():
-        sample, share = items[: _COMMON_ITEMS[name]], items[:_TUNED_ITEMS]
+        sample, share = items[: _COMMON_ITEMS[name] // fewer], items[:_TUNED_ITEMS]
         long_enough = [score.n_tokens >= _LEAST_TOKENS for score in client.score(sample)]
         reference = np.where(long_enough, exact.common(sample), np.nan)
         by_text = name == "sentences"

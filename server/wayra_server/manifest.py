@@ -17,10 +17,12 @@ PADDED_INPUTS, PADDED_OUTPUT = ("input_ids", "attention_mask"), "ppl"
 _HEAD_TENSORS = {
     "next_token": ("target_ids", "log_probabilities"),
     "sequence": ("token_type_ids", "logits"),
+    "block": ("values",),
 }
 
-Head = Literal["next_token", "sequence"]
-"""What a model gives: each next token's log-probability, or one output for a whole sequence."""
+Head = Literal["next_token", "sequence", "block"]
+"""What a model gives: each next token's log-probability, one output for a whole sequence, or, if
+it is a student, values for each block of bytes. A block then stands wherever a token would."""
 Runtime = Literal["onnx", "plan", "ready_plan", "kernels", "transformers"]
 Profile = list[list[int]]
 """The smallest, the favoured and the largest `[rows, width]`."""
@@ -68,6 +70,9 @@ class ModelSpec:
     input_type: str = "int32"
     output_type: str = "float32"
     output_rank: int = 2
+    block_values: int = 0
+    token_width: int = 0
+    """A student's `input_ids` has this many for each block: bytes, or rows of its table."""
 
     @property
     def is_plan(self) -> bool:
@@ -81,18 +86,25 @@ class ModelSpec:
     @property
     def value_shape(self) -> tuple[int, ...]:
         """Of the forward model's output for one token."""
-        return (len(self.labels),) if self.labels else ()
+        count = self.block_values or len(self.labels)
+        return (count,) if count else ()
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """Of the forward model, each `[rows, width]`."""
+        """Of the forward model, each `[rows, width]`, and then its `input_shape`."""
         if self.padded:
             return PADDED_INPUTS
-        return "input_ids", "position_ids", _HEAD_TENSORS[self.head][0]
+        return "input_ids", "position_ids", *_HEAD_TENSORS[self.head][:-1]
+
+    def input_shape(self, name: str) -> tuple[int, ...]:
+        return (self.token_width,) if self.token_width and name == "input_ids" else ()
+
+    def type_of(self, name: str) -> str:
+        return self.input_type if name == "input_ids" or self.padded else "int32"
 
     @property
     def output(self) -> str:
-        return PADDED_OUTPUT if self.padded else _HEAD_TENSORS[self.head][1]
+        return PADDED_OUTPUT if self.padded else _HEAD_TENSORS[self.head][-1]
 
     @property
     def capacity(self) -> int:

@@ -21,6 +21,8 @@ class Packed:
 
     The extra is a language model's next token (-1 where none is scored), or a token type.
     """
+    contents: Array | None = None
+    """A student's `input_ids`, a row for each block. Of the table, it reads only the positions."""
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -38,12 +40,13 @@ class Packed:
 
     @property
     def has_output(self) -> Array:
-        """For each token. Those that do are the scored ones, or each sequence's first."""
-        mask: Array = self.table[2] >= 0 if self.head == "next_token" else self.table[1] == 0
+        """For each token. Those that do are each sequence's first, or all that are scored."""
+        mask: Array = self.table[1] == 0 if self.head == "sequence" else self.table[2] >= 0
         return mask
 
     def take(self, tokens: Array | slice) -> Self:
-        return type(self)(self.head, self.table[:, tokens])
+        contents = None if self.contents is None else self.contents[tokens]
+        return type(self)(self.head, self.table[:, tokens], contents)
 
 
 class Engine(Protocol):

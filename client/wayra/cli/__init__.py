@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import wayra
-from wayra.cli import curate, explain, filter, inspect, score, serve, signals
+from wayra.cli import curate, distill, explain, filter, inspect, score, serve, signals
 from wayra.protocol.errors import WayraError
 
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="wayra", description=wayra.__doc__)
     parser.add_argument("--version", action="version", version=f"wayra {wayra.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (score, explain, signals, filter, curate, serve, inspect):
+    for module in (score, explain, distill, signals, filter, curate, serve, inspect):
         module.register(commands)
     args = parser.parse_args(argv)
     try:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from wayra.cli import options
 from wayra.corpus.io import formats
 from wayra.protocol.errors import InputError
 from wayra.text.terminal import counted, note
@@ -60,6 +61,11 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--prefix", default="", help="put before the name of each added field")
     about = "replace outputs made from another input, model or options"
     group.add_argument("--overwrite", action="store_true", help=about)
+
+
+def add_processes(group: argparse._ActionsContainer) -> None:
+    about = "that read and write shards at once (default: as many as the job can use)"
+    group.add_argument("--processes", type=options.positive_int, metavar="N", help=about)
 
 
 def find_sources(args: argparse.Namespace) -> list["Source"]:

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from wayra._client import WayraClient
 from wayra.cli import files, options, signals
 from wayra.tasks import COMMANDS
 from wayra.tasks.calls import Command
@@ -16,7 +17,12 @@ from wayra.text.terminal import counted, note
 
 if TYPE_CHECKING:
     from wayra.corpus.io.job import Block
+    from wayra.corpus.sampling import Sample
     from wayra.corpus.scoring import Scorer
+    from wayra.corpus.signals.columns import Signals
+
+_CORES_EACH = 3
+"""For a process that reads and writes, and the server's work on its texts."""
 
 
 def register(commands: options.Commands) -> None:
@@ -43,6 +49,7 @@ def register(commands: options.Commands) -> None:
             group.add_argument(options.flag(column), action="store_true", help=purpose)
         about = "score only N rows, drawn from all inputs, and say how long all would take"
         group.add_argument("--sample", type=options.positive_int, metavar="N", help=about)
+        files.add_processes(group)
         if command.signal_option:
             added = schema.details_by_option[command.signal_option]
             about = f"also add the fields of `wayra signals`, and {added}"
@@ -69,8 +76,20 @@ def scorer_for(command: Command, args: argparse.Namespace) -> "Scorer":
     return Scorer(command, fields, chosen, args.prefix, left_out, options.model_name(args))
 
 
+def _added(
+    scorer: "Scorer",
+    client: WayraClient,
+    sample: "Sample | None",
+    cheap: "Signals | None",
+    cores: int,
+    blocks: Iterator["Block"],
+) -> Iterator["Block"]:
+    scored = scorer.score(client, sample.of(blocks) if sample else blocks)
+    return cheap.add(scored, cores) if cheap else scored
+
+
 def _run(command: Command, args: argparse.Namespace) -> int:
-    from wayra.corpus.io import job, outputs, readers
+    from wayra.corpus.io import job, outputs, processes, readers
     from wayra.corpus.io.sources import rereadable
     from wayra.corpus.sampling import Sample
 
@@ -88,12 +107,8 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         client = stack.enter_context(options.connect_or_start(args, task))
         client._driver.finish(client._session.meet())
         model = client._session.model(task, options.model_name(args))
+        on_gpu = client._session.on_gpu
         sample = Sample(sources, reading, args.sample, args.quiet) if args.sample else None
-
-        def transform(blocks: Iterator["Block"]) -> Iterator["Block"]:
-            scored = scorer.score(client, sample.of(blocks) if sample else blocks)
-            return cheap.add(scored) if cheap else scored
-
         settings: dict[str, object] = {"command": task, "model": model.fingerprint}
         settings |= {options.flag(name): scorer.options[name] for name in command.flags}
         settings |= {options.flag(name): getattr(args, name) or None for name in command.on_request}
@@ -101,7 +116,11 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         settings |= files.settings(args, scorer.fields) | (cheap.settings if cheap else {})
         outputs.plan(chosen, args.output, settings, args.overwrite, model.name)
         earlier, started = job.totals(chosen)["rows"], time.monotonic()
-        job.run(chosen, reading, transform, args.quiet)
+        # Only a student on a GPU scores faster than one process reads and writes.
+        wanted = processes.cores() // _CORES_EACH if model.student and on_gpu else 1
+        count = 1 if sample else processes.count(chosen, wanted, args.processes)
+        transform = partial(_added, scorer, client, sample, cheap, -(-processes.cores() // count))
+        processes.run(chosen, reading, transform, args.quiet, count)
         seconds, whole = time.monotonic() - started, sample and sample.seconds_for_all()
     counts = job.totals(chosen)
     if not args.quiet:

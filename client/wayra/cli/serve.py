@@ -51,7 +51,7 @@ def _port(text: str) -> int:
 
 
 @contextmanager
-def _server_extra() -> Iterator[None]:
+def server_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
@@ -61,7 +61,7 @@ def _server_extra() -> Iterator[None]:
 
 
 def _build(args: argparse.Namespace) -> None:
-    with _server_extra():
+    with server_extra():
         from wayra_server.building.repository import build
 
         manifest = build(recipe.read(args), args.out, compile_plans=not args.no_compile)
@@ -97,7 +97,7 @@ def _serve(args: argparse.Namespace) -> int:
         reported = True
 
     try:
-        with _server_extra():
+        with server_extra():
             from wayra_server.launch.network import Network
             from wayra_server.launch.serve import serve
 

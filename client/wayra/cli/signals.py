@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
@@ -9,6 +10,9 @@ from wayra.text.terminal import counted, note
 
 if TYPE_CHECKING:
     from wayra.corpus.signals.columns import Signals
+
+_CORES_EACH = 3
+"""That one process keeps supplied with texts."""
 
 
 def register(commands: options.Commands) -> None:
@@ -18,6 +22,7 @@ def register(commands: options.Commands) -> None:
     files.add_field(group, "text")
     group.add_argument("--whole-files", action="store_true", help="each file is one text")
     files.add_output(parser)
+    files.add_processes(parser)
     add_options(parser)
     parser.set_defaults(run=_run)
 
@@ -35,7 +40,7 @@ def chosen(args: argparse.Namespace) -> "Signals":
 
 
 def _run(args: argparse.Namespace) -> int:
-    from wayra.corpus.io import job, outputs
+    from wayra.corpus.io import job, outputs, processes
 
     signals = chosen(args)
     sources, reading = files.find_sources(args), files.reading(args, (signals.text,))
@@ -43,7 +48,9 @@ def _run(args: argparse.Namespace) -> int:
     settings = {"command": "signals"} | signals.settings | files.settings(args, reading.fields)
     outputs.plan(targets, args.output, settings, args.overwrite)
     started = time.monotonic()
-    job.run(targets, reading, lambda blocks: signals.add(signals.with_texts(blocks)), args.quiet)
+    count = processes.count(targets, processes.cores() // _CORES_EACH, args.processes)
+    transform = partial(signals.alone, cores=-(-processes.cores() // count))
+    processes.run(targets, reading, transform, args.quiet, count)
     if not args.quiet:
         rows = counted(job.totals(targets)["rows"], "row")
         note(f"added signals to {rows}; took {time.monotonic() - started:,.1f} s")

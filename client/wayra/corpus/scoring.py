@@ -63,7 +63,9 @@ class Scorer:
         return Job(schema, items, self.options | options, self._texts, model=self._model)
 
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
-        self._use(client._session.model(self._command.schema.name, self._model).labels)
+        model = client._session.model(self._command.schema.name, self._model)
+        self._use(model.labels)
+        takes_buffers = model.student and len(self.fields) == 1
         waiting: deque[Block] = deque()
         failures: list[WayraError] = []
 
@@ -78,7 +80,8 @@ class Scorer:
                     self.require_free(block.rows, block.output.source.label)
                     waiting.append(block)
                     counted += block.rows.weight
-                    yield self.items(block.rows)
+                    buffer = block.rows.buffer(self.fields[0]) if takes_buffers else None
+                    yield [buffer] if buffer else self.items(block.rows)
                     if counted > _HELD_BYTES:  # some have been answered since the last count
                         counted = sum(each.rows.weight for each in waiting)
                         if more := counted > _HELD_BYTES * 3 // 4:

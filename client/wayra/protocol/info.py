@@ -17,6 +17,8 @@ class ModelInfo:
     """The checkpoint's classes in its own order, which is not that of the public tensors."""
     batch_bytes: int
     """How much text to put in one request, for speed."""
+    student: bool = False
+    """Whether `wayra distill` made it. Its `window` then counts blocks of 64 bytes."""
 
 
 @dataclass(frozen=True, slots=True)

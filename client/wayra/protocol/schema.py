@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pkgutil import resolve_name
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,6 +61,9 @@ class Schema:
     """The bytes past which an item's first text is read in passages, which costs much more."""
     rereads: Callable[[Options, int], float] = lambda *_: 1
     """How often a token passes through a model with this window."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve_name, (f"{__package__}.{self.name}:SCHEMA",)
 
     @cached_property
     def required(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from wayra.protocol.constants import BYTES_A_TOKEN
 from wayra.protocol.errors import InputError
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Schema
+from wayra.transport.buffers import Buffer
 
 T = TypeVar("T")
 Row = tuple[bytes, ...]
@@ -32,10 +33,12 @@ class Batch:
     cost: int = 0
     alone: bool = False
     """Whether this is the whole call."""
+    buffer: Buffer | None = None
+    """In place of `values`, where the texts came as one."""
 
     @property
     def rows(self) -> int:
-        return len(self.values) // self.width
+        return len(self.values) // self.width if self.buffer is None else len(self.buffer)
 
     @property
     def columns(self) -> list[list[bytes]]:
@@ -47,6 +50,8 @@ class Batch:
 
     def reject(self, rows: list[int], reason: str, kind: type[InputError] = InputError) -> None:
         """Turn the rows that the server refused into errors."""
+        if self.buffer:
+            self.values, self.buffer = self.buffer.texts(), None
         indices = [n for n in range(self.start, self.start + self.size) if n not in self.errors]
         for row in sorted(rows, reverse=True):
             self.errors[indices[row]] = kind(reason, indices[row])
@@ -54,7 +59,10 @@ class Batch:
 
 
 class Job:
-    """Items for a task: each is one text, or a pair of the inputs named in `texts`."""
+    """Items for a task: each is one text, or a pair of the inputs named in `texts`.
+
+    For a student, a `Buffer` among the items stands for all its texts.
+    """
 
     def __init__(
         self,
@@ -86,12 +94,12 @@ class Job:
     def batches(self, model: ModelInfo, text_limit: int) -> Iterator[Batch]:
         """Cut the items into batches of about `batch_bytes`, reading at most one item ahead."""
         budget, read = model.batch_bytes, text_limit
-        if self.schema.truncates:
+        if truncates := self.schema.truncates and not model.student:
             read = BYTES_A_TOKEN * int(self.schema.most_tokens(self.options, model.window))
         batch, single = Batch(0, len(self.texts)), len(self.texts) == 1
         split_above, encode, count = self.schema.split_above(self.options), str.encode, 0
         failures: list[Exception] = []
-        for index, item in enumerate(until_failure(self.items, failures)):
+        for item in until_failure(self.items, failures):
             row: Row | None
             try:
                 if single:
@@ -106,10 +114,20 @@ class Job:
                 if cost > read:
                     if max(map(len, row)) > text_limit:
                         row, cost = None, 0
-                    elif self.schema.truncates:
+                    elif truncates:
                         cost = max(read, cost // _UNREAD_FACTOR)
             except (TypeError, ValueError):
                 row, cost = None, 0
+                if isinstance(item, Buffer):
+                    if count:
+                        yield batch
+                    start = batch.start + count
+                    for part in item.cut(budget, _ROWS_A_REQUEST):
+                        yield Batch(start, 1, cost=len(part.data), buffer=part)
+                        start += len(part)
+                    batch, count = Batch(start, 1), 0
+                    continue
+            index = batch.start + count
             if count and (batch.cost + cost > budget or count == _ROWS_A_REQUEST):
                 yield batch
                 batch, count = Batch(index, batch.width), 0

@@ -5,12 +5,13 @@ from enum import Enum
 import numpy as np
 
 from wayra.protocol import request_ids
-from wayra.protocol.constants import DIRECT, NOT_FINITE, SLICED, TOO_LARGE
+from wayra.protocol.constants import BYTES, DIRECT, NOT_FINITE, OFFSETS, SLICED, TOO_LARGE
 from wayra.protocol.errors import WayraError
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Tensors
 from wayra.transport import wire
 from wayra.transport.batching import Batch, Job
+from wayra.transport.buffers import Buffer
 from wayra.transport.retry import NO_SUCH_MODEL
 
 _INTERACTIVE_BYTES = 4096
@@ -43,13 +44,20 @@ def after(route: Route, refusal: WayraError) -> Route:
     raise refusal
 
 
-def encode(route: Route, job: Job, batch: Batch, with_id: bool, own_name: str) -> wire.Request:
+def encode(
+    route: Route, job: Job, batch: Batch, model: ModelInfo, with_id: bool, own_name: str
+) -> wire.Request:
     """A default that has a name too has its direct model under that name alone."""
     if route is Route.DIRECT:
         request = wire.encode(own_name + DIRECT, {"texts": batch.values}, ["records"])
         request.inputs[0].shape.insert(0, 1)  # one row, so that Triton batches callers
         return request
-    inputs: dict[str, wire.Value] = dict(zip(job.texts, batch.columns, strict=True), **job.options)
+    inputs: dict[str, wire.Value] = dict(job.options)
+    if model.student and len(job.texts) == 1:
+        buffer = batch.buffer or Buffer.of(batch.values)
+        inputs |= {job.texts[0] + BYTES: buffer.data, job.texts[0] + OFFSETS: buffer.offsets}
+    else:
+        inputs |= zip(job.texts, batch.columns, strict=True)
     interactive = batch.alone and batch.cost <= _INTERACTIVE_BYTES
     outputs = [*job.outputs, "fingerprint", *[request_ids.OUTPUT.name] * with_id]
     return wire.encode(job.served_as + route.value, inputs, outputs, interactive=interactive)

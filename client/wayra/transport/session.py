@@ -64,9 +64,13 @@ class Session:
         """The first answer. Every later score must come from the models that it names."""
 
     @property
+    def on_gpu(self) -> bool:
+        return self.info is not None and self.info.engine != "cpu"
+
+    @property
     def concurrency(self) -> int:
         """Requests in flight: enough to keep every stage of every replica busy."""
-        each = 3 if self.info is None or self.info.engine == "cpu" else 16
+        each = 16 if self.on_gpu else 3
         return self._concurrency or each * len(self.endpoint.addresses)
 
     def fetch_json(self, *outputs: str) -> Exchange[dict[str, Any]]:
@@ -146,7 +150,7 @@ class Session:
         timeout, patience = self._timeout or _TIMEOUT * max(1.0, load), self._timeout or _TIMEOUT
         with_id = self._repeats_ids
         while batch.rows:
-            request = routes.encode(route, job, batch, with_id, own_name)
+            request = routes.encode(route, job, batch, model, with_id, own_name)
             try:
                 response = yield from deliver(request, self.endpoint, timeout, patience)
             except (InputError, ServerError) as error:

@@ -5,15 +5,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from tritonclient.grpc import service_pb2
-from tritonclient.utils import triton_to_np_dtype
+from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
 
 from wayra.protocol import request_ids
 from wayra.protocol.constants import INTERACTIVE
-from wayra.protocol.schema import Tensors
+from wayra.protocol.schema import Array, Tensors
 
 Request: TypeAlias = Any  # service_pb2.ModelInferRequest, which has no type stubs
 Response: TypeAlias = Any
-Value: TypeAlias = Sequence[bytes] | bool | int
+Value: TypeAlias = Sequence[bytes] | Array | bool | int
 
 
 def encode(
@@ -21,8 +21,14 @@ def encode(
 ) -> Request:
     """Build a request. Typed `contents` leave the loop over texts to protobuf's C code."""
     request = service_pb2.ModelInferRequest(model_name=model)
+    raw = np.ndarray in map(type, inputs.values())  # Triton takes all inputs raw, or none
     for name, value in inputs.items():
-        if isinstance(value, bool):
+        if raw or isinstance(value, np.ndarray):
+            array = np.atleast_1d(value)
+            datatype = np_to_triton_dtype(array.dtype)
+            request.inputs.add(name=name, datatype=datatype, shape=array.shape)
+            request.raw_input_contents.append(array.tobytes())
+        elif isinstance(value, bool):
             tensor = request.inputs.add(name=name, datatype="BOOL", shape=[1])
             tensor.contents.bool_contents.append(value)
         elif isinstance(value, int):

@@ -10,13 +10,14 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from tritonclient.grpc import model_config_pb2 as pb
 
 from wayra.protocol import names, request_ids
-from wayra.protocol.constants import DIRECT, SLICED
+from wayra.protocol.constants import BYTES, DIRECT, OFFSETS, SLICED
 from wayra.protocol.errors import SetupError
-from wayra.protocol.schema import FINGERPRINT, Schema, Tensor
+from wayra.protocol.schema import FINGERPRINT, Tensor
 from wayra_server import tasks
 from wayra_server.engines.signature import TensorType
 from wayra_server.manifest import PLAN, Manifest, ModelSpec
 from wayra_server.pipeline.steps import OUTPUT_SLOTS
+from wayra_server.pipeline.work import Task
 
 FILE = "config.pbtxt"
 
@@ -80,7 +81,7 @@ def create_aliases(repository: Path, manifest: Manifest) -> None:
             continue
         texts = dict(_configs(model, manifest.models[model], {}))
         _create(repository / task, texts[model])
-        given, answers = _public(tasks.served_by(model, manifest.models[model]).schema)
+        given, answers = _public(tasks.served_by(model, manifest.models[model]))
         step = _step(model + SLICED, given, answers, ({}, {}))
         _create(repository / (task + SLICED), _ensemble(given, answers, step))
 
@@ -125,10 +126,10 @@ def _configs(
 ) -> Iterator[tuple[str, str]]:
     task = tasks.served_by(name, spec)
     schema = task.schema
-    given, answers = _public(schema)
+    given, answers = _public(task)
     prepared = [each for each in answers if each.name in task.prepared]
     reduced = [each for each in answers if each not in prepared]
-    rows = [Tensor(each, spec.input_type, (-1, -1)) for each in spec.inputs]
+    rows = [Tensor(n, spec.type_of(n), (-1, -1, *spec.input_shape(n))) for n in spec.inputs]
     index = [
         Tensor(OUTPUT_SLOTS, "int32", about="where the values that count lie in `scores`"),
         Tensor("layout", "int64", (-1, task.layout_columns), "which item each is for, then a tag"),
@@ -154,9 +155,18 @@ def _configs(
     yield name + SLICED, about + _PYTHON + _tensors(given, answers) + _QUEUE + _ON_CPU
 
 
-def _public(schema: Schema) -> tuple[list[Tensor], list[Tensor]]:
+def _public(task: Task) -> tuple[list[Tensor], list[Tensor]]:
+    schema, texts = task.schema, list(task.schema.texts)
+    if task.head == "block":
+        texts[:1] = [
+            first := replace(texts[0], optional=True),
+            Tensor(first.name + BYTES, "uint8", about="or all texts end to end", optional=True),
+            Tensor(
+                first.name + OFFSETS, "int64", about="where each begins, and the end", optional=True
+            ),
+        ]
     answers = [*schema.results, *schema.details, FINGERPRINT, request_ids.OUTPUT]
-    return [*schema.texts, *schema.options], answers
+    return [*texts, *schema.options], answers
 
 
 def _ensemble(inputs: list[Tensor], outputs: list[Tensor], steps: str) -> str:
@@ -183,7 +193,9 @@ def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
     text += f"max_batch_size: {spec.max_rows}  # rows\n"
     for name in spec.inputs:
         ragged = " allow_ragged_batch: true" * spec.ragged
-        text += _tensor("input", Tensor(name, spec.input_type), ragged)
+        text += _tensor(
+            "input", Tensor(name, spec.type_of(name), (-1, *spec.input_shape(name))), ragged
+        )
     shape = [-1, 1][: spec.output_rank] if spec.padded and plan else [-1, -1, *spec.value_shape]
     for name, (dtype, dims) in {spec.output: (spec.output_type, shape), **unused}.items():
         # A batching model's tensors need a dimension beyond the batch.
@@ -197,9 +209,11 @@ def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
     kind, profiles = "CPU" if spec.runtime == "onnx" else "GPU", _usable_profiles(spec)
     text += f"instance_group [{{ kind: KIND_{kind} profile: {profiles} }}]\n".replace("'", '"')
     widest = spec.widths[-1] if plan else min(spec.widths[-1], _PYTHON_WARM_UP)
-    sample = f"data_type: {_type(spec.input_type)} dims: [{widest}] zero_data: true"
-    inputs = "".join(f'  inputs {{ key: "{name}" value {{ {sample} }} }}\n' for name in spec.inputs)
-    return text + f'model_warmup {{\n  name: "widest"\n  batch_size: 1\n{inputs}}}\n'
+    text += 'model_warmup {\n  name: "widest"\n  batch_size: 1\n'
+    for name in spec.inputs:
+        sample = f"data_type: {_type(spec.type_of(name))} dims: {[widest, *spec.input_shape(name)]}"
+        text += f'  inputs {{ key: "{name}" value {{ {sample} zero_data: true }} }}\n'
+    return text + "}\n"
 
 
 def _usable_profiles(spec: ModelSpec) -> list[str]:

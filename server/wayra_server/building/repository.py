@@ -95,6 +95,8 @@ def _fill(job: BuildJob, out: Path) -> None:
         sources.refuse_pointer(file)
     if job.source.graph:
         from wayra_server.building.estimator import build
+    elif job.source.student:
+        from wayra_server.building.student import build
     else:
         from wayra_server.building.checkpoint import build
     try:

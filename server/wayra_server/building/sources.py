@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from wayra.protocol.errors import SetupError
 from wayra_server.models import FAMILIES
+from wayra_server.student_format import MODEL_TYPE, StudentConfig
 from wayra_server.tasks import TASKS
 
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
@@ -30,6 +31,7 @@ class Source:
     commit: str | None = None
     graph: Path | None = None
     """An estimator's ONNX graph or ready-made plan."""
+    student: StudentConfig | None = None
 
     @property
     def is_plan(self) -> bool:
@@ -105,14 +107,19 @@ def _local(name: str, path: Path, task: str, engine: str) -> Source:
     if config is None:
         also = ", or an estimator's .onnx, .plan or .engine" if TASKS[task].estimator else ""
         raise SetupError(f"{name} is not a folder with a config.json{also}")
-    _check(name, task, config)
+    student = _check(name, task, config)
     if not _weights(folder):
         raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
-    return Source(name, folder)
+    return Source(name, folder, student=student)
 
 
-def _check(name: str, task: str, config: dict[str, Any]) -> None:
+def _check(name: str, task: str, config: dict[str, Any]) -> StudentConfig | None:
     """Refuse a checkpoint by its config.json, before its weights are fetched."""
+    if config.get("model_type") == MODEL_TYPE:
+        student = StudentConfig.parse(name, config)
+        if student.task != task or not TASKS[task].student:
+            raise SetupError(f"{name} is a student for {student.task}, not for {task}")
+        return student
     model_type, head = str(config.get("model_type")), TASKS[task].head
     architectures = str(config.get("architectures"))
     if model_type not in FAMILIES[head]:
@@ -134,6 +141,7 @@ def _check(name: str, task: str, config: dict[str, Any]) -> None:
     # Such a head can have the very weights that a classifier of sequences has.
     if found := re.search(r"\w+For(TokenClassification|QuestionAnswering)", architectures):
         raise SetupError(f"{name} is a {found[0]}, which labels each token, not a whole text")
+    return None
 
 
 def _refuse_adapter(name: str, folder: Path) -> None:
@@ -176,12 +184,12 @@ def _from_hub(name: str, task: str) -> Source:
     (repository, _, revision), folder = name.partition("@"), None
     try:
         folder = Path(hf_hub_download(repository, "config.json", revision=revision or None)).parent
-        _check(name, task, _config(folder))
+        student = _check(name, task, _config(folder))
         # Each fallback is fetched only if needed: repositories often hold the weights twice.
         for patterns, lacking in (
             (_TOKENIZER + _WEIGHTS[0] + _ADAPTER[:1], lambda: True),
             (_WEIGHTS[1], lambda: not _weights(folder)),
-            (_OLD_TOKENIZER, lambda: not (folder / "tokenizer.json").exists()),
+            (_OLD_TOKENIZER, lambda: not (student or (folder / "tokenizer.json").exists())),
         ):
             if lacking():
                 snapshot_download(repository, revision=folder.name, allow_patterns=patterns)
@@ -203,7 +211,7 @@ def _from_hub(name: str, task: str) -> Source:
     _refuse_adapter(name, folder)
     if not _weights(folder):
         raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
-    return Source(repository, folder, commit=folder.name)
+    return Source(repository, folder, commit=folder.name, student=student)
 
 
 def _config(folder: Path) -> dict[str, Any]:

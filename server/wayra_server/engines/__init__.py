@@ -14,14 +14,14 @@ from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Engine
 
 if TYPE_CHECKING:
-    from wayra_server.models.heads import PackedModel
+    from wayra_server.models import Model
 
 
 class Module(Protocol):
     def obstacle(self) -> str | None:
         """Why it can't be served on this machine, if that can be told before trying."""
 
-    def save(self, model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
+    def save(self, model: "Model", dtype: str, folder: Path) -> ModelSpec:
         """Write the forward model's files. Returns its spec with the runtime and shapes."""
 
     def load(

@@ -4,6 +4,7 @@ import logging
 import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 import torch
@@ -11,18 +12,21 @@ import torch
 from wayra.protocol.log import log
 from wayra_server.engines import shapes
 from wayra_server.manifest import GRAPH, ModelSpec
-from wayra_server.models.heads import PackedModel
+
+if TYPE_CHECKING:
+    from wayra_server.models import Model
 
 _OPSET = 18
 _REDUCTIONS = ("Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "ReduceLogSumExp")
 _HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def export(model: PackedModel, dtype: str, folder: Path) -> ModelSpec:
+def export(model: "Model", dtype: str, folder: Path) -> ModelSpec:
     spec, names = model.spec, list(model.spec.inputs)
-    sizes = shapes.for_graph(spec, model.family.heads)
+    sizes = shapes.for_graph(spec, model.heads)
     log.info(f"exporting {spec.name} in {dtype}; this can take a few minutes")
-    example = tuple(torch.zeros((3, min(spec.window - 1, 11)), dtype=torch.int32) for _ in names)
+    shape = 3, min(spec.window - 1, 11)
+    example = tuple(torch.zeros(*shape, *spec.input_shape(n), dtype=torch.int32) for n in names)
     axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("width", max=spec.window)}
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from wayra.protocol.errors import SetupError
 from wayra_server.manifest import ModelSpec, Profile
 
 _PASS_TOKENS = 65_536
-_PASS_OUTPUTS = 2**24  # a model has an output for each token and label
+_PASS_VALUES = 2**24  # a token has an output for each label, and a student's many bytes of input
 _NARROWEST, _NARROW = 16, 128
 _RAGGED_WIDTH = 256
 _ATTENTION_SCORES = 2**30  # should TensorRT not fuse attention, it holds them all at once
@@ -50,7 +52,8 @@ def within(window: int, profiles: list[Profile]) -> Shapes:
 
 
 def _pass_tokens(spec: ModelSpec) -> int:
-    return max(min(_PASS_TOKENS, _PASS_OUTPUTS // max(len(spec.labels), 1)), spec.window)
+    each = max(len(spec.labels), spec.token_width * np.dtype(spec.input_type).itemsize, 1)
+    return max(min(_PASS_TOKENS, _PASS_VALUES // each), spec.window)
 
 
 def _requested(window: int, profiles: list[Profile]) -> Shapes:

@@ -1,12 +1,17 @@
 """The supported architectures. Their files import PyTorch, so they are named and not imported."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from wayra_server.manifest import Head
 
 if TYPE_CHECKING:
     from wayra_server.models.family import Family
+    from wayra_server.models.heads import PackedModel
+    from wayra_server.models.student import PackedStudent
+
+    Model: TypeAlias = PackedModel | PackedStudent
+    """What an engine is given to save."""
 
 FAMILIES: dict[Head, dict[str, str]] = {
     "next_token": {

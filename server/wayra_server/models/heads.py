@@ -22,7 +22,7 @@ class PackedModel(nn.Module):
 
     def __init__(self, family: Family, spec: ModelSpec) -> None:
         super().__init__()
-        self.family, self.body, self.spec = family, family.body, spec
+        self.family, self.body, self.spec, self.heads = family, family.body, spec, family.heads
 
     def in_dtype(self, dtype: str) -> nn.Module:
         """Ready to run. Not by `to()`: rotary frequencies are buffers, and stay in float32."""

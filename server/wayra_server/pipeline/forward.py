@@ -18,7 +18,7 @@ class Forward:
 
     def check(self, request: Tensors) -> None:
         """Refuse shapes that the tokenizer never emits. Anyone can address this stage."""
-        first, *others = (request[name].shape for name in self._spec.inputs)
+        first, *others = (request[name].shape[:2] for name in self._spec.inputs)
         if any(shape != first for shape in others) or not 0 < first[1] <= self._widest:
             raise InputError(f"the inputs must have one shape, from 1 to {self._widest} wide")
         if "position_ids" in request and request["position_ids"][0, 0] > 0:
@@ -30,12 +30,16 @@ class Forward:
         if spec.padded:
             estimates = [self._estimate(request) for request in requests]
             return lambda: estimates
-        table = np.array(
-            [np.concatenate([r[name] for r in requests], axis=None) for name in spec.inputs]
+        planes = [np.concatenate([r[name] for r in requests], axis=None) for name in spec.inputs]
+        shapes, contents = [request["position_ids"].shape for request in requests], None
+        _check_range("input_ids", planes[0], 0, spec.vocab_size)
+        if spec.token_width:
+            contents, nothing = planes[0].reshape(-1, spec.token_width), np.zeros_like(planes[1])
+            planes = [nothing, planes[1], nothing]
+        slots = self._token_slots(table := np.array(planes))
+        batch = Packed(
+            spec.head, table.take(slots, 1), contents if contents is None else contents[slots]
         )
-        shapes = [request["input_ids"].shape for request in requests]
-        slots = self._token_slots(table)
-        batch = Packed(spec.head, table.take(slots, axis=1))
         output_slots = slots[batch.has_output]
         wait = start_within_memory(self._engine, batch) if len(output_slots) else None
 
@@ -57,9 +61,8 @@ class Forward:
     def _token_slots(self, table: Array) -> Array:
         """The slots that are not padding, once every value is known to be safe to look up."""
         spec = self._spec
-        ids, positions, extras = table
+        _, positions, extras = table
         slots = np.flatnonzero(positions != -1)
-        _check_range("input_ids", ids, 0, spec.vocab_size)
         _check_range("position_ids", positions, -1, spec.window)
         if spec.head == "next_token":
             _check_range("target_ids", extras, -1, spec.vocab_size)

@@ -23,7 +23,7 @@ class Placement:
     def write(self, batch: Packed, spec: ModelSpec) -> tuple[Tensors, Array]:
         """The model's inputs, and where in its flattened output each value that counts will be."""
         slots = ranges(self.offsets, batch.lengths)
-        table = np.empty((3, self.rows * self.width), spec.input_type)
+        table = np.empty((3, self.rows * self.width), spec.type_of(spec.inputs[1]))
         for row, padding, values in zip(table, PADDING, batch.table, strict=True):
             row.fill(padding)
             row[slots] = values
@@ -32,6 +32,10 @@ class Placement:
         if spec.padded:
             planes = [planes[0], (planes[1] >= 0).astype(spec.input_type)]
             output_slots //= self.width
+        elif batch.contents is not None:
+            contents = np.zeros((table.shape[1], spec.token_width), spec.input_type)
+            contents[slots] = batch.contents
+            planes = [contents.reshape(self.rows, self.width, -1), planes[1]]
         return dict(zip(spec.inputs, planes, strict=True)), output_slots.astype(np.int32)
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from wayra.protocol.constants import TEXT_BYTES
+import numpy as np
+
+from wayra.protocol.constants import BYTES, OFFSETS, TEXT_BYTES
 from wayra.protocol.errors import InputError
 from wayra_server import limits
-from wayra_server.arrays import Tensors
+from wayra_server.arrays import Array, Tensors
 
 
 def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
@@ -14,9 +16,45 @@ def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
     return [_decoded(name, request[name].tolist()) for name in names]
 
 
+def buffer(request: Tensors, name: str) -> tuple[Array, Array]:
+    """A text input as its bytes end to end, and their offsets, in whichever way it was sent."""
+    parts = {name + BYTES, name + OFFSETS}
+    if {name, *parts} & request.keys() not in ({name}, parts):
+        raise InputError(f"give either {name}, or {name}{BYTES} and {name}{OFFSETS}")
+    check_limits(request, [name])
+    if name in request:
+        data = np.frombuffer(b"".join(request[name].tolist()), np.uint8)
+        offsets = np.concatenate([[0], _sizes(request, name).cumsum()])
+    else:
+        data, offsets = request[name + BYTES], request[name + OFFSETS]
+        _sizes(request, name)
+    try:
+        str(data.data, "utf-8")
+        # The whole may be valid, and yet a text end within a character.
+        whole = not (data[offsets[offsets < len(data)]] & 0xC0 == 0x80).any()
+    except UnicodeDecodeError:
+        whole = False
+    if not whole:
+        _decoded(name, [each.tobytes() for each in np.split(data, offsets[1:-1])])
+    return data, offsets
+
+
+def _sizes(request: Tensors, name: str) -> Array:
+    if name in request:
+        return np.fromiter(map(len, request[name].tolist()), np.int64, len(request[name]))
+    offsets, size = request[name + OFFSETS], len(request.get(name + BYTES, ()))
+    if not len(offsets) or offsets[0] or offsets[-1] != size or (offsets[1:] < offsets[:-1]).any():
+        raise InputError(f"{name}{OFFSETS} must rise from 0 to {size}, the size of {name}{BYTES}")
+    return np.diff(offsets)
+
+
+def items(request: Tensors, name: str) -> int:
+    return len(request[name]) if name in request else len(request.get(name + OFFSETS, ())) - 1
+
+
 def check_limits(request: Tensors, names: Sequence[str]) -> None:
-    raw = [request[name].tolist() for name in names]
-    counts = list(map(len, raw))
+    names = [name for name in names if name in request or name + OFFSETS in request]
+    counts = [items(request, name) for name in names] or [0]
     if len(set(counts)) > 1:
         found = " and ".join(
             f"{count} in {name}" for name, count in zip(names, counts, strict=True)
@@ -27,8 +65,8 @@ def check_limits(request: Tensors, names: Sequence[str]) -> None:
             f"the request has {counts[0]:,} texts; the limit is {limits.REQUEST_TEXTS:,}"
         )
     if (size := text_bytes(request)) > TEXT_BYTES:
-        for name, values in zip(names, raw, strict=True):
-            for index, length in enumerate(map(len, values)):
+        for name in names:
+            for index, length in enumerate(_sizes(request, name).tolist()):
                 if length > TEXT_BYTES:
                     reason = f"the {name} has {length:,} bytes; the limit is {TEXT_BYTES:,}"
                     raise InputError(reason, index)
@@ -39,7 +77,11 @@ def check_limits(request: Tensors, names: Sequence[str]) -> None:
 
 
 def text_bytes(request: Tensors) -> int:
-    return sum(sum(map(len, each.tolist())) for each in request.values() if each.dtype == object)
+    return sum(
+        sum(map(len, each.tolist())) if each.dtype == object else each.size
+        for each in request.values()
+        if each.dtype.char in "OB"
+    )
 
 
 def number(request: Tensors, name: str, default: int, most: int | None = None) -> int:

@@ -16,6 +16,7 @@ from wayra_server.pipeline import packing, tokens
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.forward import start_within_memory
 from wayra_server.pipeline.work import Task, Work
+from wayra_server.student_format import BLOCK
 
 OUTPUT_SLOTS = "picks"
 """The tensor that says where the values that count lie. Built folders have it by this name."""
@@ -27,15 +28,17 @@ class Pipeline:
     def __init__(self, repository: Path, manifest: Manifest, model: str, task: Task) -> None:
         self.task, self._model, self._spec = task, model, manifest.models[model]
         self._budget = limits.step_tokens(self._spec, manifest.engine)
-        tokenizer = tokens.load(files_of(repository, model, "tokenize"), self._spec.vocab_size)
+        folder, has_tokens = files_of(repository, model, "tokenize"), task.head != "block"
+        tokenizer = tokens.load(folder, self._spec.vocab_size) if has_tokens else None
         self._work = task.prepare(self._spec, tokenizer)
 
     def tokenize(self, request: Tensors) -> Tensors:
         """The first stage of the ensemble."""
         spec = self._spec
-        if checks.text_bytes(request) > spec.capacity * _MOST_BYTES_A_TOKEN:
+        most = BLOCK if spec.head == "block" else _MOST_BYTES_A_TOKEN
+        if checks.text_bytes(request) > spec.capacity * most:
             # Past a limit, that is the refusal to give.
-            checks.check_limits(request, [n for n, each in request.items() if each.dtype == object])
+            checks.check_limits(request, [each.name for each in self.task.schema.texts])
         else:
             work = self._prepare(request)
             if placement := packing.place(spec, work.lengths):

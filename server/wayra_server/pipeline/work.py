@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenizers import Tokenizer
-
 from wayra.protocol.schema import Schema
 from wayra_server.arrays import Array, Tensors
 from wayra_server.manifest import Head, ModelSpec
@@ -34,13 +32,14 @@ class Task:
     head: Head
     window: int | None
     """The default, where the model's context allows it. None for what the checkpoint reads."""
-    prepare: Callable[[ModelSpec, Tokenizer], Callable[[Tensors], Work]]
+    prepare: Callable[[ModelSpec, Any], Callable[[Tensors], Work]]
+    """Given the model's `Tokenizer`, or None for a student; and so is `probes`."""
     prepared: tuple[str, ...] = ()
     """The outputs that come from `prepare`."""
     layout_columns: int
     reduce: Callable[[ModelSpec, Array, Array], Tensors]
     """The results, from a layout and the model's outputs."""
-    probes: Callable[[ModelSpec, Tokenizer], Iterator[list[str]]]
+    probes: Callable[[ModelSpec, Any], Iterator[list[str]]]
     """Items for the self-check."""
     expected: Callable[[ModelSpec, Array], Any]
     """The schema's measure of one probe, from the plain model's outputs."""
@@ -48,3 +47,6 @@ class Task:
     """Names for a model's classes, from its own or from those that the user gave."""
     estimator: "Task | None" = None
     """The task as a ready-made graph of padded rows does it."""
+    student: "Task | None" = None
+    """The task as a student does it."""
+    block_values: int = 0

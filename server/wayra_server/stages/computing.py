@@ -85,7 +85,7 @@ class Forward(_Computing):
         batch = [arrays(request.inputs()) for request in requests]
         try:
             finish = self._start(batch)
-            slots = sum(request["input_ids"].size for request in batch)
+            slots = sum(request[self.spec.inputs[1]].size for request in batch)
             if slots > _OVERLAP_SLOTS * len(requests) and time.monotonic() > self._overlaps_from:
                 # Answering later lets Triton hand over the next batch while the GPU computes.
                 self.pulse.take_on()

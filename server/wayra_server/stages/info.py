@@ -14,6 +14,7 @@ from wayra_server import limits
 from wayra_server.arrays import Tensors
 from wayra_server.manifest import ModelSpec
 from wayra_server.stages.stage import Stage
+from wayra_server.student_format import BLOCK
 from wayra_server.supervision import pulse
 
 
@@ -48,5 +49,6 @@ class Info(Stage):
 
 def _describe(spec: ModelSpec, engine: str) -> ModelInfo:
     identity = spec.name, spec.revision, spec.fingerprint, spec.architecture
-    batch_bytes = BYTES_A_TOKEN * limits.step_tokens(spec, engine)
-    return ModelInfo(*identity, spec.padded, spec.window, spec.labels, batch_bytes)
+    student = spec.head == "block"
+    batch_bytes = (BLOCK // 2 if student else BYTES_A_TOKEN) * limits.step_tokens(spec, engine)
+    return ModelInfo(*identity, spec.padded, spec.window, spec.labels, batch_bytes, student)

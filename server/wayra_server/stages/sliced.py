@@ -18,7 +18,7 @@ from wayra.protocol import request_ids
 from wayra.protocol.errors import OverloadedError, ServerError, UnavailableError
 from wayra_server.arrays import Tensors
 from wayra_server.pipeline import tags, tokens
-from wayra_server.pipeline.request import text_bytes
+from wayra_server.pipeline.request import items, text_bytes
 from wayra_server.stages.ends import Entry
 from wayra_server.stages.stage import arrays, send
 
@@ -63,7 +63,8 @@ class Sliced(Entry):
         given = (each.name for each in schema.options if each.name in inputs)
         options = {name: max(int(inputs[name][0]), 1) for name in given}
         most = schema.most_tokens(options, self.spec.window) * _BYTES_A_TOKEN
-        size = min(text_bytes(inputs), most * max(len(inputs[schema.required[0]]), 1))
+        most = math.inf if self.spec.head == "block" else most
+        size = min(text_bytes(inputs), most * max(items(inputs, schema.required[0]), 1))
         work = size * schema.rereads(options, self.spec.window)
         return int(math.log(work + 1, _SIZE_RATIO))
 

@@ -10,4 +10,5 @@ TASKS = {task.schema.name: task for task in (perplexity.TASK, nli.TASK, classify
 
 def served_by(model: str, spec: ModelSpec) -> Task:
     task = TASKS[names.task_of(model)]
-    return task.estimator if spec.padded and task.estimator else task
+    variant = task.student if spec.head == "block" else task.estimator if spec.padded else None
+    return variant or task

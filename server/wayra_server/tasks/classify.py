@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -14,6 +15,8 @@ from wayra_server.pipeline import probes, tokens, words
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.template import Template
 from wayra_server.pipeline.work import Task, Work
+from wayra_server.student_format import MEAN
+from wayra_server.tasks import student
 
 
 class _Prepare:
@@ -101,7 +104,14 @@ def _labels(model: str, own: list[str], given: Sequence[str] | None) -> list[str
     return labels
 
 
-TASK = Task(
+def _of_student(spec: ModelSpec, sizes: Array, sums: Array, _: bool) -> Tensors:
+    """It gives a number, or the log-odds of `true`."""
+    value = (sums[:, :1] / sums[:, 1:]).astype(np.float32)
+    logits = np.hstack([np.zeros_like(value), value]) if spec.labels[1:] else value
+    return _reduce(spec, np.zeros((len(sizes), 1)), logits)
+
+
+_BY_CLASSIFIER = Task(
     schema=SCHEMA,
     head="sequence",
     window=None,
@@ -112,3 +122,4 @@ TASK = Task(
     expected=lambda spec, logits: compressed(_scores(spec, logits)).tolist(),
     labels=_labels,
 )
+TASK = replace(_BY_CLASSIFIER, student=student.variant(_BY_CLASSIFIER, MEAN, _of_student))

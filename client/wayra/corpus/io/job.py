@@ -8,8 +8,8 @@ import gc
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from queue import SimpleQueue
@@ -73,6 +73,8 @@ class Block:
 
 
 Transform = Callable[[Iterator[Block]], Iterator[Block]]
+Report = Callable[[float, float], None]
+"""Told of the input's bytes and the rows that have just been written."""
 
 
 def run(
@@ -86,17 +88,38 @@ def run(
 
     A transform that also writes to other outputs names all in `corpora`, a list for each folder.
     """
-    sizes = [output.source.size for output in outputs]
+    with progress(outputs, quiet) as report:
+        drive(outputs, reading, transform, report)
+    for corpus in corpora or [outputs]:
+        give_one_schema(corpus)
+
+
+@contextmanager
+def progress(outputs: Sequence[Output], quiet: bool) -> Iterator[Report]:
     rows, started = 0.0, time.monotonic()
-    results = _ahead(transform(_ahead(_read(outputs, reading), _READ_AHEAD)), _WRITE_BEHIND)
+    done = sum(output.record.input_bytes for output in outputs)
+
+    def report(size: float, more_rows: float) -> None:
+        nonlocal rows
+        rows += more_rows
+        rate = rows / (time.monotonic() - started)
+        bar.set_postfix_str(f"{rows:,.0f} rows, {rate:,.0f}/s", refresh=False)
+        bar.update(size)
+
+    with progress_bar([output.source.size for output in outputs], done, quiet) as bar:
+        yield report
+
+
+def drive(
+    outputs: Iterable[Output], reading: readers.Reading, transform: Transform, report: Report
+) -> None:
     with ExitStack() as stack:
         # Rows hold no cycles, yet at the usual threshold the collector keeps walking over them.
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(200_000)
-        for output in outputs:
-            stack.callback(output.close)
-        done = sum(output.record.input_bytes for output in outputs)
-        bar = stack.enter_context(progress_bar(sizes, done, quiet))
+        opened = stack.enter_context(ExitStack())
+        begun = (opened.enter_context(closing(output)) for output in outputs)
+        results = _ahead(transform(_ahead(_read(begun, reading), _READ_AHEAD)), _WRITE_BEHIND)
         for block in stack.enter_context(closing(results)):
             if block.last:
                 if block.skipped:
@@ -104,15 +127,10 @@ def run(
                 block.output.finish()
                 continue
             block.output.write(block)
-            rows += block.counts.get("rows", 0)
-            rate = rows / (time.monotonic() - started)
-            bar.set_postfix_str(f"{rows:,.0f} rows, {rate:,.0f}/s", refresh=False)
-            bar.update(block.size)
-    for corpus in corpora or [outputs]:
-        _give_one_schema(corpus)
+            report(block.size, block.counts.get("rows", 0))
 
 
-def _give_one_schema(outputs: Sequence[Output]) -> None:
+def give_one_schema(outputs: Sequence[Output]) -> None:
     """Which fields a corpus has, and their types, is known only once all of it is read."""
     if len(outputs) < 2:
         return
@@ -135,7 +153,7 @@ def totals(outputs: Sequence[Output]) -> Counter[str]:
     return counts
 
 
-def _read(outputs: Sequence[Output], reading: readers.Reading) -> Iterator[Block]:
+def _read(outputs: Iterable[Output], reading: readers.Reading) -> Iterator[Block]:
     for output in outputs:
         if output.record.complete:
             continue

@@ -73,10 +73,15 @@ def choose(
             raise InputError(f"{output} is no folder, and its name does not end in a format")
         shards = [_shard_in(place, source, format) for source in sources]
     protect(sources, [place for shard in shards for place in (shard.target, shard.rejects)])
+    require_outside(output, inputs)
+    return shards
+
+
+def require_outside(output: str, inputs: Sequence[str]) -> None:
+    place = Location.parse(output)
     for folder in (Location.parse(given) for given in inputs if given != "-"):
         if f"{place.identity}/".startswith(f"{folder.identity.rstrip('/')}/"):
-            raise InputError(f"{output} lies within the input {folder}; write somewhere else")
-    return shards
+            raise InputError(f"{place} lies within the input {folder}; write somewhere else")
 
 
 def plan(

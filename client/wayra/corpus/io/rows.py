@@ -15,13 +15,16 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wayra.corpus.io import json_text, schemas
 from wayra.corpus.io.fields import ABSENT, Field, follow
 from wayra.corpus.io.partitions import Partition
+from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
+from wayra.transport.buffers import Buffer
 
 _WITHOUT_BRACE = itemgetter(slice(-1))
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
@@ -69,6 +72,10 @@ class Rows(ABC):
     @abstractmethod
     def values(self, field: Field) -> list[Any]:
         """One value a row; ABSENT where the row has no such field."""
+
+    def buffer(self, field: Field) -> Buffer | None:
+        """The values with no object for each, if they are all texts and are held that way."""
+        return None
 
     @abstractmethod
     def has(self, field: Field) -> bool: ...
@@ -194,6 +201,18 @@ class TableRows(Rows):
         values = [follow(value, rest) for value in values] if rest else values
         # Some writers do not mark their strings as such.
         return list(map(_as_text, values)) if bytes in set(map(type, values)) else values
+
+    def buffer(self, field: Field) -> Buffer | None:
+        name, rest = field.start(self.data.column_names) or (None, "")
+        if name is None or rest or (column := self.data[name]).num_chunks != 1:
+            return None
+        if column.null_count or column.type not in json_text.TEXT_TYPES or not self:
+            return None
+        texts = column.chunk(0).cast(pa.large_string())
+        _, raw, data = (np.frombuffer(each or b"", np.uint8) for each in texts.buffers())
+        offsets = raw.view(np.int64)[texts.offset :][: len(texts) + 1]
+        whole = Buffer(data[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return whole if len(whole.data) <= TEXT_BYTES else None
 
     def has(self, field: Field) -> bool:
         if (found := field.start(self.data.column_names)) is None:

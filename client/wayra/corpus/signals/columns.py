@@ -1,9 +1,6 @@
 """Adding the signals to a job's rows, on every core."""
 
 import multiprocessing
-import os
-import signal
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from wayra.corpus.io import rejects
+from wayra.corpus.io import processes, rejects
 from wayra.corpus.io.fields import Field
 from wayra.corpus.io.job import Block
 from wayra.corpus.io.rows import Rows, joined
@@ -62,8 +59,11 @@ class Signals:
             own = f'"{self.prefix}language"' in str(error)
             raise InputError(f"{error}{', or keep its own with --no-language' * own}") from None
 
-    def with_texts(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        """Reject the other rows, where no scorer does."""
+    def alone(self, blocks: Iterator[Block], cores: int) -> Iterator[Block]:
+        """`add`, where no scorer has rejected the rows that have no text."""
+        return self.add(self._with_texts(blocks), cores)
+
+    def _with_texts(self, blocks: Iterator[Block]) -> Iterator[Block]:
         for block in blocks:
             faults = (text_fault("text", text, TEXT_BYTES) for text in block.rows.values(self.text))
             reasons = {index: fault for index, fault in enumerate(faults) if fault}
@@ -71,10 +71,10 @@ class Signals:
             block.counts = {"rows": len(block.rows), "rejects": len(reasons)}
             yield block
 
-    def add(self, blocks: Iterator[Block]) -> Iterator[Block]:
+    def add(self, blocks: Iterator[Block], cores: int) -> Iterator[Block]:
         """Every row must have a text. Blocks that came before an error are still given."""
         waiting: deque[tuple[Block, Callable[[], pa.Table]]] = deque()
-        cores, seen, names = _cores(), 0, self.names
+        seen, names = 0, self.names
 
         def finished() -> Block:
             block, result = waiting.popleft()
@@ -82,7 +82,9 @@ class Signals:
             block.added = columns if block.added is None else joined(block.added, columns)
             return block
 
-        pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _follow_parent)
+        pool = ProcessPoolExecutor(
+            cores, multiprocessing.get_context("spawn"), processes.follow_parent
+        )
         try:
             for block in blocks:
                 self.require_free(block.rows, block.output.source.label)
@@ -104,20 +106,3 @@ class Signals:
                 yield finished()
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _follow_parent() -> None:
-    """A pool's workers would outlive a parent that is killed."""
-
-    def wait() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()

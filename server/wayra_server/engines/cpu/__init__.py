@@ -12,7 +12,7 @@ from wayra_server.engines.rows import RowsEngine
 from wayra_server.manifest import GRAPH, ModelSpec
 
 if TYPE_CHECKING:
-    from wayra_server.models.heads import PackedModel
+    from wayra_server.models import Model
 
 _BUDGET = 1024
 _LIKENESS = 0.93
@@ -22,7 +22,7 @@ def obstacle() -> None:
     return None
 
 
-def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
+def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
     from wayra_server.engines.export import export
 
     return export(model, dtype, folder)

@@ -11,9 +11,10 @@ from wayra_server import hardware
 from wayra_server.engines import shapes
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Engine
+from wayra_server.student_format import BLOCK
 
 if TYPE_CHECKING:
-    from wayra_server.models.heads import PackedModel
+    from wayra_server.models import Model
 
 _AMPERE = 8
 
@@ -26,9 +27,14 @@ def obstacle() -> str | None:
     return None if find_spec("triton") else "PyTorch is a CPU build; install one with CUDA"
 
 
-def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
+def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
     from wayra_server.engines.cuda import weights
+    from wayra_server.models.student import PackedStudent
 
+    if isinstance(model, PackedStudent):
+        model.student.save(folder)
+        spec = replace(model.spec, runtime="kernels", input_type="uint8", token_width=BLOCK)
+        return replace(spec, **asdict(shapes.ragged(spec)))
     spec = replace(model.spec, **asdict(shapes.ragged(model.spec)))
     if weights.save(model, folder):
         return replace(spec, runtime="kernels")
@@ -40,6 +46,10 @@ def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
 def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> Engine:
+    if spec.head == "block":
+        from wayra_server.engines.cuda.student import StudentEngine
+
+        return StudentEngine(folder, dtype, device)
     if spec.runtime == "kernels":
         from wayra_server.engines.cuda.engine import KernelEngine
 

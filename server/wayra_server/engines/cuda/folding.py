@@ -63,7 +63,7 @@ class WeightFolding:
         qkv = self._after_norm(f"{n}.qkv", f"{n}.norm1") if normed else self._read(f"{n}.qkv")
         qkv = qkv if normed else Affine(qkv.weight / self.stream_scale, qkv.bias)
         up = self._after_norm(f"{n}.up", f"{n}.norm2")
-        up = up.rearranged(_interleaved) if structure.activation in GATED else up
+        up = up.rearranged(interleaved) if structure.activation in GATED else up
         out = self._into_stream(f"{n}.out")
         reach = structure.reach[n] if structure.reach else 0
         rotary = self._rotary["sliding_rotary"] if reach else None
@@ -157,7 +157,7 @@ class WeightFolding:
         heads = list(rows.split(self.structure.head_size))
         if "rotary" in self.stored:
             rotated = self.structure.heads + self.structure.kv_heads
-            heads[:rotated] = map(_interleaved, heads[:rotated])
+            heads[:rotated] = map(interleaved, heads[:rotated])
         return self._padded(torch.stack(heads).movedim(1, -1)).movedim(-1, 1).flatten(0, 1)
 
     def _columns_by_head(self, matrix: Tensor) -> Tensor:
@@ -179,6 +179,6 @@ def padded_labels(count: int) -> int:
     return -(-count // _LEAST_SIZE) * _LEAST_SIZE
 
 
-def _interleaved(rows: Tensor) -> Tensor:
+def interleaved(rows: Tensor) -> Tensor:
     """Rows of the first half and the second in turn, so that one thread holds both of a pair."""
     return torch.stack(rows.chunk(2), dim=1).flatten(0, 1)

@@ -12,10 +12,10 @@ from wayra_server import executable, hardware
 from wayra_server.manifest import ModelSpec
 
 if TYPE_CHECKING:
-    from wayra_server.models.heads import PackedModel
+    from wayra_server.models import Model
 
 
-def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
+def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
     from wayra_server.engines.export import export
 
     return replace(export(model, dtype, folder), runtime="plan")

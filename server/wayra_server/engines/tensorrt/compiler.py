@@ -49,8 +49,8 @@ class Compiler:
             config.clear_flag(self._trt.BuilderFlag.TF32)  # on by default; float32 should mean it
         for shapes in profiles:
             profile = builder.create_optimization_profile()
-            for index in range(network.num_inputs):
-                profile.set_shape(network.get_input(index).name, *map(tuple, shapes))
+            for tensor in map(network.get_input, range(network.num_inputs)):
+                profile.set_shape(tensor.name, *((*each, *tensor.shape[2:]) for each in shapes))
             config.add_optimization_profile(profile)
         cache = config.create_timing_cache(timings) or config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)

@@ -14,7 +14,9 @@ from wayra_server.packed import Packed
 from wayra_server.pipeline import probes, tokens
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.work import Task, Work
-from wayra_server.tasks.perplexity import estimator, repeats, windows
+from wayra_server.student_format import SUMS
+from wayra_server.tasks.perplexity import estimator, repeats, student, windows
+from wayra_server.tasks.student import variant
 
 
 class _Prepare:
@@ -125,4 +127,8 @@ _BY_LANGUAGE_MODEL = Task(
     probes=lambda spec, tokenizer: ([text] for text in probes.texts(spec, tokenizer)),
     expected=lambda _, log_probabilities: -float(log_probabilities.mean()),
 )
-TASK = replace(_BY_LANGUAGE_MODEL, estimator=estimator.variant(_BY_LANGUAGE_MODEL))
+TASK = replace(
+    _BY_LANGUAGE_MODEL,
+    estimator=estimator.variant(_BY_LANGUAGE_MODEL),
+    student=variant(_BY_LANGUAGE_MODEL, SUMS, student.results, "unrepeated"),
+)

@@ -14,6 +14,8 @@ from triton.backends.compiler import GPUTarget
 
 from wayra_server.engines.cuda.kernels import tiles
 from wayra_server.engines.cuda.model import Model
+from wayra_server.engines.cuda.student import StudentEngine
+from wayra_server.models.student import Student
 
 
 def main(folder, capability, dtype, *sizes):
@@ -33,6 +35,12 @@ def main(folder, capability, dtype, *sizes):
 
     triton.JITFunction.run = compile_only
     tiles.describe = lambda _: tiles.Device(100, hopper=capability == "90")
+    if (Path(folder) / "model.safetensors").exists():
+        Student.values = lambda *_: None  # no kernel has run, so its inputs hold no real rows
+        student = StudentEngine(Path(folder), dtype, "cpu")
+        for rows in map(int, sizes):
+            student(torch.zeros(rows, 64, dtype=torch.uint8), torch.zeros(rows, dtype=torch.int32))
+        return print(json.dumps(sorted(set(used))))
     model = Model(Path(folder), getattr(torch, dtype), torch.device("cpu"))
     for rows in sizes:
         plane = torch.zeros(int(rows), dtype=torch.int32)

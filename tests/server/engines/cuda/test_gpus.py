@@ -11,8 +11,25 @@ import pytest
 import tiny
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
+from wayra_server.models.student import Student
+from wayra_server.student_format import table_size
 
 LARGEST_HEAD = {"head_dim": 256}
+
+
+def compiled(*arguments):
+    command = [sys.executable, Path(__file__).with_name("compile_for.py"), *arguments]
+    return json.loads(subprocess.check_output(command, env={**os.environ, "TRITON_INTERPRET": "0"}))
+
+
+@pytest.mark.parametrize(
+    ("capability", "kilobytes", "dtype"), [("90", 227, "float16"), ("86", 99, "float32")]
+)
+def test_a_students_kernels(tmp_path, capability, kilobytes, dtype):
+    Student(table_size(8), 4).save(tmp_path)
+    used = dict(compiled(tmp_path, capability, dtype, "8"))
+    assert used.keys() == {"_hash_runs", "_flag_repeats", "_patch_pairs", "_linear"}
+    assert max(used.values()) <= kilobytes * 1024
 
 
 @pytest.mark.parametrize(
@@ -38,15 +55,7 @@ def test_shared_memory(tmp_path, kind, changes, capability, kilobytes, dtype, ro
     )
     model = tiny.checkpoint(kind, tmp_path / "model", **changes)
     build(Recipe({task: str(model)}, frozenset({other}), "cuda"), tmp_path / "out")
-    command = [
-        sys.executable,
-        Path(__file__).with_name("compile_for.py"),
-        tmp_path / f"out/{task}_forward/1",
-        capability,
-        dtype,
-        *map(str, rows),
-    ]
-    used = json.loads(subprocess.check_output(command, env={**os.environ, "TRITON_INTERPRET": "0"}))
+    used = compiled(tmp_path / f"out/{task}_forward/1", capability, dtype, *map(str, rows))
     adding = "_add_normed" if kind == "gemma3_text" else "_add_linear"
     assert {"_linear", adding, "_attention"} <= {name for name, _ in used}
     assert max(size for _, size in used) <= kilobytes * 1024

@@ -93,15 +93,14 @@ def _chosen(tiles: Tiles, device: Device, element_size: int, head: int) -> Tiles
         return replace(tiles, n=head, k=tiles.k if head <= 128 else 32, stages=3)
     if not tiles.k and head > 128 and (not device.hopper or element_size == 4):
         most = 64 // element_size
-        return replace(tiles, m=min(tiles.m, most), n=most)
+        return replace(tiles, m=min(tiles.m, most), n=min(tiles.n, most))
     return tiles
 
 
 def _fitted(tiles: Tiles, device: Device, element_size: int) -> Tiles:
     if element_size == 4:  # without tensor cores, large tiles only spill registers
-        return Tiles(
-            min(tiles.m, 32), 64 if tiles.k else 32, min(tiles.k, 32), 4, min(tiles.stages, 2)
-        )
+        across = 64 if tiles.k else min(tiles.n, 32)
+        return Tiles(min(tiles.m, 32), across, min(tiles.k, 32), 4, min(tiles.stages, 2))
     if not device.hopper:
         shallow = replace(tiles, k=min(tiles.k, 64), tma=False)
         return _ELSEWHERE if tiles.tma and tiles.k else shallow

@@ -1,0 +1,62 @@
+"""A student on the GPU, which is given nothing but bytes."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wayra_server import student_format as f
+from wayra_server.arrays import Array
+from wayra_server.engines.cuda.folding import interleaved
+from wayra_server.engines.cuda.kernels.linear import Affine, linear
+from wayra_server.engines.cuda.kernels.ngrams import table_rows
+from wayra_server.engines.cuda.kernels.patches import patch_pairs
+from wayra_server.engines.cuda.kernels.tiles import SIZE_CLASSES
+from wayra_server.models.student import PATCHES, Student
+from wayra_server.packed import Packed
+
+
+class StudentEngine:
+    def __init__(self, folder: Path, dtype_name: str, device_name: str) -> None:
+        dtype, device = getattr(torch, dtype_name), torch.device(device_name)
+        self._device, self._on_gpu = device, device.type == "cuda"
+        student = Student.load(folder)
+        self._table, self._bits = student.table.to(device, dtype), f.table_bits(len(student.table))
+        del student.table
+        self._student = student.to(device)
+        self._patch = student.patch.weight.to(dtype)
+        self._pair = Affine(interleaved(student.pair.weight).to(dtype), None)
+        if self._on_gpu:  # so that no later shape compiles anything
+            torch.cuda.set_device(device)
+            for patches in (*SIZE_CLASSES, 2 * SIZE_CLASSES[-1]):
+                table = np.zeros((3, patches // PATCHES), np.int32)
+                self.start(Packed("block", table, np.zeros((table.shape[1], f.BLOCK), np.uint8)))()
+
+    def start(self, batch: Packed) -> Callable[[], Array]:
+        assert batch.contents is not None
+        try:
+            values = self(self._sent(batch.contents), self._sent(batch.table[1]))
+        except torch.OutOfMemoryError:
+            raise MemoryError from None
+        results = values.to("cpu", non_blocking=True)
+        done = torch.cuda.current_stream().record_event() if self._on_gpu else None
+
+        def wait() -> Array:
+            if done:
+                done.synchronize()
+            found: Array = results.numpy()
+            return found
+
+        return wait
+
+    def __call__(self, blocks: Tensor, positions: Tensor) -> Tensor:
+        rows = table_rows(blocks, positions, self._bits)
+        pairs = patch_pairs(self._table, rows, self._patch, positions)
+        patches = linear(pairs, self._pair, "swiglu").unflatten(0, (-1, PATCHES))
+        return self._student.values(patches, rows, positions)
+
+    def _sent(self, array: Array) -> Tensor:
+        tensor = torch.from_numpy(np.ascontiguousarray(array))
+        return tensor.pin_memory().to(self._device, non_blocking=True) if self._on_gpu else tensor
