@@ -58,5 +58,8 @@ class StudentEngine:
         return self._student.values(patches, rows, positions)
 
     def _sent(self, array: Array) -> Tensor:
-        tensor = torch.from_numpy(np.ascontiguousarray(array))
-        return tensor.pin_memory().to(self._device, non_blocking=True) if self._on_gpu else tensor
+        """PyTorch's own copy would wake a thread on every core, and those spin on afterwards."""
+        dtype = getattr(torch, array.dtype.name)
+        staged = torch.empty(array.shape, dtype=dtype, pin_memory=self._on_gpu)
+        staged.numpy()[:] = array
+        return staged.to(self._device, non_blocking=True)
