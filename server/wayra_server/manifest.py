@@ -62,6 +62,9 @@ class ModelSpec:
     prefix_id: int = 0
     prefix_contexts: bool = False
     """Whether the tokenizer itself puts the prefix before a text, as Llama's does."""
+    chat_template: str | None = None
+    special_tokens: dict[str, str] = field(default_factory=dict)
+    """By the names that the template knows them by."""
     labels: list[str] = field(default_factory=list)
     """In the checkpoint's order."""
     problem_type: str | None = None

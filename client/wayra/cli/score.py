@@ -1,6 +1,7 @@
 """The commands that run a task over a corpus: one for each, with its schema's fields and flags."""
 
 import argparse
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from wayra._client import WayraClient
 from wayra.cli import files, options, signals
+from wayra.protocol.errors import InputError
 from wayra.tasks import COMMANDS
 from wayra.tasks.calls import Command
 from wayra.text.terminal import counted, note
@@ -35,6 +37,11 @@ def register(commands: options.Commands) -> None:
         for text in schema.texts:
             word = command.field_flags.get(text.name, text.name)
             files.add_field(group, word, text.about if text.optional else None)
+        if command.separated:
+            about = r"put between it and the text, such as ' ' or '\n' (default: nothing)"
+            flag = f"--{command.separated}-separator"
+            group.add_argument(flag, dest="separator", type=_unescaped, metavar="TEXT", help=about)
+        parser.set_defaults(separator="")
         if len(schema.required) == 1:
             group.add_argument("--whole-files", action="store_true", help="each file is one text")
         files.add_output(parser)
@@ -72,8 +79,16 @@ def scorer_for(command: Command, args: argparse.Namespace) -> "Scorer":
     chosen = {name: getattr(args, name) or None for name in command.flags}
     if command.signal_option and args.signals:
         chosen[command.signal_option] = True
+    if args.separator and command.separated not in fields:
+        raise InputError(f"--{command.separated}-separator needs --{command.separated}-field")
     left_out = {column for column in command.on_request if not getattr(args, column)}
-    return Scorer(command, fields, chosen, args.prefix, left_out, options.model_name(args))
+    return Scorer(
+        command, fields, chosen, args.prefix, left_out, options.model_name(args), args.separator
+    )
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([nt\\])", lambda at: {"n": "\n", "t": "\t"}.get(at[1], at[1]), text)
 
 
 def _added(
@@ -112,6 +127,8 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         settings: dict[str, object] = {"command": task, "model": model.fingerprint}
         settings |= {options.flag(name): scorer.options[name] for name in command.flags}
         settings |= {options.flag(name): getattr(args, name) or None for name in command.on_request}
+        if args.separator:
+            settings[f"--{command.separated}-separator"] = repr(args.separator)
         settings["--sample"] = sample and f"{args.sample} of {sample.rows}"
         settings |= files.settings(args, scorer.fields) | (cheap.settings if cheap else {})
         outputs.plan(chosen, args.output, settings, args.overwrite, model.name)

@@ -59,7 +59,7 @@ class Sample:
 
     def _size(self, rows: Rows) -> int:
         values = (value for field in self._fields for value in rows.values(field))
-        return sum(len(value) for value in values if isinstance(value, str))
+        return sum(len(str(value)) for value in values if isinstance(value, str | list))
 
 
 def _lowest(parts: list[Array], size: int) -> Array:

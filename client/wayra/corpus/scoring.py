@@ -18,9 +18,11 @@ from wayra.corpus.io.rows import Rows
 from wayra.protocol.errors import WayraError
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Command
+from wayra.text import chat
 from wayra.transport.batching import Job
 from wayra.transport.session import Part
 
+_LOOKED_AT = 32
 _HELD_BYTES = 64 << 20
 """Of rows that wait for answers. Requests are cut by their texts, and know of no other field."""
 
@@ -34,11 +36,12 @@ class Scorer:
         prefix: str,
         left_out: set[str],
         model: str | None,
+        separator: str,
     ) -> None:
         """`fields` says where a row has each of the task's texts. `left_out` names columns."""
         self._command, self._texts, self._prefix = command, tuple(fields), prefix
         self.fields, self.options = tuple(fields.values()), options
-        self._left_out, self._model = left_out, model
+        self._left_out, self._model, self._separator = left_out, model, separator
         self._use([])
 
     def _use(self, labels: list[str]) -> None:
@@ -54,8 +57,21 @@ class Scorer:
     def require_free(self, rows: Rows, where: str) -> None:
         rows.require_free(self._empty.column_names, where, self._command.prefix_example)
 
+    def look_at(self, rows: Rows) -> None:
+        """The first rows say whether the texts are chats."""
+        if option := self._command.chat_option:
+            values = rows.pick(slice(_LOOKED_AT)).values(self.fields[0])
+            self.options[option] = 2 * sum(map(chat.is_chat, values)) > sum(map(bool, values))
+
     def items(self, rows: Rows) -> Iterable[Any]:
         columns = [rows.values(field) for field in self.fields]
+        if self.options.get(self._command.chat_option or ""):
+            columns[0] = list(map(chat.as_json, columns[0]))
+        if self._separator:
+            own = self._texts.index(self._command.separated)
+            columns[own] = [
+                v + self._separator if v and type(v) is str else v for v in columns[own]
+            ]
         return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
 
     def job(self, items: Iterable[Any], **options: Any) -> Job:
@@ -65,6 +81,13 @@ class Scorer:
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
         model = client._session.model(self._command.schema.name, self._model)
         self._use(model.labels)
+        for block in blocks:
+            if block.rows:
+                self.look_at(block.rows)
+                blocks = chain([block], blocks)
+                break
+            self.require_free(block.rows, block.output.source.label)
+            yield replace(block, added=self._empty)
         takes_buffers = model.student and len(self.fields) == 1
         waiting: deque[Block] = deque()
         failures: list[WayraError] = []

@@ -18,6 +18,7 @@ SCHEMA = Schema(
         option("stride", "int64", "tokens that each later window scores (default: the window)"),
         option("max_tokens", "int64", "score only the start of each text"),
         option("tokens", "bool", "fill the two token_ outputs, for all texts end to end"),
+        option("chat", "bool", "each text is a JSON list of messages; score the assistant's"),
         option("unrepeated", "bool", "fill unrepeated_perplexity"),
     ),
     results=(

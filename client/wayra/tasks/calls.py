@@ -102,6 +102,10 @@ class Command:
     """The columns that are added only with a flag of their name, and its help."""
     signal_option: str | None = None
     """For a command that offers `--signals`, the option that goes with it."""
+    chat_option: str | None = None
+    """The option that is set when the first text is found to be a list of messages."""
+    separated: str | None = None
+    """The text that `--NAME-separator` adds to the end of."""
     counts: Callable[[Tensors, list[str]], dict[str, float]]
     """What is summed over the rows, in the resume record too, and given to `summary`."""
     summary: Callable[[Mapping[str, float]], str]

@@ -12,6 +12,7 @@ from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import SCHEMA, Score, Token
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts, paired, spans
+from wayra.text.chat import as_json
 from wayra.text.terminal import counted
 from wayra.transport.batching import Job, ordered, text_fault
 from wayra.transport.session import Part
@@ -19,6 +20,7 @@ from wayra.transport.session import Part
 FIELDS = [each.name for each in SCHEMA.results]
 UNREPEATED = "unrepeated_perplexity"
 _Strs = Iterable[str]
+_Items = Iterable[str | list[Any]]
 _Floats = NDArray[np.float64]
 
 
@@ -31,6 +33,7 @@ class _Options(Named, total=False):
 class _Detail(_Options, total=False):
     tokens: bool
     unrepeated: bool
+    chat: bool
 
 
 class PerplexityCalls:
@@ -65,18 +68,19 @@ class PerplexityCalls:
     @overload
     def score(self: Sync, texts: str, **o: Unpack[_Detail]) -> Score: ...  # type: ignore[overload-overlap]
     @overload
-    def score(self: Sync, texts: _Strs, **o: Unpack[_Detail]) -> list[Score]: ...
+    def score(self: Sync, texts: _Items, **o: Unpack[_Detail]) -> list[Score]: ...
     @overload
     def score(self: Async, texts: str, **o: Unpack[_Detail]) -> Later[Score]: ...  # type: ignore[overload-overlap]
     @overload
-    def score(self: Async, texts: _Strs, **o: Unpack[_Detail]) -> Later[list[Score]]: ...
+    def score(self: Async, texts: _Items, **o: Unpack[_Detail]) -> Later[list[Score]]: ...
     def score(
         self: Any,
-        texts: Texts,
+        texts: str | _Items,
         *,
         contexts: Texts | None = None,
         tokens: bool = False,
         unrepeated: bool = False,
+        chat: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
         model: str | None = None,
@@ -87,6 +91,7 @@ class PerplexityCalls:
             contexts: What precedes each text, or one str for all. It is read but not scored.
             tokens: Also give each token's span and log-probability.
             unrepeated: Also give `unrepeated_perplexity`, which repetition can't lower.
+            chat: Each text is a list of messages, or its JSON; score the assistant's turns.
             stride: Tokens that each window after the first scores. Default: the whole window.
             max_tokens: Score only this many tokens from the start of each text.
             model: The name of a served model. Default: the task's default.
@@ -97,23 +102,25 @@ class PerplexityCalls:
             model,
             tokens=tokens,
             unrepeated=unrepeated,
+            chat=chat,
             stride=stride,
             max_tokens=max_tokens,
         )
-        _check_early(texts)
+        _check_early(() if chat else texts)
         return self._run(scores.whole(single=isinstance(texts, str)))
 
     @overload
-    def iter_score(self: Sync, texts: _Strs, **o: Unpack[_Detail]) -> Iterator[Score]: ...
+    def iter_score(self: Sync, texts: _Items, **o: Unpack[_Detail]) -> Iterator[Score]: ...
     @overload
-    def iter_score(self: Async, texts: _Strs, **o: Unpack[_Detail]) -> AsyncIterator[Score]: ...
+    def iter_score(self: Async, texts: _Items, **o: Unpack[_Detail]) -> AsyncIterator[Score]: ...
     def iter_score(
         self: Any,
-        texts: Iterable[str],
+        texts: _Items,
         *,
         contexts: Texts | None = None,
         tokens: bool = False,
         unrepeated: bool = False,
+        chat: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
         model: str | None = None,
@@ -125,6 +132,7 @@ class PerplexityCalls:
             model,
             tokens=tokens,
             unrepeated=unrepeated,
+            chat=chat,
             stride=stride,
             max_tokens=max_tokens,
         )
@@ -133,6 +141,7 @@ class PerplexityCalls:
 
 def stream(texts: Any, contexts: Any = None, model: str | None = None, **options: Any) -> Stream:
     items = [texts] if isinstance(texts, str) else ordered("texts", texts)
+    items = map(as_json, items) if options.get("chat") else items
     if contexts is None:
         return scores_of(Job(SCHEMA, items, options, model=model))
     both = paired(items, contexts, "contexts")
@@ -197,6 +206,8 @@ COMMAND = Command(
     flags=("stride", "max_tokens"),
     prefix_example="new_",
     columns=_columns,
+    chat_option="chat",
+    separated="context",
     signal_option="unrepeated",
     counts=_counts,
     summary=_summary,

@@ -31,11 +31,7 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
 
     details: dict[str, Any]
     if task.head == "next_token":
-        prefix = vocabulary.prefix(source, tokenizer, config)
-        details = {
-            "prefix_id": prefix,
-            "prefix_contexts": tokenizer.encode("a").ids[:1] == [prefix],
-        }
+        details = vocabulary.language_model_fields(source, tokenizer, config)
     else:
         if sorted(config.id2label) != list(range(config.num_labels)):
             raise SetupError(f"the id2label of {source.name} must number its classes from 0")

@@ -16,6 +16,8 @@ from wayra_server.student_format import MODEL_TYPE, StudentConfig
 from wayra_server.tasks import TASKS
 
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json"]
+_CHAT = ["chat_template.jinja"]
+"""No part of a fingerprint, since it was none in release 1."""
 _OLD_TOKENIZER = ["*.model", "vocab.*", "merges.txt"]
 _WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin*"])
 _PLANS = (".plan", ".engine")
@@ -60,7 +62,7 @@ class Source:
             return self.name, self.commit
         return [
             (str(f), f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns)
-            for f in self.files()
+            for f in self.files() + _matching(self.folder, _CHAT)
         ]
 
     def digest(self) -> str:
@@ -187,7 +189,7 @@ def _from_hub(name: str, task: str) -> Source:
         student = _check(name, task, _config(folder))
         # Each fallback is fetched only if needed: repositories often hold the weights twice.
         for patterns, lacking in (
-            (_TOKENIZER + _WEIGHTS[0] + _ADAPTER[:1], lambda: True),
+            (_TOKENIZER + _CHAT + _WEIGHTS[0] + _ADAPTER[:1], lambda: True),
             (_WEIGHTS[1], lambda: not _weights(folder)),
             (_OLD_TOKENIZER, lambda: not (student or (folder / "tokenizer.json").exists())),
         ):

@@ -10,8 +10,6 @@ from wayra.protocol.errors import SetupError
 from wayra_server.building.sources import Source, json_object
 from wayra_server.pipeline import tokens
 
-_HIDDEN = " (special)"
-
 
 def prepare(source: Source, out: Path, vocab_size: int | None) -> Tokenizer:
     """Save the checkpoint's tokenizer to `out`, set never to pad, cut or find special tokens."""
@@ -53,8 +51,8 @@ def longest_input(source: Source) -> int | None:
     return int(longest) if isinstance(longest, int | float) and 4 <= longest < 2**31 else None
 
 
-def prefix(source: Source, tokenizer: Tokenizer, config: Any) -> int:
-    """The token before a text: the tokenizer's BOS, else its EOS, else the model's."""
+def language_model_fields(source: Source, tokenizer: Tokenizer, config: Any) -> dict[str, Any]:
+    """Those of a `ModelSpec` that say what surrounds a text."""
     try:
         named = _auto(source)
     except Exception as error:  # a wrong field of its settings can raise any kind
@@ -62,11 +60,23 @@ def prefix(source: Source, tokenizer: Tokenizer, config: Any) -> int:
         raise SetupError(
             f"transformers can't load the tokenizer of {source.name}: {reason}"
         ) from None
+    prefix, template = _prefix(source, named, tokenizer, config), named.chat_template
+    special = {name: each for name, each in named.special_tokens_map.items() if type(each) is str}
+    return {
+        "prefix_id": prefix,
+        "prefix_contexts": tokenizer.encode("a").ids[:1] == [prefix],
+        "chat_template": template.get("default") if isinstance(template, dict) else template,
+        "special_tokens": special,
+    }
+
+
+def _prefix(source: Source, named: Any, tokenizer: Tokenizer, config: Any) -> int:
+    """The token before a text: the tokenizer's BOS, else its EOS, else the model's."""
     spellings = [
         token + suffix
         for token in (named.bos_token, named.eos_token)
         if token
-        for suffix in ("", _HIDDEN)
+        for suffix in ("", tokens.HIDDEN)
     ]
     for found in (*map(tokenizer.token_to_id, spellings), config.bos_token_id, config.eos_token_id):
         if isinstance(found, int) and 0 <= found < config.vocab_size:
@@ -97,4 +107,4 @@ def _hide_special_pieces(stored: dict[str, Any]) -> None:
     pieces = stored["model"]["vocab"]
     for token in stored["added_tokens"]:
         if token["special"] and token["id"] < len(pieces):
-            token["content"] = pieces[token["id"]][0] = token["content"] + _HIDDEN
+            token["content"] = pieces[token["id"]][0] = token["content"] + tokens.HIDDEN

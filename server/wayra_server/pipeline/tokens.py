@@ -14,6 +14,8 @@ from wayra_server.arrays import Array, starts_of
 from wayra_server.pipeline import pieces
 
 FILE = "tokenizer.json"
+HIDDEN = " (special)"
+"""Follows the name of a Unigram model's special piece, so that no text has it."""
 
 _CUT_MARGIN = 128  # tokens; cutting a text changes only those of its last word
 _CHARACTERS_A_TOKEN = 8

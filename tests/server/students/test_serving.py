@@ -143,9 +143,11 @@ def test_an_arrow_column_needs_no_objects(school, pupil, tmp_path, monkeypatch):
 
     texts = column(corpus(9000), "text")
     pq.write_table(pa.table({"text": texts}), tmp_path / "raw.parquet", row_group_size=5000)
-    monkeypatch.setattr(TableRows, "values", None)
+    values, made = TableRows.values, []
+    monkeypatch.setattr(TableRows, "values", lambda *a: made.append(len(a[0])) or values(*a))
     out = tmp_path / "out.parquet"
     assert main(["score", str(tmp_path / "raw.parquet"), f"--url={school.url}", f"-o{out}"]) == 0
+    assert sum(made) < 50
     assert_scores(pupil, np.log(column(load(out), "perplexity")), np.log(pupil.perplexity(texts)))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from wayra.corpus.signals import language, shares
 from wayra.corpus.signals.junk import JunkModel
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
+from wayra.text import chat
 from wayra.transport.batching import text_fault
 
 VERSION = 1
@@ -36,6 +38,14 @@ def compute(texts: list[str], with_language: bool) -> pa.Table:
     if with_language:
         columns = {"language": pa.array(map(language.identify, texts), pa.string())} | columns
     return pa.table(columns)
+
+
+def _prose(value: Any) -> Any:
+    """Of a chat, the assistant's turns."""
+    try:
+        return chat.replies(value) if chat.is_chat(value) else value
+    except ValueError:
+        return value
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,10 @@ class Signals:
 
     def _with_texts(self, blocks: Iterator[Block]) -> Iterator[Block]:
         for block in blocks:
-            faults = (text_fault("text", text, TEXT_BYTES) for text in block.rows.values(self.text))
+            faults = (
+                text_fault("text", text, TEXT_BYTES)
+                for text in map(_prose, block.rows.values(self.text))
+            )
             reasons = {index: fault for index, fault in enumerate(faults) if fault}
             rejects.reject(block, reasons, [self.text])
             block.counts = {"rows": len(block.rows), "rejects": len(reasons)}
@@ -88,7 +101,7 @@ class Signals:
         try:
             for block in blocks:
                 self.require_free(block.rows, block.output.source.label)
-                texts = block.rows.values(self.text) if block.rows else []
+                texts = list(map(_prose, block.rows.values(self.text))) if block.rows else []
                 work, seen = (
                     partial(compute, texts, self.with_language),
                     seen + sum(map(len, texts)),

@@ -1,12 +1,13 @@
 """Perplexity by a language model: texts into windows, and log-probabilities into scores."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from tokenizers import Tokenizer
 
+from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import SCHEMA
 from wayra_server.arrays import Array, Tensors, counting, ranges, starts_of
 from wayra_server.manifest import ModelSpec
@@ -16,44 +17,79 @@ from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.work import Task, Work
 from wayra_server.student_format import SUMS
 from wayra_server.tasks.perplexity import estimator, repeats, student, windows
+from wayra_server.tasks.perplexity.chat import Chats
 from wayra_server.tasks.student import variant
+
+
+@dataclass(frozen=True, slots=True)
+class _Read:
+    """A request's tokens, and for each text what is to be scored of them."""
+
+    found: tokens.Tokens
+    before: Array
+    """Tokens that are only read."""
+    prefixed: Array
+    reach: Array
+    """Tokens from the first that is scored to the last."""
+    sizes: Array
+    truncated: Array
+    spans: Array
+    own: Array | None = None
+    """For each token, whether it is scored, if not all within reach are."""
 
 
 class _Prepare:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
         self._spec, self._tokenizer = spec, tokenizer
         tokenizer.post_processor = None  # it would only trim the spaces off tokens' spans
+        self._chats = Chats(spec, tokenizer)
 
     def __call__(self, request: Tensors) -> Work:
         window = self._spec.window
-        stride = checks.number(request, "stride", window, window)
+        is_chat = checks.flag(request, "chat")
+        # A reply that began a window would be scored without the question that it answers.
+        stride = checks.number(request, "stride", window // 2 if is_chat else window, window)
         most = checks.number(request, "max_tokens", 2**62)
-        detail = checks.flag(request, "tokens")
-        texts, found, context_tokens, context_characters = self._encode(
-            request, most, spans=detail or "max_tokens" in request
-        )
-        available = np.maximum(found.lengths - context_tokens, 0)
-        scored = np.minimum(available, most)
-        prefixed = (context_tokens == 0) | self._spec.prefix_contexts
-        given = context_tokens + prefixed
+        read = (self._read_chats if is_chat else self._read)(request, most)
+        found, given = read.found, read.before + read.prefixed
         if stride < window:
-            planned = int(windows.count(given, scored, window, stride).sum())
-            checks.check_work(planned * window, "use a larger stride or fewer texts", len(texts))
-        cut = windows.cut(given, scored, window, stride)
+            planned = int(windows.count(given, read.reach, window, stride).sum())
+            checks.check_work(planned * window, "use a larger stride or fewer texts", len(given))
+        cut = windows.cut(given, read.reach, window, stride)
 
         # The pool holds each text behind a prefix token, which a context may start after.
         prefixes = starts_of(found.lengths + 1)
         pool = np.insert(found.ids, found.starts, self._spec.prefix_id)
-        starts = (prefixes + ~prefixed)[cut.text] + cut.start
+        starts = (prefixes + ~read.prefixed)[cut.text] + cut.start
+        wanted, counts = pool, cut.scored
+        if read.own is not None:
+            wanted = np.insert(np.where(read.own, found.ids, -1), found.starts, -1)
+            so_far, ends = (wanted >= 0).cumsum(), starts + cut.length
+            counts = so_far[ends] - so_far[ends - cut.scored]
+            cut, starts, counts = cut.take(some := counts > 0), starts[some], counts[some]
 
         def gather(chosen: Array) -> Packed:
             lengths = cut.length[chosen]
             index, positions = ranges(starts[chosen], lengths), counting(lengths)
             counted = positions >= (lengths - cut.scored[chosen]).repeat(lengths)
-            targets = np.where(counted, pool[index + 1], -1)
+            targets = np.where(counted, wanted[index + 1], -1)
             return Packed("next_token", np.array([pool[index], positions, targets], np.int32))
 
-        first = found.starts + context_tokens
+        scored = np.bincount(cut.text, counts, len(given)).astype(np.int64)
+        detail = [checks.flag(request, "tokens")] * len(given)
+        layout = np.array([scored, read.sizes, read.truncated, detail], np.int64).T
+        if checks.flag(request, "unrepeated"):
+            own = ranges(found.starts + read.before, read.reach) if read.own is None else read.own
+            layout = repeats.attach(layout, repeats.flags(found.ids[own], scored))
+        return Work(cut.length, counts, cut.text, gather, layout, {"token_spans": read.spans})
+
+    def _read(self, request: Tensors, most: int) -> _Read:
+        detail = checks.flag(request, "tokens")
+        texts, found, context_tokens, context_characters = self._encode(
+            request, most, spans=detail or "max_tokens" in request
+        )
+        available = np.maximum(found.lengths - context_tokens, 0)
+        scored, first = np.minimum(available, most), found.starts + context_tokens
         sizes = np.fromiter(map(len, request["text"].tolist()), np.int64, len(texts))
         truncated = scored < available
         for text in np.flatnonzero(truncated):
@@ -63,10 +99,22 @@ class _Prepare:
         if detail:
             shift = context_characters.repeat(scored)[:, None]
             spans = np.maximum(found.spans[ranges(first, scored)] - shift, 0)
-        layout = np.array([scored, sizes, truncated, [detail] * len(texts)], np.int64).T
-        if checks.flag(request, "unrepeated"):
-            layout = repeats.attach(layout, repeats.flags(found.ids[ranges(first, scored)], scored))
-        return Work(cut.length, cut.scored, cut.text, gather, layout, {"token_spans": spans})
+        prefixed = (context_tokens == 0) | self._spec.prefix_contexts
+        return _Read(found, context_tokens, prefixed, scored, sizes, truncated, spans)
+
+    def _read_chats(self, request: Tensors, most: int) -> _Read:
+        if "context" in request or checks.flag(request, "tokens"):
+            raise InputError(
+                f"{'context' if 'context' in request else 'tokens'} does not apply to chats"
+            )
+        found, own, widths = self._chats.encode(checks.columns(request, ["text"])[0])
+        before, reach, sizes, truncated = np.zeros((4, len(found.lengths)), np.int64)
+        for chat, (start, length) in enumerate(zip(found.starts, found.lengths, strict=True)):
+            kept, cut_off = np.split(start + np.flatnonzero(own[start : start + length]), [most])
+            own[cut_off], truncated[chat], sizes[chat] = False, cut_off.size, widths[kept].sum()
+            if kept.size:
+                before[chat], reach[chat] = kept[0] - start, kept[-1] + 1 - kept[0]
+        return _Read(found, before, before == 0, reach, sizes, truncated, found.spans[:0], own)
 
     def _encode(
         self, request: Tensors, most: int, *, spans: bool

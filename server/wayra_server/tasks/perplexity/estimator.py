@@ -28,7 +28,9 @@ class _Prepare:
 
     def __call__(self, request: Tensors) -> Work:
         asked = [name for name in ("context", "stride") if name in request]
-        for option in asked + [n for n in ("tokens", "unrepeated") if checks.flag(request, n)]:
+        for option in asked + [
+            n for n in ("tokens", "chat", "unrepeated") if checks.flag(request, n)
+        ]:
             raise InputError(f"{option} needs a language model, and this server has an estimator")
         most = min(checks.number(request, "max_tokens", self._room), self._room)
         encoder = partial(tokens.encode, self._tokenizer)

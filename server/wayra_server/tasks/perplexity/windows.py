@@ -19,6 +19,9 @@ class Windows:
     length: Array
     scored: Array
 
+    def take(self, which: Array) -> "Windows":
+        return Windows(self.text[which], self.start[which], self.length[which], self.scored[which])
+
 
 def count(given: Array, scored: Array, window: int, stride: int) -> Array:
     """Windows for each text, which has `given` tokens of prefix or context, then `scored` more."""
