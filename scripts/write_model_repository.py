@@ -7,7 +7,7 @@ from pathlib import Path
 from wayra.protocol.nli import LABELS
 from wayra_server.building import configs
 from wayra_server.engines import shapes
-from wayra_server.manifest import ModelSpec
+from wayra_server.manifest import Manifest, ModelSpec
 from wayra_server.tasks import TASKS
 
 FOLDER = Path(__file__).parents[1] / "model_repository"
@@ -15,6 +15,7 @@ _HEADS = 12
 
 
 def write(out: Path) -> None:
+    specs = {}
     for name, task in TASKS.items():
         if not task.schema.default_model or not task.window:
             continue
@@ -23,7 +24,9 @@ def write(out: Path) -> None:
             runtime="plan",
             labels=list(LABELS) if task.head == "sequence" else [],
         )
-        configs.create(out, name, replace(spec, **asdict(shapes.for_graph(spec, _HEADS))))
+        specs[name] = replace(spec, **asdict(shapes.for_graph(spec, _HEADS)))
+        configs.create(out, name, specs[name])
+    configs.create_borrowed(out, Manifest("tensorrt", "float16", specs), ())
     for version in out.glob("*/1"):
         if not any(version.iterdir()):
             (version / ".gitkeep").touch()

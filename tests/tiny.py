@@ -77,7 +77,7 @@ def tokenizer(kind):
     return made
 
 
-def checkpoint(kind, folder, seed=0, **changes):
+def checkpoint(kind, folder, seed=0, auto=None, **changes):
     """Save a model in `folder`. Every weight is random, gains and biases too."""
     words = tokenizer(kind)
     settings = {
@@ -114,7 +114,7 @@ def checkpoint(kind, folder, seed=0, **changes):
     settings |= _OWN.get(kind, {}) | changes
     config = transformers.AutoConfig.for_model(kind.replace("-v3", "-v2"), **settings)
     torch.manual_seed(seed)
-    model = _auto(kind in LANGUAGE_MODELS).from_config(config)
+    model = (auto or _auto(kind in LANGUAGE_MODELS)).from_config(config)
     for name, parameter in model.named_parameters():
         gain = parameter.ndim == 1 and name.endswith("weight") and kind != "gemma3_text"
         parameter.data = torch.randn_like(parameter) * 0.15 + gain
@@ -142,7 +142,21 @@ def overflowing(folder):
     return folder
 
 
+_TWO = {"id2label": {0: "LABEL_0", 1: "LABEL_1"}}
+MARKERS = ("modernbert", "bert", "deberta-v3")
 VARIANTS = {
+    **{
+        f"{kind}-marker": functools.partial(
+            checkpoint,
+            kind,
+            auto=transformers.AutoModelForTokenClassification,
+            max_position_embeddings=512,
+            **_TWO,
+        )
+        for kind in MARKERS
+    },
+    "MiniCheck": functools.partial(checkpoint, "roberta", **_TWO),
+    "judge": functools.partial(checkpoint, "deberta-v3", max_position_embeddings=512, **_TWO),
     "reranker": functools.partial(checkpoint, "bert", id2label={0: "LABEL_0"}),
     "tagger": functools.partial(
         checkpoint,

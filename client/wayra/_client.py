@@ -11,7 +11,7 @@ from typing import Any, Self
 from wayra._local import LocalServer
 from wayra.protocol.info import ServerInfo
 from wayra.tasks import Calls
-from wayra.tasks.calls import Call, Stream
+from wayra.tasks.calls import Call, Planned, Stream
 from wayra.transport.drivers import AsyncDriver, BlockingDriver
 from wayra.transport.session import Session
 
@@ -87,7 +87,9 @@ class WayraClient(_Client):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, call: Planned) -> Any:
+        if not isinstance(call, Call):
+            call = call(self._session.info or self._driver.finish(self._session.meet()))
         with closing(self._driver.parts(call.job)) as parts:
             return call.collect([call.absorb(part) for part in parts])
 
@@ -118,7 +120,9 @@ class AsyncWayraClient(_Client):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run(self, call: Call) -> Any:
+    async def _run(self, call: Planned) -> Any:
+        if not isinstance(call, Call):
+            call = call(self._session.info or await self._driver.finish(self._session.meet()))
         if call.slow_items:
             call.job.items = await asyncio.to_thread(list, call.job.items)
         async with aclosing(self._driver.parts(call.job)) as parts:

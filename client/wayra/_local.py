@@ -49,9 +49,9 @@ class LocalServer:
         threading.Thread(target=_relay, args=[process.stdout], daemon=True).start()
 
     @classmethod
-    def of(cls, models: Mapping[str, Models], engine: str, repository: Any) -> Self:
+    def of(cls, models: Mapping[str, Models], more: Mapping[str, Any], repository: Any) -> Self:
         """Defaults are left to `wayra serve`, since a built folder takes no model options."""
-        options = [("repository", repository and os.fspath(repository)), ("engine", engine)]
+        options = [("repository", repository and os.fspath(repository)), *more.items()]
         for task, given in models.items():
             if given != SCHEMAS[task].default_model:
                 options += [(task, value) for value in _flag_values(given) or ["none"]]

@@ -92,7 +92,8 @@ class Checker(WayraClient):
         assert self._session.info is not None
         outputs = ["fingerprint", request_ids.OUTPUT.name]
         for model in self._session.info.models:
-            inputs = {name: [b"a"] for name in SCHEMAS[names.task_of(model)].required}
+            texts = SCHEMAS[names.task_of(model)].texts
+            inputs = {each.name: [each.smallest.encode()] for each in texts if not each.optional}
             request = wire.encode(model, inputs, outputs, interactive=not behind_bulk)
             self._driver.finish(deliver(request, self._session.endpoint, _PROBE_SECONDS, 0))
 

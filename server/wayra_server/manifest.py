@@ -1,10 +1,11 @@
 """`manifest.json`: what a built folder holds. A stored format, described in docs/models.md."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from wayra.protocol import SCHEMAS, names
 from wayra.protocol.constants import VERSION
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
@@ -12,17 +13,18 @@ from wayra.protocol.log import log
 FORMAT = 2
 FILE = "manifest.json"
 GRAPH, PLAN = "model.onnx", "model.plan"
-STAGES = "tokenize", "forward", "reduce", "sliced"
 PADDED_INPUTS, PADDED_OUTPUT = ("input_ids", "attention_mask"), "ppl"
 _HEAD_TENSORS = {
     "next_token": ("target_ids", "log_probabilities"),
     "sequence": ("token_type_ids", "logits"),
+    "token": ("token_type_ids", "logits"),
     "block": ("values",),
 }
 
-Head = Literal["next_token", "sequence", "block"]
-"""What a model gives: each next token's log-probability, one output for a whole sequence, or, if
-it is a student, values for each block of bytes. A block then stands wherever a token would."""
+Head = Literal["next_token", "sequence", "token", "block"]
+"""What a model gives: each next token's log-probability, one output for a whole sequence, one for
+each token, or, if it is a student, values for each block of bytes. A block then stands wherever a
+token would."""
 Runtime = Literal["onnx", "plan", "ready_plan", "kernels", "transformers"]
 Profile = list[list[int]]
 """The smallest, the favoured and the largest `[rows, width]`."""
@@ -69,6 +71,8 @@ class ModelSpec:
     """In the checkpoint's order."""
     problem_type: str | None = None
     """As in the checkpoint's config.json."""
+    format: str = ""
+    """One of its schema's `formats`."""
     token_types: int = 1
     input_type: str = "int32"
     output_type: str = "float32"
@@ -146,6 +150,22 @@ class Manifest:
         stored = {"format": FORMAT, "wayra": VERSION, **asdict(self)}
         (folder / FILE).write_text(json.dumps(stored, indent=1) + "\n")
 
+    @property
+    def borrowed(self) -> dict[str, str]:
+        """The tasks that have no model, each with another's that can serve it."""
+        defaults = names.defaults(self.models)
+        lacking = ((task, each.borrows) for task, each in SCHEMAS.items() if task not in defaults)
+        return {task: defaults[lender] for task, lender in lacking if lender in defaults}
+
+    def owner(self, model: str) -> str:
+        """Whose tokenizer and forward model it uses."""
+        return model if model in self.models else self.borrowed[model]
+
+    def spec(self, model: str) -> ModelSpec:
+        owner = self.owner(model)
+        spec = self.models[owner]
+        return spec if owner == model else replace(spec, format=names.task_of(owner))
+
     def warn(self) -> None:
         for spec in self.models.values():
             for doubt in spec.doubts:
@@ -158,7 +178,13 @@ class Manifest:
 
 def model_names(model: str) -> list[str]:
     """The Triton models that serve it."""
-    return [model, *(f"{model}_{stage}" for stage in STAGES), "info"]
+    ends = () if SCHEMAS[names.task_of(model)].one_stage else ("tokenize", "reduce")
+    return [model, *(f"{model}_{stage}" for stage in (*ends, "forward", "sliced")), "info"]
+
+
+def tokenizer_of(repository: Path, model: str) -> Path:
+    one_stage = SCHEMAS[names.task_of(model)].one_stage
+    return files_of(repository, model, "sliced" if one_stage else "tokenize")
 
 
 def files_of(repository: Path, model: str, stage: str) -> Path:

@@ -14,6 +14,7 @@ from wayra.protocol.schema import Schema
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 ENGINES = ("auto", *constants.ENGINES)
+FORMAT = "how the model wants its input, where its checkpoint does not tell"
 
 
 def flag(name: str) -> str:
@@ -46,8 +47,11 @@ def add_token(group: argparse._ActionsContainer) -> None:
 def add_private_server(parser: argparse.ArgumentParser, schema: Schema) -> None:
     group = parser.add_argument_group("private server, started when there is no URL")
     default = f" (default: {schema.default_model})" if schema.default_model else ""
+    default = f" (default: the {schema.borrows} task's)" if schema.borrows else default
     about = f"hub name or folder{default}; with a URL or --repository, a NAME that is served there"
     group.add_argument("--model", f"--{schema.name}", help=about)
+    if schema.formats:
+        group.add_argument(f"--{schema.name}-format", choices=schema.formats, help=FORMAT)
     group.add_argument("--engine", choices=ENGINES, help="default: auto")
     group.add_argument("--repository", metavar="DIR", help="a folder made by `wayra build`")
 
@@ -74,16 +78,20 @@ def model_name(args: argparse.Namespace) -> str | None:
 
 def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
     """As `connect`, but with no URL it starts the server of `add_private_server`."""
+    schema, format = SCHEMAS[task], getattr(args, f"{task}_format", None)
     if url := _url(args):
-        if args.engine or args.repository:
+        if args.engine or args.repository or format:
+            flags = f"--{task}-format is" if format else "--engine and --repository are"
             raise InputError(
-                f"--engine and --repository are for a private server, but {url} is named by --url "
-                "or $WAYRA_URL; drop one or the other"
+                f"{flags} for a private server, but {url} is named by --url or $WAYRA_URL; drop "
+                "one or the other"
             )
         return connect(args)
-    if not (args.model or args.repository or SCHEMAS[task].default_model):
+    if not (args.model or args.repository or schema.default_model or schema.borrows):
         raise InputError(f"{task} has no default model; name one with --model, or give a --url")
-    options = dict.fromkeys(SCHEMAS, "none") | {"engine": args.engine}
+    options = dict.fromkeys(SCHEMAS, "none") | {"engine": args.engine, f"{task}-format": format}
+    if schema.borrows and (args.repository or not args.model):
+        del options[schema.borrows]
     options |= {task: None if args.repository else args.model, "repository": args.repository}
     return WayraClient._owning(LocalServer(options.items()), timeout=args.timeout)
 

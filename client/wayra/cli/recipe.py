@@ -23,7 +23,8 @@ def add(parser: argparse.ArgumentParser) -> None:
         "models", "Repeat a task's flag with NAME= to serve several. Other options take NAME= too."
     )
     for task, schema in SCHEMAS.items():
-        about = f"hub name[@revision], folder or none (default: {schema.default_model or 'none'})"
+        usual = schema.default_model or (f"as --{schema.borrows}" if schema.borrows else "none")
+        about = f"hub name[@revision], folder or none (default: {usual})"
         group.add_argument(f"--{task}", action="append", metavar="[NAME=]MODEL", help=about)
     about = "for all models (default: auto)"
     group.add_argument("--engine", choices=options.ENGINES, default="auto", help=about)
@@ -34,6 +35,14 @@ def add(parser: argparse.ArgumentParser) -> None:
     number = partial(_named, options.positive_int)
     group.add_argument("--window", action="append", type=number, metavar="TOKENS", help=about)
     for task, schema in SCHEMAS.items():
+        if schema.formats:
+            group.add_argument(
+                f"--{task}-format",
+                action="append",
+                metavar="FORMAT",
+                type=partial(_named, partial(_one_of, schema.formats)),
+                help=f"{options.FORMAT}: {', '.join(schema.formats)}",
+            )
         if schema.labels_example:
             group.add_argument(
                 f"--{task}-labels",
@@ -56,7 +65,7 @@ def read(args: argparse.Namespace) -> "Recipe":
     from wayra_server.building.recipe import Recipe
 
     models: dict[str, str] = {}
-    omitted, labels = set(), {}
+    omitted, labels, formats = set(), {}, {}
     profiles: dict[str, list[list[list[int]]]] = {}
     for task in SCHEMAS:
         given = _models(task, getattr(args, task) or [])
@@ -66,10 +75,14 @@ def read(args: argparse.Namespace) -> "Recipe":
         models |= given
         for name, classes in getattr(args, f"{task}_labels", None) or ():
             labels[names.served_as(task, name)] = classes
+        for name, format in getattr(args, f"{task}_format", None) or ():
+            formats[names.served_as(task, name)] = format
         for name, profile in getattr(args, f"{task}_profile"):
             profiles.setdefault(names.served_as(task, name), []).append(profile)
     windows = dict(args.window or ())
-    return Recipe(models, frozenset(omitted), args.engine, args.dtype, windows, labels, profiles)
+    return Recipe(
+        models, frozenset(omitted), args.engine, args.dtype, windows, labels, profiles, formats
+    )
 
 
 def _models(task: str, values: list[str]) -> dict[str, str]:
@@ -90,6 +103,12 @@ def _models(task: str, values: list[str]) -> dict[str, str]:
 def _named(parse: Callable[[str], T], text: str) -> tuple[str | None, T]:
     found = re.fullmatch(f"({_NAME})=(.*)", text)
     return (found[1], parse(found[2])) if found else (None, parse(text))
+
+
+def _one_of(choices: tuple[str, ...], text: str) -> str:
+    if text.lower() not in choices:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+    return text.lower()
 
 
 def _profile(text: str) -> list[list[int]]:

@@ -36,7 +36,8 @@ def register(commands: options.Commands) -> None:
         group = files.add_input(parser)
         for text in schema.texts:
             word = command.field_flags.get(text.name, text.name)
-            files.add_field(group, word, text.about if text.optional else None)
+            named = text.optional and text.name not in command.assumed
+            files.add_field(group, word, text.about if named else None)
         if command.separated:
             about = r"put between it and the text, such as ' ' or '\n' (default: nothing)"
             flag = f"--{command.separated}-separator"
@@ -50,6 +51,8 @@ def register(commands: options.Commands) -> None:
             flag = options.flag(each.name)
             if each.dtype == "bool":
                 group.add_argument(flag, action="store_true", help=each.about)
+            elif each.dtype == "float32":
+                group.add_argument(flag, type=float, metavar="X", help=each.about)
             else:
                 group.add_argument(flag, type=options.positive_int, metavar="N", help=each.about)
         for column, purpose in command.on_request.items():
@@ -75,8 +78,10 @@ def scorer_for(command: Command, args: argparse.Namespace) -> "Scorer":
     for text in command.schema.texts:
         option = f"{command.field_flags.get(text.name, text.name)}_field"
         if (path := getattr(args, option)) is not None:
-            fields[text.name] = Field(path, options.flag(option))
-    chosen = {name: getattr(args, name) or None for name in command.flags}
+            required = not (text.name in command.assumed and path == text.name)
+            fields[text.name] = Field(path, options.flag(option), required)
+    chosen = {name: getattr(args, name) for name in command.flags}
+    chosen = {name: None if value is False else value for name, value in chosen.items()}
     if command.signal_option and args.signals:
         chosen[command.signal_option] = True
     if args.separator and command.separated not in fields:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from wayra._client import WayraClient
 from wayra.corpus.io import rejects
-from wayra.corpus.io.fields import Field
+from wayra.corpus.io.fields import ABSENT, Field
 from wayra.corpus.io.job import Block
 from wayra.corpus.io.rows import Rows
 from wayra.protocol.errors import WayraError
@@ -72,11 +72,17 @@ class Scorer:
             columns[own] = [
                 v + self._separator if v and type(v) is str else v for v in columns[own]
             ]
+        if item := self._command.item:
+            given = ([None if v is ABSENT else v for v in column] for column in columns)
+            return (
+                item(dict(zip(self._texts, row, strict=True))) for row in zip(*given, strict=True)
+            )
         return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
 
     def job(self, items: Iterable[Any], **options: Any) -> Job:
         schema = self._command.schema
-        return Job(schema, items, self.options | options, self._texts, model=self._model)
+        texts = tuple(each.name for each in schema.texts) if self._command.item else self._texts
+        return Job(schema, items, self.options | options, texts, model=self._model)
 
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
         model = client._session.model(self._command.schema.name, self._model)

@@ -1,6 +1,7 @@
 """What a server says of itself. Fields may be added, so read them by name."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,12 @@ class ModelInfo:
     """How much text to put in one request, for speed."""
     student: bool = False
     """Whether `wayra distill` made it. Its `window` then counts blocks of 64 bytes."""
+    format: str | None = None
+    """How a checker is given its input."""
+
+    def __setstate__(self, state: list[Any]) -> None:
+        """A pickle of release 1 lacks the last fields."""
+        self.__init__(*state)  # type: ignore[misc]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from wayra.protocol.schema import Schema, Span, Tensor, option
+import numpy as np
+
+from wayra.protocol.schema import Schema, Span, Tensor, Tensors, option, spans
 
 LABELS = ("entailment", "neutral", "contradiction")
 """The columns of `probabilities` and `logits`."""
@@ -45,3 +47,13 @@ class Entailment:
     contradiction: float
     span: Span
     conflict: Conflict | None = None
+
+
+def entailments(outputs: Tensors) -> list[Entailment]:
+    probabilities = outputs["probabilities"]
+    labels = map(LABELS.__getitem__, probabilities.argmax(axis=1).tolist())
+    results = list(map(Entailment, labels, *probabilities.T.tolist(), spans(outputs["span"])))
+    for index in np.flatnonzero(outputs["conflict"]).tolist():
+        span = tuple(outputs["conflict_span"][index].tolist())
+        results[index].conflict = Conflict(span, float(outputs["conflict"][index]))
+    return results

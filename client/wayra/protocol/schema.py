@@ -1,6 +1,6 @@
 """How a task is described. Triton's configs, the routes and the commands all follow from this."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pkgutil import resolve_name
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Tensors: TypeAlias = dict[str, Array]
-Options: TypeAlias = Mapping[str, int | bool]
+Options: TypeAlias = Mapping[str, float]
 Span = tuple[int, int]
 """`(start, end)` in characters: `text[start:end]`."""
 
@@ -24,10 +24,16 @@ class Tensor:
     dims: tuple[int, ...] = (-1,)
     about: str = ""
     optional: bool = False
+    smallest: str = "a"
+    """For a text, a value that makes the model run."""
 
 
 def option(name: str, dtype: str, about: str) -> Tensor:
     return Tensor(name, dtype, (1,), about, optional=True)
+
+
+def spans(array: Array) -> Iterator[Span]:
+    return zip(*array.T.tolist(), strict=True)
 
 
 FINGERPRINT = Tensor("fingerprint", "uint8", (8,), "equal on servers whose scores are comparable")
@@ -57,6 +63,15 @@ class Schema:
     """Whether no more than one window of an item is ever read."""
     labels_example: str | None = None
     """For a task whose checkpoints have classes, which the user may name."""
+    formats: tuple[str, ...] = ()
+    """The ways in which its checkpoints want their input, where there are several."""
+    one_stage: bool = False
+    """Whether its results need the texts again, so that the sliced model does all the work.
+
+    An item can then fail alone, with its reason in a result named `error`.
+    """
+    borrows: str | None = None
+    """The task whose default model serves this one too, unless it is given its own."""
     split_above: Callable[[Options], float] = lambda _: np.inf
     """The bytes past which an item's first text is read in passages, which costs much more."""
     rereads: Callable[[Options, int], float] = lambda *_: 1
@@ -78,7 +93,11 @@ class Schema:
     def record(self, labels: int) -> np.dtype[Any]:
         """The direct model's answer for one item. A result's free dimension is the labels."""
         sized = [
-            (t.name, t.dtype, tuple(labels if n < 0 else n for n in t.dims[1:]))
+            (
+                t.name,
+                t.dtype.replace("string", "O"),
+                tuple(labels if n < 0 else n for n in t.dims[1:]),
+            )
             for t in self.results
         ]
         return np.dtype([*sized, (FINGERPRINT.name, FINGERPRINT.dtype, FINGERPRINT.dims)])

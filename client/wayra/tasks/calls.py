@@ -10,7 +10,8 @@ from itertools import chain, zip_longest
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from wayra.protocol.errors import InputError
-from wayra.protocol.schema import Array, Schema, Span, Tensors
+from wayra.protocol.info import ServerInfo
+from wayra.protocol.schema import Schema, Tensors
 from wayra.transport.batching import Job, ordered
 from wayra.transport.session import Part
 
@@ -41,15 +42,19 @@ class Call:
     job: Job
     read: Callable[[Part], Any]
     collect: Callable[[list[Any]], Any]
-    blame: Callable[[InputError, int], InputError] = lambda error, _: error
-    """Restates an item's error in the caller's terms, where the items are not the caller's own."""
+    blame: Callable[[InputError, int], InputError] | None = lambda error, _: error
+    """Restates an item's error in the caller's terms. None leaves errors to `read`."""
     slow_items: bool = False
     """Whether making the items would hold up an event loop."""
 
     def absorb(self, part: Part) -> Any:
-        if errors := part.batch.errors:
+        if self.blame and (errors := part.batch.errors):
             raise self.blame(errors[min(errors)], min(errors))
         return self.read(part)
+
+
+Planned: TypeAlias = Call | Callable[[ServerInfo], Call]
+"""A call may depend on what the server has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +101,10 @@ class Command:
     prefix_example: str
     field_flags: Mapping[str, str] = field(default_factory=dict)
     """For a text whose flag is not `--NAME-field`, the word in its place."""
+    assumed: tuple[str, ...] = ()
+    """The optional texts that are read from a field of their name, in the rows that have it."""
+    item: Callable[[Mapping[str, Any]], Any] | None = None
+    """A job's item from a row's values by text, where those are not simply its texts."""
     columns: Callable[[Tensors, list[str]], dict[str, Any]]
     """The Arrow arrays that it adds, from results and the model's labels."""
     on_request: Mapping[str, str] = field(default_factory=dict)
@@ -122,7 +131,3 @@ def paired(texts: Iterable[Any], others: Any, name: str) -> Iterator[tuple[Any, 
             shorter = "texts" if text is _ABSENT else name
             raise InputError(f"texts and {name} differ in number: {shorter} end after {index}")
         yield text, other
-
-
-def spans(array: Array) -> Iterator[Span]:
-    return zip(*array.T.tolist(), strict=True)

@@ -1,169 +1,287 @@
-"""Checking each claim of an answer against the passages of its sources."""
+"""`grounding` and `grounding_many`, and the command `wayra ground`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from itertools import chain, islice
-from typing import Any, Unpack, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any, Literal, Unpack, overload
 
+import numpy as np
+import orjson
+
+from wayra.protocol import names, nli
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
-from wayra.protocol.grounding import Claim, Evidence, Grounding
-from wayra.protocol.nli import SCHEMA, Entailment
-from wayra.protocol.schema import Span
-from wayra.tasks.calls import Async, Call, Later, Named, Sync, Texts
-from wayra.tasks.nli import read_entailments
-from wayra.text.claims import Statement, statements
-from wayra.text.gathering import Gathered, Gatherer
-from wayra.text.lead_ins import Known
-from wayra.text.words import stems
+from wayra.protocol.grounding import SCHEMA, THRESHOLD, Claim, Evidence, Grounding
+from wayra.protocol.info import ServerInfo
+from wayra.protocol.schema import Tensors
+from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts
+from wayra.text.case import Case
+from wayra.text.entailing import Entailing
+from wayra.text.sources import Sources
 from wayra.transport.batching import Job, ordered, text_fault
+from wayra.transport.session import Part
 
-_SUPPORTED = 0.5
-_Items = Iterable[tuple[Texts, Texts]]
+_Source = str | Mapping[str, Any]
+_Sources = _Source | Iterable[_Source]
+_Items = Iterable[tuple[Texts, _Sources] | tuple[Texts, _Sources, str | None]]
+_Row = tuple[str, str, str, str]
+_Outcomes = list[Grounding | InputError]
+_TEXTS = tuple(each.name for each in SCHEMA.texts)
+
+
+class _Options(Named, total=False):
+    threshold: float | None
+    utf16: bool
 
 
 class GroundingCalls:
     @overload
-    def grounding(self: Sync, answer: Texts, sources: Texts, **o: Unpack[Named]) -> Grounding: ...
+    def grounding(
+        self: Sync,
+        answer: Texts,
+        sources: _Sources,
+        question: str | None = ...,
+        **o: Unpack[_Options],
+    ) -> Grounding: ...
     @overload
     def grounding(
-        self: Async, answer: Texts, sources: Texts, **o: Unpack[Named]
+        self: Async,
+        answer: Texts,
+        sources: _Sources,
+        question: str | None = ...,
+        **o: Unpack[_Options],
     ) -> Later[Grounding]: ...
-    def grounding(self: Any, answer: Texts, sources: Texts, *, model: str | None = None) -> Any:
-        """How well the sources support each sentence of an answer, or each claim in a list."""
-        return self._run(_call([(answer, sources)], model, single=True))
+    def grounding(
+        self: Any,
+        answer: Texts,
+        sources: _Sources,
+        question: str | None = None,
+        *,
+        threshold: float | None = None,
+        utf16: bool = False,
+        model: str | None = None,
+    ) -> Any:
+        """Whether the sources support an answer, or a list of ready-made claims.
 
-    @overload
-    def grounding_many(self: Sync, items: _Items, **o: Unpack[Named]) -> list[Grounding]: ...
+        Args:
+            sources: Each is a text, a dict with `text` and `id`, or any other dict as a record.
+            threshold: The least confidence, or claim's score, that is supported.
+            utf16: Count spans in UTF-16 units, as JavaScript does, and not in code points.
+            model: The name of a served checker or NLI model.
+        """
+        job = _job([(answer, sources, question)], threshold, utf16, model)
+        return self._run(partial(_call, job, _only))
+
     @overload
     def grounding_many(
-        self: Async, items: _Items, **o: Unpack[Named]
+        self: Sync, items: _Items, *, return_errors: Literal[True], **o: Unpack[_Options]
+    ) -> _Outcomes: ...
+    @overload
+    def grounding_many(self: Sync, items: _Items, **o: Unpack[_Options]) -> list[Grounding]: ...
+    @overload
+    def grounding_many(
+        self: Async, items: _Items, *, return_errors: Literal[True], **o: Unpack[_Options]
+    ) -> Later[_Outcomes]: ...
+    @overload
+    def grounding_many(
+        self: Async, items: _Items, **o: Unpack[_Options]
     ) -> Later[list[Grounding]]: ...
-    def grounding_many(self: Any, items: _Items, *, model: str | None = None) -> Any:
-        """`grounding` for many `(answer, sources)` pairs at once."""
-        return self._run(_call(items, model, single=False))
+    def grounding_many(
+        self: Any,
+        items: _Items,
+        *,
+        return_errors: bool = False,
+        threshold: float | None = None,
+        utf16: bool = False,
+        model: str | None = None,
+    ) -> Any:
+        """`grounding` for many `(answer, sources)` or `(answer, sources, question)` at once.
+
+        With `return_errors`, a bad item's `InputError` takes its place and is not raised.
+        """
+        job = _job(ordered("items", items), threshold, utf16, model)
+        return self._run(partial(_call, job, list if return_errors else _all))
 
 
-@dataclass(frozen=True, slots=True)
-class _Question:
-    """One pair: a claim against a whole source, or against sentences gathered from it."""
-
-    source: int
-    claim: int
-    gathered: Gathered | None = None
+def _job(items: Iterable[Any], threshold: float | None, utf16: bool, model: str | None) -> Job:
+    options = {"threshold": threshold, "utf16": utf16}
+    outputs = ("score", "confidence", "supported", "detail", "error")
+    return Job(SCHEMA, map(_row, items), options, _TEXTS, outputs, model)
 
 
-_Answer = tuple[_Question, Entailment]
+def _all(outcomes: _Outcomes) -> _Outcomes:
+    for each in outcomes:
+        if isinstance(each, InputError):
+            raise each
+    return outcomes
 
 
-@dataclass(frozen=True, slots=True)
-class _Case:
-    claims: list[Statement]
-    sources: dict[int, str]
-    """By the caller's index, without those that have no word: nothing is no evidence."""
-    asked: list[_Question] = field(default_factory=list)
-    """Filled as the pairs are sent, so that the server does not wait for all the gathering."""
-
-    def pairs(self, gatherer: Callable[[str], Gatherer]) -> Iterator[tuple[str, str]]:
-        hypotheses = list(enumerate(claim.hypothesis for claim in self.claims))
-        # Source by source, so that a request holds few distinct ones to split and tokenize.
-        for source, text in self.sources.items() if hypotheses else ():
-            for claim, hypothesis in hypotheses:
-                self.asked.append(_Question(source, claim))
-                yield text, hypothesis
-            gather = gatherer(text)
-            for claim, hypothesis in hypotheses:
-                if gathered := gather(hypothesis):
-                    self.asked.append(_Question(source, claim, gathered))
-                    yield gathered.premise, hypothesis
-
-    def judge(self, verdicts: Iterator[Entailment]) -> Grounding:
-        answers: list[list[_Answer]] = [[] for _ in self.claims]
-        for question, verdict in zip(self.asked, verdicts, strict=False):
-            answers[question.claim].append((question, verdict))
-        claims = list(map(self._claim, self.claims, answers))
-        return Grounding(min((claim.score for claim in claims), default=0.0), claims)
-
-    def _claim(self, statement: Statement, answers: list[_Answer]) -> Claim:
-        claim = Claim(statement.text, statement.span, statement.hypothesis, 0.0, None, None)
-        found = {each.source: verdict for each, verdict in answers if not each.gathered}
-        if found:
-            best = max(found, key=lambda source: found[source].entailment)
-            claim.score = found[best].entailment
-            claim.evidence = self._evidence(best, found[best].span)
-        if against := {s: verdict.conflict for s, verdict in found.items() if verdict.conflict}:
-            worst = max(against, key=lambda source: against[source].contradiction)
-            claim.conflict = self._evidence(worst, against[worst].span)
-        if claim.score <= _SUPPORTED:
-            for question, verdict in answers:
-                spans = question.gathered.under(verdict.span) if question.gathered else []
-                # A sentence that contradicts the claim by itself is likely about another subject.
-                if len(spans) > 1 and not verdict.conflict and verdict.entailment > claim.score:
-                    claim.score = verdict.entailment
-                    claim.evidence, *claim.more_evidence = (
-                        self._evidence(question.source, span) for span in spans
-                    )
-        return claim
-
-    def _evidence(self, source: int, span: Span) -> Evidence:
-        return Evidence(source, span, self.sources[source][span[0] : span[1]])
+def _only(outcomes: _Outcomes) -> Grounding:
+    if isinstance(only := outcomes[0], InputError):
+        raise type(only)(only.reason)
+    return only
 
 
-def _call(items: Any, model: str | None, *, single: bool) -> Call:
-    items = ordered("items", items)
-    cases = [_case(item, None if single else index) for index, item in enumerate(items)]
+def _call(job: Job, collect: Any, info: ServerInfo) -> Call:
+    """Release 1 has no `grounding`, and an NLI model's name is none of its."""
+    by_nli = names.served_as(nli.SCHEMA.name, job.model)
+    if job.served_as not in info.models and by_nli in info.models:
+        return _by_nli(job, collect)
+    stream = Stream(job, _read)
+    return Call(job, stream.outcomes, lambda parts: collect([*chain.from_iterable(parts)]), None)
 
-    def collect(parts: list[list[Entailment]]) -> Any:
+
+def _by_nli(job: Job, collect: Any) -> Call:
+    sources = lru_cache(maxsize=32)(Sources)  # answers often share theirs
+    asking: list[Entailing | InputError] = []
+
+    def pairs() -> Iterator[tuple[str, str]]:
+        for index, row in enumerate(job.items):
+            try:
+                if isinstance(row, InputError):
+                    raise row
+                answer, given, question, claims = row
+                case = Case(answer, sources(given), question, claims)
+            except InputError as error:
+                asking.append(InputError(error.reason, index))
+                continue
+            asking.append(entailing := Entailing(case))
+            yield from entailing.pairs()
+
+    def outcomes(parts: list[list[Any]]) -> Iterator[Grounding | InputError]:
         verdicts = chain.from_iterable(parts)
-        results = [case.judge(verdicts) for case in cases]
-        return results[0] if single else results
+        for index, each in enumerate(asking):
+            if isinstance(each, InputError):
+                yield each
+                continue
+            own = [next(verdicts) for _ in each.asked]
+            if bad := [n for n, verdict in enumerate(own) if isinstance(verdict, InputError)]:
+                yield type(own[bad[0]])(each.blame(own[bad[0]], bad[0]), index)
+            else:
+                result = each.verdict(own, job.options.get("threshold", THRESHOLD))
+                yield each.case.in_utf16(result) if "utf16" in job.options else result
 
-    def blame(error: InputError, pair: int) -> InputError:
-        places = ((index, question) for index, case in enumerate(cases) for question in case.asked)
-        index, question = next(islice(places, pair, None))
-        reason = f"claim {question.claim} against source {question.source}: {error.reason}"
-        return type(error)(reason, None if single else index)
-
-    gatherer = lru_cache(maxsize=32)(Gatherer)  # answers often share their sources
-    pairs = chain.from_iterable(case.pairs(gatherer) for case in cases)
-    job = Job(SCHEMA, pairs, {"passages": True}, model=model)
-    return Call(job, read_entailments, collect, blame, slow_items=True)
-
-
-def _case(item: Any, index: int | None) -> _Case:
-    if not isinstance(item, tuple | list) or len(item) != 2:
-        raise InputError(f"expected an (answer, sources) pair, got {type(item).__name__}", index)
-    answer, sources = item
-    answers = _texts("claim" if _several(answer) else "answer", answer, index)
-    sources = _texts("source", sources, index)
-    if isinstance(answer, str):
-        claims = statements(answer, _known_to(sources))
-    else:
-        claims = [Statement(claim, None, claim) for claim in answers]
-        if not all(map(str.strip, answers)):
-            raise InputError("a ready-made claim is blank", index)
-    worded = {place: text for place, text in enumerate(sources) if any(map(str.isalnum, text))}
-    return _Case(claims, worded)
+    asked = Job(nli.SCHEMA, pairs(), {"passages": True}, model=job.model)
+    read = Stream(asked, lambda part: nli.entailments(part.outputs)).outcomes
+    return Call(asked, read, lambda parts: collect([*outcomes(parts)]), None, slow_items=True)
 
 
-def _known_to(sources: list[str]) -> Known:
-    @cache
-    def vocabulary() -> set[str]:
-        # A longer one is about to be refused, and that should not have to wait.
-        return stems(" ".join(source for source in sources if len(source) <= TEXT_BYTES))
+def _row(item: Any) -> _Row | InputError:
+    """The item's value of each input tensor."""
+    try:
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            raise InputError(
+                "expected an (answer, sources) pair, or those and a question, got "
+                + (f"{len(item)} values" if isinstance(item, tuple | list) else type(item).__name__)
+            )
+        answer, sources, question = (*item, None)[:3]
+        claims = _listed("claim", answer) if _several(answer) else ""
+        answer, question = "" if claims else answer, "" if _is_missing(question) else question
+        if fault := text_fault("answer", answer) or text_fault("question", question):
+            raise InputError(fault)
+        return str(answer), _listed("source", sources), str(question), claims
+    except InputError as error:
+        return error
 
-    return lambda phrase: bool(words := stems(phrase)) and words <= vocabulary()
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and np.isnan(value))
 
 
 def _several(given: Any) -> bool:
-    return hasattr(given, "__iter__") and not isinstance(given, str | bytes)
+    return hasattr(given, "__iter__") and not isinstance(given, str | bytes | Mapping)
 
 
-def _texts(name: str, given: Any, index: int | None) -> list[str]:
+def _listed(name: str, given: Any) -> str:
     several = _several(given)
-    texts = list(ordered(f"{name}s", given)) if several else [given]
-    for place, text in enumerate(texts):
-        if fault := text_fault(f"{name} at {place}" if several else name, text):
-            raise InputError(fault, index)
-    return texts
+    values = list(ordered(f"{name}s", given)) if several else [given]
+    for place, value in enumerate(values):
+        if name == "source" and isinstance(value, Mapping):
+            values[place] = dict(value)
+        elif fault := text_fault(f"{name} at {place}" if several else name, value, TEXT_BYTES):
+            raise InputError(fault)
+    try:
+        options = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+        return orjson.dumps(values, str, options).decode()
+    except TypeError as error:
+        raise InputError(f"the {name}s can't be written as JSON: {error}") from None
+
+
+def _read(part: Part) -> list[Grounding]:
+    outputs = part.outputs
+    claims = (list(map(_claim, orjson.loads(each))) for each in outputs["detail"])
+    score, *rest = (outputs[name].tolist() for name in ("score", "supported", "confidence"))
+    return list(map(Grounding, score, claims, *rest))
+
+
+def _claim(fields: dict[str, Any]) -> Claim:
+    return Claim(
+        fields["text"],
+        fields["span"] and tuple(fields["span"]),
+        fields["hypothesis"],
+        fields["score"],
+        fields["evidence"] and _evidence(fields["evidence"]),
+        fields["conflict"] and _evidence(fields["conflict"]),
+        list(map(_evidence, fields["more_evidence"])),
+        fields["supported"],
+        fields["checked"],
+        list(map(tuple, fields["unsupported_spans"])),
+    )
+
+
+def _evidence(fields: dict[str, Any]) -> Evidence:
+    start, end = fields["span"]
+    return Evidence(fields["source"], (start, end), fields["text"], fields["id"], fields["kind"])
+
+
+def _row_of_file(values: Mapping[str, Any]) -> _Row | InputError:
+    """A CSV file holds a list as JSON, and an empty cell for no claims."""
+    sources, claims = _parsed(values["sources"]), _parsed(values.get("claims"))
+    return _row((claims or values["answer"], sources, values["question"]))
+
+
+def _parsed(value: Any) -> Any:
+    with suppress(ValueError):
+        return orjson.loads(value) if isinstance(value, str) and value.startswith("[") else value
+    return value
+
+
+def _columns(results: Tensors, labels: Sequence[str]) -> dict[str, Any]:
+    import pyarrow as pa
+
+    text, span = pa.string(), pa.list_(pa.int64())
+    evidence = pa.struct(
+        {"source": pa.int64(), "span": span, "text": text, "id": text, "kind": text}
+    )
+    claim = {"text": text, "span": span, "hypothesis": text, "score": pa.float64()}
+    claim |= {"evidence": evidence, "conflict": evidence, "more_evidence": pa.list_(evidence)}
+    claim |= {"supported": pa.bool_(), "checked": pa.bool_(), "unsupported_spans": pa.list_(span)}
+    claims = list(map(orjson.loads, results["detail"]))
+    for each in chain.from_iterable(claims):  # a column has one type, and an id may be a number
+        for found in filter(None, [each["evidence"], each["conflict"], *each["more_evidence"]]):
+            found["id"] = None if found["id"] is None else str(found["id"])
+    return {
+        "score": pa.array(results["score"].astype(np.float64)),
+        "confidence": pa.array(results["confidence"].astype(np.float64)),
+        "supported": pa.array(results["supported"]),
+        "supported_share": pa.array(results["supported_share"].astype(np.float64)),
+        "claims": pa.array(claims, pa.list_(pa.struct(claim))),
+    }
+
+
+COMMAND = Command(
+    name="ground",
+    about="add to each row whether its sources support its answer",
+    schema=SCHEMA,
+    flags=("threshold", "utf16"),
+    prefix_example="predicted_",
+    assumed=("question",),
+    item=_row_of_file,
+    columns=_columns,
+    on_request={"supported_share": 'also add "supported_share", of the checked claims'},
+    counts=lambda results, _: {"supported": int(results["supported"].sum())},
+    summary=lambda counts: (
+        f"{counts['supported']:,} supported, {counts['rows'] - counts['supported']:,} not"
+    ),
+)

@@ -5,11 +5,10 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
-from wayra.protocol.nli import LABELS, SCHEMA, Conflict, Entailment
+from wayra.protocol.nli import LABELS, SCHEMA, Entailment, entailments
 from wayra.protocol.schema import Array, Tensors
-from wayra.tasks.calls import Async, Command, Later, Named, Stream, Sync, spans
+from wayra.tasks.calls import Async, Command, Later, Named, Stream, Sync
 from wayra.transport.batching import Job, ordered
-from wayra.transport.session import Part
 
 _Pair = tuple[str, str]
 _Pairs = Iterable[_Pair]
@@ -54,18 +53,7 @@ class NliCalls:
 def _stream(pairs: Any, passages: bool, model: str | None) -> Stream:
     outputs = ("probabilities", "span", "conflict", "conflict_span")
     job = Job(SCHEMA, ordered("pairs", pairs), {"passages": passages}, outputs=outputs, model=model)
-    return Stream(job, read_entailments)
-
-
-def read_entailments(part: Part) -> list[Entailment]:
-    outputs = part.outputs
-    probabilities = outputs["probabilities"]
-    labels = map(LABELS.__getitem__, probabilities.argmax(axis=1).tolist())
-    results = list(map(Entailment, labels, *probabilities.T.tolist(), spans(outputs["span"])))
-    for index in np.flatnonzero(outputs["conflict"]).tolist():
-        span = tuple(outputs["conflict_span"][index].tolist())
-        results[index].conflict = Conflict(span, float(outputs["conflict"][index]))
-    return results
+    return Stream(job, lambda part: entailments(part.outputs))
 
 
 def _columns(results: Tensors, labels: list[str]) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import SCHEMA, Score, Token
-from wayra.protocol.schema import Tensors
-from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts, paired, spans
+from wayra.protocol.schema import Tensors, spans
+from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts, paired
 from wayra.text.chat import as_json
 from wayra.text.terminal import counted
 from wayra.transport.batching import Job, ordered, text_fault

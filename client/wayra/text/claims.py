@@ -4,21 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 from wayra.protocol.schema import Span
-from wayra.text import lead_ins, markdown
+from wayra.text import asides, lead_ins, markdown, subjects
 from wayra.text.sentences import sentence_spans
 
-# No source supports an answer's talk about itself, so it would sink each claim read with it.
-_ATTRIBUTION = re.compile(
-    r"""^(?:based\ on|according\ to|según|segundo|co[nm]\ base(?:\ en)?|de\ ac(?:ue|o)rdo\ co[nm])
-    \ (?:the|el|l[oa]s?|n?[oa]s?)\ (?:provided\ |given\ )?
-    (?:document|passage|pasaje|context|text|source|fuente|fonte|article|artículo|artigo|informa)\w*
-    (?:\ (?:provided|given|proporcionad\w+|fornecid\w+))?[,:]\ ?""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _BOLD_LABEL = re.compile(r"\*\*[^*:\n]+(?::\*\*|\*\*:)")
 _BOLD = re.compile(r"\*\*[^*\n]+\*\*")
+_LINE = re.compile(r"[^\s>#|•+-](?:[^\r\n]*\S)?")
 _LONGEST_LEAD_IN = 500  # characters in all; a longer one is a claim, as each item would repeat it
 
 
@@ -27,6 +21,8 @@ class Statement:
     text: str
     span: Span | None
     hypothesis: str  # what the model is asked
+    role: Literal["claim", "title", "aside"] = "claim"
+    """A title is any line that only introduces others. An aside is never checked."""
 
 
 @dataclass(slots=True)
@@ -37,8 +33,10 @@ class _Above:
 
 
 class _Cutter:
-    def __init__(self, answer: str, known: lead_ins.Known) -> None:
-        self._answer, self._known = answer, known
+    def __init__(self, answer: str, known: lead_ins.Known, question: str) -> None:
+        self._answer, self._known, self._question = answer, known, question
+        self._before = ""
+        """The last claim's own sentence."""
         self._above: list[_Above] = []
         self.found: list[Statement] = []
 
@@ -53,8 +51,17 @@ class _Cutter:
         self._close(1 if waiting else block.depth)
         sentences = list(_sentences(self._answer, block))
         has_list = len(sentences) == 1 and 0 < block.depth < next_depth
-        for span, sentence, opens_line in sentences:
-            text = self._answer[slice(*span)]
+        for span, said, opens_line in sentences:
+            text, sentence = (
+                self._answer[slice(*span)],
+                said if block.words else asides.claimed(said),
+            )
+            is_reply = not (self._before or block.depth or self._above or said.endswith(":"))
+            if is_reply and (sentence or subjects.is_yes_or_no(said)):
+                sentence = subjects.as_reply(sentence or said, self._question) or sentence
+            if not sentence:
+                self.found.append(Statement(text, span, said, "aside"))
+                continue
             is_title = has_list and sentence[-1] not in ".!?:"
             words = f"{sentence}:" if is_title and _BOLD.fullmatch(text) else sentence
             if words.endswith(":"):
@@ -62,6 +69,7 @@ class _Cutter:
                 line = Statement(text, span, words)
                 if self._open(_Above(lead_ins.from_line(words), block.depth, line)):
                     continue
+            sentence = self._before = subjects.resolved(sentence, self._before)
             hypothesis = self._hypothesis(text, sentence, block, opens_line)
             self.found.append(Statement(text, span, hypothesis))
             if is_title:
@@ -91,11 +99,28 @@ class _Cutter:
                 self.found.append(last.unused)
 
 
-def statements(answer: str, known: lead_ins.Known) -> list[Statement]:
-    cutter, end = _Cutter(answer, known), markdown.Block(0, 0, markdown.HEADING)
-    for block, following in pairwise([*markdown.blocks(answer), end, end]):
+def statements(answer: str, known: lead_ins.Known, question: str = "") -> list[Statement]:
+    """In their order. Every word of the answer but its citations is in one."""
+    found = [Statement(t := answer[slice(*s)], s, t, "aside") for s in asides.blocks(answer)]
+    prose = _without(answer, found)
+    cutter, end = _Cutter(prose, known, question), markdown.Block(0, 0, markdown.HEADING)
+    for block, following in pairwise([*markdown.blocks(prose), end, end]):
         cutter.read(block, following.depth)
-    return sorted(cutter.found, key=lambda statement: statement.span or ())
+    for line in _LINE.finditer(_without(prose, cutter.found)):
+        if any(map(str.isalpha, line[0])):
+            words = markdown.plain(markdown.without_marks(line[0]))
+            if any(map(str.isalpha, words)):
+                found.append(Statement(line[0], line.span(), words, "title"))
+    return sorted([*found, *cutter.found], key=lambda statement: statement.span or ())
+
+
+def _without(answer: str, taken: list[Statement]) -> str:
+    """Blank lines stand in their place, so that positions hold."""
+    kept, done = [], 0
+    for start, end in sorted(each.span for each in taken if each.span):
+        kept += [answer[done:start], "\n\n"[: end - max(start, done)].ljust(end - max(start, done))]
+        done = max(done, end)
+    return "".join([*kept, answer[done:]])
 
 
 def _sentences(answer: str, block: markdown.Block) -> Iterator[tuple[Span, str, bool]]:
@@ -106,7 +131,7 @@ def _sentences(answer: str, block: markdown.Block) -> Iterator[tuple[Span, str, 
     raw, done = answer[block.start : block.end], 0
     text = markdown.without_marks(raw)
     for start, end in sentence_spans(text):
-        sentence = _ATTRIBUTION.sub("", markdown.plain(text[start:end]))
+        sentence = markdown.plain(text[start:end])
         if any(map(str.isalnum, sentence)):
             opens_line = not done or "\n" in text[done:start]
             start, done = done + len(raw[done:start].rstrip("*_`[")), end

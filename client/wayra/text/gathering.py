@@ -1,12 +1,12 @@
-"""Bringing together the sentences that a claim draws on, when no passage holds them all."""
+"""Finding the sentences of the sources that a claim draws on."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wayra.protocol.constants import PASSAGE_SIZES, TEXT_BYTES
+from wayra.protocol.constants import PASSAGE_SIZES
 from wayra.protocol.schema import Span
 from wayra.text.sentences import sentence_spans
 from wayra.text.words import WordIndex
@@ -14,59 +14,63 @@ from wayra.text.words import WordIndex
 _MOST_SENTENCES = 3
 _PIECE = re.compile(r"\S(?:.{0,398}\S)?(?!\S)|\S{1,400}", re.DOTALL)
 """Up to 400 characters, so that text without punctuation counts as several sentences."""
+_FULL_NAME = re.compile(r"\b(?!(?:The|El|La|Los|Las|Os|As) )[A-ZÀ-Þ]\w++(?: [A-ZÀ-Þ]\w++)++")
+_AS_CLOSE = 0.99
 
 
-@dataclass(frozen=True, slots=True)
-class Gathered:
-    source: str
-    spans: list[Span]
-    """The one that has most of the claim's words comes first."""
-
-    @property
-    def premise(self) -> str:
-        return " ".join(self.source[start:end] for start, end in sorted(self.spans))
-
-    def under(self, passage: Span) -> list[Span]:
-        """The spans that a passage of `premise` touches."""
-        touched, offset = set(), 0
-        for start, end in sorted(self.spans):
-            if offset < passage[1] and passage[0] < offset + end - start:
-                touched.add(start)
-            offset += end - start + 1
-        return [span for span in self.spans if span[0] in touched]
+class Place(NamedTuple):
+    source: int
+    span: Span
 
 
 class Gatherer:
-    def __init__(self, source: str) -> None:
-        self._source = source
-        # A longer one is about to be refused, and that should not have to wait.
-        sentences = sentence_spans(source) if len(source.encode()) <= TEXT_BYTES else []
-        self._spans = [
-            piece.span() for each in sentences for piece in _PIECE.finditer(source, *each)
+    def __init__(self, sources: dict[int, str]) -> None:
+        self._sources = sources
+        self.sentences = [
+            Place(source, piece.span())
+            for source, text in sources.items()
+            for each in sentence_spans(text)
+            for piece in _PIECE.finditer(text, *each)
         ]
-        self._words = WordIndex(source[start:end] for start, end in self._spans)
+        self._words = WordIndex(map(self.text, self.sentences))
 
-    def __call__(self, claim: str) -> Gathered | None:
-        """Take the sentence with most of the claim's words, then those with most of the rest.
+    def text(self, place: Place) -> str:
+        return self._sources[place.source][slice(*place.span)]
 
-        Each must repeat one that is already taken. Models accept nearly any premise that has all
-        of a claim's words, so without that link, facts about different subjects would be joined.
+    def closest(self, claim: str) -> list[Place]:
+        """The sentence that has most of the claim's words, and one that has as many, if any."""
+        weights = self._weights(self._words.look_up(claim))
+        near = np.flatnonzero((weights > 0) & (weights >= _AS_CLOSE * weights.max(initial=0)))
+        return [self.sentences[index] for index in near[:2]]
+
+    def gather(self, claim: str) -> list[Place]:
+        """The sentence with most of the claim's words, then those with most of the rest.
+
+        Each must repeat one that is already taken, or a full name from a sentence that is. Models
+        accept nearly any premise that has all of a claim's words, so without that link, facts
+        about different subjects would be joined.
         """
         left = [word for word in self._words.look_up(claim) if word[1]]
         gain = whole = self._weights(left)
         chosen: list[int] = []
+        named: list[int] = []
         while gain.any() and len(chosen) < _MOST_SENTENCES:
             chosen.append(int(np.where(gain, gain + whole / 1000, 0).argmax()))
             left = [word for word in left if chosen[-1] not in word[1]]
+            for name in _FULL_NAME.findall(self.text(self.sentences[chosen[-1]])):
+                holders = [set(each) for _, each in self._words.look_up(name)] or [set()]
+                named += holders[0].intersection(*holders)
             gain = self._weights(left)
-            gain[gain == whole] = 0  # it has none of the words taken
+            unlinked = gain == whole
+            unlinked[named] = False
+            gain[unlinked] = 0
+        places = [self.sentences[index] for index in chosen]
         # Sentences that fit one passage are better read with what stands between them.
-        if not chosen or max(chosen) - min(chosen) < max(PASSAGE_SIZES):
-            return None
-        return Gathered(self._source, [self._spans[index] for index in chosen])
+        apart = len({each.source for each in places}) > 1
+        return places if apart or (chosen and np.ptp(chosen) >= max(PASSAGE_SIZES)) else []
 
     def _weights(self, words: list[tuple[float, list[int]]]) -> NDArray[np.float64]:
-        totals = np.zeros(len(self._spans))
+        totals = np.zeros(len(self.sentences))
         for weight, holders in words:
             totals[holders] += weight
         return totals

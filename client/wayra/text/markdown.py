@@ -1,6 +1,7 @@
 """The prose in a Markdown answer. markdown-it gives no positions, so its rules are wrapped."""
 
 import re
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -22,21 +23,26 @@ _RULES = (
     (rules_block.heading, 1, re.compile("#")),
     (rules_block.lheading, 2, re.compile(rf"{_TITLE}\n[ \t>]*+[-=]{{3}}.*+[\s>]++\S")),
 )
-_OWN_HEADING = re.compile(  # a title in bold, a footnote's address, or a bibliography
+_OWN_HEADING = re.compile(  # a title in bold, or a footnote's address
     rf"\*\*({_TITLE})\*\*(?=[ \t]*+\n[\s>]*+\S)|\[\^?\w+\]:?[ \t]*+<?https?://"
-    r"|[#* ]*+(?i:sources?|f(?:ue|o)ntes?|refer[eê]nc(?:e|ia)s)[:*]*+(?:\s*+(?:- )?\[\d+\].*+)++"
 )
 _TARGET = r"\((?:[^()\s]++|\([^()\s]*+\))*+\)"
 _CITED = r"\^?\d{1,3}(?:(?:, ?|[-\u2013])\d{1,2})*+"
-_NAMED = r"(?i:sources?|doc(?:ument)?o?|passage|fuente|fonte)[ _:]{0,2}\d{1,3}"
-_NAMES = rf"{_NAMED}(?:[,;] ?(?:{_NAMED}|\d{{1,2}}))*+"
+_SOURCE = r"(?i:(?:source|doc(?:ument)?o?|passage|pasaje|trecho|fuente|fonte|ref)s?|passagem)"
+_NAMED = rf"(?i:see |ver )?{_SOURCE}[ _:.]{{0,2}}\d{{1,3}}"
+_NUMBERED = rf"{_NAMED}(?:(?:[,;] ?|,? (?:and|[ye&]) )(?:{_NAMED}|\d{{1,2}}))*+"
+_DOCUMENT = r"[\w-]{1,80}+\.(?:pdf|html?|docx?|pptx?|xlsx?|md|txt|csv|json)"
+_PAGE = r"(?i:p|pp|pg|page|pág|página)\.? ?\d++(?:[-\u2013]\d++)?"
+_NAMES = rf"(?:{_NUMBERED}|{_SOURCE}: [^][()\n]{{1,200}}+|{_DOCUMENT})(?:[,:] ?{_PAGE})?"
+_MOST_SOURCES = 30
 _FILE = r"【\d[\d:]*+†[^【】\n]*+】"
 _VALUE = rf"(?:\b(?=\w++ ?\[)(?:{'|'.join(FUNCTION_WORDS)}|é)|=) ?\[{_CITED}\]"  # "is [1, 5]"
-_CITATION = re.compile(rf"({_VALUE})|\[(?:{_CITED}|{_NAMES})\]|\({_NAMES}\)|{_FILE}")
+_CITATION = re.compile(rf"({_VALUE})|\[(?:({_CITED})|{_NAMES})\]|\({_NAMES}\)|{_FILE}")
 _LINKED_CITATION = re.compile(rf"\[(?:\[{_CITED}\]|{_CITED})\]{_TARGET}|\(\[[^][\n]*+\]{_TARGET}\)")
 _QUOTED = re.compile(r"(?<=\n)[ \t>]*>(?![\d=])")
 _NO_MARK = re.compile(r"\n|\\[*_]|\*(?<=[^\W_].)(?=[^\W_])|\*\*(?<=\d..)(?=\d)")  # as in 2*3*4
 _UNPAIRED = re.compile(r"\*\*(?:(?<!\d..)\*?|\*?(?!\d))|`")
+_STARS = re.compile("(?:[★⭐]\ufe0f?){2,}+☆*+|★☆++")
 _PICTURE = re.compile("[\U0001f1e6-\U0001faff\u2600-\u2668\u2670-\u27bf\u2b50\ufe0f\u200d]")
 _LOOSE = re.compile(r" (?=[.,:;!?)](?: |$))|(?<=\() ")  # left by markup that stood there
 
@@ -46,6 +52,7 @@ class Block(NamedTuple):
     end: int
     depth: float  # a list lies deeper than the paragraph or item that leads to it
     words: str = ""  # a heading's, or a table row's cells, each after its column's name
+    cells: Sequence[tuple[str, str]] = ()
 
 
 def blocks(answer: str) -> list[Block]:
@@ -75,8 +82,9 @@ def blocks(answer: str) -> list[Block]:
                 names = []
             elif not names:
                 found[-1] = found[-1]._replace(end=end)
-            elif row := _row(names, token.content):
-                found.append(Block(start, end, 3 * nesting + 2, row))
+            elif cells := _row(names, token.content):
+                row = " ".join(f"{name}: {cell}.".removeprefix(": ") for name, cell in cells)
+                found.append(Block(start, end, 3 * nesting + 2, row, cells))
             next_line = line + 1
         before = token.type
     return found
@@ -92,14 +100,19 @@ def without_marks(text: str) -> str:
         end = token.meta.get("end") or parsed.index(token.content, done) + len(token.content)
         words = text[end - len(token.content) : end]
         if token.type == "text":
-            words = _UNPAIRED.sub(_blank, _CITATION.sub(lambda at: at[1] or _blank(at), words))
+            words = _UNPAIRED.sub(_blank, _CITATION.sub(_blank_citation, words))
         kept.append(words.rjust(end - done))
         done = end
     return "".join(kept).ljust(len(text))
 
 
+def without_citations(text: str) -> str:
+    return _CITATION.sub(_blank_citation, _LINKED_CITATION.sub(_blank, text))
+
+
 def plain(text: str) -> str:
     """Text without marks, as a model should read it."""
+    text = _STARS.sub(lambda at: f" {len(re.findall('[★⭐]', at[0]))} stars ", text)
     words = _PICTURE.sub(" ", re.sub("[❌❎✗✘🚫⛔]", " no ", text))
     words = _LOOSE.sub("", " ".join(words.split()))
     if words.endswith(":") and (value := text.rpartition(":")[2].strip()):
@@ -108,10 +121,10 @@ def plain(text: str) -> str:
     return words
 
 
-def _row(names: list[str], line: str) -> str:
+def _row(names: list[str], line: str) -> list[tuple[str, str]]:
     cells = list(map(_cell, escapedSplit(line.removeprefix("|"))))
     pairs = zip_longest(names[: len(cells)], cells, fillvalue="")
-    return " ".join(f"{name}: {cell}.".removeprefix(": ") for name, cell in pairs if cell)
+    return [(name, cell) for name, cell in pairs if cell]
 
 
 def _cell(text: str) -> str:
@@ -120,6 +133,13 @@ def _cell(text: str) -> str:
 
 def _blank(markup: re.Match[str]) -> str:
     return " " * len(markup[0])
+
+
+def _blank_citation(found: re.Match[str]) -> str:
+    """Citations count up from a small number, unlike a vote of [52-48] or a score of [3-1]."""
+    numbers = [int(each) for each in re.findall(r"\d+", found[2] or "")]
+    figures = numbers != sorted(set(numbers)) or max(numbers, default=0) > _MOST_SOURCES
+    return found[0] if found[1] or figures else _blank(found)
 
 
 def _block(state: rules_block.StateBlock, line: int, last: int, ends_other: bool) -> bool:
@@ -138,7 +158,7 @@ def _block(state: rules_block.StateBlock, line: int, last: int, ends_other: bool
     token = state.push("inline" if own else "line", "", 0)
     token.content = own[1] or "" if own else state.src[start:end].rstrip()
     token.meta["place"] = line, start, start + len(token.content), item
-    state.line = line + 1 + (own[0].count("\n") if own else 0)
+    state.line = line + 1
     return True
 
 

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, TypeVar
 
 from wayra.protocol import names
@@ -59,7 +60,7 @@ class Batch:
 
 
 class Job:
-    """Items for a task: each is one text, or a pair of the inputs named in `texts`.
+    """Items for a task: each is one text, or a tuple of the inputs named in `texts`, or its error.
 
     For a student, a `Buffer` among the items stands for all its texts.
     """
@@ -77,13 +78,14 @@ class Job:
             raise InputError(f"model must be the name of a served model, not {model!r}")
         self.schema, self.items, self.texts = schema, items, texts or schema.required
         self.model, self.served_as = model, names.served_as(schema.name, model)
-        self.options: dict[str, int | bool] = {}
+        self.options: dict[str, float] = {}
         for each in schema.options:
             value = options.get(each.name)
             if each.dtype == "bool" and value:
                 self.options[each.name] = True
             elif each.dtype != "bool" and value is not None:
-                self.options[each.name] = positive(each.name, value)
+                check = positive if each.dtype == "int64" else _share
+                self.options[each.name] = check(each.name, value)
         asked = (
             detail for name, detail in schema.details_by_option.items() if name in self.options
         )
@@ -97,6 +99,7 @@ class Job:
         if truncates := self.schema.truncates and not model.student:
             read = BYTES_A_TOKEN * int(self.schema.most_tokens(self.options, model.window))
         batch, single = Batch(0, len(self.texts)), len(self.texts) == 1
+        wide = len(self.texts) > 2
         split_above, encode, count = self.schema.split_above(self.options), str.encode, 0
         failures: list[Exception] = []
         for item in until_failure(self.items, failures):
@@ -105,6 +108,9 @@ class Job:
                 if single:
                     row = (encode(item),)
                     cost = len(row[0])
+                elif wide:
+                    row = tuple(map(encode, item))
+                    cost = sum(map(len, row))
                 else:
                     first, second = item if type(item) is tuple or _is_sequence(item) else []
                     row = (encode(first), encode(second))
@@ -144,6 +150,8 @@ class Job:
             raise failures[0]
 
     def _fault(self, item: Any, text_limit: int) -> str:
+        if isinstance(item, InputError):
+            return item.reason
         values = [item]
         if len(self.texts) > 1:
             values = list(item) if _is_sequence(item) else []
@@ -198,6 +206,12 @@ def _is_sequence(value: Any) -> bool:
         return True
     scalar = not hasattr(value, "__iter__") or getattr(value, "ndim", None) == 0
     return not (scalar or isinstance(value, str | bytes | Mapping | Set) or _is_table(value))
+
+
+def _share(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{name} must be a number from 0 to 1, not {value!r}")
+    return float(value)
 
 
 def positive(name: str, value: Any) -> int:

@@ -26,6 +26,8 @@ class Route(Enum):
 
 def choose(job: Job, batch: Batch, model: ModelInfo, load: float, direct_bytes: int) -> Route:
     """`load` is the batch's work, counted in usual requests."""
+    if job.schema.one_stage:
+        return Route.SLICED
     if job.plain and batch.alone and batch.cost <= direct_bytes:
         return Route.DIRECT
     # An estimator pads to the longest text, and the sliced model groups texts by length.

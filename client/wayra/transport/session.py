@@ -92,7 +92,7 @@ class Session:
             self.direct_bytes, self.info = found.get("direct_bytes", {}), info
         return info
 
-    def meet(self) -> Exchange[None]:
+    def meet(self) -> Exchange[ServerInfo]:
         """Before scoring. Unlike a health check, this waits for a server that has a stage down."""
         deadline = time.monotonic() + (self._timeout or _TIMEOUT)
         while self.info is None:
@@ -101,6 +101,7 @@ class Session:
             except UnavailableError as error:
                 if RESTARTING not in str(error) or time.monotonic() + _FIRST_CONTACT > deadline:
                     raise
+        return self.info
 
     def model(self, task: str, name: str | None = None) -> ModelInfo:
         """`meet` must have run."""
@@ -173,8 +174,18 @@ class Session:
                     f"and now answers with fingerprint {found}; give every replica the same model, "
                     "revision and window, or make a new client if the change is meant"
                 )
-            return Part(batch, outputs, model)
+            return Part(batch, _without_failures(batch, outputs), model)
         return Part(batch, {}, model)
+
+
+def _without_failures(batch: Batch, outputs: Tensors) -> Tensors:
+    """Of a task whose items fail alone."""
+    reasons = outputs.get("error")
+    if reasons is None or not (failed := reasons.astype(bool)).any():
+        return outputs
+    for row in reversed(failed.nonzero()[0].tolist()):
+        batch.reject([row], reasons[row].decode())
+    return {name: each[~failed] for name, each in outputs.items() if name != "fingerprint"}
 
 
 def _known(kind: type[T], values: dict[str, Any]) -> T:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from tritonclient.grpc import service_pb2
-from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
+from tritonclient.utils import deserialize_bytes_tensor, np_to_triton_dtype, triton_to_np_dtype
 
 from wayra.protocol import request_ids
 from wayra.protocol.constants import INTERACTIVE
@@ -13,7 +13,7 @@ from wayra.protocol.schema import Array, Tensors
 
 Request: TypeAlias = Any  # service_pb2.ModelInferRequest, which has no type stubs
 Response: TypeAlias = Any
-Value: TypeAlias = Sequence[bytes] | Array | bool | int
+Value: TypeAlias = Sequence[bytes] | Array | bool | int | float
 
 
 def encode(
@@ -34,6 +34,9 @@ def encode(
         elif isinstance(value, int):
             tensor = request.inputs.add(name=name, datatype="INT64", shape=[1])
             tensor.contents.int64_contents.append(value)
+        elif isinstance(value, float):
+            tensor = request.inputs.add(name=name, datatype="FP32", shape=[1])
+            tensor.contents.fp32_contents.append(value)
         else:
             tensor = request.inputs.add(name=name, datatype="BYTES", shape=[len(value)])
             tensor.contents.bytes_contents.extend(value)
@@ -45,11 +48,13 @@ def encode(
 
 
 def decode(response: Response) -> Tensors:
-    """The numeric outputs."""
+    """All outputs but the request's id."""
     return {
-        output.name: np.frombuffer(raw, triton_to_np_dtype(output.datatype)).reshape(output.shape)
+        output.name: deserialize_bytes_tensor(raw)
+        if output.datatype == "BYTES"
+        else np.frombuffer(raw, triton_to_np_dtype(output.datatype)).reshape(output.shape)
         for output, raw in zip(response.outputs, response.raw_output_contents, strict=True)
-        if output.datatype != "BYTES"
+        if output.name != request_ids.OUTPUT.name
     }
 
 

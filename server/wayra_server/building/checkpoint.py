@@ -4,23 +4,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from tokenizers import Tokenizer
+
 from wayra.protocol.errors import SetupError
 from wayra_server import engines
 from wayra_server.building import inspection, vocabulary
 from wayra_server.building.job import BuildJob
-from wayra_server.manifest import ModelSpec, files_of
+from wayra_server.manifest import ModelSpec, files_of, tokenizer_of
 from wayra_server.models import heads, loading
+from wayra_server.pipeline.work import Task
 from wayra_server.tasks import TASKS
 
 _SMALLEST_WINDOW = 4
 
 
 def build(job: BuildJob, out: Path) -> ModelSpec:
-    source, task = job.source, TASKS[job.task]
+    source, task = job.source, TASKS[job.task].in_format(job.source.format)
     family = loading.load(source.folder, task.head, source.name)
     inspection.check_weights(source, family.model)
     config, context = family.config, family.context()
-    tokenizer = vocabulary.prepare(source, files_of(out, job.task, "tokenize"), config.vocab_size)
+    tokenizer = vocabulary.prepare(source, tokenizer_of(out, job.task), config.vocab_size)
     if job.window and not _SMALLEST_WINDOW <= job.window <= context:
         raise SetupError(
             f"--window must be from {_SMALLEST_WINDOW} to {context}, the context of {source.name}"
@@ -46,6 +50,7 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
         **job.identity(window, details.get("labels", [])),
         **details,
         head=task.head,
+        format=source.format,
         architecture=config.model_type,
         parameters=family.model.num_parameters(exclude_embeddings=task.head != "next_token"),
         vocab_size=config.vocab_size,
@@ -56,8 +61,27 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
     )
     model = heads.HEADS[task.head](family, spec)
     probes = [
-        {"input": item, "expected": task.expected(spec, model.reference(tokenizer, item).numpy())}
+        {"input": item, "expected": _expected(task, model, tokenizer, item)}
         for item in task.probes(spec, tokenizer)
     ]
     folder = files_of(out, job.task, "forward")
     return replace(engines.named(job.engine).save(model, job.dtype, folder), probes=probes)
+
+
+def _expected(task: Task, model: heads.PackedModel, tokenizer: Tokenizer, item: list[str]) -> Any:
+    """A probe's measure, by the plain model."""
+    if not task.schema.one_stage:
+        return task.expected(model.spec, model.reference(tokenizer, item).numpy())
+    texts = (np.array([text.encode()], object) for text in item)
+    work = task.prepare(model.spec, tokenizer)(dict(zip(task.schema.required, texts, strict=True)))
+    assert work.finish
+    values = np.zeros((0, *model.spec.value_shape), np.float32)
+    for sequence in np.arange(len(work.lengths)):
+        ids, _, types = work.gather(sequence[None]).table
+        values = np.vstack([values, model.logits(ids, types).numpy()])
+    results = work.finish(values)
+    if error := results["error"][0]:
+        raise SetupError(
+            f"a window of {model.spec.window} is too small for {model.spec.name}: {error.decode()}"
+        )
+    return float(task.schema.measure(results)[0])

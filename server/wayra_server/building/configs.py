@@ -1,6 +1,6 @@
 """Triton's configs and `model.py` files, as they follow from a task's schema and its model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,16 @@ def create_aliases(repository: Path, manifest: Manifest) -> None:
         _create(repository / (task + SLICED), _ensemble(given, answers, step))
 
 
+def create_borrowed(repository: Path, manifest: Manifest, omitted: Collection[str]) -> list[Path]:
+    """The models of the tasks that use another's forward model."""
+    return [
+        _create(repository / name, text)
+        for task in manifest.borrowed.keys() - omitted
+        for name, text in _configs(task, manifest.spec(task), {})
+        if name != f"{task}_forward"
+    ]
+
+
 def create_direct(repository: Path, model: str) -> Path:
     return _create(repository / (model + DIRECT), _DIRECT)
 
@@ -127,6 +137,13 @@ def _configs(
     task = tasks.served_by(name, spec)
     schema = task.schema
     given, answers = _public(task)
+    yield f"{name}_forward", _forward(spec, unused)
+    if schema.one_stage:
+        step = _step(name + SLICED, given, answers, ({}, {}))
+        yield name, f"# {schema.about}\n{_ensemble(given, answers, step)}"
+        about = "# Does all but the model's work, and calls a forward model once a slice.\n"
+        yield name + SLICED, about + _PYTHON + _tensors(given, answers) + _QUEUE + _ON_CPU
+        return
     prepared = [each for each in answers if each.name in task.prepared]
     reduced = [each for each in answers if each not in prepared]
     rows = [Tensor(n, spec.type_of(n), (-1, -1, *spec.input_shape(n))) for n in spec.inputs]
@@ -148,7 +165,6 @@ def _configs(
     yield name, f"# {schema.about}\n{_ensemble(given, answers, wiring)}"
     about = "# Packs texts into [rows, width]. Positions restart at each, and are -1 in padding.\n"
     yield f"{name}_tokenize", about + _PYTHON + _tensors(*steps["tokenize"]) + _QUEUE + _ON_CPU
-    yield f"{name}_forward", _forward(spec, unused)
     about = "# Folds the model's outputs back into one result an item.\n"
     yield f"{name}_reduce", about + _PYTHON + _tensors(*steps["reduce"]) + _ON_CPU
     about = f"# For a request that one pass cannot hold. It calls {name}_forward once a slice.\n"

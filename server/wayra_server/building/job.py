@@ -37,13 +37,13 @@ class BuildJob:
         return {
             "name": self.source.name,
             "revision": self.source.commit or f"sha256:{contents[:16]}",
-            "fingerprint": digest(contents, window, labels),
+            "fingerprint": digest(contents, window, labels, *filter(None, [self.source.format])),
             "build": digest(contents, self._options()),
         }
 
     def _options(self) -> object:
         options = self.task, self.engine, self.dtype, self.window, self.labels, self.profiles
-        return builder(), options
+        return builder(), options, self.source.format
 
 
 @functools.cache

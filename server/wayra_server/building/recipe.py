@@ -22,7 +22,8 @@ class Recipe:
     """By NAME. None is for the defaults of the tasks whose window is the user's to choose."""
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     profiles: dict[str, list[Profile]] = field(default_factory=dict)
-    """Both by `TASK-NAME`, or by `TASK` for its default."""
+    formats: dict[str, str] = field(default_factory=dict)
+    """All three by `TASK-NAME`, or by `TASK` for its default."""
 
     def __post_init__(self) -> None:
         if self.engine == "cpu" and self.dtype not in (None, "float32"):
@@ -47,7 +48,9 @@ class Recipe:
             window = self.windows.get(None) if also == task and SCHEMAS[task].limit_option else None
             jobs[model] = BuildJob(
                 task,
-                sources.find(checkpoint, task, engine),
+                sources.find(
+                    checkpoint, task, engine, self.formats.get(model, self.formats.get(also))
+                ),
                 engine,
                 dtype,
                 self.windows.get(name, window) if name else window,
@@ -63,7 +66,9 @@ class Recipe:
     @property
     def shapes_a_build(self) -> bool:
         """Whether anything is set that a finished build could not honour."""
-        return any((self.models, self.dtype, self.windows, self.labels, self.profiles))
+        return any(
+            (self.models, self.dtype, self.windows, self.labels, self.profiles, self.formats)
+        )
 
     def _check(self) -> None:
         if not (chosen := self.chosen):
@@ -73,10 +78,16 @@ class Recipe:
                 raise InputError(f"{min(clash)} is also a part of {model}; choose another NAME")
         for task in self.labels.keys() & SCHEMAS.keys() - names.defaults(chosen).keys():
             log.warning(f"WARNING: --{task}-labels changes nothing, as there is no --{task} model")
+        for task in self.formats.keys() & SCHEMAS.keys() - names.defaults(chosen).keys():
+            raise InputError(f"--{task}-format needs a --{task} model")
         named = [model for model in chosen if names.name_of(model)]
         known = {None, *map(names.name_of, named)}
         wrong = [f"--window {name}" for name in self.windows if name not in known]
-        for option, given in (("labels", self.labels), ("profile", self.profiles)):
+        for option, given in (
+            ("labels", self.labels),
+            ("profile", self.profiles),
+            ("format", self.formats),
+        ):
             unknown = (model for model in given if names.name_of(model) and model not in chosen)
             wrong += [f"--{names.task_of(m)}-{option} {names.name_of(m)}" for m in unknown]
         if wrong:

@@ -61,6 +61,7 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
         for model, spec in manifest.models.items():
             configs.create(partial, model, spec)
         configs.create_aliases(partial, manifest)
+        configs.create_borrowed(partial, manifest, recipe.omitted)
         if engine == "tensorrt" and compile_plans:
             from wayra_server.building import plans
 

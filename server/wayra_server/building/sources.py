@@ -34,6 +34,7 @@ class Source:
     graph: Path | None = None
     """An estimator's ONNX graph or ready-made plan."""
     student: StudentConfig | None = None
+    format: str = ""
 
     @property
     def is_plan(self) -> bool:
@@ -74,13 +75,13 @@ class Source:
         return whole.hexdigest()
 
 
-def find(name: str, task: str, engine: str) -> Source:
+def find(name: str, task: str, engine: str, format: str | None = None) -> Source:
     path = Path(name).expanduser()
     if path.exists():
-        return _local(name, path.absolute(), task, engine)
+        return _local(name, path.absolute(), task, engine, format)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise SetupError(f"there is no model folder {name}")
-    return _from_hub(name, task)
+    return _from_hub(name, task, format)
 
 
 def refuse_pointer(path: Path) -> None:
@@ -97,7 +98,7 @@ def json_object(path: Path) -> dict[str, Any]:
         raise SetupError(f"{path} is not a JSON object: {error}") from None
 
 
-def _local(name: str, path: Path, task: str, engine: str) -> Source:
+def _local(name: str, path: Path, task: str, engine: str, format: str | None) -> Source:
     folder = path if path.is_dir() else path.parent
     config = _config(folder) if path.is_dir() and (folder / "config.json").exists() else None
     candidates = sorted(folder.iterdir()) if path.is_dir() else [path]
@@ -109,24 +110,31 @@ def _local(name: str, path: Path, task: str, engine: str) -> Source:
     if config is None:
         also = ", or an estimator's .onnx, .plan or .engine" if TASKS[task].estimator else ""
         raise SetupError(f"{name} is not a folder with a config.json{also}")
-    student = _check(name, task, config)
+    student, format = _check(name, task, config, format)
     if not _weights(folder):
         raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
-    return Source(name, folder, student=student)
+    return Source(name, folder, student=student, format=format)
 
 
-def _check(name: str, task: str, config: dict[str, Any]) -> StudentConfig | None:
-    """Refuse a checkpoint by its config.json, before its weights are fetched."""
+def _check(
+    name: str, task: str, config: dict[str, Any], format: str | None
+) -> tuple[StudentConfig | None, str]:
+    """Refuse a checkpoint by its config.json, before its weights are fetched; or say its kind."""
     if config.get("model_type") == MODEL_TYPE:
         student = StudentConfig.parse(name, config)
         if student.task != task or not TASKS[task].student:
             raise SetupError(f"{name} is a student for {student.task}, not for {task}")
-        return student
-    model_type, head = str(config.get("model_type")), TASKS[task].head
+        return student, ""
+    format = format or TASKS[task].format_of(name, config)
+    model_type, head = str(config.get("model_type")), TASKS[task].in_format(format).head
     architectures = str(config.get("architectures"))
     if model_type not in FAMILIES[head]:
-        others = [f"--{n}" for n, each in TASKS.items() if model_type in FAMILIES[each.head]]
-        others = [] if head == "sequence" and "Classification" in architectures else others
+        others = [
+            f"--{n}"
+            for n, each in TASKS.items()
+            if model_type in FAMILIES[each.head] and not each.formats
+        ]
+        others = [] if head != "next_token" and "Classification" in architectures else others
         raise SetupError(
             f"{name} has the architecture {model_type!r}, which Wayra does not support for {task} "
             f"(supported: {', '.join(FAMILIES[head])})"
@@ -134,16 +142,19 @@ def _check(name: str, task: str, config: dict[str, Any]) -> StudentConfig | None
         )
     if config.get("quantization_config"):
         raise SetupError(f"{name} is quantized; Wayra needs float32, float16 or bfloat16 weights")
-    if head == "sequence" and config.get("is_decoder"):
+    if head != "next_token" and config.get("is_decoder"):
         raise SetupError(f"{name} is a {model_type} decoder; {task} needs an encoder")
     if config.get("is_causal") is (head != "next_token"):
         raise SetupError(
             f"{name} has is_causal {config['is_causal']} in config.json; {task} needs the opposite"
         )
     # Such a head can have the very weights that a classifier of sequences has.
-    if found := re.search(r"\w+For(TokenClassification|QuestionAnswering)", architectures):
+    if head == "token":
+        if found := re.search(r"\w+For(Sequence\w+|QuestionAnswering)", architectures):
+            raise SetupError(f"{name} is a {found[0]}, and the format {format} marks each token")
+    elif found := re.search(r"\w+For(TokenClassification|QuestionAnswering)", architectures):
         raise SetupError(f"{name} is a {found[0]}, which labels each token, not a whole text")
-    return None
+    return None, format
 
 
 def _refuse_adapter(name: str, folder: Path) -> None:
@@ -179,14 +190,14 @@ def _estimator_file(name: str, graphs: list[Path], engine: str) -> Path:
     return usable[0]
 
 
-def _from_hub(name: str, task: str) -> Source:
+def _from_hub(name: str, task: str, format: str | None) -> Source:
     from huggingface_hub import errors, hf_hub_download, logging, snapshot_download
 
     logging.set_verbosity_error()  # it would warn of each of its retries
     (repository, _, revision), folder = name.partition("@"), None
     try:
         folder = Path(hf_hub_download(repository, "config.json", revision=revision or None)).parent
-        student = _check(name, task, _config(folder))
+        student, format = _check(name, task, _config(folder), format)
         # Each fallback is fetched only if needed: repositories often hold the weights twice.
         for patterns, lacking in (
             (_TOKENIZER + _CHAT + _WEIGHTS[0] + _ADAPTER[:1], lambda: True),
@@ -213,7 +224,7 @@ def _from_hub(name: str, task: str) -> Source:
     _refuse_adapter(name, folder)
     if not _weights(folder):
         raise SetupError(f"{name} has no weights (model.safetensors or pytorch_model.bin)")
-    return Source(repository, folder, commit=folder.name, student=student)
+    return Source(repository, folder, commit=folder.name, student=student, format=format)
 
 
 def _config(folder: Path) -> dict[str, Any]:

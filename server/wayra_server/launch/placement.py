@@ -4,8 +4,11 @@ Its plain path also spares the Python backend, which fails on spaces and accents
 """
 
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
+from wayra.protocol import SCHEMAS, names
 from wayra.protocol.errors import SetupError
 from wayra_server import hardware, limits
 from wayra_server.building import configs, repository
@@ -17,7 +20,9 @@ _DIRECT_PARAMETERS = 400_000_000
 """A direct model holds a second copy of the weights. Past this, that costs more than it saves."""
 
 
-def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Manifest:
+def assemble(
+    parts: dict[str, Path], out: Path, queue_length: int | None, omitted: Collection[str] = ()
+) -> Manifest:
     manifest = repository.joined(parts)
     queue_length = queue_length or limits.default_queue_length(manifest.engine)
     for name, folder in repository.model_folders(parts).items():
@@ -32,10 +37,7 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
         if name == "info":
             config.parameters["queue_length"].string_value = str(queue_length)
         elif name not in parts:
-            if config.HasField("dynamic_batching"):
-                config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
-            for group in config.instance_group:
-                group.count = group.count or _instances(stage, manifest.engine)
+            _size(config, manifest.engine, queue_length)
             if stage == "forward" and manifest.engine == "cpu":
                 sizes = config.dynamic_batching.preferred_batch_size
                 sizes[:] = list(sizes) or [min(_CPU_ROWS, manifest.models[model].max_rows)]
@@ -49,6 +51,9 @@ def assemble(parts: dict[str, Path], out: Path, queue_length: int | None) -> Man
                 config.instance_group.add(kind=group.kind, gpus=group.gpus, count=1)
             configs.write(folder, config)
     configs.create_aliases(out, manifest)
+    for folder in configs.create_borrowed(out, manifest, omitted):
+        _size(config := configs.read(folder), manifest.engine, queue_length)
+        configs.write(folder, config)
     manifest.save(out)
     return manifest
 
@@ -62,9 +67,19 @@ def gets_direct_model(spec: ModelSpec) -> bool:
     return spec.runtime == "kernels" and spec.parameters <= _DIRECT_PARAMETERS
 
 
-def _instances(stage: str, engine: str) -> int:
+def _size(config: Any, engine: str, queue_length: int) -> None:
+    if config.HasField("dynamic_batching"):
+        config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
+    for group in config.instance_group:
+        group.count = group.count or _instances(config.name, engine)
+
+
+def _instances(name: str, engine: str) -> int:
     """One of each keeps a CPU busy. A GPU needs several processes to feed it."""
+    model, _, stage = name.rpartition("_")
     if stage == "forward" or engine == "cpu":
         return 1
+    if SCHEMAS[names.task_of(model)].one_stage:
+        return min(max(hardware.cores() * 2 // 3, 1), 10)
     cores_each, most = {"tokenize": (2, 8), "reduce": (3, 6), "sliced": (5, 3)}[stage]
     return min(max(hardware.cores() // cores_each, 1), most)

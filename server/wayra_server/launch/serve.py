@@ -55,7 +55,7 @@ def serve(
             supervisor = None
             try:
                 parts = _parts(recipe, built, candidate, janitor)
-                manifest = _prepare(parts, folder / "models", queue_length, janitor)
+                manifest = _prepare(parts, recipe, folder / "models", queue_length, janitor)
                 bound = network.bound()
                 launch = partial(command.start, binary, folder, candidate, bound, janitor)
                 checker = partial(Checker, bound.url, bound.token, bound.certificate, folder.name)
@@ -103,10 +103,10 @@ def _parts(recipe: Recipe, built: Path | None, engine: str, janitor: Janitor) ->
 
 
 def _prepare(
-    parts: dict[str, Path], out: Path, queue_length: int | None, janitor: Janitor
+    parts: dict[str, Path], recipe: Recipe, out: Path, queue_length: int | None, janitor: Janitor
 ) -> Manifest:
     shutil.rmtree(out, ignore_errors=True)
-    manifest = placement.assemble(parts, out, queue_length)
+    manifest = placement.assemble(parts, out, queue_length, recipe.omitted)
     manifest.warn()
     if manifest.engine == "tensorrt":
         manifest = isolated.run(janitor, plans.finish, out, manifest, os.symlink)

@@ -34,6 +34,7 @@ FAMILIES: dict[Head, dict[str, str]] = {
     },
 }
 """For each head, the `model_type`s of config.json, and the family whose modules they share."""
+FAMILIES["token"] = {name: each for name, each in FAMILIES["sequence"].items() if name != "bart"}
 
 
 def family_of(model: Any, head: Head) -> "Family":

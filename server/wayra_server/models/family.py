@@ -65,6 +65,10 @@ class Family:
         """A dense layer, an activation, perhaps a norm, and the projection that gives logits."""
         raise NotImplementedError
 
+    def token_classifier(self) -> tuple[Any, ...]:
+        """As `classifier`, or only the projection."""
+        return (self.model.classifier,)
+
     def structure(self) -> Structure | None:
         """None where its layers are not those that `Structure` describes."""
         return None

@@ -3,6 +3,7 @@
 Ids and positions are clamped, since nothing stands between a caller and a TensorRT plan.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from wayra_server.manifest import Head, ModelSpec
 from wayra_server.models.family import Family, Weights, joined
+from wayra_server.models.structure import Structure
 
 _VOCABULARY_CHUNK = 4096
 
@@ -35,8 +37,21 @@ class PackedModel(nn.Module):
         """The outputs for one item, from the plain model."""
         raise NotImplementedError
 
+    def logits(self, ids: Any, types: Any) -> Tensor:
+        """A classifier's, for one sequence, from the plain model."""
+        inputs = self._types(torch.tensor(types)[None])
+        logits: Tensor = self.family.model(torch.tensor(ids)[None].long(), **inputs)[0]
+        return logits[0]
+
     def head_weights(self) -> Weights:
         raise NotImplementedError
+
+    def structure(self) -> Structure | None:
+        return self.family.structure()
+
+    def _types(self, given: Tensor) -> dict[str, Tensor]:
+        types = given.clamp(0, self.spec.token_types - 1).long()
+        return {"token_type_ids": types} if self.family.typed else {}
 
     def safe(self, input_ids: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Safe ids and positions, and which tokens of a row belong to one sequence."""
@@ -97,32 +112,51 @@ class _NextToken(PackedModel):
 
 
 class _Sequence(PackedModel):
-    auto, role = transformers.AutoModelForSequenceClassification, "a classifier"
+    auto: Any = transformers.AutoModelForSequenceClassification
+    role = "a classifier"
 
     def __init__(self, family: Family, spec: ModelSpec) -> None:
         super().__init__(family, spec)
-        self.head = nn.Sequential(*family.classifier())
+        self.head = nn.Sequential(*self._layers())
+
+    def _layers(self) -> tuple[Any, ...]:
+        return self.family.classifier()
 
     def reference(self, tokenizer: Tokenizer, texts: list[Any]) -> Tensor:
         encoding = tokenizer.encode(*texts)
-        types = self._types(torch.tensor([encoding.type_ids]))
-        logits: Tensor = self.family.model(torch.tensor([encoding.ids]), **types)[0]
-        return logits[0]
+        return self.logits(encoding.ids, encoding.type_ids)
 
     def head_weights(self) -> Weights:
-        dense, _, *norm, projection = self.head
-        weights = joined("pool", dense) | joined("classifier", projection)
-        return weights | (joined("pool_norm", *norm) if norm else {})
+        *before, projection = self.head
+        weights = joined("classifier", projection) | (joined("pool", before[0]) if before else {})
+        return weights | (joined("pool_norm", before[2]) if before[2:] else {})
 
     def forward(self, input_ids: Tensor, position_ids: Tensor, token_type_ids: Tensor) -> Tensor:
         ids, positions, together = self.safe(input_ids, position_ids)
         hidden = self.family.hidden(ids, positions, together, **self._types(token_type_ids))
-        logits: Tensor = self.head(self.family.pooled(hidden, positions, together))
+        logits: Tensor = self.head(self._read(hidden, positions, together))
         return logits.float()
 
-    def _types(self, given: Tensor) -> dict[str, Tensor]:
-        types = given.clamp(0, self.spec.token_types - 1).long()
-        return {"token_type_ids": types} if self.family.typed else {}
+    def _read(self, hidden: Tensor, positions: Tensor, together: Tensor) -> Tensor:
+        return self.family.pooled(hidden, positions, together)
 
 
-HEADS: dict[Head, type[PackedModel]] = {"next_token": _NextToken, "sequence": _Sequence}
+class _Token(_Sequence):
+    auto, role = transformers.AutoModelForTokenClassification, "a classifier of tokens"
+
+    def structure(self) -> Structure | None:
+        plain = self.family.structure()
+        return plain and replace(plain, mean_pooling=False, per_token=True)
+
+    def _layers(self) -> tuple[Any, ...]:
+        return self.family.token_classifier()
+
+    def _read(self, hidden: Tensor, positions: Tensor, together: Tensor) -> Tensor:
+        return hidden
+
+
+HEADS: dict[Head, type[PackedModel]] = {
+    "next_token": _NextToken,
+    "sequence": _Sequence,
+    "token": _Token,
+}

@@ -43,6 +43,9 @@ class ModernBert(RotaryFamily):
         head = self.model.head
         return head.dense, head.act, head.norm, self.model.classifier
 
+    def token_classifier(self) -> tuple[Any, ...]:
+        return self.classifier()
+
     def structure(self) -> Structure:
         config = self.config
         return Structure(

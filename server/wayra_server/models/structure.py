@@ -10,7 +10,7 @@
     N.q_norm?  N.k_norm?                of each head, before it is rotated
     N.out_norm?  N.down_norm?           of a block's output, before it joins the stream
     conv [hidden, taps hidden]?  conv_norm?   `conv` of layer 0's input joins its normed output
-    norm, then `head` (absent when tied to the embedding), or `pool`, `pool_norm`? and `classifier`
+    norm, then `head` (absent when tied to the embedding), or `pool`?, `pool_norm`?, `classifier`
 
 Those in the second group have a `.weight`, `[out, in]` for a matrix, and may have a `.bias`.
 """
@@ -46,3 +46,5 @@ class Structure:
     mean_pooling: bool = False
     """Whether a classifier reads the mean of a sequence's tokens, rather than the first."""
     pool_activation: str = "tanh"
+    per_token: bool = False
+    """Whether a classifier reads every token by itself."""

@@ -13,7 +13,7 @@ from wayra_server.arrays import Array, Tensors
 def columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
     """The named BYTES inputs as text, all of one length."""
     check_limits(request, names)
-    return [_decoded(name, request[name].tolist()) for name in names]
+    return [decoded(name, request[name].tolist()) for name in names]
 
 
 def buffer(request: Tensors, name: str) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def buffer(request: Tensors, name: str) -> tuple[Array, Array]:
     except UnicodeDecodeError:
         whole = False
     if not whole:
-        _decoded(name, [each.tobytes() for each in np.split(data, offsets[1:-1])])
+        decoded(name, [each.tobytes() for each in np.split(data, offsets[1:-1])])
     return data, offsets
 
 
@@ -94,6 +94,13 @@ def number(request: Tensors, name: str, default: int, most: int | None = None) -
     return value
 
 
+def share(request: Tensors, name: str, default: float) -> float:
+    value = float(request[name][0]) if name in request else default
+    if not 0 <= value <= 1:
+        raise InputError(f"{name} must be from 0 to 1, not {value:g}")
+    return value
+
+
 def flag(request: Tensors, name: str) -> bool:
     return name in request and bool(request[name][0])
 
@@ -108,7 +115,7 @@ def check_work(tokens: int, remedy: str, items: int) -> None:
         )
 
 
-def _decoded(name: str, values: list[bytes]) -> list[str]:
+def decoded(name: str, values: list[bytes]) -> list[str]:
     try:
         return list(map(bytes.decode, values))
     except UnicodeDecodeError as error:

@@ -10,7 +10,7 @@ from wayra.protocol.constants import AT_FAULT, NOT_FINITE, SLICED, TOO_LARGE
 from wayra.protocol.errors import InputError, ServerError
 from wayra_server import limits
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
-from wayra_server.manifest import Manifest, ModelSpec, files_of
+from wayra_server.manifest import Manifest, ModelSpec, tokenizer_of
 from wayra_server.packed import Engine
 from wayra_server.pipeline import packing, tokens
 from wayra_server.pipeline import request as checks
@@ -26,9 +26,9 @@ _OVERFLOW = f"{NOT_FINITE}; if it overflows float16, serve it with --dtype bfloa
 
 class Pipeline:
     def __init__(self, repository: Path, manifest: Manifest, model: str, task: Task) -> None:
-        self.task, self._model, self._spec = task, model, manifest.models[model]
+        self.task, self._model, self._spec = task, model, manifest.spec(model)
         self._budget = limits.step_tokens(self._spec, manifest.engine)
-        folder, has_tokens = files_of(repository, model, "tokenize"), task.head != "block"
+        folder, has_tokens = tokenizer_of(repository, manifest.owner(model)), task.head != "block"
         tokenizer = tokens.load(folder, self._spec.vocab_size) if has_tokens else None
         self._work = task.prepare(self._spec, tokenizer)
 
@@ -96,6 +96,8 @@ class Pipeline:
                     at_fault.add(item)
             if at_fault:
                 raise ServerError(f"{_OVERFLOW}{AT_FAULT}{sorted(at_fault)}")
+        if work.finish:
+            return _signed(spec, work.finish(values))
         return {**_results(self.task, spec, work.layout, values), **work.outputs}
 
     def _prepare(self, request: Tensors) -> Work:
@@ -143,6 +145,8 @@ def reduce(task: Task, spec: ModelSpec, request: Tensors) -> Tensors:
 def _results(task: Task, spec: ModelSpec, layout: Array, values: Array) -> Tensors:
     if not np.isfinite(values).all():
         raise ServerError(_OVERFLOW)
-    results = task.reduce(spec, layout, values)
-    results["fingerprint"] = np.frombuffer(bytes.fromhex(spec.fingerprint), np.uint8)
-    return results
+    return _signed(spec, task.reduce(spec, layout, values))
+
+
+def _signed(spec: ModelSpec, results: Tensors) -> Tensors:
+    return results | {"fingerprint": np.frombuffer(bytes.fromhex(spec.fingerprint), np.uint8)}

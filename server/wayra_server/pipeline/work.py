@@ -1,11 +1,13 @@
 """What a task is to the server, and what it makes of a request."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn, Self
+
+import numpy as np
 
 from wayra.protocol.schema import Schema
-from wayra_server.arrays import Array, Tensors
+from wayra_server.arrays import Array, Tensors, ranges, starts_of
 from wayra_server.manifest import Head, ModelSpec
 from wayra_server.packed import Packed
 
@@ -24,6 +26,37 @@ class Work:
     """An int64 table: what the reducer needs to fold outputs back into texts."""
     outputs: Tensors = field(default_factory=dict)
     """Results that need no model."""
+    finish: Callable[[Array], Tensors] | None = None
+    """For a task of one stage, the results from the model's outputs, in the reducer's place."""
+
+    @classmethod
+    def of(cls, lengths: Array, counts: Array, gather: Callable[[Array], Packed]) -> Self:
+        """For one item."""
+        return cls(lengths, counts, np.zeros_like(lengths), gather, lengths[:0])
+
+    @classmethod
+    def joined(cls, works: Sequence["Work"], finish: Callable[[Array], Tensors]) -> Self:
+        none = np.zeros(0, np.int64)
+        lengths, counts, items = (
+            np.concatenate([none, *(getattr(each, name) for each in works)])
+            for name in ("lengths", "counts", "items")
+        )
+        firsts = np.cumsum([0, *(len(each.lengths) for each in works)])
+
+        def gather(chosen: Array) -> Packed:
+            rising = chosen[order := chosen.argsort()]
+            shares = zip(
+                works, firsts, np.split(rising, rising.searchsorted(firsts[1:])), strict=False
+            )
+            parts = [work.gather(some - first) for work, first, some in shares if some.size]
+            whole = Packed(parts[0].head, np.hstack([each.table for each in parts]))
+            return whole.take(ranges(starts_of(lengths[rising])[order.argsort()], lengths[chosen]))
+
+        return cls(lengths, counts, items, gather, none, finish=finish)
+
+
+def _in_one_stage(*_: object) -> NoReturn:
+    raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +69,12 @@ class Task:
     """Given the model's `Tokenizer`, or None for a student; and so is `probes`."""
     prepared: tuple[str, ...] = ()
     """The outputs that come from `prepare`."""
-    layout_columns: int
-    reduce: Callable[[ModelSpec, Array, Array], Tensors]
+    layout_columns: int = 0
+    reduce: Callable[[ModelSpec, Array, Array], Tensors] = _in_one_stage
     """The results, from a layout and the model's outputs."""
     probes: Callable[[ModelSpec, Any], Iterator[list[str]]]
     """Items for the self-check."""
-    expected: Callable[[ModelSpec, Array], Any]
+    expected: Callable[[ModelSpec, Array], Any] = _in_one_stage
     """The schema's measure of one probe, from the plain model's outputs."""
     labels: Callable[[str, list[str], Sequence[str] | None], list[str]] = lambda _, own, __: own
     """Names for a model's classes, from its own or from those that the user gave."""
@@ -50,3 +83,12 @@ class Task:
     student: "Task | None" = None
     """The task as a student does it."""
     block_values: int = 0
+    rereads: int = 1
+    """About how often it reads each token of a request."""
+    formats: Mapping[str, "Task"] = field(default_factory=dict)
+    """The task as the checkpoints of each of the schema's formats do it."""
+    format_of: Callable[[str, dict[str, Any]], str] = lambda *_: ""
+    """By a checkpoint's name and config.json."""
+
+    def in_format(self, name: str) -> "Task":
+        return self.formats.get(name, self)

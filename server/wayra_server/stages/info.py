@@ -10,7 +10,7 @@ from wayra.protocol import SCHEMAS, names, request_ids
 from wayra.protocol.constants import BYTES_A_TOKEN, DIRECT, STAGE_DOWN, TEXT_BYTES, VERSION
 from wayra.protocol.errors import UnavailableError
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
-from wayra_server import limits
+from wayra_server import limits, tasks
 from wayra_server.arrays import Tensors
 from wayra_server.manifest import ModelSpec
 from wayra_server.stages.stage import Stage
@@ -29,7 +29,9 @@ class Info(Stage):
         sizes = TEXT_BYTES, limits.REQUEST_TEXTS, limits.REQUEST_BYTES, limits.REQUEST_TOKENS
         defaults = names.defaults(models)
         served = {task: models[model] for task, model in defaults.items()} | models
-        described = {name: _describe(spec, manifest.engine) for name, spec in served.items()}
+        borrowed = (task for task in manifest.borrowed if (self.repository / task).exists())
+        served |= {task: manifest.spec(task) for task in borrowed}
+        described = {name: _describe(name, spec, manifest.engine) for name, spec in served.items()}
         stated = Limits(*sizes, queue_length)
         info = asdict(ServerInfo(VERSION, manifest.engine, manifest.dtype, described, stated))
         info["aliases"] = {task: model for task, model in defaults.items() if task != model}
@@ -47,8 +49,11 @@ class Info(Stage):
         return {name: np.array([json.dumps(v).encode()], object) for name, v in answers.items()}
 
 
-def _describe(spec: ModelSpec, engine: str) -> ModelInfo:
+def _describe(model: str, spec: ModelSpec, engine: str) -> ModelInfo:
     identity = spec.name, spec.revision, spec.fingerprint, spec.architecture
     student = spec.head == "block"
     batch_bytes = (BLOCK // 2 if student else BYTES_A_TOKEN) * limits.step_tokens(spec, engine)
-    return ModelInfo(*identity, spec.padded, spec.window, spec.labels, batch_bytes, student)
+    batch_bytes //= tasks.served_by(model, spec).rereads
+    return ModelInfo(
+        *identity, spec.padded, spec.window, spec.labels, batch_bytes, student, spec.format or None
+    )

@@ -31,6 +31,7 @@ _QUEUE_FULL = "maximum queue size"
 class Sliced(Entry):
     def load(self, args: dict[str, str]) -> None:
         super().load(args)
+        self._forward_model = f"{self.manifest.owner(self.model)}_forward"
         sys.setswitchinterval(0.001)  # a step that needs the GIL often waits that long each time
         policy = self.config.get("dynamic_batching", {}).get("default_queue_policy", {})
         self._most = _AT_ONCE + (policy.get("max_queue_size") or math.inf)
@@ -60,7 +61,9 @@ class Sliced(Entry):
 
     def _size_class(self, inputs: Tensors) -> int:
         schema = self.pipeline.task.schema
-        given = (each.name for each in schema.options if each.name in inputs)
+        given = (
+            each.name for each in schema.options if each.name in inputs and each.dtype == "int64"
+        )
         options = {name: max(int(inputs[name][0]), 1) for name in given}
         most = schema.most_tokens(options, self.spec.window) * _BYTES_A_TOKEN
         most = math.inf if self.spec.head == "block" else most
@@ -90,7 +93,7 @@ class Sliced(Entry):
             _require_caller(sender)
             own_id = request_ids.new()
             call = triton.InferenceRequest(
-                model_name=f"{self.model}_forward",
+                model_name=self._forward_model,
                 request_id=own_id,
                 inputs=[triton.Tensor(name, array) for name, array in inputs.items()],
                 requested_output_names=[self.spec.output],

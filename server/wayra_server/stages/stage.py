@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,9 @@ class Stage:
         self.load(args)
         self.metrics = Metrics(self.model)
 
-    @property
+    @cached_property
     def spec(self) -> ModelSpec:
-        return self.manifest.models[self.model]
+        return self.manifest.spec(self.model)
 
     def load_pipeline(self) -> Pipeline:
         task = tasks.served_by(self.model, self.spec)

@@ -3,12 +3,14 @@
 from wayra.protocol import names
 from wayra_server.manifest import ModelSpec
 from wayra_server.pipeline.work import Task
-from wayra_server.tasks import classify, nli, perplexity
+from wayra_server.tasks import classify, grounding, nli, perplexity
 
-TASKS = {task.schema.name: task for task in (perplexity.TASK, nli.TASK, classify.TASK)}
+TASKS: dict[str, Task] = {
+    each.TASK.schema.name: each.TASK for each in (perplexity, nli, classify, grounding)
+}
 
 
 def served_by(model: str, spec: ModelSpec) -> Task:
-    task = TASKS[names.task_of(model)]
+    task = TASKS[names.task_of(model)].in_format(spec.format)
     variant = task.student if spec.head == "block" else task.estimator if spec.padded else None
     return variant or task

@@ -83,7 +83,7 @@ def test_a_run_of_combining_marks_takes_linear_time(marks):
 def test_a_source_or_lead_in_takes_linear_time(piece):
     text = repeated(piece, 200_000)
     with quickly():
-        Gatherer(text)(text)
+        Gatherer({0: text}).gather(text)
         lead_ins.from_line(text)
 
 

@@ -1,17 +1,19 @@
 """Cutting answers into claims."""
 
+import json
 import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wayra.tasks import grounding
 from wayra.text import claims
+from wayra.text.sources import Sources
 
 
-def statements(answer, source=""):
-    return claims.statements(answer, grounding._known_to([source]))
+def statements(answer, source="", question="", role="claim"):
+    found = claims.statements(answer, Sources(json.dumps([source])).use, question)
+    return [each for each in found if each.role == role]
 
 
 PLAIN = {
@@ -22,6 +24,30 @@ PLAIN = {
     "Based on the provided passages, it is old.": ["it is old."],
     "Según el texto, es vieja.": ["es vieja."],
     "De acordo com os documentos fornecidos, é velha.": ["é velha."],
+    "According to passage 2, it is old.": ["it is old."],
+    "However, passages 1 and 3 also state that it is old.": ["it is old."],
+    "It is old, according to the given passages.": ["It is old."],
+    "El documento 2 indica que es vieja.": ["es vieja."],
+    "Sure, it is old.": ["it is old."],
+    "No, it is old.": ["it is old."],
+    "No mill is old.": ["No mill is old."],
+    "The documents do not say who built it, but it is old.": ["it is old."],
+    "Es vieja, pero el texto no dice quién la hizo.": ["Es vieja"],
+    "The article says the mayor did not mention it.": [
+        "The article says the mayor did not mention it."
+    ],
+    "Let me know at 555-0100.": ["Let me know at 555-0100."],
+    "Happy hour is at six.": ["Happy hour is at six."],
+    "Did you know that it opened in 1961?": ["Did you know that it opened in 1961?"],
+    "The Basic plan costs $10 a month. It has a fax. It is old.": [
+        "The Basic plan costs $10 a month.",
+        "The Basic plan has a fax.",
+        "It is old.",
+    ],
+    "Ana Reis was born there. She left.": ["Ana Reis was born there.", "Ana Reis left."],
+    "Ana Reis met Eva Paz. She left.": ["Ana Reis met Eva Paz.", "She left."],
+    "O plano Pro é caro. Ele tem fax.": ["O plano Pro é caro.", "O plano Pro tem fax."],
+    "The Sol Inn is full. It is best to call.": ["The Sol Inn is full.", "It is best to call."],
     "According to the mayor, it is old.": ["According to the mayor, it is old."],
 }
 LEAD_INS = {
@@ -105,7 +131,18 @@ MARKUP = {
     ],
     'It has [wifi](https://a.example "Guide").': ["It has wifi."],
     "__It is *very* old__, and `a*b*` is code.": ["It is very old, and a*b* is code."],
-    "```Python\nx = 1\n```": ["x = 1"],
+    "```\nx = 1\n```": ["x = 1"],
+    "```text\nIt is old.\n```": ["It is old."],
+    "It is old.\n```Python\nx = 1\n```\nIt is red.\n~~~sh\nls": ["It is old.", "It is red."],
+    "It won [3-1], [2-2], [52-48] and [2, 4].": ["It won [3-1], [2-2], [52-48] and [2, 4]."],
+    "It is old [Source: a.pdf, p. 3] (b.docx) (Passages 1 & 2) (Fonte: Folha).": ["It is old."],
+    "It is old.\n\nFuentes:\n- precios.pdf\n2. [Mapa](https://a.example)": ["It is old."],
+    "It is old.\n### References\n1. Passage 2\n\nIt is red.": ["It is old.", "It is red."],
+    "It is old. Source: https://a.example\nSource: maps.html": [
+        "It is old.",
+        "Source: https://a.example",
+    ],
+    "It is old.\n\n★★★★☆": ["It is old.", "4 stars"],
     "> " * 30 + "1987": ["> " * 13 + "1987"],
     "1. Not included:\n  1. breakfast\n2. Wifi": ["Not included: breakfast", "Wifi"],
     "- Not included:\n - breakfast\n- Wifi": ["Not included: breakfast", "Wifi"],
@@ -119,8 +156,8 @@ MARKUP = {
         "Wifi: no. more.",
         "It is old.",
     ],
-    "- Pool: ✅\n- Wifi: ❌\n- Rating: ⭐⭐": ["Pool: yes", "Wifi: no", "Rating: ⭐⭐"],
-    "| Inn | Rating |\n|---|---|\n| Sol | ⭐⭐ |": ["Inn: Sol. Rating: ⭐⭐."],
+    "- Pool: ✅\n- Wifi: ❌\n- Rating: ⭐⭐": ["Pool: yes", "Wifi: no", "Rating: 2 stars"],
+    "| Inn | Rating |\n|---|---|\n| Sol | ⭐⭐ |": ["Inn: Sol. Rating: 2 stars."],
     "| 1987 | 90,000 |": ["| 1987 | 90,000 |"],
 }
 NOTHING = ["", "Here is the information:", "**Answer:**\n\n", "# A\n\n## B", "| A |\n|---|", "🎉"]
@@ -155,6 +192,64 @@ def test_a_title_that_the_sources_use_is_the_subject_of_what_follows(layout):
     assert asked("Prizes", "The first came in May.") == "The first came in May."
 
 
+ASIDES = """Sure, happy to help!
+Great question!
+I hope this helps.
+Let me know if you need anything else.
+If you have any other questions, feel free to ask!
+Would you like more details?
+The documents do not say who founded it.
+I'm sorry, but the provided context doesn\u2019t contain that information.
+Unable to answer based on given passages.
+Its price is not mentioned in the passages.
+There is no information about parking.
+I don't know.
+¡Claro, con mucho gusto!
+Espero que esto te ayude.
+Avísame si necesitas algo más.
+Lo siento, pero los documentos no mencionan quién la fundó.
+No tengo suficiente información para responder.
+El precio no se menciona en el texto.
+Claro, posso ajudar!
+Espero ter ajudado.
+Se precisar de mais alguma coisa, é só avisar.
+Infelizmente, os documentos fornecidos não informam quem a fundou.
+O preço não é mencionado nos documentos.
+Não sei."""
+
+
+@pytest.mark.parametrize("aside", ASIDES.splitlines())
+def test_courtesy_and_refusals_claim_nothing(aside):
+    answer = f"{aside} The mill is old. {aside}"
+    assert [each.text for each in statements(answer)] == ["The mill is old."]
+    assert [each.text for each in statements(answer, role="aside")] == [aside] * 2
+
+
+def test_what_only_introduces_is_kept_apart():
+    answer = "## The mill\nHere are 2 facts:\n1. It is old. [1]\n\n| Year |\n|---|\n| 1987 |"
+    titles = statements(answer, role="title")
+    assert [each.text for each in titles] == ["The mill", "Here are 2 facts:", "Year |"]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "hypotheses"),
+    [
+        ("When did it open", "Sure! In 1952. Red.", ["When did it open? In 1952.", "Red."]),
+        ("Does the inn have wifi?", "Yes. It is free.", ["the inn have wifi.", "It is free."]),
+        ("¿Tiene wifi?", "No.", ["It is not true that Tiene wifi."]),
+        (
+            "Where is the inn?",
+            "It is near the old port.",
+            ["Where is the inn? It is near the old port."],
+        ),
+        ("Where?", "The inn is near the port.", ["The inn is near the port."]),
+        ("", "Yes.", []),
+    ],
+)
+def test_a_short_answer_is_read_with_its_question(question, answer, hypotheses):
+    assert [each.hypothesis for each in statements(answer, question=question)] == hypotheses
+
+
 def test_a_claims_text_keeps_both_its_marks():
     found = statements("1. **Age:** It is old. [It](a) is *red*\n2. **It is tall.**")
     assert [each.text for each in found] == [
@@ -169,16 +264,34 @@ PIECES = [*"\n\n\n *_`|:>-()[].❌", "\r\n", "**", "- ", "1. ", "[1]", "It is", 
 
 @settings(max_examples=500)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
-def test_a_figure_outside_a_link_or_table_is_always_checked(answer):
+def test_a_figure_outside_a_link_table_or_code_is_always_checked(answer):
     found = statements(answer)
     assert all(answer[slice(*each.span)] == each.text and each.hypothesis for each in found)
-    if "9999" in answer and "](" not in answer and "|" not in answer:
+    if "9999" in answer and "](" not in answer and "|" not in answer and "```" not in answer:
         assert any("9999" in each.hypothesis for each in found)
 
 
 @pytest.mark.parametrize(
     "piece",
-    ["[a](", "(", "*a ", " ", "\n", "a|\n", "**A**\n", "[1,", "`", "(doc1,", "【1†", "Source\n"],
+    [
+        "[a](",
+        "(",
+        "*a ",
+        " ",
+        "\n",
+        "a|\n",
+        "**A**\n",
+        "[1,",
+        "`",
+        "(doc1,",
+        "【1†",
+        "Source\n",
+        "```a\n",
+        "Sources:\n",
+        "the data ",
+        "not mentioned ",
+        "[Source: ",
+    ],
 )
 def test_time_does_not_grow_with_the_square_of_the_marks(piece):
     began = time.process_time()

@@ -208,7 +208,8 @@ def test_a_claim_may_draw_on_distant_sentences(real):
     assert real.nli((source, claims[0]), passages=True).entailment < 0.5 < right.score
     assert [each.text for each in (right.evidence, *right.more_evidence)] == facts
     assert wrong.score < 0.5
-    assert real.grounding(claims[:1], facts).score < 0.5  # sources are never mixed
+    (joined,) = real.grounding(claims[:1], facts).claims
+    assert joined.supported and (joined.evidence.source, joined.more_evidence[0].source) == (0, 1)
     other_subject = source.replace("The library has", "The museum has")
     assert real.grounding(claims[:1], other_subject).score < 0.5
     one_passage = real.grounding(claims[:1], [source, " ".join(facts)]).claims[0]

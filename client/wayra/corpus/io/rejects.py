@@ -28,7 +28,7 @@ def why(row: Rows, reason: str, fields: Sequence[Field]) -> str:
     if fault := row.faults.get(row.places[0]):
         return fault.reason
     for field in fields:
-        if (value := row.values(field)[0]) is ABSENT:
+        if (value := row.values(field)[0]) is ABSENT and field.required:
             return f'no field "{field.path}"'
         if isinstance(value, bytes):
             return f'"{field.path}" holds bytes that are not UTF-8 text'

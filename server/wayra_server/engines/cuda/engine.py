@@ -47,7 +47,7 @@ class _Buffers:
         planes = self._staged[: _PLANES * _aligned(tokens)].reshape(_PLANES, -1)
         size = len(batch)
         planes[:3, :size], planes[:3, size:] = batch.table, 0
-        if self._spec.head == "sequence":
+        if self._spec.head != "next_token":
             lengths = batch.lengths
             planes[3, :size] = lengths.cumsum().repeat(lengths)
             planes[3, size:] = np.arange(size, planes.shape[1]) + 1

@@ -100,12 +100,15 @@ class WeightFolding:
         head = self._after_norm("head", "norm").rearranged(lambda rows: rows - rows.mean(dim=0))
         return self._narrowed(head)
 
-    def classifier(self) -> tuple[Affine, Affine]:
-        normed = "pool_norm.weight" in self.stored
-        last = self._after_norm("classifier", "pool_norm") if normed else self._read("classifier")
+    def classifier(self) -> tuple[Affine | None, Affine]:
+        pooled = "pool.weight" in self.stored
+        norm = "pool_norm" if pooled else "norm"
+        normed = f"{norm}.weight" in self.stored
+        last = self._after_norm("classifier", norm) if normed else self._read("classifier")
         more = padded_labels(len(last.weight)) - len(last.weight)
         padded = last.rearranged(lambda rows: pad(rows.movedim(0, -1), (0, more)).movedim(-1, 0))
-        return self._narrowed(self._after_norm("pool", "norm")), self._narrowed(padded)
+        pool = self._narrowed(self._after_norm("pool", "norm")) if pooled else None
+        return pool, self._narrowed(padded)
 
     def _stream_scale(self) -> float:
         """Gemma's stream outgrows float16. A norm bounds what each block can add to it."""

@@ -45,7 +45,8 @@ class Model:
         """
         shape = self.structure
         ends = None if shape.causal else sequence_ends
-        long = shape.causal or len(ids) > max(tiles.SIZE_CLASSES[-1], _LONG * len(indices))
+        sequences = 0 if shape.per_token else len(indices)
+        long = shape.causal or len(ids) > max(tiles.SIZE_CLASSES[-1], _LONG * sequences)
         stream = embed(self._tables, (ids, positions, extras), self._norm)
         embedded = stream if self._convolution else None
         for layer in self._layers:
@@ -66,6 +67,8 @@ class Model:
         if shape.causal:
             return log_probabilities(stream, self._head, extras.index_select(0, indices))
         pooled = mean_pool(stream, indices, sequence_ends) if shape.mean_pooling else stream
+        if self._pool is None:
+            return linear(pooled, self._classifier, dtype=torch.float32)
         hidden = linear(pooled, self._pool, shape.pool_activation)
         last = as_stream(hidden, Norm(True, shape.eps)) if self._pool_normed else hidden
         return linear(last, self._classifier, dtype=torch.float32)

@@ -22,7 +22,7 @@ _LARGEST_HEAD = 256
 
 def save(model: "PackedModel", folder: Path) -> bool:
     """Unless the kernels can't compute this model."""
-    if not (structure := model.family.structure()) or not _has_kernels(structure):
+    if not (structure := model.structure()) or not _has_kernels(structure):
         return False
     tensors = model.family.weights(model.spec.window) | model.head_weights()
     tensors.setdefault("embedding", model.body.get_input_embeddings().weight)

@@ -27,7 +27,7 @@ _NEVER = -1e4
 _PROBE_HYPOTHESES = ("It is windy.", "Nadie vuelve.", "É verão.", "Wind.")
 
 
-class _Prepare:
+class Prepare:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._encoder = words.encoder(tokenizer)
@@ -36,6 +36,9 @@ class _Prepare:
 
     def __call__(self, request: Tensors) -> Work:
         premises, hypotheses = checks.columns(request, ["premise", "hypothesis"])
+        return self.pairs(premises, hypotheses, passages=checks.flag(request, "passages"))
+
+    def pairs(self, premises: list[str], hypotheses: list[str], *, passages: bool) -> Work:
         count = len(premises)
         # Zero-shot and grounding repeat each premise, and each hypothesis, many times.
         different, which = tokens.distinct(premises + hypotheses)
@@ -53,7 +56,7 @@ class _Prepare:
         rows[:, 2] = np.fromiter(map(len, premises), np.int64, count)
         rows[:, 5], rows[:, 6] = starts[:count], lengths[:count]
         ids, keep = found.ids, sum(map(len, different)) <= _KEPT_CHARACTERS
-        split = too_long | ((rooms >= _LEAST_ROOM) & checks.flag(request, "passages"))
+        split = too_long | ((rooms >= _LEAST_ROOM) & passages)
         if split.any():
             pairs = np.flatnonzero(split).tolist()
             more_rows, more_ids = self._passages(pairs, premises, hypotheses, rooms, len(ids), keep)
@@ -120,7 +123,7 @@ class _Prepare:
         )
 
 
-def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
+def reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
     logits = np.full((len(values), len(LABELS)), _NEVER, np.float32)
     # A two-class model's "not entailment" claims no contradiction, so it counts as neutral.
     logits[:, [LABELS.index(name) if name in LABELS else 1 for name in spec.labels]] = values
@@ -160,9 +163,9 @@ TASK = Task(
     schema=SCHEMA,
     head="sequence",
     window=512,
-    prepare=_Prepare,
+    prepare=Prepare,
     layout_columns=5,
-    reduce=_reduce,
+    reduce=reduce,
     probes=_probes,
     expected=_expected,
     labels=labels.recognise,

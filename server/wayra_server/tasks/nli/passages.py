@@ -34,7 +34,7 @@ class Passages:
 
     @classmethod
     def cut(cls, tokenizer: Tokenizer, text: str, longest: int, keep_ids: bool = True) -> Self:
-        spans = _short_sentences(tokenizer, text, longest)
+        spans = short_sentences(tokenizer, text, longest)
         sizes = sorted({min(size, len(spans)) for size in PASSAGE_SIZES})
         first = np.concatenate([np.arange(len(spans) - size + 1) for size in sizes])
         last = np.concatenate([np.arange(size - 1, len(spans)) for size in sizes])
@@ -58,7 +58,7 @@ class Passages:
         return found / (total or 1)
 
 
-def _short_sentences(tokenizer: Tokenizer, text: str, longest: int) -> Array:
+def short_sentences(tokenizer: Tokenizer, text: str, longest: int) -> Array:
     done, spans = [], np.array(sentence_spans(text) or [(0, 0)], np.int64)
     while len(spans):
         too_long = (_encode(tokenizer, text, spans, False)[1] > longest) & (

@@ -1,0 +1,129 @@
+"""One answer to check: its claims, and how a checker's findings become the verdict."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from wayra.protocol.errors import InputError
+from wayra.protocol.grounding import ANSWER_CHARACTERS, WORK, Claim, Evidence, Grounding
+from wayra.protocol.schema import Span
+from wayra.text import markdown
+from wayra.text.claims import Statement, statements
+from wayra.text.sources import Sources, json_list
+
+_PART = re.compile(r"\S(?:.{0,698}\S)?(?!\S)|\S{1,700}", re.DOTALL)
+"""Such as a wide table's row, which would leave a model of 512 tokens no room for evidence."""
+
+
+@dataclass(slots=True)
+class Finding:
+    """What a checker says of one claim."""
+
+    score: float = 0.0
+    evidence: list[Evidence] = field(default_factory=list)
+    conflict: Evidence | None = None
+    marks: Callable[[float], list[Span]] | None = None
+    """The spans that fall short of a threshold, if it can be more exact than the whole claim."""
+
+
+class Case:
+    def __init__(
+        self, answer: str, sources: Sources, question: str, claims: str, *, titles: bool = False
+    ) -> None:
+        """`claims` is empty or a JSON list. `titles` is for a checker that reads whole answers."""
+        ready_made = json_list("claims", claims) if claims else []
+        if not all(isinstance(each, str) and each.strip() for each in ready_made):
+            raise InputError("a ready-made claim is blank, or is no str")
+        self.sources, self.question = sources, question.strip()
+        self.answer = "\n".join(ready_made) if claims else answer
+        for name, text in (("answer", self.answer), ("question", question)):
+            if len(text) > ANSWER_CHARACTERS:
+                raise InputError(
+                    f"the {name} has {len(text):,} characters; the limit is {ANSWER_CHARACTERS:,}"
+                )
+        self._statements = (
+            [Statement(claim, None, claim) for claim in ready_made]
+            if claims
+            else statements(answer, sources.use, question)
+        )
+        if not titles:
+            self._statements = list(_without_lead_ins(self._statements))
+        self._roles = ("claim", "title") if titles else ("claim",)
+        self.checked = [each for each in self._statements if each.role in self._roles]
+        if len(self.checked) * sources.size > WORK:
+            raise InputError(
+                f"{len(self.checked):,} claims against {sources.size:,} characters of sources is "
+                f"too much work for one answer; the limit of their product is {WORK:,}"
+            )
+
+    def hypotheses(self) -> Iterator[tuple[int, str]]:
+        """What to ask for each of `checked`, by its index. Every part must be supported."""
+        for index, each in enumerate(self.checked if self.sources.texts else ()):
+            parts = _PART.findall(each.hypothesis) if each.span else [each.hypothesis]
+            yield from ((index, part) for part in parts)
+
+    def verdict(
+        self,
+        findings: Iterable[tuple[int, Finding]],
+        threshold: float,
+        weigh: Callable[[list[float]], float] = min,
+    ) -> Grounding:
+        """Scores are compared in float32, as they are reported."""
+        weakest: dict[int, Finding] = {}
+        for index, finding in findings:
+            if finding.score <= weakest.get(index, finding).score:
+                weakest[index] = finding
+        found = (weakest.get(index) or Finding() for index in range(len(self.checked)))
+        threshold = _float32(threshold)
+        claims = [
+            self._claim(each, next(found), threshold)
+            if each.role in self._roles
+            else Claim(each.text, each.span, each.hypothesis, 1.0, None, None, checked=False)
+            for each in self._statements
+        ]
+        scores = [claim.score for claim in claims if claim.checked]
+        confidence = _float32(weigh(scores)) if scores else 1.0
+        return Grounding(min(scores, default=0.0), claims, confidence >= threshold, confidence)
+
+    def _claim(self, statement: Statement, finding: Finding, threshold: float) -> Claim:
+        text, span, score, marks = statement.text, statement.span, finding.score, finding.marks
+        if "." in text and self.sources.lack_an_address_in(markdown.without_citations(text)):
+            score, marks = 0.0, None
+        first, more = next(iter(finding.evidence), None), finding.evidence[1:]
+        claim = Claim(text, span, statement.hypothesis, _float32(score), first, finding.conflict)
+        claim.more_evidence, claim.supported = more, claim.score >= threshold
+        if span and not claim.supported:
+            claim.unsupported_spans = marks(threshold) if marks else [span]
+        return claim
+
+    def in_utf16(self, result: Grounding) -> Grounding:
+        """Counts the result's spans again, in place."""
+        counters: dict[int | None, Callable[[Span], Span]] = {None: _utf16(self.answer)}
+        for claim in result.claims:
+            claim.span = claim.span and counters[None](claim.span)
+            claim.unsupported_spans = list(map(counters[None], claim.unsupported_spans))
+            for each in filter(None, [claim.evidence, claim.conflict, *claim.more_evidence]):
+                if each.source not in counters:
+                    counters[each.source] = _utf16(self.sources.texts[each.source])
+                each.span = counters[each.source](each.span)
+        return result
+
+
+def _without_lead_ins(found: list[Statement]) -> Iterator[Statement]:
+    """A title that is judged together with the claim below it is not reported as unchecked."""
+    for each, following in pairwise(found):
+        if each.role != "title" or each.hypothesis.rstrip(":") not in following.hypothesis:
+            yield each
+    yield from found[-1:]
+
+
+def _utf16(text: str) -> Callable[[Span], Span]:
+    doubled = np.flatnonzero(np.frombuffer(text.encode("utf-32-le"), np.uint32) > 0xFFFF)
+    return lambda span: tuple((span + doubled.searchsorted(span)).tolist())
+
+
+def _float32(value: float) -> float:
+    return float(np.float32(value))

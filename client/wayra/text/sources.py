@@ -1,0 +1,89 @@
+"""An answer's sources: as the caller gave them, and as a model reads them."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import orjson
+
+from wayra.protocol.errors import InputError
+from wayra.protocol.grounding import Evidence
+from wayra.text.gathering import Gatherer, Place
+from wayra.text.records import Rendered
+from wayra.text.words import stems
+
+_TEXT_KEYS = ("text", "content", "page_content")
+_LEAST_SIZE = 100  # each source costs a pass of its own for each claim
+_ADDRESS = re.compile(
+    r"(?:https?://(?:www\.)?|\bwww\.)([^\s<>()\[\]\"'*`]++)|(?<![\w.+-])([\w.+-]++@[\w-]++\.[\w.-]++)"
+)
+
+
+class Sources:
+    def __init__(self, given: str) -> None:
+        """A JSON list. Each is a text, an object with a text and an `id`, or a record."""
+        read = [_read(index, each) for index, each in enumerate(json_list("sources", given))]
+        self._ids = [own for _, own in read]
+        self.texts = {n: text for n, (text, _) in enumerate(read) if any(map(str.isalnum, text))}
+        """By the caller's index, without those that have no word: nothing is no evidence."""
+        self.size = sum(max(len(text), _LEAST_SIZE) for text in self.texts.values())
+
+    @cached_property
+    def _rendered(self) -> dict[int, Rendered]:
+        return {index: Rendered(text) for index, text in self.texts.items()}
+
+    @cached_property
+    def prose(self) -> dict[int, str]:
+        """With records and tables as statements. A `Place` lies in these."""
+        return {index: each.text for index, each in self._rendered.items()}
+
+    @cached_property
+    def gatherer(self) -> Gatherer:
+        return Gatherer(self.prose)
+
+    @cached_property
+    def _vocabulary(self) -> set[str]:
+        return stems(" ".join(self.prose.values()))
+
+    @cached_property
+    def _searched(self) -> str:
+        return " ".join([*self.prose.values(), *map(str, self._ids)]).casefold()
+
+    def use(self, phrase: str) -> bool:
+        """Whether they have all its words."""
+        return bool(words := stems(phrase)) and words <= self._vocabulary
+
+    def lack_an_address_in(self, text: str) -> bool:
+        """A model can't tell an invented link or e-mail address from a real one."""
+        for found in _ADDRESS.finditer(text):
+            address = re.escape((found[1] or found[2]).rstrip("/.,;:!?").casefold())
+            if not re.search(rf"{address}(?![\w-])(?<![\w-]{address})", self._searched):
+                return True
+        return False
+
+    def evidence(self, place: Place, *, judged: bool = True) -> Evidence:
+        source, span = place.source, self._rendered[place.source].original(place.span)
+        text = self.texts[source][slice(*span)]
+        return Evidence(source, span, text, self._ids[source], "judged" if judged else "closest")
+
+
+def json_list(name: str, text: str) -> list[Any]:
+    try:
+        found = orjson.loads(text)
+    except ValueError as error:
+        raise InputError(f"the {name} must be a JSON list, and are no JSON: {error}") from None
+    if not isinstance(found, list):
+        raise InputError(f"the {name} must be a JSON list, even of one")
+    return found
+
+
+def _read(index: int, source: Any) -> tuple[str, str | int | None]:
+    if isinstance(source, str):
+        return source, None
+    if not isinstance(source, dict):
+        found = "null" if source is None else type(source).__name__
+        raise InputError(f"the source at {index} must be a str or an object, not {found}")
+    own = source.get("id")
+    own = own if own is None or type(own) in (str, int) else str(own)
+    texts = [source[key] for key in _TEXT_KEYS if isinstance(source.get(key), str)]
+    return texts[0] if texts else orjson.dumps(source).decode(), own
