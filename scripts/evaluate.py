@@ -1,10 +1,16 @@
 #!/usr/bin/env python3
-"""Measure an NLI model on labelled data, through the server. docs/models.md has the results."""
+"""Measure an NLI model or a checker on labelled data, through the server.
+
+docs/models.md and docs/grounding.md have the results.
+"""
 
 import argparse
 import json
 import random
 import sys
+import time
+import timeit
+from functools import partial
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,9 +19,12 @@ import numpy as np
 
 from wayra import WayraClient, WayraError
 from wayra.cli import options
+from wayra.corpus.curate.separation import separation
+from wayra.protocol.schema import Array
 from wayra.protocol.nli import LABELS, SCHEMA
 
 _PARAGRAPHS = 8
+_CALLS = 100
 
 
 def read(path: Path, *fields: str) -> list[dict[str, Any]]:
@@ -66,10 +75,44 @@ def grounding(
     results = client.grounding_many(([row["claim"]], " ".join(row["evidence"])) for row in rows)
     scores = np.array([result.score for result in results])
     supported = np.array([row["label"] == "supported" for row in rows])
-    yes, no = scores[supported], np.sort(scores[~supported])
-    auc = (no.searchsorted(yes, "left") + no.searchsorted(yes, "right")).mean() / (2 * len(no))
-    balanced = ((yes > 0.5).mean() + (no <= 0.5).mean()) / 2
-    yield f"{len(rows)} claims, AUC {auc:.3f}, balanced accuracy at 0.5 {balanced:.1%}"
+    flagged = np.array([not result.supported for result in results])
+    yield f"{len(rows)} claims, {verdicts(scores, flagged, supported)}"
+
+
+def answers(
+    client: WayraClient, rows: list[dict[str, Any]], args: argparse.Namespace
+) -> Iterator[str]:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for row in rows if args.by else ():
+        groups.setdefault(str(row[args.by]), []).append(row)
+    items = [(row["answer"], row["sources"], row.get("question")) for row in rows]
+    client.grounding_many(items[:: len(items) // _CALLS + 1])  # warms the server
+    for name, own in (groups | {"all": rows}).items():
+        began = time.perf_counter()
+        results = client.grounding_many((r["answer"], r["sources"], r.get("question")) for r in own)
+        rate = len(own) / (time.perf_counter() - began)
+        found = verdicts(
+            np.array([result.confidence for result in results]),
+            np.array([not result.supported for result in results]),
+            np.array([row["supported"] for row in own], bool),
+        )
+        yield f"{name}: {len(own)} answers, {found}; {rate:,.0f} a second"
+    alone = random.Random(0).sample(items, min(_CALLS, len(items)))
+    seconds = [timeit.timeit(partial(client.grounding, *item), number=1) for item in alone]
+    yield f"one answer a call: median {1000 * np.median(seconds):.1f} ms"
+
+
+def verdicts(scores: Array, flagged: Array, supported: Array) -> str:
+    """F1 is that of flagging the unsupported."""
+    if supported.all() or not supported.any():
+        return f"{flagged.mean():.1%} flagged"
+    false_alarms, caught = flagged[supported].mean(), flagged[~supported].mean()
+    f1 = 2 * flagged[~supported].sum() / (flagged.sum() + (~supported).sum())
+    return (
+        f"AUC {separation(scores, supported.astype(float)).auc:.3f}, "
+        f"flagged {false_alarms:.1%} of the supported and {caught:.1%} of the others, "
+        f"balanced accuracy {(1 - false_alarms + caught) / 2:.1%}, F1 {f1:.3f}"
+    )
 
 
 def main() -> None:
@@ -90,16 +133,25 @@ def main() -> None:
         action="store_true",
         help="the file is WiCE's: claim, evidence (a list) and label",
     )
+    parser.add_argument(
+        "--answers",
+        action="store_true",
+        help="the file has answer, sources, perhaps question, and supported; for a checker, --url",
+    )
     parser.add_argument("--passages", action="store_true", help="split premises that fit, too")
     options.add_connection(parser)
     options.add_private_server(parser, SCHEMA)
     args = parser.parse_args()
-    fields = ["claim", "evidence"] if args.grounding else ["premise", "hypothesis"]
-    rows = read(args.file, *fields, "label", *filter(None, [args.by]))
+    measure, fields = accuracy, ["premise", "hypothesis", "label"]
+    if args.grounding:
+        measure, fields = grounding, ["claim", "evidence", "label"]
+    if args.answers:
+        measure, fields = answers, ["answer", "sources", "supported"]
+    rows = read(args.file, *fields, *filter(None, [args.by]))
     if args.sample and args.sample < len(rows):
         rows = random.Random(0).sample(rows, args.sample)
     with options.connect_or_start(args, "nli") as client:
-        for line in (grounding if args.grounding else accuracy)(client, rows, args):
+        for line in measure(client, rows, args):
             print(line)
 
 

@@ -70,7 +70,6 @@ class Gatherer:
         return places if apart or (chosen and np.ptp(chosen) >= max(PASSAGE_SIZES)) else []
 
     def _weights(self, words: list[tuple[float, list[int]]]) -> NDArray[np.float64]:
-        totals = np.zeros(len(self.sentences))
-        for weight, holders in words:
-            totals[holders] += weight
-        return totals
+        places = np.array([each for _, holders in words for each in holders], int)
+        weights = [weight for weight, holders in words for _ in holders]
+        return np.bincount(places, weights, len(self.sentences)).astype(np.float64)

@@ -85,7 +85,8 @@ _Statements = list[tuple[str, Span]]
 
 def _structures(source: str) -> Iterator[tuple[Span, _Statements]]:
     done = prose = 0
-    while found := _RECORD.search(source, done):
+    braces = "{" in source
+    while braces and (found := _RECORD.search(source, done)):
         objects, end = _objects(source, found.start(1))
         if objects:
             yield from _tables(source, prose, found.start(1))
@@ -131,8 +132,9 @@ def _objects(source: str, at: int) -> tuple[list[_Object], int]:
 
 
 def _decoded(string: str) -> str:
-    with suppress(ValueError):
-        return str(json.loads(string, strict=False)).encode(errors="replace").decode()
+    if "\\" in string:
+        with suppress(ValueError):
+            return str(json.loads(string, strict=False)).encode(errors="replace").decode()
     return string[1:-1]
 
 

@@ -15,9 +15,10 @@ _STRETCH = 1500
 # A line break that only wraps a sentence: none ended, and a lower-case word follows; or the line
 # ends in a comma or a short lower-case word such as "by", which no heading or list item does.
 _WRAP = re.compile(
-    r"(?<=[^\s.!?:])[ \t]*\r?\n(?=[ \t]*[a-zà-öø-ÿ]+\b(?![.)]))"
+    r"(?=[ \t]{0,80}+\r?\n)"  # which fails quickly nearly everywhere
+    r"(?:(?<=[^\s.!?:])[ \t]*\r?\n(?=[ \t]*[a-zà-öø-ÿ]+\b(?![.)]))"
     r"|(?:(?<=,)|(?<= [a-zé])|(?<= [a-z]{2})|(?<= (?:the|and|for|was|del|los|las|por|con|com|que)))"
-    r"[ \t]*\r?\n(?=\w(?!\w?[.)] ))"
+    r"[ \t]*\r?\n(?=\w(?!\w?[.)] )))"
 )
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 
@@ -27,7 +28,8 @@ def sentence_spans(text: str) -> list[Span]:
 
     Text without punctuation is cut between words, every 1,500 characters at most.
     """
-    text = _WRAP.sub(lambda wrap: " " * len(wrap[0]), text)
+    if "\n" in text:
+        text = _WRAP.sub(lambda wrap: " " * len(wrap[0]), text)
     spans = []
     for line in _LINE.finditer(text):
         for start, end in pairwise([line.start(), *_cuts(text, *line.span())]):

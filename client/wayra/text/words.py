@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 _STEM = 5
+_WORD, _ACCENT = re.compile(r"\w+"), re.compile("[\u0300-\u036f]")
 _PART = re.compile(".{1,128}", re.DOTALL)
 """Normalizing sorts each run of combining marks in quadratic time. No stem needs their order."""
 FUNCTION_WORDS = frozenset(
@@ -38,7 +39,8 @@ class WordIndex:
 
 
 def stems(text: str) -> set[str]:
-    parts = (unicodedata.normalize("NFD", part) for part in _PART.findall(text.casefold()))
-    plain = re.sub("[\u0300-\u036f]", "", "".join(parts))
-    words = set(re.findall(r"\w+", plain)) - FUNCTION_WORDS
-    return {word.removesuffix("s")[:_STEM] for word in words}
+    if not (plain := text.casefold()).isascii():
+        parts = (unicodedata.normalize("NFD", part) for part in _PART.findall(plain))
+        plain = _ACCENT.sub("", "".join(parts))
+    words = _WORD.findall(plain)
+    return {word.removesuffix("s")[:_STEM] for word in words if word not in FUNCTION_WORDS}

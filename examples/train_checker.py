@@ -1,0 +1,130 @@
+"""Train a token marker on your own labelled answers, to serve with `wayra serve --grounding`.
+
+    python examples/train_checker.py answers.jsonl -o checker/
+
+Each row has `answer`, `sources` (texts, or objects with a `text`), perhaps `question`, and
+`unsupported_spans`: a list of `[start, end]` in the answer's characters, empty if all is supported.
+"""
+
+import argparse
+import json
+import random
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tqdm import tqdm
+
+SUPPORTED, UNSUPPORTED, IGNORED = 0, 1, -100
+WINDOW = 4096
+Example = dict[str, list[int]]
+
+
+def example(row: dict[str, Any], tokenizer: Any) -> Example:
+    """As Wayra's format `marker` has it: question and sources a line each, then the answer."""
+    sources = row["sources"] if isinstance(row["sources"], list) else [row["sources"]]
+    lines = [(row.get("question") or "").strip(), *map(text_of, sources)]
+    answer, spans = row["answer"], row["unsupported_spans"]
+    if not all(0 <= start < end <= len(answer) for start, end in spans):
+        raise ValueError(f"a span of {spans} lies outside the answer's {len(answer)} characters")
+    if row.get("supported") is False and not spans:
+        raise ValueError("the answer is unsupported, and no span says where")
+    pair = tokenizer(
+        "\n".join(filter(None, lines)),
+        answer,
+        return_offsets_mapping=True,
+        split_special_tokens=True,
+    )
+    labels = [
+        int(any(a < end and start < b for start, end in spans)) if text == 1 else IGNORED
+        for text, (a, b) in zip(pair.sequence_ids(), pair.pop("offset_mapping"), strict=True)
+    ]
+    return {**pair, "labels": labels}
+
+
+def text_of(source: str | dict[str, Any]) -> str:
+    if isinstance(source, str):
+        return source
+    texts = (source[key] for key in ("text", "content", "page_content") if key in source)
+    return next(texts, json.dumps(source, ensure_ascii=False, separators=(",", ":")))
+
+
+def read(path: Path, tokenizer: Any) -> Iterator[Example]:
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            if line.strip():
+                yield example(json.loads(line), tokenizer)
+        except KeyError as error:
+            sys.exit(f"{path}, line {number}: the row has no {error}")
+        except (ValueError, TypeError) as error:
+            sys.exit(f"{path}, line {number}: {error}")
+
+
+def batches(examples: list[Example], size: int) -> list[list[Example]]:
+    """In random order. Each holds examples of about one length, so that little is padding."""
+    by_length = sorted(examples, key=lambda each: len(each["labels"]) * random.uniform(0.7, 1.3))
+    found = [by_length[start : start + size] for start in range(0, len(examples), size)]
+    return random.sample(found, len(found))
+
+
+def train(model: Any, steps: list[list[Example]], collate: Any, rate: float) -> None:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    optimizer = torch.optim.AdamW(model.to(device).train().parameters(), rate, fused=True)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, len(steps) // 10, len(steps))
+    for batch in tqdm(steps, disable=None):
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            loss = model(**collate(batch).to(device)).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("answers", type=Path, help="JSON Lines")
+    parser.add_argument("-o", "--output", type=Path, required=True, help="a new folder")
+    parser.add_argument("--base", default="answerdotai/ModernBERT-base", help="an encoder")
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--rate", type=float, default=4e-5)
+    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if not args.answers.is_file():
+        parser.error(f"{args.answers} is no file")
+    if args.output.exists():
+        parser.error(f"{args.output} exists; name a new folder")
+
+    transformers.set_seed(args.seed)
+    # cuDNN plans its attention anew for each length, which takes longer than the step.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(args.base)
+    window = min(WINDOW, tokenizer.model_max_length)
+    examples = list(read(args.answers, tokenizer))
+    fitting = [each for each in examples if len(each["labels"]) <= window]
+    if left_out := len(examples) - len(fitting):
+        print(f"left out {left_out} rows that have over {window} tokens", file=sys.stderr)
+    if not any(UNSUPPORTED in each["labels"] for each in fitting):
+        sys.exit(f"{args.answers} has no unsupported span to learn from")
+    model = transformers.AutoModelForTokenClassification.from_pretrained(
+        args.base,
+        id2label={SUPPORTED: "supported", UNSUPPORTED: "unsupported"},
+        dtype=torch.float32,
+    )
+    steps = [batch for _ in range(args.epochs) for batch in batches(fitting, args.batch)]
+    collate = transformers.DataCollatorForTokenClassification(tokenizer, pad_to_multiple_of=16)
+    train(model, steps, collate, args.rate)
+    model.config.grounding_format = "marker"
+    model.save_pretrained(args.output)
+    tokenizer.save_pretrained(args.output)
+    print(f"trained on {len(fitting):,} answers; serve it with --grounding {args.output}")
+
+
+if __name__ == "__main__":
+    main()
