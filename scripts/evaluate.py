@@ -10,8 +10,8 @@ import random
 import sys
 import time
 import timeit
-from functools import partial
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ import numpy as np
 from wayra import WayraClient, WayraError
 from wayra.cli import options
 from wayra.corpus.curate.separation import separation
-from wayra.protocol.schema import Array
 from wayra.protocol.nli import LABELS, SCHEMA
+from wayra.protocol.schema import Array
 
 _PARAGRAPHS = 8
 _CALLS = 100

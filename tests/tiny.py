@@ -262,3 +262,14 @@ class Reference:
             for i, p in enumerate(found)
         }
         return [named.get(label, 0.0) for label in ("entailment", "neutral", "contradiction")]
+
+
+@torch.no_grad()
+def support(folder, prompt, answer):
+    """By a token marker: of each of the answer's tokens, and their spans."""
+    pair = transformers.AutoTokenizer.from_pretrained(folder)(
+        prompt, answer, return_offsets_mapping=True, return_tensors="pt"
+    )
+    spans, own = pair.pop("offset_mapping")[0], np.array(pair.sequence_ids()) == 1
+    logits = transformers.AutoModelForTokenClassification.from_pretrained(folder)(**pair).logits
+    return logits[0].softmax(dim=1)[own, 0].numpy(), spans[own].numpy()

@@ -9,7 +9,7 @@ from contextlib import aclosing, closing
 from typing import Any, Self
 
 from wayra._local import LocalServer
-from wayra.protocol.info import ServerInfo
+from wayra.protocol.info import ModelInfo, ServerInfo
 from wayra.tasks import Calls
 from wayra.tasks.calls import Call, Planned, Stream
 from wayra.transport.drivers import AsyncDriver, BlockingDriver
@@ -86,6 +86,10 @@ class WayraClient(_Client):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _model(self, task: str, name: str | None) -> ModelInfo:
+        self._driver.finish(self._session.meet())
+        return self._session.model(task, name)
 
     def _run(self, call: Planned) -> Any:
         if not isinstance(call, Call):

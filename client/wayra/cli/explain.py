@@ -16,6 +16,7 @@ from wayra.cli.score import scorer_for
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import Score, Token
 from wayra.tasks.perplexity import COMMAND, scores_of
+from wayra.text import chat
 from wayra.text.terminal import counted, note, printable
 
 _STEPS = (4, 8, 12, 16)
@@ -55,12 +56,17 @@ def _explain(args: argparse.Namespace) -> int:
     def items() -> Iterator[Any]:
         for source in sources:
             for rows, _ in readers.read(source, reading):
+                if rows and any(map(chat.is_chat, rows.values(scorer.fields[0]))):
+                    raise InputError(f"--explain shows plain texts, and {source.label} holds chats")
                 for index, item in enumerate(scorer.items(rows)):
                     waiting.append((source.label, rows.pick(slice(index, index + 1))))
                     yield item
 
     status = 0
     with options.connect_or_start(args, COMMAND.schema.name) as client:
+        model = client._model(COMMAND.schema.name, options.model_name(args))
+        if model.student or model.estimator:
+            raise InputError(f"--explain needs a language model, and {model.name} has no tokens")
         print(legend(colour))
         for outcome in client._stream(
             scores_of(scorer.job(items(), tokens=True)), with_errors=True

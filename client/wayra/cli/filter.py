@@ -45,7 +45,7 @@ def register(commands: options.Commands) -> None:
     files.add_output(parser)
     about = 'a file or folder for the other rows, each with its "reason"'
     parser.add_argument("--dropped", metavar="OUTPUT", help=about)
-    parser.set_defaults(run=_filter)
+    parser.set_defaults(run=_filter, field=None)
 
 
 def _filter(args: argparse.Namespace) -> int:
@@ -61,16 +61,7 @@ def _filter(args: argparse.Namespace) -> int:
     measure = curate.measure(rule.field if rule.reads_score else None, rule.by, rule.where)
     sources, reading = files.find_sources(args), files.reading(args, measure.fields)
     mixing.note_unlike(sources)
-    models = provenance.models(sources) if args.cutoffs or args.save_cutoffs else {}
-    if args.cutoffs and cutoffs.models and not models:
-        note(
-            f"can't tell whether these rows were scored with {provenance.describe(cutoffs.models)}"
-        )
-    if others := {k: v for k, v in models.items() if cutoffs.models and k not in cutoffs.models}:
-        raise InputError(
-            f"{args.cutoffs} was chosen on scores of {provenance.describe(cutoffs.models)}, and "
-            f"these rows were scored with {provenance.describe(others)}"
-        )
+    provenance.require(cutoffs.models, sources, args.cutoffs)
     with ExitStack() as stack:
         if choosing := bool(rule.percentiles and not args.cutoffs):
             sources = stack.enter_context(rereadable(sources))
@@ -82,7 +73,9 @@ def _filter(args: argparse.Namespace) -> int:
             note(f"too few rows for these percentiles in {filtering.listed(small)}")
         if args.save_cutoffs:
             outputs.protect(sources, [place := Location.parse(args.save_cutoffs)])
-            replace(cutoffs, models=models).save(place)
+            replace(cutoffs, models=(models := provenance.models(sources))).save(place)
+            if not models:
+                note("no record says which model scored these rows, so the cut-offs will suit any")
             if not args.quiet:
                 note(f"wrote {place}")
             if not (args.output or args.dropped):
@@ -97,14 +90,14 @@ def _given(args: argparse.Namespace) -> "Cutoffs":
 
     values = [getattr(args, name) for name in _RULE]
     if not args.cutoffs:
-        return Cutoffs(Rule(args.field, *(*values, args.buckets)))
+        return Cutoffs(Rule(args.field or MEASURES[0], *(*values, args.buckets)))
     cutoffs = Cutoffs.load(Location.parse(args.cutoffs))
     rule = cutoffs.rule
     saved = rule.by, rule.where, rule.low, rule.high, rule.low_percentile, rule.high_percentile
     differing = [
         n for n, new, old in zip(_RULE, values, saved, strict=True) if new not in (None, old)
     ]
-    differing += ["field"] * (args.field not in (MEASURES[0], rule.field))
+    differing += ["field"] * (args.field not in (None, rule.field))
     for name in differing + ["buckets"] * (args.buckets and not rule.buckets):
         raise InputError(f"{args.cutoffs} holds the whole rule, so drop {options.flag(name)}")
     return cutoffs

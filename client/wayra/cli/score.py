@@ -23,9 +23,6 @@ if TYPE_CHECKING:
     from wayra.corpus.scoring import Scorer
     from wayra.corpus.signals.columns import Signals
 
-_CORES_EACH = 3
-"""For a process that reads and writes, and the server's work on its texts."""
-
 
 def register(commands: options.Commands) -> None:
     for command in COMMANDS:
@@ -125,8 +122,7 @@ def _run(command: Command, args: argparse.Namespace) -> int:
                 if cheap:
                     cheap.require_free(rows, sources[0].label)
         client = stack.enter_context(options.connect_or_start(args, task))
-        client._driver.finish(client._session.meet())
-        model = client._session.model(task, options.model_name(args))
+        model = client._model(task, options.model_name(args))
         on_gpu = client._session.on_gpu
         sample = Sample(sources, reading, args.sample, args.quiet) if args.sample else None
         settings: dict[str, object] = {"command": task, "model": model.fingerprint}
@@ -139,7 +135,7 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         outputs.plan(chosen, args.output, settings, args.overwrite, model.name)
         earlier, started = job.totals(chosen)["rows"], time.monotonic()
         # Only a student on a GPU scores faster than one process reads and writes.
-        wanted = processes.cores() // _CORES_EACH if model.student and on_gpu else 1
+        wanted = processes.cores() // processes.CORES_EACH if model.student and on_gpu else 1
         count = 1 if sample else processes.count(chosen, wanted, args.processes)
         transform = partial(_added, scorer, client, sample, cheap, -(-processes.cores() // count))
         processes.run(chosen, reading, transform, args.quiet, count)

@@ -11,9 +11,6 @@ from wayra.text.terminal import counted, note
 if TYPE_CHECKING:
     from wayra.corpus.signals.columns import Signals
 
-_CORES_EACH = 3
-"""That one process keeps supplied with texts."""
-
 
 def register(commands: options.Commands) -> None:
     summary = "add each text's language, repetition and junk to its row; needs no server"
@@ -48,7 +45,7 @@ def _run(args: argparse.Namespace) -> int:
     settings = {"command": "signals"} | signals.settings | files.settings(args, reading.fields)
     outputs.plan(targets, args.output, settings, args.overwrite)
     started = time.monotonic()
-    count = processes.count(targets, processes.cores() // _CORES_EACH, args.processes)
+    count = processes.count(targets, processes.cores() // processes.CORES_EACH, args.processes)
     transform = partial(signals.alone, cores=-(-processes.cores() // count))
     processes.run(targets, reading, transform, args.quiet, count)
     if not args.quiet:

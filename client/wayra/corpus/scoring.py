@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -57,11 +57,14 @@ class Scorer:
     def require_free(self, rows: Rows, where: str) -> None:
         rows.require_free(self._empty.column_names, where, self._command.prefix_example)
 
-    def look_at(self, rows: Rows) -> None:
-        """The first rows say whether the texts are chats."""
-        if option := self._command.chat_option:
-            values = rows.pick(slice(_LOOKED_AT)).values(self.fields[0])
-            self.options[option] = 2 * sum(map(chat.is_chat, values)) > sum(map(bool, values))
+    def look_at(self, rows: Rows) -> bool:
+        """The first texts say whether all are chats. False if these rows have none."""
+        if not (option := self._command.chat_option):
+            return True
+        given = (each for each in rows.values(self.fields[0]) if each and each is not ABSENT)
+        values = list(islice(given, _LOOKED_AT))
+        self.options[option] = 2 * sum(map(chat.is_chat, values)) > len(values)
+        return bool(values)
 
     def items(self, rows: Rows) -> Iterable[Any]:
         columns = [rows.values(field) for field in self.fields]
@@ -87,13 +90,18 @@ class Scorer:
     def score(self, client: WayraClient, blocks: Iterator[Block]) -> Iterator[Block]:
         model = client._session.model(self._command.schema.name, self._model)
         self._use(model.labels)
+        first: list[Block] = []
+        weight = 0
         for block in blocks:
-            if block.rows:
-                self.look_at(block.rows)
-                blocks = chain([block], blocks)
+            if not (block.rows or first):
+                self.require_free(block.rows, block.output.source.label)
+                yield replace(block, added=self._empty)
+                continue
+            first.append(block)
+            weight += block.rows.weight
+            if block.rows and (self.look_at(block.rows) or weight > _HELD_BYTES):
                 break
-            self.require_free(block.rows, block.output.source.label)
-            yield replace(block, added=self._empty)
+        blocks = chain(first, blocks)
         takes_buffers = model.student and len(self.fields) == 1
         waiting: deque[Block] = deque()
         failures: list[WayraError] = []

@@ -1,10 +1,13 @@
 """Conversations as data sets store them."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 ASSISTANT = "assistant"
-_ROLES = {"human": "user", "gpt": ASSISTANT, "model": ASSISTANT, "bot": ASSISTANT}
+_ROLES = {"human": "user"} | dict.fromkeys(
+    ("gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), ASSISTANT
+)
 _SHAPE = 'a chat must be a list of messages, each with a "role" and a "content"'
 
 
@@ -22,7 +25,9 @@ def messages(value: Any) -> list[dict[str, Any]]:
 def is_chat(value: Any) -> bool:
     """A CSV file holds one as JSON."""
     try:
-        return isinstance(value, list) or (value.startswith("[") and bool(messages(value)))
+        if isinstance(value, list):
+            return any(isinstance(each, dict) for each in value)
+        return value.startswith("[") and bool(messages(value))
     except (ValueError, AttributeError, TypeError):
         return False
 
@@ -32,8 +37,12 @@ def as_json(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list) else value
 
 
-def replies(value: Any) -> str:
-    return "\n\n".join(each["content"] for each in messages(value) if each["role"] == ASSISTANT)
+def prose(value: Any) -> Any:
+    """Of a chat, the assistant's turns. Anything else is left as it is."""
+    if is_chat(value):
+        with suppress(ValueError):
+            return "\n\n".join(m["content"] for m in messages(value) if m["role"] == ASSISTANT)
+    return value
 
 
 def _message(number: int, given: dict[str, Any]) -> dict[str, Any]:

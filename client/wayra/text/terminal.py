@@ -35,3 +35,7 @@ def progress_bar(sizes: list[int | None], done: float = 0, quiet: bool = False) 
         dynamic_ncols=True,
         disable=quiet or None,  # None: only on a terminal
     )
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e5 else counted(size, "byte")

@@ -19,14 +19,15 @@ _FILES = f.WEIGHTS, PLOT, f.CONFIG
 @contextmanager
 def claimed(folder: Path, overwrite: bool) -> Iterator[Path]:
     """A work folder. Once all goes well its files become the student's, and the rest is deleted."""
-    work, config = folder / WORK_FOLDER, folder / f.CONFIG
+    work, config = folder / WORK_FOLDER / "distill", folder / f.CONFIG
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; name a new or empty folder")
     found = {each.name for each in folder.iterdir()} if folder.exists() else set()
     ours = f.MODEL_TYPE.encode() in config.read_bytes() if config.exists() else work.exists()
     if found and not ours:
-        raise InputError(f"{folder} holds {min(found)}, and no student; name a new or empty folder")
+        raise InputError(f"{folder} holds {max(found)}, and no student; name a new or empty folder")
     if config.exists() and not overwrite:
         raise InputError(f"{folder} already holds a student; write elsewhere, or add --overwrite")
-    work = work / "distill"
     work.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / "lock").acquire(blocking=False)

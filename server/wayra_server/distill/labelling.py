@@ -11,7 +11,7 @@ from wayra._client import WayraClient
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array, Tensors
 from wayra.tasks.perplexity import stream
-from wayra.text.terminal import note, progress_bar
+from wayra.text.terminal import megabytes, note, progress_bar
 from wayra.transport.buffers import Buffer
 from wayra_server import student_format as f
 from wayra_server.arrays import starts_of
@@ -28,8 +28,7 @@ def label(
     client: WayraClient, model: str | None, texts: Sequence[bytes], kept: Path, quiet: bool
 ) -> Array:
     """float16 `[blocks, PATCHES, SUMS]`. A text that the teacher can't score has no tokens."""
-    client._driver.finish(client._session.meet())
-    teacher = client._session.model("perplexity", model)
+    teacher = client._model("perplexity", model)
     if teacher.student or teacher.estimator:
         raise InputError(f"{teacher.name} is an estimator, and a teacher must be a language model")
     step = -(-len(texts) // _FILES)
@@ -38,7 +37,7 @@ def label(
     lacking = [(part, file) for part, file in zip(parts, files, strict=True) if not file.exists()]
     sizes = [sum(map(len, part)) for part, _ in lacking]
     if done := (total := sum(map(len, texts))) - sum(sizes):
-        note(f"the labels of {done / 1e6:,.1f} MB came from an earlier run")
+        note(f"the labels of {megabytes(done)} came from an earlier run")
     kept.mkdir(parents=True, exist_ok=True)
     each_text = _labels(client, model, [text for part, _ in lacking for text in part])
     with closing(each_text), progress_bar([total], done, quiet) as bar:

@@ -1,6 +1,7 @@
 """What a student can be taught: a teacher's perplexity, or a field of the rows."""
 
 import math
+import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -52,7 +53,7 @@ class Perplexity:
         if not patches[:, :, 1].any():
             raise InputError("the teacher could score none of the texts; try `wayra score` on them")
         sums = np.add.reduceat(rest.sum(axis=1, dtype=np.float64), starts_of(counts))
-        info = asdict(client._session.model(cls.task, model))
+        info = asdict(client._model(cls.task, model))
         teacher = {key: info[key] for key in ("name", "revision", "fingerprint", "window")}
         return cls(teacher, texts, patches, np.where(sums[:, 1] > 0, cls.estimates(sums), np.nan))
 
@@ -111,6 +112,10 @@ class Column:
 def number(name: str, value: Any) -> float:
     """CSV has numbers and truths as text, perhaps with a decimal comma."""
     word = str(value).strip().lower()
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", word):
+        raise InputError(
+            f'"{printable(name)}" has {word}, whose comma may be a decimal point or not'
+        )
     try:
         found = float(_TRUTHS.get(word, word.replace(",", ".")))
     except ValueError:

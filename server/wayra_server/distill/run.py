@@ -14,7 +14,7 @@ from wayra.corpus.io.fields import ABSENT, Field
 from wayra.corpus.io.readers import Reading
 from wayra.corpus.io.sources import Source
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import counted, note
+from wayra.text.terminal import counted, megabytes, note
 from wayra_server import engines
 from wayra_server.distill import figures, folder, sampling, training
 from wayra_server.distill.lessons import Column, Perplexity
@@ -85,7 +85,7 @@ class Distillation:
             raise InputError("the inputs have no text to learn from")
         examples = sampling.split(drawn)
         if not self.quiet:
-            sampled = f"{counted(len(drawn), 'text')} of {_size(drawn) / 1e6:,.1f} MB"
+            sampled = f"{counted(len(drawn), 'text')} of {megabytes(_size(drawn))}"
             note(f"sampled {sampled}, and held {len(examples[1]):,} out")
         return examples
 
@@ -103,7 +103,7 @@ def _warnings(
 ) -> Iterator[str]:
     more = "give it more text, or a larger --budget"
     if trained["bytes"] < lesson.enough_bytes:
-        yield f"it learnt from only {trained['bytes'] / 1e6:.2g} MB, which is little; {more}"
+        yield f"it learnt from only {megabytes(trained['bytes'])}, which is little; {more}"
     if trained["texts"] < lesson.enough_texts:
         yield f"it learnt from only {counted(trained['texts'], 'text')}, which is little; {more}"
     if found["all"]["texts"] < _LEAST_HELD_OUT:

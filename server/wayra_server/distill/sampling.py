@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from wayra.corpus.io import readers
-from wayra.corpus.io.fields import Field
+from wayra.corpus.io.fields import ABSENT, Field
 from wayra.corpus.io.rows import Rows
 from wayra.corpus.io.sources import Source
+from wayra.text import chat
 from wayra.text.terminal import note, progress_bar
 
 MOST_READ = 10**10
@@ -32,6 +33,8 @@ class Example:
     group: Any = None
     value: Any = None
     """Of `--field`."""
+    family: bytes = b""
+    """The opening of the text that it is a piece of, if it is not the whole."""
 
 
 def draw(
@@ -51,19 +54,23 @@ def draw(
     for rows in _runs(sources, replace(reading, fields_only=True), quiet):
         others = (rows.values(each) if each else [None] * len(rows) for each in (by, learnt))
         for whole, group, value, lot in zip(
-            rows.values(text), *others, chance.random(len(rows)).tolist(), strict=True
+            map(chat.prose, rows.values(text)),
+            *others,
+            chance.random(len(rows)).tolist(),
+            strict=True,
         ):
             if not isinstance(whole, str) or (learnt and _is_missing(value)):
                 unusable += 1
                 continue
             # A field's value is of the whole text, whose start stands for it.
             pieces = [whole[: _PIECE[1]]] if learnt else _pieces(whole, longest)
+            family = _opening(whole) if pieces[1:] else b""
             for number, piece in enumerate(pieces):
                 lot = chance.random() if number else lot
                 if lot < bar and piece.strip():
                     encoded = piece.encode(errors="replace")
                     size += 0 if encoded in held else max(len(encoded), _TEXT_COST)
-                    held.setdefault(encoded, (lot, Example(encoded, group, value)))
+                    held.setdefault(encoded, (lot, Example(encoded, group, value, family)))
             if size > budget * 1.25:
                 held, bar, size = _lowest(held, budget)
     if unusable:
@@ -75,7 +82,7 @@ def draw(
 def _is_missing(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
-    return value is None or type(value) is object or value != value
+    return value is None or value is ABSENT or value != value
 
 
 def _runs(sources: Sequence[Source], reading: readers.Reading, quiet: bool) -> Iterator[Rows]:
@@ -114,16 +121,24 @@ def _lowest(
     return kept, 1.0, size
 
 
+def _opening(text: str) -> bytes:
+    """But for case and spacing."""
+    words = text[: 8 * _OPENING].casefold().split()
+    return hashlib.blake2s("".join(words)[:_OPENING].encode(errors="replace")).digest()
+
+
 def split(examples: list[Example]) -> tuple[list[Example], list[Example]]:
-    """To train on, and held out. Texts that open alike, but for case and spacing, stay together."""
+    """To train on, and held out. A text's pieces stay together, and so do texts that open alike."""
     families = defaultdict(list)
-    for example in examples:
-        words = example.text[: 8 * _OPENING].decode(errors="ignore").casefold().split()
-        families[hashlib.blake2s("".join(words)[:_OPENING].encode()).digest()].append(example)
+    for each in examples:
+        key = each.family or _opening(each.text[: 32 * _OPENING].decode(errors="ignore"))
+        families[key].append(each)
     total = len(examples)
     room = max(total * _HELD_OUT, min(_ENOUGH_HELD_OUT, total * _MOST_HELD_OUT))
     training: list[Example] = []
     held_out: list[Example] = []
     for family in families.values():
         (held_out if len(held_out) + len(family) <= room else training).extend(family)
+    if not held_out and any(each.family for each in examples):  # a few books
+        return split([replace(each, family=b"") for each in examples])
     return training, held_out

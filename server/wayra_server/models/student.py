@@ -55,6 +55,7 @@ class Student(nn.Module):
     def save(self, folder: Path) -> None:
         stored = {key: each.cpu() for key, each in self.state_dict().items()}
         save_file(stored | {"table": stored["table"].half()}, folder / f.WEIGHTS)
+        (folder / f.WEIGHTS).chmod(folder.stat().st_mode & 0o666)  # safetensors makes it private
 
     def forward(self, rows: Tensor, positions: Tensor) -> Tensor:
         """Each block's values, for windows end to end."""

@@ -135,13 +135,15 @@ def test_one_text_still_gives_a_student(distill, tmp_path):
         (["--field=same", "--model=x"], "has no teacher"),
         (["--field=same", "--text-field=same"], "no text to learn from"),
         (["--field=sunny", "-omine"], "mine holds notes.txt"),
+        (["--field=sunny", "-omine/notes.txt"], "is a file"),
+        (["--field=comma"], "1,005, whose comma may be a decimal point or not"),
         (["--field=sunny", "-oraw/a"], "lies within the input"),
         (["--url={url}"], "a teacher must be a language model"),
     ],
 )
 def test_refusals(distill, school, tmp_path, arguments, message):
-    save(tmp_path / "raw/a.jsonl", [row | {"same": 3} for row in rows(20)])
-    (tmp_path / "mine").mkdir()
+    save(tmp_path / "raw/a.jsonl", [row | {"same": 3, "comma": "1,005"} for row in rows(20)])
+    (tmp_path / "mine/.wayra").mkdir(parents=True)
     (tmp_path / "mine/notes.txt").touch()
     arguments = [each.format(url=school.url) for each in arguments]
     assert message in distill("raw", "-oa", *arguments, status=1, teacher=False).stderr
@@ -171,6 +173,17 @@ def test_duplicates_stay_on_one_side():
     sides = sampling.split([Example(text.encode()) for text in alike])
     training, held_out = ({each.text.split()[1] for each in side} for side in sides)
     assert len(held_out) == 60 and len(training) == 340
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_a_long_texts_pieces_stay_on_one_side_unless_there_are_few(tmp_path, count):
+    books = [" ".join(f"{n}-{word}" for word in range(4000)) for n in range(count)]
+    chats = [[{"role": "assistant", "content": text}] for text in books]
+    save(tmp_path / "a.jsonl", [{"text": each, "book": n} for n, each in enumerate(chats)])
+    found, by = sources.find([str(tmp_path)], None), Field("book", "--by")
+    drawn = sampling.draw(found, Reading((TEXT,)), TEXT, by, None, 10**6, 0, True)
+    training, held_out = ({each.group for each in side} for side in sampling.split(drawn))
+    assert held_out and training.isdisjoint(held_out) == (count == 40)
 
 
 def test_figures():

@@ -127,6 +127,15 @@ def test_files_of_chats(talker, tmp_path, name):
     found, scores = load(tmp_path / "out.jsonl"), talker.score([*CHATS, CHATS[1]], chat=True)
     assert column(found, "perplexity") == pytest.approx([s.perplexity for s in scores], rel=1e-4)
     assert found[1]["language"] == "es"
+    refused = wayra("score", *arguments[:2], "--explain", "--url", talker.url, cwd=tmp_path)
+    assert "holds chats" in refused.stderr
+
+
+def test_chats_after_many_rows_that_have_none(talker, tmp_path):
+    save(tmp_path / "a.jsonl", [{"text": None}] * 50)
+    save(tmp_path / "b.jsonl", [{"text": None}] * 50 + [{"text": CHATS[0]}])
+    ran = wayra("score", "a.jsonl", "b.jsonl", "--url", talker.url, cwd=tmp_path)
+    assert json.loads(ran.stdout)["n_tokens"] == talker.score(CHATS[:1], chat=True)[0].n_tokens
 
 
 @pytest.mark.parametrize(("given", "separator"), [(" ", " "), (r"\n\\n", "\n\\n")])

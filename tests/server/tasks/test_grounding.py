@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,17 +43,6 @@ def checkers(checkers_server):
 
 
 @torch.no_grad()
-def support(folder, prompt, answer):
-    """Of each of the answer's tokens, and their spans."""
-    pair = transformers.AutoTokenizer.from_pretrained(folder)(
-        prompt, answer, return_offsets_mapping=True, return_tensors="pt"
-    )
-    spans, own = pair.pop("offset_mapping")[0], np.array(pair.sequence_ids()) == 1
-    logits = transformers.AutoModelForTokenClassification.from_pretrained(folder)(**pair).logits
-    return logits[0].softmax(dim=1)[own, 0].numpy(), spans[own].numpy()
-
-
-@torch.no_grad()
 def judged(folder, text):
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
@@ -69,7 +61,7 @@ PROMPTS = {
 
 @pytest.mark.parametrize("question", PROMPTS)
 def test_a_token_marker(checkers, checkpoints, question):
-    values, spans = support(checkpoints("modernbert-marker"), PROMPTS[question], ANSWER)
+    values, spans = tiny.support(checkpoints("modernbert-marker"), PROMPTS[question], ANSWER)
     threshold = float(np.sort(values[:8])[3:5].mean())
     sources = [{"id": 7, "text": SOURCES[0]}, {"id": "b", "page_content": SOURCES[1]}]
     result = checkers.grounding(ANSWER, sources, question, threshold=threshold)
@@ -93,7 +85,7 @@ def test_a_token_marker(checkers, checkpoints, question):
 def test_sources_that_do_not_fit_are_all_read(checkers, checkpoints):
     """Any two of them are too much for the window of 64."""
     sources, answer = [f"{each[:-1]}, {each.lower()}" for each in SOURCES], "A dog"
-    each = [support(checkpoints("bert-marker"), f"Who?\n{s}", answer)[0] for s in sources]
+    each = [tiny.support(checkpoints("bert-marker"), f"Who?\n{s}", answer)[0] for s in sources]
     result = checkers.grounding(answer, sources, "Who?", model="plain")
     assert result.score == pytest.approx(np.max(each, axis=0).min(), abs=1e-4)
 
@@ -270,3 +262,21 @@ def test_an_nli_checkpoint_as_the_checker(checkpoints, client):
         assert own.info().models["grounding"].format == "nli"
         found = own.grounding(ANSWER, SOURCES).score
     assert found == pytest.approx(client.grounding(ANSWER, SOURCES).score, abs=1e-4)
+
+
+def test_the_example_trains_a_checker_that_is_served(checkpoints, tmp_path):
+    def row(word, n):
+        answer = f"{tiny.CORPUS[n % 2][:-1]} {word}."
+        spans = [[len(answer) - 1 - len(word), len(answer) - 1]] * (word == "dog")
+        return {"answer": answer, "sources": SOURCES[n % 2], "unsupported_spans": spans}
+
+    save(tmp_path / "a.jsonl", [row(word, n) for word in ("dog", "mill") for n in range(16)])
+    example = Path(__file__).parents[3] / "examples/train_checker.py"
+    options = ["-ochecker", f"--base={checkpoints('bert-marker')}", "--rate=3e-3", "--epochs=20"]
+    subprocess.run([sys.executable, example, "a.jsonl", *options], cwd=tmp_path, check=True)
+    items = [(row(word, 1)["answer"], SOURCES[1]) for word in ("dog", "mill")]
+    with WayraClient.local(perplexity=None, nli=None, grounding=tmp_path / "checker") as own:
+        assert own.info().models["grounding"].format == "marker"
+        bad, good = own.grounding_many(items)
+    assert [items[0][0][a:b] for a, b in bad.unsupported_spans] == ["dog"]
+    assert good.supported and not bad.supported

@@ -72,7 +72,7 @@ class Cutoffs:
     rows: dict[str, int] = field(default_factory=dict)
     """That each group's cuts were chosen on."""
     models: dict[str, str] = field(default_factory=dict)
-    """That scored those rows, by fingerprint."""
+    """That scored those rows, by fingerprint and options."""
     unseen: str = "keep"
     """What becomes of a row whose group has no cuts: `keep`, `drop` or `error`."""
 
@@ -134,6 +134,10 @@ class Cutoffs:
             )
         except InputError:
             raise
+        except OSError as error:
+            raise InputError(
+                f"can't read the cut-offs {place}: {error.strerror or error}"
+            ) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{place} is not a file from --save-cutoffs ({error!r})") from None
 

@@ -45,9 +45,9 @@ class Filter:
     def __init__(self, cutoffs: Cutoffs, measure: Measure, prefix: str) -> None:
         self._cutoffs, self._rule, self._measure = cutoffs, cutoffs.rule, measure
         self._prefix, self._unseen = prefix, set[str]()
-        field, parts = self._rule.field, measure.where.parts if measure.where else []
+        field, failures = self._rule.field, measure.where.reasons if measure.where else []
         self._reasons = [f"{field} is {how}" for how in ("missing", "too low", "too high")]
-        self._reasons += ["its group has no cut-offs", *(f"not {part}" for part in parts)]
+        self._reasons += ["its group has no cut-offs", *failures]
         # Held here for the whole run: in the records they would take room for shards x groups.
         self._tallies: defaultdict[str, NDArray[np.int64]] = defaultdict(
             lambda: np.zeros(len(_COUNTED), np.int64)

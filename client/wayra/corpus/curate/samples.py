@@ -10,6 +10,7 @@ from wayra.corpus.io import readers
 from wayra.corpus.io.fields import Field
 from wayra.corpus.io.rows import Rows
 from wayra.corpus.io.sources import Source
+from wayra.text import chat
 
 _PERCENTILES = (1, 5, 15, 25, 33, 42, 51, 58, 70, 85, 95, 99)
 _EXCERPT = 600
@@ -25,7 +26,7 @@ class Sample:
 
 def read(rows: Rows, source: Source, index: int, text: Field, score: float) -> Sample | None:
     """None if that row holds no text."""
-    (content,) = rows.pick(slice(index, index + 1)).values(text)
+    (content,) = map(chat.prose, rows.pick(slice(index, index + 1)).values(text))
     if not isinstance(content, str):
         return None
     place = f"{source.label}, {rows.unit} {rows.places[index]:,}"

@@ -1,8 +1,8 @@
 """`--where`: a SQL condition on a row's fields, which DuckDB evaluates with no access outside."""
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
+import re
+from functools import cached_property
 from typing import Any
 
 import duckdb
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wayra.corpus.curate import syntax
 from wayra.corpus.io.fields import ABSENT, Field
 from wayra.corpus.io.rows import Rows, TableRows
 from wayra.corpus.io.sources import Source
@@ -25,6 +26,11 @@ _SANDBOX: dict[str, Any] = {
     "threads": 1,
     "lock_configuration": True,
 }
+_FUNCTIONS_OF_TEXT = (
+    "SELECT function_name FROM duckdb_functions() WHERE list_contains(parameter_types, 'VARCHAR') "
+    "OR function_name IN ('concat', '||', 'list_contains')"
+)
+_LIKE = re.compile(r"'[^']*'| (!?)~~(\*?) ")
 _ROW = "\N{SECTION SIGN} row"
 
 
@@ -37,17 +43,17 @@ class Where:
             raise InputError(printable(f"--where is not a SQL condition: {tree['error_message']}"))
         query = tree["statements"][0]["node"]
         condition, query["where_clause"] = query.get("where_clause"), None
-        if _without_places(tree) != _without_places(plain):
+        if syntax.without_places(tree) != syntax.without_places(plain):
             raise InputError("--where takes one condition, such as \"junk < 0.5 and lang = 'es'\"")
-        self.parts = []
-        """Those that `and` joins. A dropped row's reason is the first that it fails."""
+        self._condition, self.parts = condition, []
+        """The parts that `and` joins. A dropped row's reason is the first that it fails."""
         for part in (
             condition["children"] if condition["type"] == "CONJUNCTION_AND" else [condition]
         ):
             query["where_clause"] = part
             sql = self._call("json_deserialize_sql", json.dumps(tree), str)
             self.parts.append(sql.removeprefix("SELECT 1 WHERE "))
-        names = {name.casefold(): name for name in _columns(condition)}
+        names = {name.casefold(): name for name in syntax.columns(condition)}
         self.fields = tuple(
             Field(name, "--where, where 'text' has single quotes") for name in names.values()
         )
@@ -57,7 +63,7 @@ class Where:
         failed = np.full(len(rows), -1)
         if not rows:
             return failed
-        columns = {field.path: _column(rows, field, source) for field in self.fields}
+        columns = {field.path: self._typed(rows, field, source) for field in self.fields}
         try:
             table = self._duckdb.from_arrow(pa.table(columns | {_ROW: np.arange(len(rows))}))
             for number, part in enumerate(self.parts):
@@ -71,33 +77,44 @@ class Where:
             raise InputError(printable(f"--where fails on {source.label}: {reason}")) from None
         return failed
 
+    @property
+    def reasons(self) -> list[str]:
+        """DuckDB writes `like` as an operator."""
+        return [f"not {_LIKE.sub(_like, part)}" for part in self.parts]
+
+    @cached_property
+    def _read_as_numbers(self) -> set[str]:
+        """CSV holds only text, so the condition says which fields are not."""
+        of_text = {name for (name,) in self._duckdb.execute(_FUNCTIONS_OF_TEXT).fetchall()}
+        whole = {"class": "CONJUNCTION", "type": "", "children": [self._condition]}
+        return set(syntax.read_as_numbers(whole, of_text))
+
+    def _typed(self, rows: Rows, field: Field, source: Source) -> Any:
+        try:
+            if source.format.kind in ("csv", "tsv"):
+                column = pa.array([cell or None for cell in _values(rows, field)], pa.string())
+                if field.path.casefold() in self._read_as_numbers:
+                    column = _numbers(column)
+            else:
+                column = _column(rows, field)
+        except ValueError as error:
+            where = f"{source.label}, from {rows.unit} {rows.places[0]}"
+            raise InputError(printable(f'{where}: "{field.path}" has {error}')) from None
+        # To DuckDB, NaN is greater than every number.
+        is_float = column.type in (pa.float32(), pa.float64())
+        return pc.if_else(pc.is_nan(column), None, column) if is_float else column
+
     def _call(self, function: str, argument: str, parse: Any) -> Any:
         return parse(self._duckdb.execute(f"SELECT {function}(?)", [argument]).fetchall()[0][0])
 
 
-def _columns(node: Any, bound: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The fields that a condition names. `bound` are the parameters of lambdas around it."""
-    if isinstance(node, list):
-        for each in node:
-            yield from _columns(each, bound)
-    elif isinstance(node, dict):
-        if node.get("class") == "COLUMN_REF":
-            yield from {node["column_names"][0]} - bound
-        elif node.get("class") == "LAMBDA" and node.get("syntax_type") == "LAMBDA_KEYWORD":
-            yield from _columns(node["expr"], bound.union(_columns(node["lhs"])))
-        else:
-            yield from _columns(list(node.values()), bound)
+def _like(found: re.Match[str]) -> str:
+    if found[1] is None:
+        return found[0]
+    return f" {'NOT ' * bool(found[1])}{'I' * bool(found[2])}LIKE "
 
 
-def _without_places(node: Any) -> Any:
-    if isinstance(node, dict):
-        return {k: _without_places(v) for k, v in node.items() if "query_location" not in k}
-    return list(map(_without_places, node)) if isinstance(node, list) else node
-
-
-def _column(rows: Rows, field: Field, source: Source) -> Any:
-    if source.format.kind in ("csv", "tsv"):
-        return _typed_cells(pa.array([cell or None for cell in _values(rows, field)], pa.string()))
+def _column(rows: Rows, field: Field) -> Any:
     if (
         isinstance(rows, TableRows)
         and (found := field.start(rows.data.column_names))
@@ -107,21 +124,21 @@ def _column(rows: Rows, field: Field, source: Source) -> Any:
     try:
         return pa.array(_values(rows, field))
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
-        where = f"{source.label}, from {rows.unit} {rows.places[0]}"
-        raise InputError(
-            printable(f'{where}: "{field.path}" has values of several types ({error})')
-        ) from None
+        raise ValueError(f"values of several types ({error})") from None
 
 
 def _values(rows: Rows, field: Field) -> list[Any]:
     return [None if value is ABSENT else value for value in rows.values(field)]
 
 
-def _typed_cells(cells: pa.Array) -> pa.Array:
-    """CSV holds only text, so a column whose cells all read as numbers or booleans is those."""
+def _numbers(cells: pa.Array) -> pa.Array:
+    """Or true and false."""
+    cells, failures = pc.utf8_trim_whitespace(cells), []
     if cells.null_count == len(cells):
         return pa.nulls(len(cells))
     for kind in (pa.int64(), pa.float64(), pa.bool_()):
-        with suppress(pa.ArrowInvalid):
-            return pc.utf8_trim_whitespace(cells).cast(kind)
-    return cells
+        try:
+            return cells.cast(kind)
+        except pa.ArrowInvalid as error:
+            failures.append(error)
+    raise ValueError(f"a cell that is no number, which --where takes it for ({failures[1]})")

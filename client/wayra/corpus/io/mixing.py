@@ -65,6 +65,11 @@ def note_unlike(sources: Sequence[Source]) -> None:
                 return
 
 
+def scored_by(source: Source) -> dict[str, str]:
+    record = record_beside(source.files[0]) if source.stamp else None
+    return record.scored_by if record else {}
+
+
 def _shared(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in _PER_FILE}
 

@@ -16,7 +16,10 @@ from wayra.protocol.errors import WayraError
 
 _BYTES_EACH = 32 << 20
 """Of input, that repay the start of a process."""
-_MOST = 16
+_MOST, _SECONDS_TO_EXIT = 16, 5
+CORES_EACH = 3
+"""That one process which reads and writes keeps supplied with texts."""
+CRASHED = "a process of this job was killed or crashed; the same command carries on"
 
 
 def cores() -> int:
@@ -62,15 +65,13 @@ def run(
                 try:
                     kind, *values = pipe.recv()
                 except (EOFError, ConnectionError):
-                    raise WayraError(
-                        "a process of this job was killed or crashed; the same command carries on"
-                    ) from None
+                    raise WayraError(CRASHED) from None
                 if kind == "error":
                     raise values[0]
                 if kind == "progress":
                     report(*values)
                     continue
-                del workers[pipe]
+                workers.pop(pipe).join(_SECONDS_TO_EXIT)
                 for index, record in values:
                     outputs[index].record = record
     job.give_one_schema(outputs)

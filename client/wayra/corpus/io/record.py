@@ -11,6 +11,7 @@ VERSION = 1
 """Of the record, the journals and the fields of the output and its rejects; see docs/files.md."""
 BAD_FILES = "bad files"
 """The count that is 1 if the input could not be read to its end."""
+_CHANGE_SCORES = ("--max-tokens", "--stride", "--passages")
 _IN_EVERY_RECORD = ("place", "rows_bytes", "rejects_bytes", "counts", "complete", "output_bytes")
 """Any other field that has a default takes it, in a record from before the field was added."""
 
@@ -28,8 +29,13 @@ class Record:
     counts: dict[str, float] = field(default_factory=dict)
     complete: bool = False
     output_bytes: int = 0
-    model_name: str | None = None
-    """For people. The fingerprint among the settings is what is compared."""
+    models: dict[str, str] = field(default_factory=dict)
+    """The names of those that scored the rows, in this job or an earlier one, by `scored_as`."""
+
+    @property
+    def scored_by(self) -> dict[str, str]:
+        """A record of release 1 has only its own model's fingerprint."""
+        return dict.fromkeys(filter(None, [scored_as(self.settings)]), "a model") | self.models
 
     @classmethod
     def read(cls, place: Location) -> Self:
@@ -38,6 +44,12 @@ class Record:
             return cls({}, None, stored["version"])
         known = {each.name for each in fields(cls)} & stored.keys()
         return cls(**{name: stored[name] for name in known.union(_IN_EVERY_RECORD)})
+
+
+def scored_as(settings: dict[str, Any]) -> str:
+    """A job's fingerprint, and the options that change its scores. Empty if it has no model."""
+    options = (f"{name} {settings[name]}" for name in _CHANGE_SCORES if settings.get(name))
+    return " ".join([settings["model"], *options]) if "model" in settings else ""
 
 
 def record_of(target: Location) -> Location:

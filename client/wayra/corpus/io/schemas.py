@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from wayra.protocol.errors import InputError
@@ -11,6 +12,7 @@ from wayra.text.terminal import printable
 
 FIELD_LIMIT = 10_000
 """Every row takes room in every column, so keys that are data would need rows x rows."""
+_TEXT = {pa.string(), pa.large_string()}
 _EMPTY_OBJECT = pa.map_(pa.string(), pa.string())
 
 
@@ -63,13 +65,35 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     for field in schema:
         column = table[field.name] if field.name in names else pa.nulls(len(table), field.type)
         try:
-            if column.type != field.type and pa.types.is_nested(field.type):
-                # A cast can't add a field to a struct.
-                column = pa.array(column.to_pylist(), field.type)
-            columns.append(column if column.type == field.type else column.cast(field.type))
+            chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+            columns.append(pa.chunked_array([_cast(c, field.type) for c in chunks], field.type))
         except (pa.ArrowException, OverflowError, ValueError) as error:
             raise InputError(printable(f'"{field.name}" changes its type ({error})')) from None
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's own cast can't add a field to a struct."""
+    own = values.type
+    if own == kind:
+        return values
+    if pa.types.is_null(own):
+        return pa.nulls(len(values), kind)
+    if kind == _EMPTY_OBJECT and own == pa.struct([]):
+        return pa.array(values.to_pylist(), kind)
+    if own == _EMPTY_OBJECT and pa.types.is_struct(kind):
+        return pa.array([each and dict(each) for each in values.to_pylist()], kind)
+    if pa.types.is_struct(own) and pa.types.is_struct(kind) and kind.num_fields:
+        given = {field.name: values.field(index) for index, field in enumerate(own)}
+        inner = [_cast(given.get(each.name, pa.nulls(len(values))), each.type) for each in kind]
+        return pa.StructArray.from_arrays(inner, fields=list(kind), mask=values.is_null())
+    if pa.types.is_list(own) and pa.types.is_list(kind):
+        offsets = np.append(0, values.value_lengths().fill_null(0).to_numpy().cumsum())
+        items = _cast(values.flatten(), kind.value_type)
+        return pa.ListArray.from_arrays(
+            offsets.astype(np.int32), items, kind, mask=values.is_null()
+        )
+    return values.cast(kind)
 
 
 def _with_unsigned(kind: pa.DataType, values: Sequence[Any]) -> pa.DataType:
@@ -116,6 +140,8 @@ def _wider(one: pa.Field, other: pa.Field) -> pa.Field:
     with suppress(pa.ArrowException):
         both = [pa.schema([one]), pa.schema([other])]
         field = pa.unify_schemas(both, promote_options="permissive").field(0)
-        if not (pa.types.is_floating(field.type) and any(map(pa.types.is_decimal, (a, b)))):
-            return field  # a decimal would be rounded without a word
+        # A decimal would be rounded without a word, and text would become bytes.
+        rounded = pa.types.is_floating(field.type) and any(map(pa.types.is_decimal, (a, b)))
+        if not rounded and (field.type in _TEXT or not {a, b} & _TEXT):
+            return field
     raise InputError(printable(f'"{one.name}" changes its type from {a} to {b}'))

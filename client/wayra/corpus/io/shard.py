@@ -19,12 +19,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from wayra.corpus.io import read_tables
+from wayra.corpus.io import mixing, read_tables
 from wayra.corpus.io.encoders import Encoder
 from wayra.corpus.io.formats import Format
 from wayra.corpus.io.job import Block, Output
 from wayra.corpus.io.locations import Location, open_file
-from wayra.corpus.io.record import BAD_FILES, VERSION, Record, difference, record_of
+from wayra.corpus.io.record import BAD_FILES, VERSION, Record, difference, record_of, scored_as
 from wayra.corpus.io.sinks import JsonSink, TableSink
 from wayra.corpus.io.sources import REJECTS, WORK_FOLDER, Source
 from wayra.protocol.errors import InputError, WayraError
@@ -55,7 +55,9 @@ class Shard(Output):
         """Decide between starting, continuing and leaving as it is."""
         settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
         self.record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
-        fresh.model_name = model
+        fresh.models = mixing.scored_by(self.source) | (
+            {scored_as(settings): model} if model else {}
+        )
         self._found = found = self._load()
         if found and found.complete and self._unpublished(found):
             with self._lock():

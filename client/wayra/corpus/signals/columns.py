@@ -3,10 +3,9 @@
 import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ from wayra.corpus.io.rows import Rows, joined
 from wayra.corpus.signals import language, shares
 from wayra.corpus.signals.junk import JunkModel
 from wayra.protocol.constants import TEXT_BYTES
-from wayra.protocol.errors import InputError
+from wayra.protocol.errors import InputError, WayraError
 from wayra.text import chat
 from wayra.transport.batching import text_fault
 
@@ -38,14 +37,6 @@ def compute(texts: list[str], with_language: bool) -> pa.Table:
     if with_language:
         columns = {"language": pa.array(map(language.identify, texts), pa.string())} | columns
     return pa.table(columns)
-
-
-def _prose(value: Any) -> Any:
-    """Of a chat, the assistant's turns."""
-    try:
-        return chat.replies(value) if chat.is_chat(value) else value
-    except ValueError:
-        return value
 
 
 @dataclass(frozen=True)
@@ -77,7 +68,7 @@ class Signals:
         for block in blocks:
             faults = (
                 text_fault("text", text, TEXT_BYTES)
-                for text in map(_prose, block.rows.values(self.text))
+                for text in map(chat.prose, block.rows.values(self.text))
             )
             reasons = {index: fault for index, fault in enumerate(faults) if fault}
             rejects.reject(block, reasons, [self.text])
@@ -101,7 +92,7 @@ class Signals:
         try:
             for block in blocks:
                 self.require_free(block.rows, block.output.source.label)
-                texts = list(map(_prose, block.rows.values(self.text))) if block.rows else []
+                texts = list(map(chat.prose, block.rows.values(self.text))) if block.rows else []
                 work, seen = (
                     partial(compute, texts, self.with_language),
                     seen + sum(map(len, texts)),
@@ -110,12 +101,13 @@ class Signals:
                 waiting.append((block, pool.submit(work).result if shared else work))
                 while len(waiting) > 2 * cores * shared:
                     yield finished()
+            while waiting:
+                yield finished()
+        except BrokenExecutor:
+            raise WayraError(processes.CRASHED) from None
         except Exception:
             while waiting:
                 yield finished()
             raise
-        else:
-            while waiting:
-                yield finished()
         finally:
             pool.shutdown(cancel_futures=True)

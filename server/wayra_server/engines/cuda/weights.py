@@ -30,6 +30,7 @@ def save(model: "PackedModel", folder: Path) -> bool:
         return False
     stored = {name: _narrowest(tensor).contiguous() for name, tensor in tensors.items()}
     save_file(stored, folder / FILE, metadata={"structure": json.dumps(asdict(structure))})
+    (folder / FILE).chmod(folder.stat().st_mode & 0o666)  # safetensors makes it private
     return True
 
 

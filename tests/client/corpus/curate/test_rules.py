@@ -161,6 +161,70 @@ def test_cutoffs_and_the_report_know_their_model(served, client):
     assert model.fingerprint in served("filter", "s", "--cutoffs=c.json", status=1).err
 
 
+def test_later_jobs_keep_the_model_and_its_options(served):
+    save("in.jsonl", [{"text": "el río " * n} for n in range(1, 9)])
+    served("score", "in.jsonl", "-o", "whole/")
+    served("score", "in.jsonl", "--max-tokens=4", "-o", "cut/")
+    served("filter", "cut", "--where=true", "-o", "kept/")
+    served("signals", "kept", "-o", "marked/")
+    served("filter", "marked", "--max=1e9", "--save-cutoffs=c.json")
+    assert len(served("filter", "cut", "--cutoffs=c.json").rows) == 8
+    assert "--max-tokens 4" in served("filter", "whole", "--cutoffs=c.json", status=1).err
+    plain = save("plain.jsonl", ROWS)
+    assert "will suit any" in served("filter", plain, "--max=9", "--save-cutoffs=d.json").err
+
+
+def test_cutoffs_that_are_missing_or_contradicted(wayra):
+    save("in.jsonl", ROWS)
+    assert "can't read the cut-offs" in wayra("filter", "in.jsonl", "--cutoffs=c", status=1).err
+    wayra("filter", "in.jsonl", "--field=junk", "--max=0.5", "--save-cutoffs=c")
+    refused = wayra("filter", "in.jsonl", "--cutoffs=c", "--field=perplexity", status=1)
+    assert "drop --field" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("zip = '01234'", [0]),
+        ("zip in ('1234', '9')", [1]),
+        ("zip like '0%'", [0]),
+        ("length(zip) = 4 and zip[1] = '1'", [1]),
+        ("coalesce(zip, 'none') = 'none'", [2]),
+        ("zip = other", [1]),
+        ("zip = 1234", [0, 1]),
+        ("id < other and abs(id - 1) * 2 > 1", [0, 2]),
+        ("zip::int > 5", [0, 1]),
+        ("zip is null", [2]),
+    ],
+)
+def test_in_csv_the_condition_says_what_is_a_number(wayra, where, kept):
+    Path("in.csv").write_text("id,zip,other\n0,01234,1234\n1,1234,1234\n2,,10\n")
+    assert ids(wayra("filter", "in.csv", "--where", where).rows) == kept
+
+
+def test_a_cell_that_is_no_number_is_named(wayra):
+    Path("in.csv").write_text("id,junk\n0,0.1\n1,much\n")
+    assert "'much'" in wayra("filter", "in.csv", "--where=junk < 1", status=1).err
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_nan_passes_no_comparison(wayra, suffix):
+    save(file := f"in.{suffix}", [{"id": 0, "x": float("nan")}, {"id": 1, "x": 2.0}])
+    assert ids(wayra("filter", file, "--where=x > 1").rows) == [1]
+
+
+def test_a_reason_says_like(wayra):
+    save("in.jsonl", [{"url": "a ~~ b"}])
+    wayra("filter", "in.jsonl", "--where=url not like '% ~~ %'", "--dropped=d.jsonl")
+    assert column(load(Path("d.jsonl")), "reason") == ["not (url NOT LIKE '% ~~ %')"]
+
+
+def test_the_report_shows_the_replies_of_chats(wayra):
+    turns = [{"from": "human", "value": "Why?"}, {"from": "chatgpt", "value": "Because."}]
+    save("in.jsonl", [{"messages": turns, "perplexity": 3}])
+    assert "Because." in wayra("report", "in.jsonl", "--text-field=messages", "-o-").out
+
+
 def test_the_report_shows_texts_from_each_corner(wayra):
     rows = [row | {"text": f"<i>page {row['id']}."} for row in ROWS]
     page = wayra("report", save("in.jsonl", rows), "--by=language", "-o", "-").out

@@ -223,3 +223,23 @@ def test_whole_files_that_are_not_text_are_rejected(served):
         "raw/d.gz",
         "raw/e",
     ]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [
+            pa.array([[{"at": 1}]], pa.list_(pa.struct({"at": pa.timestamp(u)})))
+            for u in ("ns", "us")
+        ],
+        [pa.array(["a"]), pa.array([b"a"])],
+    ],
+)
+def test_one_schema_changes_no_value(wayra, columns):
+    Path("raw").mkdir()
+    for number, values in enumerate(columns):
+        pq.write_table(pa.table({"x": values, "perplexity": [1]}), f"raw/{number}.parquet")
+    assert '"x" changes its type' in wayra("filter", "raw", *ALL, "-o", "out").err
+    for number in range(2):
+        given, written = (pq.read_table(f"{each}/{number}.parquet") for each in ("raw", "out"))
+        assert given.equals(written)

@@ -1,6 +1,7 @@
 """The cheap signals, alone and with a score."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 import tiny
 from shards import column, load, save
 from wayra.corpus.signals import columns, junk, shares
+from wayra.corpus.signals.columns import compute
 
 GOOD = {
     "es": "Cuando el invierno llegó al valle, los arrieros guardaron sus mulas y se sentaron a esperar que bajara el río, porque ninguno quería cruzarlo de noche.",
@@ -112,3 +114,15 @@ def test_rows_that_have_a_language_keep_it(served):
     rule = "--where=junk < 0.5", "--field=unrepeated_perplexity", "--by=language"
     kept = served("filter", "out", *rule, "--max-percentile=50")
     assert column(kept.rows, "language") == ["xx"] * 3 and "tokens" in kept.err
+
+
+def _crash(texts, with_language):
+    return os._exit(1) if texts else compute(texts, with_language)
+
+
+def test_a_worker_that_dies(wayra, monkeypatch):
+    monkeypatch.setattr(columns, "compute", _crash)
+    monkeypatch.setattr(columns, "_ALONE", 0)
+    monkeypatch.setattr("wayra.corpus.io.processes.cores", lambda: 2)
+    ran = wayra("signals", save("in.jsonl", [{"text": "a"}]), "-o", "out/", status=1)
+    assert "killed or crashed" in ran.err

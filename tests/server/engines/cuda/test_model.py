@@ -1,12 +1,14 @@
 """The `cuda` engine's whole forward pass against transformers, on a CPU too."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 import tiny
-from in_process import Stages
+from in_process import Stages, request
 from wayra import ServerError
 from wayra_server.building.recipe import Recipe
 from wayra_server.building.repository import build
@@ -142,3 +144,19 @@ def test_many_labels_and_either_kind_of_tile(checkpoints, tmp_path, monkeypatch,
     expected = [reference.logits(text, most=tiny.WINDOW).tolist() for text in TEXTS]
     assert stages.spec.runtime == "kernels"
     np.testing.assert_allclose(stages(text=TEXTS)["logits"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", BOUNDS)
+@pytest.mark.parametrize("kind", ["modernbert-marker", "bert-marker", "deberta-v3-marker"])
+def test_token_markers(checkpoints, tmp_path, kind, dtype):
+    folder, others = checkpoints(kind), frozenset({"perplexity", "nli"})
+    recipe = Recipe({"grounding": str(folder)}, others, "cuda", formats={"grounding": "marker"})
+    build(recipe, tmp_path)
+    stages, pairs = Stages(tmp_path, "grounding", dtype, DEVICE), [PAIRS[0], PAIRS[2]]
+    assert stages.spec.runtime == "kernels"
+    expected = [tiny.support(folder, *pair)[0].min() for pair in pairs]
+    for copies in (1, 9, 400) if DEVICE != "cpu" else (1,):
+        sources, answers = zip(*pairs * copies, strict=True)
+        given = request(answer=answers, sources=[json.dumps([each]) for each in sources])
+        found = stages.pipeline.in_slices(given, lambda r: {stages.spec.output: stages.forward(r)})
+        np.testing.assert_allclose(found["score"], expected * copies, atol=BOUNDS[dtype][1])

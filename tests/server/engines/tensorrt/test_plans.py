@@ -88,6 +88,13 @@ def test_every_architecture_compiles(built, kind, options):
     assert {types[node.input[0]] for node in reductions} == {onnx.TensorProto.FLOAT}
 
 
+def test_a_token_marker_compiles(checkpoints, tmp_path):
+    models = {"grounding": str(checkpoints("modernbert-marker"))}
+    recipe = Recipe(models, frozenset({"perplexity", "nli"}), "tensorrt")
+    build(recipe, tmp_path, compile_plans=False)
+    assert_builds_and_agrees(tmp_path)
+
+
 def test_a_large_vocabulary_in_float32_with_two_profiles(tmp_path):
     model = tiny.checkpoint(
         "gpt2",
