@@ -63,10 +63,14 @@ def read(path: Path, tokenizer: Any) -> Iterator[Example]:
             sys.exit(f"{path}, line {number}: {error}")
 
 
-def batches(examples: list[Example], size: int) -> list[list[Example]]:
+def batches(examples: list[Example], tokens: int) -> list[list[Example]]:
     """In random order. Each holds examples of about one length, so that little is padding."""
-    by_length = sorted(examples, key=lambda each: len(each["labels"]) * random.uniform(0.7, 1.3))
-    found = [by_length[start : start + size] for start in range(0, len(examples), size)]
+    found: list[list[Example]] = [[]]
+    for each in sorted(examples, key=lambda each: len(each["labels"]) * random.uniform(0.85, 1.15)):
+        larger = [*found[-1], each]
+        if found[-1] and len(larger) * max(len(one["labels"]) for one in larger) > tokens:
+            found.append([])
+        found[-1].append(each)
     return random.sample(found, len(found))
 
 
@@ -93,7 +97,7 @@ def main() -> None:
     parser.add_argument("--base", default="answerdotai/ModernBERT-base", help="an encoder")
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--rate", type=float, default=4e-5)
-    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--batch", type=int, default=8192, help="in tokens")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if not args.answers.is_file():
@@ -105,7 +109,8 @@ def main() -> None:
     # cuDNN plans its attention anew for each length, which takes longer than the step.
     torch.backends.cuda.enable_cudnn_sdp(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.base)
-    window = min(WINDOW, tokenizer.model_max_length)
+    positions = transformers.AutoConfig.from_pretrained(args.base).max_position_embeddings
+    window = min(WINDOW, positions, tokenizer.model_max_length)
     examples = list(read(args.answers, tokenizer))
     fitting = [each for each in examples if len(each["labels"]) <= window]
     if left_out := len(examples) - len(fitting):

@@ -83,20 +83,21 @@ def answers(
     client: WayraClient, rows: list[dict[str, Any]], args: argparse.Namespace
 ) -> Iterator[str]:
     groups: dict[str, list[dict[str, Any]]] = {}
-    for row in rows if args.by else ():
-        groups.setdefault(str(row[args.by]), []).append(row)
+    for row in rows:
+        groups.setdefault(str(row[args.by]) if args.by else "all", []).append(row)
     items = [(row["answer"], row["sources"], row.get("question")) for row in rows]
     client.grounding_many(items[:: len(items) // _CALLS + 1])  # warms the server
-    for name, own in (groups | {"all": rows}).items():
+    tables, took = {}, {}
+    for name, own in groups.items():
         began = time.perf_counter()
         results = client.grounding_many((r["answer"], r["sources"], r.get("question")) for r in own)
-        rate = len(own) / (time.perf_counter() - began)
-        found = verdicts(
-            np.array([result.confidence for result in results]),
-            np.array([not result.supported for result in results]),
-            np.array([row["supported"] for row in own], bool),
-        )
-        yield f"{name}: {len(own)} answers, {found}; {rate:,.0f} a second"
+        took[name] = time.perf_counter() - began
+        paired = zip(results, own, strict=True)
+        tables[name] = np.array([(g.confidence, g.supported, r["supported"]) for g, r in paired])
+    tables["all"], took["all"] = np.vstack(list(tables.values())), sum(took.values())
+    for name, table in tables.items():
+        found = verdicts(table[:, 0], table[:, 1] == 0, table[:, 2] == 1)
+        yield f"{name}: {len(table)} answers, {found}; {len(table) / took[name]:,.0f} a second"
     alone = random.Random(0).sample(items, min(_CALLS, len(items)))
     seconds = [timeit.timeit(partial(client.grounding, *item), number=1) for item in alone]
     yield f"one answer a call: median {1000 * np.median(seconds):.1f} ms"

@@ -12,7 +12,7 @@ from wayra.protocol import SCHEMAS
 
 ROOT = Path(__file__).parents[1]
 OWN = re.compile(
-    rf"(protocol|tasks)/({'|'.join(SCHEMAS)}|grounding|zero_shot)\b"
+    rf"(protocol|tasks|text)/({'|'.join(SCHEMAS)}|zero_shot)\b"
     r"|wayra/(cli/explain|datatrove)\.py"  # these are perplexity's too
     r"|cli/distill\.py|/distill/"  # it learns from one task, for that or another
     r"|(wayra|protocol|tasks)/__init__\.py"  # the tables

@@ -93,7 +93,8 @@ class WayraClient(_Client):
 
     def _run(self, call: Planned) -> Any:
         if not isinstance(call, Call):
-            call = call(self._session.info or self._driver.finish(self._session.meet()))
+            self._driver.finish(self._session.meet())
+            call = call(self._session.served)
         with closing(self._driver.parts(call.job)) as parts:
             return call.collect([call.absorb(part) for part in parts])
 
@@ -126,7 +127,8 @@ class AsyncWayraClient(_Client):
 
     async def _run(self, call: Planned) -> Any:
         if not isinstance(call, Call):
-            call = call(self._session.info or await self._driver.finish(self._session.meet()))
+            await self._driver.finish(self._session.meet())
+            call = call(self._session.served)
         if call.slow_items:
             call.job.items = await asyncio.to_thread(list, call.job.items)
         async with aclosing(self._driver.parts(call.job)) as parts:

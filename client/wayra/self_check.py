@@ -89,9 +89,8 @@ class Checker(WayraClient):
 
     def pass_through(self, *, behind_bulk: bool) -> None:
         """Return once each forward model has answered: as bulk work, after all its queue."""
-        assert self._session.info is not None
         outputs = ["fingerprint", request_ids.OUTPUT.name]
-        for model in self._session.info.models:
+        for model in self._session.served:
             texts = SCHEMAS[names.task_of(model)].texts
             inputs = {each.name: [each.smallest.encode()] for each in texts if not each.optional}
             request = wire.encode(model, inputs, outputs, interactive=not behind_bulk)

@@ -45,7 +45,7 @@ def register(commands: options.Commands) -> None:
     files.add_output(parser)
     about = 'a file or folder for the other rows, each with its "reason"'
     parser.add_argument("--dropped", metavar="OUTPUT", help=about)
-    parser.set_defaults(run=_filter, field=None)
+    parser.set_defaults(run=_filter)
 
 
 def _filter(args: argparse.Namespace) -> int:
@@ -90,14 +90,15 @@ def _given(args: argparse.Namespace) -> "Cutoffs":
 
     values = [getattr(args, name) for name in _RULE]
     if not args.cutoffs:
-        return Cutoffs(Rule(args.field or MEASURES[0], *(*values, args.buckets)))
+        return Cutoffs(Rule(args.field, *(*values, args.buckets)))
     cutoffs = Cutoffs.load(Location.parse(args.cutoffs))
     rule = cutoffs.rule
     saved = rule.by, rule.where, rule.low, rule.high, rule.low_percentile, rule.high_percentile
     differing = [
         n for n, new, old in zip(_RULE, values, saved, strict=True) if new not in (None, old)
     ]
-    differing += ["field"] * (args.field not in (None, rule.field))
+    # Only the default is that very object.
+    differing += ["field"] * (args.field is not MEASURES[0] and args.field != rule.field)
     for name in differing + ["buckets"] * (args.buckets and not rule.buckets):
         raise InputError(f"{args.cutoffs} holds the whole rule, so drop {options.flag(name)}")
     return cutoffs

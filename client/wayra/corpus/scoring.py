@@ -61,7 +61,9 @@ class Scorer:
         """The first texts say whether all are chats. False if these rows have none."""
         if not (option := self._command.chat_option):
             return True
-        given = (each for each in rows.values(self.fields[0]) if each and each is not ABSENT)
+        parts = (rows.pick(slice(at, at + _LOOKED_AT)) for at in range(0, len(rows), _LOOKED_AT))
+        column = chain.from_iterable(part.values(self.fields[0]) for part in parts)
+        given = (each for each in column if each and each is not ABSENT)
         values = list(islice(given, _LOOKED_AT))
         self.options[option] = 2 * sum(map(chat.is_chat, values)) > len(values)
         return bool(values)

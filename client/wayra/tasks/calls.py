@@ -4,13 +4,12 @@ A method is written once. It describes a `Call`, which the blocking client's `_r
 the asyncio client's awaits. Its overloads on `Sync` and `Async` tell a type checker so.
 """
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from wayra.protocol.errors import InputError
-from wayra.protocol.info import ServerInfo
 from wayra.protocol.schema import Schema, Tensors
 from wayra.transport.batching import Job, ordered
 from wayra.transport.session import Part
@@ -53,7 +52,7 @@ class Call:
         return self.read(part)
 
 
-Planned: TypeAlias = Call | Callable[[ServerInfo], Call]
+Planned: TypeAlias = Call | Callable[[Container[str]], Call]
 """A call may depend on what the server has."""
 
 

@@ -1,6 +1,6 @@
 """`grounding` and `grounding_many`, and the command `wayra ground`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
@@ -13,12 +13,11 @@ from wayra.protocol import names, nli
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import SCHEMA, THRESHOLD, Claim, Evidence, Grounding
-from wayra.protocol.info import ServerInfo
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts
-from wayra.text.case import Case
-from wayra.text.entailing import Entailing
-from wayra.text.sources import Sources
+from wayra.text.grounding.case import Case
+from wayra.text.grounding.entailing import Entailing
+from wayra.text.grounding.sources import Sources
 from wayra.transport.batching import Job, ordered, text_fault
 from wayra.transport.session import Part
 
@@ -123,10 +122,10 @@ def _only(outcomes: _Outcomes) -> Grounding:
     return only
 
 
-def _call(job: Job, collect: Any, info: ServerInfo) -> Call:
+def _call(job: Job, collect: Any, served: Container[str]) -> Call:
     """Release 1 has no `grounding`, and an NLI model's name is none of its."""
     by_nli = names.served_as(nli.SCHEMA.name, job.model)
-    if job.served_as not in info.models and by_nli in info.models:
+    if job.served_as not in served and by_nli in served:
         return _by_nli(job, collect)
     stream = Stream(job, _read)
     return Call(job, stream.outcomes, lambda parts: collect([*chain.from_iterable(parts)]), None)

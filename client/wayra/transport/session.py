@@ -60,6 +60,8 @@ class Session:
         """For each model that has a direct one, the largest call that it takes."""
         self._aliases: dict[str, str] = {}
         """The tasks whose default is a named model, and that model."""
+        self.served: dict[str, ModelInfo] = {}
+        """The server's models, and the tasks that borrow one of them."""
         self.info: ServerInfo | None = None
         """The first answer. Every later score must come from the models that it names."""
 
@@ -89,6 +91,8 @@ class Session:
         if self.info is None:
             self._repeats_ids = found.get("repeats_ids", False)
             self._aliases = found.get("aliases", {})
+            borrowed = found.get("borrowed", {}).items()
+            self.served = info.models | {task: _known(ModelInfo, m) for task, m in borrowed}
             self.direct_bytes, self.info = found.get("direct_bytes", {}), info
         return info
 
@@ -105,8 +109,7 @@ class Session:
 
     def model(self, task: str, name: str | None = None) -> ModelInfo:
         """`meet` must have run."""
-        assert self.info is not None
-        models = self.info.models
+        models = self.served
         if found := models.get(names.served_as(task, name)):
             return found
         if task not in models:

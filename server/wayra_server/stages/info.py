@@ -29,11 +29,15 @@ class Info(Stage):
         sizes = TEXT_BYTES, limits.REQUEST_TEXTS, limits.REQUEST_BYTES, limits.REQUEST_TOKENS
         defaults = names.defaults(models)
         served = {task: models[model] for task, model in defaults.items()} | models
-        borrowed = (task for task in manifest.borrowed if (self.repository / task).exists())
-        served |= {task: manifest.spec(task) for task in borrowed}
         described = {name: _describe(name, spec, manifest.engine) for name, spec in served.items()}
         stated = Limits(*sizes, queue_length)
         info = asdict(ServerInfo(VERSION, manifest.engine, manifest.dtype, described, stated))
+        # Apart from the models, in which a program of release 1 expects only tasks that it knows.
+        info["borrowed"] = {
+            task: asdict(_describe(task, manifest.spec(task), manifest.engine))
+            for task in manifest.borrowed
+            if (self.repository / task).exists()
+        }
         info["aliases"] = {task: model for task, model in defaults.items() if task != model}
         direct = (model for model in models if (self.repository / (model + DIRECT)).exists())
         info["direct_bytes"] = dict.fromkeys(direct, limits.DIRECT_BYTES)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wayra.text import claims
-from wayra.text.sources import Sources
+from wayra.text.grounding.sources import Sources
 
 
 def statements(answer, source="", question="", role="claim"):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wayra.text.grounding.sources import Sources
 from wayra.text.records import Rendered
-from wayra.text.sources import Sources
 
 CAFE = {"name": "Café Sol", "wifi": True, "outdoorSeating": False, "music": None, "stars": 4.5}
 SAID = "name: Café Sol, stars: 4.5.\nCafé Sol has wifi.\nCafé Sol has no outdoor Seating.\n"

@@ -18,6 +18,7 @@ from wayra_server.pipeline.forward import start_within_memory
 
 def for_graph(window, heads, profiles, labels=0):
     spec = SimpleNamespace(window=window, profiles=profiles, labels=[""] * labels)
+    spec.token_width, spec.input_type = 0, "int32"
     return shapes.for_graph(spec, heads)
 
 

@@ -77,9 +77,10 @@ def test_a_record_has_every_output_of_a_call_without_options(several_built, task
 
 
 def test_records_keep_the_layout_that_released_clients_read():
+    direct = {task: schema for task, schema in SCHEMAS.items() if not schema.one_stage}
     layouts = {
         task: " ".join(f"{name}:{at}" for name, (_, at) in schema.record(3).fields.items())
-        for task, schema in SCHEMAS.items()
+        for task, schema in direct.items()
     }
     assert layouts == {
         "perplexity": "perplexity:0 log_likelihood:8 n_tokens:16 bits_per_byte:24 truncated:32 "
@@ -87,7 +88,7 @@ def test_records_keep_the_layout_that_released_clients_read():
         "nli": "probabilities:0 logits:12 conflict:24 span:28 conflict_span:44 fingerprint:60",
         "classify": "scores:0 logits:12 truncated:24 fingerprint:25",
     }
-    assert [schema.record(3).itemsize for schema in SCHEMAS.values()] == [41, 68, 33]
+    assert [schema.record(3).itemsize for schema in direct.values()] == [41, 68, 33]
 
 
 def test_a_record_has_room_for_the_models_own_labels():

@@ -55,7 +55,7 @@ def test_from_a_corpus_to_scores(distill, pupil, tmp_path):
     ran = distill("raw", "-o", "student", "--by", "lang")
     stored, teacher = config(tmp_path / "student"), pupil.info().models["perplexity-teacher"]
     assert (stored["format"], stored["teacher"]["fingerprint"]) == (1, teacher.fingerprint)
-    assert "WARNING: it learnt from only 0.1" in ran.stderr and "no text: 1\n" in ran.stderr
+    assert "WARNING: it learnt from only 0.2 MB" in ran.stderr and "no text: 1\n" in ran.stderr
     assert "same side of 60th" in ran.stdout and "$p_t\\x1b" in ran.stdout
     files = sorted(each.name for each in (tmp_path / "student").iterdir())
     assert files == ["config.json", "held_out.png", "model.safetensors"]

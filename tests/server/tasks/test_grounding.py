@@ -199,9 +199,11 @@ def test_the_clients_own_route_equals_the_servers(repository, client):
 
     async def ask(url):
         async with AsyncWayraClient(url) as other:
-            assert "grounding" not in (await other.info()).models
-            return await other.grounding_many(items, **options)
+            found = await other.grounding_many(items, **options)
+            assert "grounding" not in other._session.served
+            return found
 
+    assert "grounding" not in client.info().models and "grounding" in client._session.served
     with Server("--repository", repository, "--grounding=none") as running:
         found = asyncio.run(ask(running.url))
     for own, served in zip(found, client.grounding_many(items, **options), strict=True):
@@ -266,13 +268,14 @@ def test_an_nli_checkpoint_as_the_checker(checkpoints, client):
 
 def test_the_example_trains_a_checker_that_is_served(checkpoints, tmp_path):
     def row(word, n):
-        answer = f"{tiny.CORPUS[n % 2][:-1]} {word}."
+        answer = f"It is a {word}."
         spans = [[len(answer) - 1 - len(word), len(answer) - 1]] * (word == "dog")
         return {"answer": answer, "sources": SOURCES[n % 2], "unsupported_spans": spans}
 
     save(tmp_path / "a.jsonl", [row(word, n) for word in ("dog", "mill") for n in range(16)])
     example = Path(__file__).parents[3] / "examples/train_checker.py"
     options = ["-ochecker", f"--base={checkpoints('bert-marker')}", "--rate=3e-3", "--epochs=20"]
+    options.append("--batch=400")
     subprocess.run([sys.executable, example, "a.jsonl", *options], cwd=tmp_path, check=True)
     items = [(row(word, 1)["answer"], SOURCES[1]) for word in ("dog", "mill")]
     with WayraClient.local(perplexity=None, nli=None, grounding=tmp_path / "checker") as own:

@@ -62,25 +62,20 @@ def test_a_premise_of_a_few_sentences_is_also_read_whole(count):
 )
 def test_distant_sentences_are_gathered_by_the_claims_words(between, claim, expected):
     source = "Ana Paz nació en Lima. " + "Llueve mucho. " * between + "Paz ganó un premio."
-    gathered = Gatherer(source)(claim)
-    assert (gathered and [source[slice(*span)] for span in gathered.spans]) == expected
-    if gathered:
-        assert gathered.premise == "Ana Paz nació en Lima. Paz ganó un premio."
-        assert gathered.under((0, len(gathered.premise))) == gathered.spans
-        assert gathered.under((0, 22)) == [(0, 22)]
-        assert gathered.under((23, 42)) == [(len(source) - 19, len(source))]
+    assert (gathered(source, claim) or None) == expected
+
+
+def gathered(source, claim):
+    gatherer = Gatherer({0: source})
+    return list(map(gatherer.text, gatherer.gather(claim)))
 
 
 def test_text_without_punctuation_is_gathered_in_short_pieces():
-    gathered = Gatherer("old river " + "y " * 2000 + "x" * 2000 + " old mill")("Old mill, river.")
-    assert gathered.premise.startswith("old river") and gathered.premise.endswith("old mill")
-    assert len(gathered.premise) <= 801
-
-
-def test_a_source_past_the_limit_in_bytes_is_not_read():
-    source = "Old river. " + "Rain falls. " * 5 + "Old mill. "
-    assert Gatherer(source)("Old mill, river.")
-    assert Gatherer(source + "ã" * 2**23)("Old mill, river.") is None
+    first, last = gathered(
+        "old river " + "y " * 2000 + "x" * 2000 + " old mill", "Old mill, river."
+    )
+    assert first.startswith("old river") and last.endswith("old mill")
+    assert max(len(first), len(last)) <= 400
 
 
 def test_relevance_ignores_case_accents_and_function_words():

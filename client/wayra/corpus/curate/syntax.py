@@ -41,7 +41,7 @@ def without_places(node: Any) -> Any:
 def read_as_numbers(node: Any, of_text: set[str]) -> Iterator[str]:
     """The fields that a condition does not treat as text. `of_text` are the functions of text."""
     if isinstance(node, dict) and "class" in node:
-        operands = [each for each in _operands(node) if isinstance(each, dict) and "class" in each]
+        operands = list(_operands(node))
         named = [each for each in operands if each["class"] == "COLUMN_REF"]
         if not (
             node.get("function_name") in of_text
@@ -54,13 +54,16 @@ def read_as_numbers(node: Any, of_text: set[str]) -> Iterator[str]:
             yield from read_as_numbers(each, of_text)
 
 
-def _operands(node: dict[str, Any]) -> Iterator[Any]:
+def _operands(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for value in node.values():
         for each in value if isinstance(value, list) else [value]:
-            yield from _operands(each) if isinstance(each, dict) and "class" not in each else [each]
+            if isinstance(each, dict):
+                yield from [each] if "class" in each else _operands(each)
 
 
 def _is_text(node: dict[str, Any]) -> bool:
+    """A quoted text, a list of them, or a date. DuckDB 1 and 2 name its type differently."""
     if node["class"] == "CONSTANT":
-        return bool(node["value"]["type"]["id"] == "VARCHAR")
-    return node.get("function_name") == "list_value" and any(map(_is_text, node["children"]))
+        return "STRING" in node.get("literal", {}).values() or "VARCHAR" in str(node.get("value"))
+    holds = node["class"] == "CAST" or node.get("function_name") == "list_value"
+    return holds and any(map(_is_text, _operands(node)))

@@ -11,8 +11,8 @@ from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import SCHEMA, THRESHOLD, Grounding
-from wayra.text.case import Case
-from wayra.text.sources import Sources
+from wayra.text.grounding.case import Case
+from wayra.text.grounding.sources import Sources
 from wayra_server.arrays import Array, Tensors
 from wayra_server.manifest import ModelSpec
 from wayra_server.pipeline import probes, tokens

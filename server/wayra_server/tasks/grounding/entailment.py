@@ -5,8 +5,8 @@ from tokenizers import Tokenizer
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Grounding
 from wayra.protocol.nli import entailments
-from wayra.text.case import Case
-from wayra.text.entailing import Entailing
+from wayra.text.grounding.case import Case
+from wayra.text.grounding.entailing import Entailing
 from wayra_server.arrays import Array
 from wayra_server.manifest import ModelSpec
 from wayra_server.tasks import nli

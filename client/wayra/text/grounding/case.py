@@ -12,7 +12,7 @@ from wayra.protocol.grounding import ANSWER_CHARACTERS, WORK, Claim, Evidence, G
 from wayra.protocol.schema import Span
 from wayra.text import markdown
 from wayra.text.claims import Statement, statements
-from wayra.text.sources import Sources, json_list
+from wayra.text.grounding.sources import Sources, json_list
 
 _PART = re.compile(r"\S(?:.{0,698}\S)?(?!\S)|\S{1,700}", re.DOTALL)
 """Such as a wide table's row, which would leave a model of 512 tokens no room for evidence."""

@@ -9,8 +9,8 @@ from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import THRESHOLD, Grounding
 from wayra.protocol.nli import Entailment
 from wayra.protocol.schema import Span
-from wayra.text.case import Case, Finding
 from wayra.text.gathering import Place
+from wayra.text.grounding.case import Case, Finding
 
 _VETO = 0.7
 
