@@ -3,15 +3,16 @@
 from wayra import WayraClient
 
 sources = [
-    "The library opened in 1952. It holds about 40,000 books, and is closed on Sundays.",
-    "A reading room for children was added to the library in 2010.",
+    {"id": "history", "text": "The library opened in 1952. It is closed on Sundays."},
+    {"id": "news", "text": "A reading room for children was added to the library in 2010."},
 ]
-answer = "The library has a room for children. It is open every day."
+answer = "Sure! The library has a room for children. It is open every day."
 
 with WayraClient() as client:
-    result = client.grounding(answer, sources)
+    result = client.grounding(answer, sources, "What does the library offer?")
 
-for claim in result.claims:
-    print("supported:" if claim.score > 0.5 else "unsupported:", claim.text)
+for claim in (each for each in result.claims if each.checked):
+    print("supported:" if claim.supported else "unsupported:", claim.text)
     for evidence in filter(None, [claim.evidence, *claim.more_evidence]):
-        print(f"  source {evidence.source}: {evidence.text}")
+        print(f"  {evidence.id}: {evidence.text}")
+print("The answer is", "supported." if result.supported else "not supported.")

@@ -187,7 +187,7 @@ def run(script, *arguments, url=""):
             "grounding",
             [
                 "supported: The library has a room",
-                "  source 1: A reading room",
+                "  news: A reading room",
                 "unsupported: It is open every day.",
             ],
         ),
@@ -216,6 +216,32 @@ def test_a_claim_may_draw_on_distant_sentences(real):
     assert (one_passage.evidence.source, one_passage.more_evidence) == (1, [])
 
 
+PLANS = "The Basic plan costs $10 a month. The Pro plan costs $30 a month and has phone support."
+TABLE = "| Plan | Price |\n|---|---|\n| Basic | ${} |\n| Team | $20 |\n| Pro | ${} |"
+CAFE = {"name": "Café Brisa", "city": "Lisbon", "parking": False, "wifi": True}
+
+
+@pytest.mark.parametrize(
+    ("answer", "sources", "supported"),
+    [
+        ("Of course! The Pro plan costs $30 a month [1]. I hope this helps.", PLANS, True),
+        ("The Basic plan costs $10 a month. It has phone support.", PLANS, False),
+        (f"{PLANS} {PLANS} The Team plan costs $55 a month.", PLANS, False),
+        (TABLE.format(10, 30), TABLE.format(10, 30), True),
+        (TABLE.format(30, 10), TABLE.format(10, 30), False),
+        ("Café Brisa is in Lisbon. It has wifi. It has no parking.", CAFE, True),
+        ("Café Brisa is in Lisbon. It has wifi. It has parking.", CAFE, False),
+        (
+            "A poet from Chile wrote it.",
+            ["Eva Paz wrote it.", "Eva Paz is a poet from Chile."],
+            True,
+        ),
+    ],
+)
+def test_verdicts_of_the_default_model(real, answer, sources, supported):
+    assert real.grounding(answer, sources).supported == supported
+
+
 @pytest.mark.parametrize("layout", ["- **{}**: ", "## {}\n- "])
 def test_a_claim_is_about_the_name_above_it(real, layout):
     source = (
@@ -236,6 +262,12 @@ def test_evaluate(real, tmp_path):
     (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
     printed = run("scripts/evaluate.py", tmp_path / "pairs.jsonl", url=real.url)
     assert "2 pairs, accuracy 50.00%; found: entailment 100.0%, neutral 0.0%" in printed
+    rows = [
+        {"answer": each, "sources": PLANS, "supported": "$10" in each} for each in PLANS.split(". ")
+    ]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    printed = run("scripts/evaluate.py", tmp_path / "log.jsonl", "--answers", url=real.url)
+    assert "flagged 0.0% of the supported and 0.0% of the others" in printed
 
 
 def test_the_benchmark_agrees_with_its_peers(checkpoints, tmp_path):

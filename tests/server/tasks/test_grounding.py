@@ -77,7 +77,8 @@ def test_a_token_marker(checkers, checkpoints, question):
         (7, "closest"),
     ]
     assert (aside.checked, aside.supported, aside.evidence) == (False, True, None)
-    assert result.confidence == result.score == min(first.score, second.score)
+    assert result.score == min(first.score, second.score)
+    assert result.confidence == pytest.approx(first.score * second.score)
     assert not result.supported and result.unsupported_spans
     assert result.supported_share == (first.supported + second.supported) / 2
 

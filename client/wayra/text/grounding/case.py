@@ -69,7 +69,7 @@ class Case:
         self,
         findings: Iterable[tuple[int, Finding]],
         threshold: float,
-        weigh: Callable[[list[float]], float] = min,
+        weigh: Callable[[list[float]], float] = min,  # the checked claims' scores
     ) -> Grounding:
         """Scores are compared in float32, as they are reported."""
         weakest: dict[int, Finding] = {}

@@ -1,6 +1,7 @@
 """Checking an answer with an NLI model: the pairs to ask, and what their verdicts add up to."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -11,8 +12,13 @@ from wayra.protocol.nli import Entailment
 from wayra.protocol.schema import Span
 from wayra.text.gathering import Place
 from wayra.text.grounding.case import Case, Finding
+from wayra.text.words import stems
 
-_VETO = 0.7
+_TIME = re.compile(r"(?i)\b\d\d?(?::\d\d| ?(?=[ap]\.?m\b))(?: ?[ap]\.?m\b)?")
+"""Answers rewrite these, so their figures are not looked for."""
+_VETO, _CONTRADICTED = 0.7, 0.9
+_LEAST_WEIGHT, _NEW_WORDS_WEIGHT, _SHORT_ANSWER = 0.01, 0.12, 15
+"""Chosen so that a confidence of 0.5 suits real answers; docs/grounding.md has the data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +67,26 @@ class Entailing:
         answers: list[list[_Answer]] = [[] for _ in self._parts]
         for question, verdict in zip(self.asked, verdicts, strict=True):
             answers[question.part].append((question, verdict))
-        claims = (claim for claim, _ in self._parts)
+        claims = [claim for claim, _ in self._parts]
         findings = zip(claims, map(self._finding, answers), strict=True)
-        return self.case.verdict(findings, threshold, confidence)
+        contradicted = {
+            n for n, own in zip(claims, answers, strict=True) if _against(own, _CONTRADICTED)
+        }
+        weights = list(self._weights(contradicted))
+        return self.case.verdict(findings, threshold, lambda s: math.prod(map(pow, s, weights)))
+
+    def _weights(self, contradicted: set[int]) -> Iterator[float]:
+        """The model misses a fifth of true claims, so in a long answer a low score says little."""
+        claims = [stems(_TIME.sub("", each.hypothesis)) for each in self.case.checked]
+        brevity = min(_SHORT_ANSWER / max(sum(map(len, claims)), 1), 1) ** 3
+        for index, words in enumerate(claims):
+            new = self.case.sources.lack(words)
+            if len(claims) == 1 or index in contradicted or any(map(str.isdigit, new)):
+                yield 1
+            else:
+                yield max(
+                    brevity, _LEAST_WEIGHT + _NEW_WORDS_WEIGHT * len(new) / max(len(words), 1)
+                )
 
     def _finding(self, answers: list[_Answer]) -> Finding:
         whole = {q.places[0].source: verdict for q, verdict in answers if q.kind == "source"}
@@ -78,15 +101,16 @@ class Entailing:
             if len(read) > 1 and not verdict.conflict and verdict.entailment > score:
                 score, places = verdict.entailment, read
         # A passage on two subjects has all the words of a claim that mixes them up.
-        for question, verdict in answers if score > THRESHOLD else ():
-            if question.kind == "closest" and verdict.contradiction > _VETO:
-                score, conflict = min(score, 1 - verdict.contradiction), question.places[0]
+        for question, verdict in (
+            _against(answers, _VETO) if score > THRESHOLD and not places[1:] else ()
+        ):
+            score, conflict = min(score, 1 - verdict.contradiction), question.places[0]
         evidence = self.case.sources.evidence
         return Finding(score, list(map(evidence, places)), conflict and evidence(conflict))
 
 
-def confidence(scores: list[float]) -> float:
-    return math.prod(scores)
+def _against(answers: list[_Answer], least: float) -> list[_Answer]:
+    return [(q, v) for q, v in answers if q.kind == "closest" and v.contradiction > least]
 
 
 def _under(places: list[Place], passage: Span) -> list[Place]:

@@ -51,7 +51,11 @@ class Sources:
 
     def use(self, phrase: str) -> bool:
         """Whether they have all its words."""
-        return bool(words := stems(phrase)) and words <= self._vocabulary
+        return bool(words := stems(phrase)) and not self.lack(words)
+
+    def lack(self, words: set[str]) -> set[str]:
+        """Of these stems."""
+        return words - self._vocabulary
 
     def lack_an_address_in(self, text: str) -> bool:
         """A model can't tell an invented link or e-mail address from a real one."""

@@ -1,5 +1,6 @@
 """Token markers, which read sources and answer at once and mark its unsupported tokens."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate, pairwise
@@ -65,7 +66,7 @@ class Marker:
                 )
                 for each, span, a, b in zip(case.checked, spans.tolist(), first, last, strict=True)
             )
-            return case.verdict(enumerate(findings), threshold)
+            return case.verdict(enumerate(findings), threshold, math.prod)
 
         return checker.Reading(Work.of(lengths, lengths, gather), verdict)
 
