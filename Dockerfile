@@ -2,14 +2,15 @@
 ARG TRITON_TAG=26.09-py3
 FROM nvcr.io/nvidia/tritonserver:${TRITON_TAG}
 
-# Exporting needs no GPU. For the cuda engine too, name an index of CUDA builds instead.
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# A CUDA build, for the cuda engine. For plans alone, https://download.pytorch.org/whl/cpu is smaller.
+ARG TORCH_INDEX=https://pypi.org/simple
 ARG EXTRAS=stages
 
 WORKDIR /opt/wayra
 # An environment of its own: the Python backend finds it as the first python3 on PATH.
+# The cuda engine compiles its kernels' launchers at its first start.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends python3-venv \
+ && apt-get install -y --no-install-recommends python3-venv python3-dev gcc libc6-dev \
  && rm -rf /var/lib/apt/lists/* \
  && python3 -m venv venv
 # The base image's PYTHONPATH would put its own packages before the pinned ones.

@@ -40,3 +40,14 @@ def usable() -> Iterator[str]:
             log.warning(f"SKIPPING engine {engine}: {reason}")
         else:
             yield engine
+
+
+def choice(chosen: str) -> str | None:
+    """What to tell a user for whom `auto` chose between two GPU engines."""
+    later = ENGINES[ENGINES.index(chosen) + 1 :]
+    other = next((each for each in later if each != "cpu" and not named(each).obstacle()), None)
+    return other and (
+        f"chose engine {chosen}; {other} can run here too, and may be faster. To compare them, run "
+        f"`wayra score FILE --sample 20000 -o OUT/ --overwrite` with --engine {chosen} and with "
+        f"--engine {other}: each prints its rate"
+    )

@@ -71,6 +71,8 @@ def serve(
                     raise
                 log.warning(f"SKIPPING engine {candidate}: {error}")
         assert supervisor is not None
+        if engine == "auto" and (choice := engines.choice(candidate)):
+            log.info(choice)
         where = f"gRPC {bound.url}, HTTP {bound.http_url}, metrics port {bound.metrics_port}"
         announce = partial(ready, bound.url, f"ready: {where}; {manifest.describe()}")
         try:

@@ -18,6 +18,7 @@ import pytest
 import tiny
 from servers import Server, wait_until, wayra
 from wayra import SetupError, UnavailableError, WayraClient
+from wayra_server import engines
 from wayra_server.supervision import pulse
 
 
@@ -103,6 +104,14 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
     with Server("--perplexity", checkpoints("llama"), "--nli", "none", **options) as server:
         assert "SKIPPING engine cuda: Triton did not start" in server.log
         assert "engine cpu" in server.ready_line
+
+
+def test_auto_names_the_other_gpu_engine(monkeypatch):
+    assert [engines.choice(each) for each in ("cuda", "cpu")] == [None, None]
+    monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: "no GPU")
+    assert engines.choice("tensorrt") is None
+    monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: None)
+    assert "chose engine tensorrt; cuda can run here too" in engines.choice("tensorrt")
 
 
 def test_sigterm_finishes_the_calls_in_flight_and_leaves_nothing(built, tmp_path):
