@@ -48,8 +48,9 @@ def example(row: dict[str, Any], tokenizer: Any) -> Example:
 def text_of(source: str | dict[str, Any]) -> str:
     if isinstance(source, str):
         return source
-    texts = (source[key] for key in ("text", "content", "page_content") if key in source)
-    return next(texts, json.dumps(source, ensure_ascii=False, separators=(",", ":")))
+    given = (source.get(key) for key in ("text", "content", "page_content"))
+    record = json.dumps(source, ensure_ascii=False, separators=(",", ":"))
+    return next((each for each in given if isinstance(each, str)), record)
 
 
 def read(path: Path, tokenizer: Any) -> Iterator[Example]:
@@ -121,6 +122,7 @@ def main() -> None:
         args.base,
         id2label={SUPPORTED: "supported", UNSUPPORTED: "unsupported"},
         dtype=torch.float32,
+        ignore_mismatched_sizes=True,  # such as an NLI model's three classes
     )
     steps = [batch for _ in range(args.epochs) for batch in batches(fitting, args.batch)]
     collate = transformers.DataCollatorForTokenClassification(tokenizer, pad_to_multiple_of=16)

@@ -1,5 +1,6 @@
 """`grounding` and `grounding_many`, and the command `wayra ground`."""
 
+import ast
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -235,14 +236,17 @@ def _evidence(fields: dict[str, Any]) -> Evidence:
 
 
 def _row_of_file(values: Mapping[str, Any]) -> _Row | InputError:
-    """A CSV file holds a list as JSON, and an empty cell for no claims."""
+    """A CSV file holds a list as JSON, or as pandas prints it; and an empty cell for no claims."""
     sources, claims = _parsed(values["sources"]), _parsed(values.get("claims"))
     return _row((claims or values["answer"], sources, values["question"]))
 
 
 def _parsed(value: Any) -> Any:
-    with suppress(ValueError):
-        return orjson.loads(value) if isinstance(value, str) and value.startswith("[") else value
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError):
+            return orjson.loads(value)
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(value) if value[1:2] in "'\"{" else value
     return value
 
 

@@ -12,7 +12,7 @@ from wayra.text.sentences import sentence_spans
 
 _BOLD_LABEL = re.compile(r"\*\*[^*:\n]+(?::\*\*|\*\*:)")
 _BOLD = re.compile(r"\*\*[^*\n]+\*\*")
-_LINE = re.compile(r"[^\s>#|•+-](?:[^\r\n]*\S)?")
+_LINE = re.compile(r"[^\s>#•+-](?:[^\r\n]*\S)?")
 _LONGEST_LEAD_IN = 500  # characters in all; a longer one is a claim, as each item would repeat it
 
 
@@ -57,8 +57,9 @@ class _Cutter:
                 said if block.words else asides.claimed(said),
             )
             is_reply = not (self._before or block.depth or self._above or said.endswith(":"))
-            if is_reply and (sentence or subjects.is_yes_or_no(said)):
-                sentence = subjects.as_reply(sentence or said, self._question) or sentence
+            if is_reply:
+                alone = self._answer.strip() == text
+                sentence = subjects.as_reply(said, sentence, self._question, alone)
             if not sentence:
                 self.found.append(Statement(text, span, said, "aside"))
                 continue

@@ -33,7 +33,8 @@ _NAMED = rf"(?i:see |ver )?{_SOURCE}[ _:.]{{0,2}}\d{{1,3}}"
 _NUMBERED = rf"{_NAMED}(?:(?:[,;] ?|,? (?:and|[ye&]) )(?:{_NAMED}|\d{{1,2}}))*+"
 _DOCUMENT = r"[\w-]{1,80}+\.(?:pdf|html?|docx?|pptx?|xlsx?|md|txt|csv|json)"
 _PAGE = r"(?i:p|pp|pg|page|pág|página)\.? ?\d++(?:[-\u2013]\d++)?"
-_NAMES = rf"(?:{_NUMBERED}|{_SOURCE}: [^][()\n]{{1,200}}+|{_DOCUMENT})(?:[,:] ?{_PAGE})?"
+_LABELLED = rf"{_SOURCE}: (?![a-z]++ [a-z]++ )[^][()\n]{{1,200}}+"  # a name, and no sentence
+_NAMES = rf"(?:{_NUMBERED}|{_LABELLED}|{_DOCUMENT})(?:[,:] ?{_PAGE})?"
 _MOST_SOURCES = 30
 _FILE = r"【\d[\d:]*+†[^【】\n]*+】"
 _VALUE = rf"(?:\b(?=\w++ ?\[)(?:{'|'.join(FUNCTION_WORDS)}|é)|=) ?\[{_CITED}\]"  # "is [1, 5]"

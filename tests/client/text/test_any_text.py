@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from wayra.text import lead_ins
 from wayra.text.claims import statements
-from wayra.text.gathering import Gatherer
+from wayra.text.grounding.gathering import Gatherer
 from wayra.text.sentences import sentence_spans
 from wayra.text.words import stems
 

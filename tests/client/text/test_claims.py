@@ -228,7 +228,7 @@ def test_courtesy_and_refusals_claim_nothing(aside):
 def test_what_only_introduces_is_kept_apart():
     answer = "## The mill\nHere are 2 facts:\n1. It is old. [1]\n\n| Year |\n|---|\n| 1987 |"
     titles = statements(answer, role="title")
-    assert [each.text for each in titles] == ["The mill", "Here are 2 facts:", "Year |"]
+    assert [each.text for each in titles] == ["The mill", "Here are 2 facts:", "| Year |"]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wayra.text.grounding import addresses
+from wayra.text.grounding.records import Rendered
 from wayra.text.grounding.sources import Sources
-from wayra.text.records import Rendered
 
 CAFE = {"name": "Café Sol", "wifi": True, "outdoorSeating": False, "music": None, "stars": 4.5}
 SAID = "name: Café Sol, stars: 4.5.\nCafé Sol has wifi.\nCafé Sol has no outdoor Seating.\n"
@@ -42,7 +43,11 @@ def test_statements(source, text):
 def test_a_statement_points_to_its_values():
     source = 'Before.\n{"name": "Sol", "wifi": false}\nAfter it.'
     rendered = Rendered(source)
-    for said, stored in (("Sol has no wifi.", "false"), ("After", "After"), ("fore", "fore")):
+    for said, stored in (
+        ("Sol has no wifi.", '"wifi": false'),
+        ("After", "After"),
+        ("fore", "fore"),
+    ):
         start = rendered.text.index(said)
         assert source[slice(*rendered.original((start, start + len(said))))] == stored
 
@@ -82,4 +87,5 @@ def test_time_is_linear(piece):
 )
 def test_addresses(claim, invented):
     source = {"id": "https://own.example/1", "text": "At sol.example/menu; ana@sol.example."}
-    assert Sources(json.dumps([source])).lack_an_address_in(claim) is invented
+    known = Sources(json.dumps([source])).addresses
+    assert any(each not in known for _, each in addresses.stated(claim)) is invented

@@ -227,6 +227,7 @@ CAFE = {"name": "Café Brisa", "city": "Lisbon", "parking": False, "wifi": True}
         ("Of course! The Pro plan costs $30 a month [1]. I hope this helps.", PLANS, True),
         ("The Basic plan costs $10 a month. It has phone support.", PLANS, False),
         (f"{PLANS} {PLANS} The Team plan costs $55 a month.", PLANS, False),
+        ("Café Brisa has wifi.", CAFE | {"wifi": 0}, False),
         (TABLE.format(10, 30), TABLE.format(10, 30), True),
         (TABLE.format(30, 10), TABLE.format(10, 30), False),
         ("Café Brisa is in Lisbon. It has wifi. It has no parking.", CAFE, True),

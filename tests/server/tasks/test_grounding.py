@@ -224,7 +224,7 @@ def test_the_command(checkers, tmp_path, name):
     rows.insert(1, rows[0] | {"Answer": "a" * (ANSWER_CHARACTERS + 1)})
     save(
         tmp_path / name,
-        [r | {"sources": json.dumps(sources)} if "csv" in name else r for r in rows],
+        [r | {"sources": str(sources)} if "csv" in name else r for r in rows],
     )
     ran = wayra(
         "ground", name, "--url", checkers.url, "--threshold=0", "-oout.parquet", cwd=tmp_path

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tiny
 from in_process import Stages, request
-from wayra.text.gathering import Gatherer
+from wayra.text.grounding.gathering import Gatherer
 from wayra.text.sentences import sentence_spans
 from wayra_server.tasks.nli import verdict
 from wayra_server.tasks.nli.passages import Passages

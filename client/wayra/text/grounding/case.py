@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import ANSWER_CHARACTERS, WORK, Claim, Evidence, Grounding
 from wayra.protocol.schema import Span
-from wayra.text import markdown
+from wayra.text import asides, markdown
 from wayra.text.claims import Statement, statements
+from wayra.text.grounding import addresses
 from wayra.text.grounding.sources import Sources, json_list
 
 _PART = re.compile(r"\S(?:.{0,698}\S)?(?!\S)|\S{1,700}", re.DOTALL)
@@ -38,17 +39,17 @@ class Case:
         if not all(isinstance(each, str) and each.strip() for each in ready_made):
             raise InputError("a ready-made claim is blank, or is no str")
         self.sources, self.question = sources, question.strip()
-        self.answer = "\n".join(ready_made) if claims else answer
+        self.answer = "\n".join(ready_made) or answer
         for name, text in (("answer", self.answer), ("question", question)):
             if len(text) > ANSWER_CHARACTERS:
                 raise InputError(
                     f"the {name} has {len(text):,} characters; the limit is {ANSWER_CHARACTERS:,}"
                 )
-        self._statements = (
-            [Statement(claim, None, claim) for claim in ready_made]
-            if claims
-            else statements(answer, sources.use, question)
-        )
+        self._statements = [Statement(claim, None, claim) for claim in ready_made] or [
+            replace(each, text=answer[slice(*each.span or ())])
+            for each in statements(sources.without_their_ids(answer), sources.use, question)
+        ]
+        self._ready_made = bool(ready_made)
         if not titles:
             self._statements = list(_without_lead_ins(self._statements))
         self._roles = ("claim", "title") if titles else ("claim",)
@@ -86,11 +87,13 @@ class Case:
         ]
         scores = [claim.score for claim in claims if claim.checked]
         confidence = _float32(weigh(scores)) if scores else 1.0
+        if invented := list(self._invented_citations(claims)):
+            claims, scores, confidence = [*claims, *invented], [0.0], 0.0
         return Grounding(min(scores, default=0.0), claims, confidence >= threshold, confidence)
 
     def _claim(self, statement: Statement, finding: Finding, threshold: float) -> Claim:
         text, span, score, marks = statement.text, statement.span, finding.score, finding.marks
-        if "." in text and self.sources.lack_an_address_in(markdown.without_citations(text)):
+        if self._invented(text) and self._invented(markdown.without_citations(text)):
             score, marks = 0.0, None
         first, more = next(iter(finding.evidence), None), finding.evidence[1:]
         claim = Claim(text, span, statement.hypothesis, _float32(score), first, finding.conflict)
@@ -98,6 +101,21 @@ class Case:
         if span and not claim.supported:
             claim.unsupported_spans = marks(threshold) if marks else [span]
         return claim
+
+    def _invented(self, text: str) -> list[Span]:
+        return [at for at, each in addresses.stated(text) if each not in self.sources.addresses]
+
+    def _invented_citations(self, claims: list[Claim]) -> Iterator[Claim]:
+        """Only where the sources have addresses: else the caller may have left those out."""
+        spans = [] if self._ready_made else self._invented(self.answer)
+        if not (spans and self.sources.have_addresses):
+            return
+        settled = np.zeros(len(self.answer), bool)
+        for span in (*asides.code(self.answer), *(c.span for c in claims if not c.score)):
+            settled[slice(*span or ())] = True
+        for start, end in (each for each in spans if not settled[each[0]]):
+            text = self.answer[start:end]
+            yield Claim(text, (start, end), text, 0.0, None, None, unsupported_spans=[(start, end)])
 
     def in_utf16(self, result: Grounding) -> Grounding:
         """Counts the result's spans again, in place."""

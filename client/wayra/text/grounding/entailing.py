@@ -10,8 +10,8 @@ from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import THRESHOLD, Grounding
 from wayra.protocol.nli import Entailment
 from wayra.protocol.schema import Span
-from wayra.text.gathering import Place
 from wayra.text.grounding.case import Case, Finding
+from wayra.text.grounding.gathering import Place
 from wayra.text.words import stems
 
 _TIME = re.compile(r"(?i)\b\d\d?(?::\d\d| ?(?=[ap]\.?m\b))(?: ?[ap]\.?m\b)?")

@@ -8,22 +8,21 @@ import orjson
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Evidence
-from wayra.text.gathering import Gatherer, Place
-from wayra.text.records import Rendered
+from wayra.text.grounding import addresses
+from wayra.text.grounding.gathering import Gatherer, Place
+from wayra.text.grounding.records import Rendered
 from wayra.text.words import stems
 
 _TEXT_KEYS = ("text", "content", "page_content")
 _LEAST_SIZE = 100  # each source costs a pass of its own for each claim
-_ADDRESS = re.compile(
-    r"(?:https?://(?:www\.)?|\bwww\.)([^\s<>()\[\]\"'*`]++)|(?<![\w.+-])([\w.+-]++@[\w-]++\.[\w.-]++)"
-)
+_BRACKETED = re.compile(r"[\[(【]([^][()【】\n]{1,200}+)[\])】](?!\()")
 
 
 class Sources:
     def __init__(self, given: str) -> None:
         """A JSON list. Each is a text, an object with a text and an `id`, or a record."""
         read = [_read(index, each) for index, each in enumerate(json_list("sources", given))]
-        self._ids = [own for _, own in read]
+        self._given, self._ids = given, [own for _, own in read]
         self.texts = {n: text for n, (text, _) in enumerate(read) if any(map(str.isalnum, text))}
         """By the caller's index, without those that have no word: nothing is no evidence."""
         self.size = sum(max(len(text), _LEAST_SIZE) for text in self.texts.values())
@@ -47,7 +46,16 @@ class Sources:
 
     @cached_property
     def _searched(self) -> str:
-        return " ".join([*self.prose.values(), *map(str, self._ids)]).casefold()
+        """With their ids and metadata."""
+        return " ".join([*self.prose.values(), self._given.replace("\\/", "/").replace("\\n", " ")])
+
+    @cached_property
+    def addresses(self) -> set[str]:
+        return addresses.known(self._searched)
+
+    @cached_property
+    def have_addresses(self) -> bool:
+        return any(addresses.stated(self._searched))
 
     def use(self, phrase: str) -> bool:
         """Whether they have all its words."""
@@ -57,13 +65,15 @@ class Sources:
         """Of these stems."""
         return words - self._vocabulary
 
-    def lack_an_address_in(self, text: str) -> bool:
-        """A model can't tell an invented link or e-mail address from a real one."""
-        for found in _ADDRESS.finditer(text):
-            address = re.escape((found[1] or found[2]).rstrip("/.,;:!?").casefold())
-            if not re.search(rf"{address}(?![\w-])(?<![\w-]{address})", self._searched):
-                return True
-        return False
+    def without_their_ids(self, answer: str) -> str:
+        """Spaces stand in the place of each citation by an id, such as `[faq-7]`."""
+        names = {each for each in self._ids if isinstance(each, str) and not each.isdigit()}
+
+        def blank(found: re.Match[str]) -> str:
+            cited = {each.strip() for each in re.split("[,;]", found[1])}
+            return " " * len(found[0]) if cited <= names else found[0]
+
+        return _BRACKETED.sub(blank, answer) if names else answer
 
     def evidence(self, place: Place, *, judged: bool = True) -> Evidence:
         source, span = place.source, self._rendered[place.source].original(place.span)

@@ -9,8 +9,8 @@ from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Grounding
-from wayra.text.gathering import Place
 from wayra.text.grounding.case import Case
+from wayra.text.grounding.gathering import Place
 from wayra_server.arrays import Array
 from wayra_server.pipeline import tokens
 from wayra_server.pipeline.work import Work

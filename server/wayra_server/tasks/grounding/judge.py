@@ -5,8 +5,8 @@ from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Grounding
-from wayra.text.gathering import Place
 from wayra.text.grounding.case import Case, Finding
+from wayra.text.grounding.gathering import Place
 from wayra_server.arrays import Array
 from wayra_server.manifest import ModelSpec
 from wayra_server.pipeline import tokens

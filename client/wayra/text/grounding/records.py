@@ -108,7 +108,7 @@ def _objects(source: str, at: int) -> tuple[list[_Object], int]:
     """Those of the record that starts here, as far as it is one: a retrieved chunk may cut it."""
     found: list[_Object] = []
     stack: list[_Object] = []
-    key = ""
+    key, key_start = "", at
     while (token := _TOKEN.match(source, at)) and len(stack) < _DEEPEST:
         bracket, string, colon, literal = token.groups()
         at = token.end()
@@ -117,7 +117,7 @@ def _objects(source: str, at: int) -> tuple[list[_Object], int]:
             if not stack:
                 break
         elif colon:
-            key = _WORD_EDGE.sub(" ", _decoded(string))[:_LONGEST_TITLE]
+            key, key_start = _WORD_EDGE.sub(" ", _decoded(string))[:_LONGEST_TITLE], token.start(2)
         else:
             own = stack[-1].key if stack and stack[-1].is_list else key
             if bracket:
@@ -125,7 +125,8 @@ def _objects(source: str, at: int) -> tuple[list[_Object], int]:
                 found.append(stack[-1])
             elif literal not in ("null", "None", "NaN"):
                 value = literal or _decoded(string)
-                stack[-1].fields.append(_Field(own, value, token.span(4 if literal else 2)))
+                start = token.start(4 if literal else 2) if stack[-1].is_list else key_start
+                stack[-1].fields.append(_Field(own, value, (start, at)))
                 if own.lower() in _NAMES and not stack[-1].is_list:
                     stack[-1].name = value[:_LONGEST_TITLE]
     return [each for each in found if each.fields], at
@@ -151,6 +152,8 @@ def _statements(name: str, topic: str, fields: list[_Field]) -> Iterator[tuple[s
             yield each.value, each.span
         else:
             groups[_TRUTH.get(each.value.lower()) if each.key else None].append(each)
+        if each.key and each.value == "0":  # a count, or a flag as SQL has it
+            groups[False].append(each)
     for truth, group in groups.items():
         if truth is None:
             facts = ", ".join(f"{each.key}: {each.value}".removeprefix(": ") for each in group)
