@@ -13,6 +13,8 @@ from wayra.protocol.log import log
 FORMAT = 2
 FILE = "manifest.json"
 GRAPH, PLAN = "model.onnx", "model.plan"
+FIRSTS = "firsts"
+"""An input that a classifier may have on `cpu`: the slots where its sequences begin."""
 PADDED_INPUTS, PADDED_OUTPUT = ("input_ids", "attention_mask"), "ppl"
 _HEAD_TENSORS = {
     "next_token": ("target_ids", "log_probabilities"),

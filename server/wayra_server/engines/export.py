@@ -4,40 +4,48 @@ import logging
 import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 import torch
 
 from wayra.protocol.log import log
 from wayra_server.engines import shapes
-from wayra_server.manifest import GRAPH, ModelSpec
+from wayra_server.manifest import FIRSTS, GRAPH, ModelSpec
+from wayra_server.models.heads import FirstTokens
 
 if TYPE_CHECKING:
     from wayra_server.models import Model
 
-_OPSET = 18
+_OPSET, _OPSET_WITH_GELU = 18, 20
 _REDUCTIONS = ("Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "ReduceLogSumExp")
 _HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def export(model: "Model", dtype: str, folder: Path) -> ModelSpec:
+def export(model: "Model", dtype: str, folder: Path, *, for_plan: bool = True) -> ModelSpec:
+    """A plan's tensors are Triton's own, so only other graphs may take `FIRSTS`."""
     spec, names = model.spec, list(model.spec.inputs)
     sizes = shapes.for_graph(spec, model.heads)
     log.info(f"exporting {spec.name} in {dtype}; this can take a few minutes")
     shape = 3, min(spec.window - 1, 11)
     example = tuple(torch.zeros(*shape, *spec.input_shape(n), dtype=torch.int32) for n in names)
     axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("width", max=spec.window)}
+    module: Any = model.in_dtype(dtype)
+    dynamic = [axes] * len(names)
+    narrows = spec.head == "sequence" and not for_plan
+    if narrows and (last := module.family.last_attention_output()):
+        module, example = FirstTokens(module, last).eval(), (*example, torch.arange(2))
+        names, dynamic = [*names, FIRSTS], [*dynamic, {0: torch.export.Dim("sequences")}]
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            model.in_dtype(dtype),
+            module,
             example,
             input_names=names,
             output_names=[spec.output],
-            dynamic_shapes=[axes] * len(names),
-            opset_version=_OPSET,
+            dynamic_shapes=dynamic,
+            opset_version=_OPSET if for_plan else _OPSET_WITH_GELU,
             dynamo=True,
             verbose=False,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from wayra_server.pipeline import packing
 
 _SHARED_WIDTH = 64
 """Attention costs the square of a row's width, so only sequences up to this long share rows."""
+_WIDEST_SHARED = 96
+"""Their rows take the width that leaves least padding."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class RowsEngine:
             narrowest = 2 if spec.ragged else spec.widths[0]
             width = max(int(sizes[0]), min(int(sizes.sum()), shared), narrowest)
             placement = (packing.pack if shared else packing.one_a_row)(sizes, width)
+            if placement.rows > 1 and sizes[0] <= shared:
+                widths = range(max(int(sizes[0]), narrowest), min(_WIDEST_SHARED, spec.window) + 1)
+                tried = map(partial(packing.pack, sizes), widths)
+                placement = min(tried, key=lambda each: each.rows * each.width)
             inputs, slots = placement.write(batch.take(ranges(starts[chosen], sizes)), spec)
             outputs = self.model(inputs).reshape(-1, *spec.value_shape)
             values[ranges(firsts[chosen], counts[chosen])] = outputs[slots]

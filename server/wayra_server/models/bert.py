@@ -31,6 +31,12 @@ class Bert(Family):
     def classifier(self) -> tuple[Any, ...]:
         return self.body.pooler.dense, nn.Tanh(), self.model.classifier
 
+    def last_attention_output(self) -> nn.Module | None:
+        layers = self.body.encoder.layer
+        return (
+            layers[-1].attention.output if len(layers) > 1 else None
+        )  # DeBERTa convolves its first
+
     def blocks(self) -> Iterator[Block]:
         for layer in self.body.encoder.layer:
             after, mlp = layer.attention.output, (layer.intermediate.dense, layer.output.dense)

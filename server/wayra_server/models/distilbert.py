@@ -18,6 +18,9 @@ class DistilBert(Bert):
     def classifier(self) -> tuple[Any, ...]:
         return self.model.pre_classifier, nn.ReLU(), self.model.classifier
 
+    def last_attention_output(self) -> None:
+        return None
+
     def blocks(self) -> Iterator[Block]:
         for layer in self.body.transformer.layer:
             attention, mlp = layer.attention, (layer.ffn.lin1, layer.ffn.lin2)

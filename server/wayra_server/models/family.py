@@ -57,6 +57,10 @@ class Family:
         hidden: Tensor = self.body(input_ids=ids, use_cache=False, **inputs)[0]
         return hidden
 
+    def last_attention_output(self) -> nn.Module | None:
+        """The module past whose arguments tokens no longer see each other, if there is one."""
+        return None
+
     def pooled(self, hidden: Tensor, positions: Tensor, together: Tensor) -> Tensor:
         """At each sequence's first token, what the classifier reads."""
         return hidden

@@ -102,7 +102,10 @@ class _NextToken(PackedModel):
         totals, picked = [], torch.zeros_like(targets, dtype=torch.float32)
         for number, weight in enumerate(self.head):
             logits = (hidden @ weight).float()
-            totals.append(logits.logsumexp(dim=-1, keepdim=True))
+            top = logits.amax(
+                dim=-1, keepdim=True
+            )  # ONNX Runtime's own logsumexp is 4 times slower
+            totals.append((logits - top).exp().sum(dim=-1, keepdim=True).log() + top)
             place = targets - number * _VOCABULARY_CHUNK
             logit = logits.gather(-1, place.clamp(0, weight.shape[1] - 1))
             picked = torch.where(place >= 0, logit, picked)
@@ -139,6 +142,22 @@ class _Sequence(PackedModel):
 
     def _read(self, hidden: Tensor, positions: Tensor, together: Tensor) -> Tensor:
         return self.family.pooled(hidden, positions, together)
+
+
+class FirstTokens(nn.Module):
+    """A classifier that finishes its last layer only at `firsts`, among the slots of all rows."""
+
+    def __init__(self, model: nn.Module, narrowed: nn.Module) -> None:
+        super().__init__()
+        self.model, self._narrowed = model, [narrowed]
+
+    def forward(self, ids: Tensor, positions: Tensor, types: Tensor, firsts: Tensor) -> Tensor:
+        def pick(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(each.flatten(0, 1).index_select(0, firsts)[None] for each in given)
+
+        with self._narrowed[0].register_forward_pre_hook(pick):
+            logits: Tensor = self.model(ids, positions, types)
+        return logits[0]
 
 
 class _Token(_Sequence):

@@ -1,15 +1,16 @@
-"""The `cpu` engine: ONNX Runtime, on the graph that TensorRT would compile."""
+"""The `cpu` engine: ONNX Runtime, on nearly the graph that TensorRT would compile."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import psutil
 
 from wayra_server import hardware
 from wayra_server.arrays import Array, Tensors
 from wayra_server.engines.rows import RowsEngine
-from wayra_server.manifest import GRAPH, ModelSpec
+from wayra_server.manifest import FIRSTS, GRAPH, ModelSpec
 
 if TYPE_CHECKING:
     from wayra_server.models import Model
@@ -25,7 +26,7 @@ def obstacle() -> None:
 def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
     from wayra_server.engines.export import export
 
-    return export(model, dtype, folder)
+    return export(model, dtype, folder, for_plan=False)
 
 
 def load(
@@ -33,8 +34,15 @@ def load(
 ) -> RowsEngine:
     session = open_graph(folder / GRAPH)
 
+    narrows = FIRSTS in {each.name for each in session.get_inputs()}
+
     def model(inputs: Tensors) -> Array:
-        output: Array = session.run([spec.output], inputs)[0]
+        if not narrows:
+            output: Array = session.run([spec.output], inputs)[0]
+            return output
+        firsts = np.flatnonzero(positions := inputs["position_ids"] == 0)
+        output = np.zeros((positions.size, *spec.value_shape), np.float32)
+        output[firsts] = session.run([spec.output], inputs | {FIRSTS: firsts})[0]
         return output
 
     # An estimator whose batch size is fixed at one must get one row at a time.
@@ -51,4 +59,7 @@ def open_graph(path: Path) -> Any:
     options.enable_mem_pattern = False  # it is kept for each shape, and shapes seldom repeat
     # Threads that spin on after a run would take the cores from the other stages.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    slower = ["SkipLayerNormFusion"]  # five times, than the two nodes that it replaces
+    return onnxruntime.InferenceSession(
+        str(path), options, ["CPUExecutionProvider"], disabled_optimizers=slower
+    )

@@ -1,11 +1,16 @@
 """The exported graph of every architecture, given the tokenizer's rows just as a plan is."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tiny
 from in_process import Stages, request
+from wayra_server.arrays import counting
 from wayra_server.engines.cpu import open_graph
+from wayra_server.engines.rows import RowsEngine
+from wayra_server.packed import Packed
 
 KINDS = tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS
 TEXTS = [*tiny.CORPUS, " ".join(tiny.CORPUS), "a", "de la", "o"]
@@ -19,6 +24,9 @@ def test_packed_rows_match_transformers(built, checkpoints, kind):
     causal, reference = kind in tiny.LANGUAGE_MODELS, tiny.Reference(checkpoints(kind))
     stages = Stages(built(kind), "perplexity" if causal else "nli")
     session, names = open_graph(stages.folder / "model.onnx"), stages.spec.inputs
+    if len(session.get_inputs()) > len(names):  # a plan's finishes every token
+        for_plan = built(kind, engine="tensorrt", dtype="float32")
+        session = open_graph(for_plan / "nli_forward/1/model.onnx")
 
     def graph(rows):
         return session.run(None, {name: rows[name] for name in names})[0]
@@ -44,6 +52,20 @@ def test_special_token_strings_are_ordinary_text(built, kind):
     )
     ids = rows["input_ids"][rows["position_ids"] >= 0].tolist()
     assert (ids.count(0), ids.count(2)) == (1, 2)
+
+
+def test_short_sequences_leave_little_padding(built):
+    stages, filled = Stages(built("bert"), "nli"), []
+    spec = replace(stages.spec, window=512)
+
+    def model(inputs):
+        filled.append((inputs["position_ids"] >= 0).mean())
+        return np.zeros((*inputs["position_ids"].shape, 3), np.float32)
+
+    positions = counting(np.random.default_rng(0).integers(18, 45, 300))
+    batch = Packed("sequence", np.array([positions * 0, positions, positions * 0], np.int32))
+    RowsEngine(spec, model, 1024, 0.93, lambda: None).start(batch)()
+    assert np.mean(filled) > 0.93
 
 
 def test_a_context_gets_no_prefix_where_the_tokenizer_adds_none(built, checkpoints):
