@@ -9,6 +9,7 @@ from contextlib import aclosing, closing
 from typing import Any, Self
 
 from wayra._local import LocalServer
+from wayra.protocol.errors import ServerError
 from wayra.protocol.info import ModelInfo, ServerInfo
 from wayra.tasks import Calls
 from wayra.tasks.calls import Call, Planned, Stream
@@ -95,8 +96,11 @@ class WayraClient(_Client):
         if not isinstance(call, Call):
             self._driver.finish(self._session.meet())
             call = call(self._session.served)
-        with closing(self._driver.parts(call.job)) as parts:
-            return call.collect([call.absorb(part) for part in parts])
+        try:
+            with closing(self._driver.parts(call.job)) as parts:
+                return call.collect([call.absorb(part) for part in parts])
+        except ServerError as refusal:
+            return self._run(call.after(refusal))
 
     def _stream(self, stream: Stream, *, with_errors: bool = False) -> Iterator[Any]:
         with closing(self._driver.parts(stream.job)) as parts:
@@ -131,8 +135,11 @@ class AsyncWayraClient(_Client):
             call = call(self._session.served)
         if call.slow_items:
             call.job.items = await asyncio.to_thread(list, call.job.items)
-        async with aclosing(self._driver.parts(call.job)) as parts:
-            return call.collect([call.absorb(part) async for part in parts])
+        try:
+            async with aclosing(self._driver.parts(call.job)) as parts:
+                return call.collect([call.absorb(part) async for part in parts])
+        except ServerError as refusal:
+            return await self._run(call.after(refusal))
 
     async def _stream(self, stream: Stream) -> AsyncIterator[Any]:
         async with aclosing(self._driver.parts(stream.job)) as parts:

@@ -4,14 +4,16 @@ A method is written once. It describes a `Call`, which the blocking client's `_r
 the asyncio client's awaits. Its overloads on `Sync` and `Async` tell a type checker so.
 """
 
-from collections.abc import Callable, Container, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
-from wayra.protocol.errors import InputError
+from wayra.protocol.errors import InputError, ServerError
+from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Schema, Tensors
 from wayra.transport.batching import Job, ordered
+from wayra.transport.retry import NO_SUCH_MODEL
 from wayra.transport.session import Part
 
 T = TypeVar("T")
@@ -45,14 +47,21 @@ class Call:
     """Restates an item's error in the caller's terms. None leaves errors to `read`."""
     slow_items: bool = False
     """Whether making the items would hold up an event loop."""
+    instead: "Callable[[], Call] | None" = None
+    """What to do if a replica lacks the job's model."""
 
     def absorb(self, part: Part) -> Any:
         if self.blame and (errors := part.batch.errors):
             raise self.blame(errors[min(errors)], min(errors))
         return self.read(part)
 
+    def after(self, refusal: ServerError) -> "Call":
+        if self.instead is None or NO_SUCH_MODEL not in str(refusal):
+            raise refusal
+        return self.instead()
 
-Planned: TypeAlias = Call | Callable[[Container[str]], Call]
+
+Planned: TypeAlias = Call | Callable[[Mapping[str, ModelInfo]], Call]
 """A call may depend on what the server has."""
 
 

@@ -1,8 +1,9 @@
 """`grounding` and `grounding_many`, and the command `wayra ground`."""
 
 import ast
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, Literal, Unpack, overload
@@ -14,6 +15,7 @@ from wayra.protocol import names, nli
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import SCHEMA, THRESHOLD, Claim, Evidence, Grounding
+from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts
 from wayra.text.grounding.case import Case
@@ -123,13 +125,17 @@ def _only(outcomes: _Outcomes) -> Grounding:
     return only
 
 
-def _call(job: Job, collect: Any, served: Container[str]) -> Call:
+def _call(job: Job, collect: Any, served: Mapping[str, ModelInfo]) -> Call:
     """Release 1 has no `grounding`, and an NLI model's name is none of its."""
-    by_nli = names.served_as(nli.SCHEMA.name, job.model)
-    if job.served_as not in served and by_nli in served:
+    own, lent = served.get(job.served_as), served.get(names.served_as(nli.SCHEMA.name, job.model))
+    if lent and not own:
         return _by_nli(job, collect)
-    stream = Stream(job, _read)
-    return Call(job, stream.outcomes, lambda parts: collect([*chain.from_iterable(parts)]), None)
+    read = Stream(job, _read).outcomes
+    call = Call(job, read, lambda parts: collect([*chain.from_iterable(parts)]), None)
+    if own and lent and own.fingerprint == lent.fingerprint:  # a replica may be of release 1
+        job.items = list(job.items)
+        return replace(call, instead=partial(_by_nli, job, collect))
+    return call
 
 
 def _by_nli(job: Job, collect: Any) -> Call:

@@ -145,7 +145,7 @@ def test_a_bad_request_is_refused_with_its_cause(quick, texts, reason):
 def test_a_client_that_met_such_a_server_can_use_a_replica_without(quick, server, client):
     assert client.info() and not client._session.direct_bytes
     with WayraClient(server.url) as moved:
-        moved._session.info = quick.info()
+        moved._session.info, moved._session.served = quick.info(), quick._session.served
         moved._session.direct_bytes = quick._session.direct_bytes
         assert "nli" in moved._session.direct_bytes
         assert_same(moved.nli(PAIRS), client.nli(PAIRS))
