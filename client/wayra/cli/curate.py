@@ -33,7 +33,7 @@ def register(commands: options.Commands) -> None:
 
 def add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = files.add_input(parser)
-    group.add_argument("--field", default=MEASURES[0], help=f"the score (default: {MEASURES[0]})")
+    group.add_argument("--field", default=MEASURES[0], help="the score (default: %(default)s)")
     group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: language")
     about = "only the rows of which this is true: \"junk < 0.5 and language in ('es', 'pt')\""
     group.add_argument("--where", metavar="SQL", help=about)

@@ -13,8 +13,6 @@ from wayra_server.pipeline import packing
 
 _SHARED_WIDTH = 64
 """Attention costs the square of a row's width, so only sequences up to this long share rows."""
-_WIDEST_SHARED = 96
-"""Their rows take the width that leaves least padding."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,8 @@ class RowsEngine:
     likeness: float
     """The shortest sequence of a call as a share of the longest; the rest is padding."""
     progress: Callable[[], None]
+    widest_tried: int = 0
+    """Shared rows take the width up to this that leaves least padding."""
 
     def start(self, batch: Packed) -> Callable[[], Array]:
         spec, starts, lengths = self.spec, batch.starts, batch.lengths
@@ -38,8 +38,10 @@ class RowsEngine:
             narrowest = 2 if spec.ragged else spec.widths[0]
             width = max(int(sizes[0]), min(int(sizes.sum()), shared), narrowest)
             placement = (packing.pack if shared else packing.one_a_row)(sizes, width)
-            if placement.rows > 1 and sizes[0] <= shared:
-                widths = range(max(int(sizes[0]), narrowest), min(_WIDEST_SHARED, spec.window) + 1)
+            if self.widest_tried and placement.rows > 1 and sizes[0] <= shared:
+                widths = range(
+                    max(int(sizes[0]), narrowest), min(self.widest_tried, spec.window) + 1
+                )
                 tried = map(partial(packing.pack, sizes), widths)
                 placement = min(tried, key=lambda each: each.rows * each.width)
             inputs, slots = placement.write(batch.take(ranges(starts[chosen], sizes)), spec)

@@ -32,10 +32,9 @@ class Bert(Family):
         return self.body.pooler.dense, nn.Tanh(), self.model.classifier
 
     def last_attention_output(self) -> nn.Module | None:
+        """Not of a first layer, whose output DeBERTa convolves."""
         layers = self.body.encoder.layer
-        return (
-            layers[-1].attention.output if len(layers) > 1 else None
-        )  # DeBERTa convolves its first
+        return layers[-1].attention.output if len(layers) > 1 else None
 
     def blocks(self) -> Iterator[Block]:
         for layer in self.body.encoder.layer:

@@ -102,9 +102,8 @@ class _NextToken(PackedModel):
         totals, picked = [], torch.zeros_like(targets, dtype=torch.float32)
         for number, weight in enumerate(self.head):
             logits = (hidden @ weight).float()
-            top = logits.amax(
-                dim=-1, keepdim=True
-            )  # ONNX Runtime's own logsumexp is 4 times slower
+            # Spelled out, since ONNX Runtime's own logsumexp is 4 times slower.
+            top = logits.amax(dim=-1, keepdim=True)
             totals.append((logits - top).exp().sum(dim=-1, keepdim=True).log() + top)
             place = targets - number * _VOCABULARY_CHUNK
             logit = logits.gather(-1, place.clamp(0, weight.shape[1] - 1))

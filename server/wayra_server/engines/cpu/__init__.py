@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _BUDGET = 1024
 _LIKENESS = 0.93
+_WIDEST_TRIED = 96
 
 
 def obstacle() -> None:
@@ -46,7 +47,8 @@ def load(
         return output
 
     # An estimator whose batch size is fixed at one must get one row at a time.
-    return RowsEngine(spec, model, _BUDGET if spec.max_rows > 1 else 1, _LIKENESS, progress)
+    budget = _BUDGET if spec.max_rows > 1 else 1
+    return RowsEngine(spec, model, budget, _LIKENESS, progress, _WIDEST_TRIED)
 
 
 def open_graph(path: Path) -> Any:

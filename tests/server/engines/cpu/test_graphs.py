@@ -64,7 +64,7 @@ def test_short_sequences_leave_little_padding(built):
 
     positions = counting(np.random.default_rng(0).integers(18, 45, 300))
     batch = Packed("sequence", np.array([positions * 0, positions, positions * 0], np.int32))
-    RowsEngine(spec, model, 1024, 0.93, lambda: None).start(batch)()
+    RowsEngine(spec, model, 1024, 0.93, lambda: None, 96).start(batch)()
     assert np.mean(filled) > 0.93
 
 
