@@ -27,8 +27,8 @@ def calling(
         while not over.is_set():
             try:
                 tally["right" if abs(ask(call)[0] - value) < 1e-4 else "wrong"] += 1
-            except (WayraError, triton.InferenceServerException, TypeError, ValueError):
-                tally["failed"] += 1
+            except (WayraError, triton.InferenceServerException, TypeError, ValueError) as error:
+                tally[f"failed with {error!r}"] += 1
                 time.sleep(0.05)
 
     with ThreadPoolExecutor(len(calls)) as callers:

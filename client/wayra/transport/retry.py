@@ -37,8 +37,14 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _RESTARTING = re.compile(
     "not healthy|unhealthy|health mutex|Stub process|Server is (stopping|exiting)|Server not ready"
     f"|no available versions|is not at ready state|{STAGE_DOWN}"
-    r"|for model '[\w-]+_(forward|reduce)'"  # a stage that is out of step gave it broken tensors
 )
+# A stage that is out of step gives broken tensors. This client sends none of those that pass
+# between stages, so it is not to blame when Triton, or the next stage, refuses one.
+_BROKEN_TENSOR = re.compile(
+    r"model '[\w-]+_(tokenize|forward|reduce)'|^(\w+_ids|the inputs) must|^picks and layout"
+    "|unexpected deadlock|buffer for output|copy (the )?output tensor|retrieve the response error"
+)
+_UNKNOWN_OUTPUT = re.compile("unexpected inference output '(.*)' for model", re.DOTALL)
 
 
 @dataclass(slots=True)
@@ -99,7 +105,9 @@ def _fault(request: Any, outcome: Any, endpoint: Endpoint, timeout: float) -> Wa
         if wire.answers(request, outcome):
             return None
     elif not request_ids.names_another(outcome.details() or "", request.id):
-        return _translate(outcome, endpoint, timeout)
+        unknown = _UNKNOWN_OUTPUT.search(outcome.details() or "")
+        if not unknown or unknown[1] in (each.name for each in request.outputs):
+            return _translate(outcome, endpoint, timeout)
     return UnavailableError(f"{endpoint} answers other requests than those asked; restart it")
 
 
@@ -112,6 +120,11 @@ def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
         return DeadlineError(
             f"{endpoint} did not answer within {timeout:g} s; allow more with timeout="
         )
+    refused = code == grpc.StatusCode.INVALID_ARGUMENT
+    if refused and (blamed := re.match(r"index (\d+): (.*)", message, re.DOTALL)):
+        return InputError(blamed[2], int(blamed[1]))  # first, since it may quote a caller's text
+    if _BROKEN_TENSOR.search(message):
+        return UnavailableError(f"{endpoint} has a stage out of step ({message}); restart it")
     if "protocol is restricted" in message:
         problem = "refused the token" if endpoint.token else "wants a token"
         return AuthenticationError(f"{endpoint} {problem}; set token= or $WAYRA_TOKEN")
@@ -119,9 +132,8 @@ def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
         return OverloadedError(f"{endpoint} is overloaded: its queue stayed full")
     if _RESTARTING.search(message) or code == grpc.StatusCode.CANCELLED:
         return UnavailableError(f"{endpoint} {RESTARTING} ({message})")
-    if code == grpc.StatusCode.INVALID_ARGUMENT:
-        blamed = re.match(r"index (\d+): (.*)", message, re.DOTALL)
-        return InputError(blamed[2], int(blamed[1])) if blamed else InputError(message)
+    if refused:
+        return InputError(message)
     if NO_SUCH_MODEL in message:
         return ServerError(f"{endpoint} is a Triton server without Wayra's models ({message})")
     if code == grpc.StatusCode.UNAVAILABLE:

@@ -15,6 +15,7 @@ from typing import Any
 import triton_python_backend_utils as triton
 
 from wayra.protocol import request_ids
+from wayra.protocol.constants import STAGE_DOWN
 from wayra.protocol.errors import OverloadedError, ServerError, UnavailableError
 from wayra_server.arrays import Tensors
 from wayra_server.pipeline import tags, tokens
@@ -103,7 +104,8 @@ class Sliced(Entry):
             with self.pulse.waiting():
                 response = call.exec()
             if not response.has_error():
-                scores = arrays(response.output_tensors())[self.spec.output]
+                if (scores := arrays(response.output_tensors()).get(self.spec.output)) is None:
+                    raise UnavailableError(f"{STAGE_DOWN}: it gave no {self.spec.output}")
                 return {self.spec.output: tags.checked_scores(scores, own_id, self.spec)}
             # With another request's stamp left on it, the client knows to try again.
             message = response.error().message().replace(request_ids.stamp(own_id), "")

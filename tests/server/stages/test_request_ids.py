@@ -1,6 +1,7 @@
 """A stage's answer for another request is never taken, on any route.
 
-These stages do on demand what Triton does after a stall: they give the answer before last.
+These stages do on demand what Triton does after a stall: they give the answer before last,
+or one that is read from memory which has since been put to another use.
 """
 
 import shutil
@@ -16,9 +17,18 @@ from wayra import InputError, WayraClient
 
 LATE = """
 import pathlib
+import triton_python_backend_utils as triton
 from wayra_server.backend import {stage}
 
 flag = pathlib.Path({flag!r})
+garbled = flag.with_suffix(".garbled")
+GARBLED = dict(
+    name=lambda name, array: {{"x": array}},
+    missing=lambda name, array: {{}},
+    shape=lambda name, array: {{name: array[..., :1]}},
+    dtype=lambda name, array: {{name: array.astype("int8")}},
+    values=lambda name, array: {{name: array * 0 + 2**30}},
+)
 
 class TritonPythonModel({stage}):
     def late(self, make, *arguments):
@@ -29,11 +39,18 @@ class TritonPythonModel({stage}):
         return self.last[0](*self.last[1])
 
     def answer(self, request_id, outputs):
+        if garbled.exists():
+            fault, name = garbled.read_text().split()
+            garbled.unlink()
+            tensors = outputs | self.tags(request_id, outputs)
+            tensors |= GARBLED[fault](name, tensors.pop(name))
+            return triton.InferenceResponse([triton.Tensor(n, a.copy()) for n, a in tensors.items()])
         return self.late(super().answer, request_id, {{n: a.copy() for n, a in outputs.items()}})
 
     def failure(self, *arguments):
         return self.late(super().failure, *arguments)
 """
+FAULTS = ("name", "missing", "shape", "dtype", "values")
 SIZES = {"ensemble": 20, "sliced": 30_000}
 
 
@@ -66,6 +83,24 @@ def test_a_late_answer_is_retried_unseen(plain, folder, client, route, stage):
     (folder.parent / stage).touch()
     assert ours.perplexity(second) == pytest.approx(client.perplexity(second), rel=1e-5)
     assert not (folder.parent / stage).exists()
+
+
+@pytest.mark.parametrize(
+    ("route", "stage", "fault", "tensor"),
+    [
+        *(("ensemble", "tokenize", fault, "input_ids") for fault in FAULTS),
+        *(("ensemble", "tokenize", fault, "layout") for fault in FAULTS),
+        *(("ensemble", "tokenize", fault, "picks") for fault in ("name", "dtype", "values")),
+        *((route, "forward", fault, "log_probabilities") for route in SIZES for fault in FAULTS),
+        *(("ensemble", "reduce", fault, "perplexity") for fault in FAULTS[:2]),
+        *(("sliced", "sliced", fault, "perplexity") for fault in FAULTS[:2]),
+    ],
+)
+def test_a_garbled_answer_is_retried_unseen(plain, folder, client, route, stage, fault, tensor):
+    text, flag = "1 " * SIZES[route], folder.parent / f"{stage}.garbled"
+    flag.write_text(f"{fault} {tensor}")
+    found = WayraClient(plain.url).perplexity(text)
+    assert found == pytest.approx(client.perplexity(text), rel=1e-5) and not flag.exists()
 
 
 def test_a_late_refusal_rejects_no_text_of_the_next_caller(plain, folder):
