@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import grpc
 
 from wayra.protocol import request_ids
-from wayra.protocol.constants import STAGE_DOWN
+from wayra.protocol.constants import NOT_FINITE, STAGE_DOWN
 from wayra.protocol.errors import (
     AuthenticationError,
     DeadlineError,
@@ -33,6 +33,8 @@ NO_SUCH_MODEL = "unknown model"
 RESTARTING = "is stopping or restarting"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_DOUBTS = 3
+"""Further tries after an internal error, of which a stage that is out of step gives many kinds."""
 # Triton reports a dying stage or a shutdown under several status codes.
 _RESTARTING = re.compile(
     "not healthy|unhealthy|health mutex|Stub process|Server is (stopping|exiting)|Server not ready"
@@ -42,7 +44,7 @@ _RESTARTING = re.compile(
 # between stages, so it is not to blame when Triton, or the next stage, refuses one.
 _BROKEN_TENSOR = re.compile(
     r"model '[\w-]+_(tokenize|forward|reduce)'|^(\w+_ids|the inputs) must|^picks and layout"
-    "|unexpected deadlock|buffer for output|copy (the )?output tensor|retrieve the response error"
+    "|unexpected deadlock"
 )
 _UNKNOWN_OUTPUT = re.compile("unexpected inference output '(.*)' for model", re.DOTALL)
 
@@ -81,13 +83,16 @@ def deliver(
         # The reader of a lazy call was away when this failed; that was not the server's time.
         deadline = time.monotonic() + timeout
     pause, absent_since, earlier, allowed = _FIRST_PAUSE, None, None, timeout
+    doubts = _DOUBTS
     while error := _fault(request, outcome, endpoint, timeout):
         if isinstance(error, DeadlineError) and earlier:
             # Blame the earlier failures if they took most of the time, or connecting did.
             cut_short = allowed < timeout / 2 or "connect" in (outcome.details() or "")
             error = earlier if cut_short else error
         if not isinstance(error, UnavailableError | OverloadedError):
-            raise error
+            if not (doubts and _may_pass(error)):
+                raise error
+            doubts -= 1
         now = time.monotonic()
         absent_since = (absent_since or now) if isinstance(error, UnavailableError) else None
         give_up = min(deadline, absent_since + patience) if absent_since else deadline
@@ -98,6 +103,11 @@ def deliver(
         request.id = request_ids.new(endpoint.id_prefix)
         outcome = yield Attempt(request, allowed, wait)
     return outcome
+
+
+def _may_pass(error: WayraError) -> bool:
+    lasting = NO_SUCH_MODEL in str(error) or NOT_FINITE in str(error)
+    return isinstance(error, ServerError) and not lasting
 
 
 def _fault(request: Any, outcome: Any, endpoint: Endpoint, timeout: float) -> WayraError | None:

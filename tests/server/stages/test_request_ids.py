@@ -13,7 +13,7 @@ import tritonclient.grpc as triton
 
 from plain_triton import plain_triton
 from servers import Server
-from wayra import InputError, WayraClient
+from wayra import InputError, ServerError, WayraClient
 
 LATE = """
 import pathlib
@@ -21,7 +21,7 @@ import triton_python_backend_utils as triton
 from wayra_server.backend import {stage}
 
 flag = pathlib.Path({flag!r})
-garbled = flag.with_suffix(".garbled")
+garbled, failing = flag.with_suffix(".garbled"), flag.with_suffix(".failing")
 GARBLED = dict(
     name=lambda name, array: {{"x": array}},
     missing=lambda name, array: {{}},
@@ -38,13 +38,20 @@ class TritonPythonModel({stage}):
             self.last = make, arguments
         return self.last[0](*self.last[1])
 
+    def execute(self, requests):
+        if failing.exists() and (left := int(failing.read_text())):
+            failing.write_text(str(left - 1))
+            raise RuntimeError("no room")
+        return super().execute(requests)
+
     def answer(self, request_id, outputs):
         if garbled.exists():
             fault, name = garbled.read_text().split()
             garbled.unlink()
             tensors = outputs | self.tags(request_id, outputs)
             tensors |= GARBLED[fault](name, tensors.pop(name))
-            return triton.InferenceResponse([triton.Tensor(n, a.copy()) for n, a in tensors.items()])
+            copies = [triton.Tensor(name, array.copy()) for name, array in tensors.items()]
+            return triton.InferenceResponse(copies)
         return self.late(super().answer, request_id, {{n: a.copy() for n, a in outputs.items()}})
 
     def failure(self, *arguments):
@@ -101,6 +108,17 @@ def test_a_garbled_answer_is_retried_unseen(plain, folder, client, route, stage,
     flag.write_text(f"{fault} {tensor}")
     found = WayraClient(plain.url).perplexity(text)
     assert found == pytest.approx(client.perplexity(text), rel=1e-5) and not flag.exists()
+
+
+@pytest.mark.parametrize(("route", "stage"), [("ensemble", "tokenize"), ("sliced", "forward")])
+def test_an_internal_error_is_believed_the_fourth_time(plain, folder, client, route, stage):
+    text, left = "1 " * SIZES[route], folder.parent / f"{stage}.failing"
+    left.write_text("3")
+    assert WayraClient(plain.url).perplexity(text) == pytest.approx(client.perplexity(text))
+    left.write_text("4")
+    with pytest.raises(ServerError, match="no room"):
+        WayraClient(plain.url).perplexity(text)
+    assert left.read_text() == "0"
 
 
 def test_a_late_refusal_rejects_no_text_of_the_next_caller(plain, folder):
