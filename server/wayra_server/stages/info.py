@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,23 @@ from wayra_server.supervision import pulse
 
 
 class Info(Stage):
+    """Every new client asks here first, so those that start together wait for one another."""
+
+    def load(self, args: dict[str, str]) -> None:
+        self._answers = self._described()
+
     def handle(self, request: Any) -> Tensors:
         self.refuse_unless_open([request.request_id()], pulse.STOPPING)
-        for reading in pulse.read(self.pulse.folder) if self.pulse.folder else ():
-            if reading.dead or reading.frozen:
-                raise UnavailableError(f"{STAGE_DOWN}: {reading.stage}")
+        if self._roll and (stage := self._roll.absent()):
+            raise UnavailableError(f"{STAGE_DOWN}: {stage}")
+        return {name: self._answers[name] for name in request.requested_output_names()}
+
+    @cached_property
+    def _roll(self) -> pulse.Roll | None:
+        """Not made on loading, when the other stages may not have begun."""
+        return pulse.Roll(self.pulse.folder) if self.pulse.folder else None
+
+    def _described(self) -> Tensors:
         manifest, models = self.manifest, self.manifest.models
         queue_length = int(self.config["parameters"]["queue_length"]["string_value"])
         sizes = TEXT_BYTES, limits.REQUEST_TEXTS, limits.REQUEST_BYTES, limits.REQUEST_TOKENS

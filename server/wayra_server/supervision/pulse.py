@@ -22,6 +22,7 @@ CHECKED, STOPPING, CLOSED = "checked", "stopping", "closed"
 """Files that admit callers, then fail the health check, and at last refuse new requests."""
 
 _RECORD = struct.Struct("dd")
+_STATE_WITHIN = 64  # bytes of /proc/PID/stat: the id, a name of at most 15, then the state
 
 
 class State(IntEnum):
@@ -112,3 +113,26 @@ def read(folder: Path) -> list[Reading]:
         state, since = _RECORD.unpack(path.read_bytes().ljust(_RECORD.size, b"\0"))
         readings.append(observe(stage, int(pid), State(int(state)), since))
     return readings
+
+
+class Roll:
+    """Whether every stage runs. With its files kept open, it is much quicker than `read`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._stages: list[tuple[str, int]] = []
+        for each in read(folder):
+            try:
+                self._stages.append((each.stage, os.open(f"/proc/{each.pid}/stat", os.O_RDONLY)))
+            except FileNotFoundError:
+                self._stages.append((each.stage, -1))
+
+    def absent(self) -> str | None:
+        """A stage that is dead or frozen."""
+        for stage, file in self._stages:
+            try:
+                state = os.pread(file, _STATE_WITHIN, 0).rpartition(b") ")[2][:1]
+            except OSError:
+                return stage
+            if state in b"ZXT":
+                return stage
+        return None
