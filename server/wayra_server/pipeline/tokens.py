@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
+from typing import AnyStr
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -20,7 +21,7 @@ HIDDEN = " (special)"
 _CUT_MARGIN = 128  # tokens; cutting a text changes only those of its last word
 _CHARACTERS_A_TOKEN = 8
 _FEW, _SHORT = 8, 1000  # texts and characters that take less time than waking the thread pool
-_AT_ONCE = 2**17
+AT_ONCE = 2**17
 """Characters. The tokenizer takes over 100 bytes for each."""
 
 between_parts: ContextVar[Callable[[], None]] = ContextVar("between_parts", default=lambda: None)
@@ -52,14 +53,14 @@ def load(folder: Path, vocab_size: int | None) -> Tokenizer:
 
 def encode(tokenizer: Tokenizer, texts: Sequence[str], *, spans: bool = False) -> Tokens:
     """Tokenize, adding no special tokens."""
-    if sum(map(len, texts)) <= _AT_ONCE:
+    if sum(map(len, texts)) <= AT_ONCE:
         return _at_once(tokenizer, texts, spans)
     edges = np.cumsum([0, *map(len, texts)])
     parts: list[Tokens] = []
     first, lengths = 0, np.zeros(len(texts), np.int64)
     while first < len(texts):
         between_parts.get()()
-        last = int(edges.searchsorted(edges[first] + _AT_ONCE, "right")) - 1
+        last = int(edges.searchsorted(edges[first] + AT_ONCE, "right")) - 1
         if last > first:
             parts.append(_at_once(tokenizer, texts[first:last], spans))
             lengths[first:last] = parts[-1].lengths
@@ -106,7 +107,7 @@ def encode_heads(
             heads[index] = texts[index][: 16 * len(heads[index])]
 
 
-def distinct(texts: list[str]) -> tuple[list[str], Array]:
+def distinct(texts: list[AnyStr]) -> tuple[list[AnyStr], Array]:
     """The different texts, and each text's place among them."""
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
     return list(places), np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))

@@ -48,7 +48,7 @@ def text_of(chance):
 @pytest.mark.parametrize("name", [*REAL, "digit triples", "one word"])
 @pytest.mark.parametrize("seed", [0, 1, 27, 216])
 def test_pieces_give_the_tokens_of_the_whole(monkeypatch, name, seed):
-    monkeypatch.setattr(tokens, "_AT_ONCE", 5000)
+    monkeypatch.setattr(tokens, "AT_ONCE", 5000)
     monkeypatch.setattr(pieces, "_PIECE", 5000)
     chance, tokenizer = random.Random(seed), load(name)
     texts = [text_of(chance), "", "a", text_of(chance), text_of(chance)]

@@ -15,6 +15,13 @@ from wayra_server.pipeline.words import Words, separable
 
 SPACES = [*filter(str.isspace, map(chr, range(sys.maxunicode))), "\u180e", "\u200b", "\ufeff"]
 PIECES = [*SPACES, *".,!'\0", "  ", "'re", "'s", "'l", "dog", " the", "é", "\u0301", "42", "<mask>"]
+PIECES += [
+    *"-_<\xd7Àß\u07ff",
+    " responsibilities",
+    " responsibilitiesx",
+    " telecommunications",
+    "\u0338",
+]
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +41,7 @@ def encoders():
 @given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), max_size=9))
 def test_the_ids_are_the_same(encoders, texts):
     tokenizer, words = encoders
-    texts = [*texts, " the" * 4 * sum(map(len, texts))]  # so that most words are known
+    texts = [*texts, " the" * (100 + 4 * sum(map(len, texts)))]  # so that words are looked up
     found, expected = words(texts), tokens.encode(tokenizer, texts)
     assert found.ids.tolist() == expected.ids.tolist()
     assert found.lengths.tolist() == expected.lengths.tolist()
@@ -42,7 +49,7 @@ def test_the_ids_are_the_same(encoders, texts):
 
 def test_texts_of_unknown_words_go_to_the_tokenizer_whole(encoders, monkeypatch):
     tokenizer, words = encoders
-    texts, given = [f"{n}.5 {n}.25 {n}.75" for n in range(5000)], []
+    texts, given = [f"{n}5 {n}25 {n}75" for n in range(5000)], []
     monkeypatch.setattr(
         "wayra_server.pipeline.words.encode",
         lambda tokenizer, some: given.append(some) or tokens.encode(tokenizer, some),
