@@ -1,6 +1,6 @@
 """The steps around the forward model: as two stages of an ensemble, at once, or in slices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -68,10 +68,19 @@ class Pipeline:
         raw = records.view(np.uint8).reshape(1, len(table), records.itemsize)
         return [raw[:, start:end] for start, end in bounds], len(batch)
 
-    def in_slices(self, request: Tensors, forward: Callable[[Tensors], Tensors]) -> Tensors:
-        """A whole request of any size, with one call of `forward` a slice."""
+    def in_slices(
+        self,
+        request: Tensors,
+        forward: Callable[[Tensors], Tensors],
+        offer: Callable[[Sequence[Callable[[], object]]], None] = lambda _: None,
+    ) -> Tensors:
+        """A whole request of any size, with one call of `forward` a slice.
+
+        `offer` is given what `forward` may do while it waits.
+        """
         spec = self._spec
         work = self._prepare(request)
+        offer(work.meanwhile)
         starts = starts_of(work.counts)
         values = np.empty((work.counts.sum(), *spec.value_shape), np.float32)
 

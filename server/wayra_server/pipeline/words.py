@@ -2,15 +2,18 @@
 
 Its pattern always cuts where white space begins, and between a letter or digit and punctuation,
 and merges stay within its cuts. So a text's tokens are those of its words, each taken alone.
-Leaving out a cut only makes a longer word, so none is made where the bytes leave any doubt.
+Leaving out a cut only makes a longer word, so none is made where the bytes leave any doubt. Each
+comes before an ASCII character, across which NFC joins nothing.
 """
 
+import re
 import string
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from wayra_server.arrays import Array, ranges, starts_of
 from wayra_server.pipeline.tokens import AT_ONCE, Tokens, distinct, encode
@@ -41,13 +44,14 @@ def encoder(tokenizer: Tokenizer) -> Callable[[Sequence[str]], Tokens]:
 
 def separable(tokenizer: Tokenizer) -> bool:
     cutter = tokenizer.pre_tokenizer
+    added = (each for each in tokenizer.get_added_tokens_decoder().values() if not each.special)
     return (
-        tokenizer.normalizer is None
+        isinstance(tokenizer.normalizer, normalizers.NFC | None)
         and isinstance(cutter, pre_tokenizers.ByteLevel)
         and cutter.use_regex
         and not cutter.add_prefix_space
         and isinstance(tokenizer.model, models.BPE)
-        and all(added.special for added in tokenizer.get_added_tokens_decoder().values())
+        and not any(each.lstrip or each.rstrip or each.single_word for each in added)
     )
 
 
@@ -67,9 +71,13 @@ class Words:
         slots, lowest = np.unique(_slots(self._keys[ids]), return_index=True)
         self._ids = np.zeros(2**_SLOT_BITS, np.int32)
         self._ids[slots] = ids[lowest]
+        added = tokenizer.get_added_tokens_decoder().values()
+        # Those of spaces alone lie within a word. A text with any other is left to the tokenizer.
+        across = [each.content for each in added if not each.special and each.content.strip(" ")]
+        self._added = across and re.compile("|".join(map(re.escape, across)))
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        if not _FEWEST <= sum(map(len, texts)) <= _MOST:
+        if not _FEWEST <= sum(map(len, texts)) <= _MOST or self._has_added_token(texts):
             return encode(self._tokenizer, texts)
         encoded = list(map(str.encode, texts))
         data, edges = b"".join(encoded), np.cumsum([0, *map(len, encoded)])
@@ -93,6 +101,12 @@ class Words:
             ranges(found.starts[which], counts[unknown])
         ]
         return Tokens(ids, np.diff(firsts[cuts.searchsorted(edges)]), found.spans)
+
+    def _has_added_token(self, texts: Sequence[str]) -> bool:
+        if not self._added:
+            return False
+        joined = "".join(texts)
+        return not unicodedata.is_normalized("NFC", joined) or bool(self._added.search(joined))
 
     def _tokens_of(self, words: list[str]) -> Tokens:
         """As the words of one text, which takes half as long as a text for each."""

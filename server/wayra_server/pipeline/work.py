@@ -28,6 +28,8 @@ class Work:
     """Results that need no model."""
     finish: Callable[[Array], Tensors] | None = None
     """For a task of one stage, the results from the model's outputs, in the reducer's place."""
+    meanwhile: Sequence[Callable[[], object]] = ()
+    """What `finish` will need, and is spared if these are called while the model works."""
 
     @classmethod
     def of(cls, lengths: Array, counts: Array, gather: Callable[[Array], Packed]) -> Self:

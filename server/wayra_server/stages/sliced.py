@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ _SIZE_RATIO, _AT_ONCE = 4, 2
 """Of the largest request in a size class to the smallest; and how many of a class are worked on."""
 _BYTES_A_TOKEN = 4
 _QUEUE_FULL = "maximum queue size"
+_Chores = list[Callable[[], object]]
 
 
 class Sliced(Entry):
@@ -37,6 +39,7 @@ class Sliced(Entry):
         policy = self.config.get("dynamic_batching", {}).get("default_queue_policy", {})
         self._most = _AT_ONCE + (policy.get("max_queue_size") or math.inf)
         self._workers = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, _AT_ONCE))
+        self._helpers = ThreadPoolExecutor()
         self._held, self._lock = Counter[int](), threading.Lock()
 
     def respond(self, requests: list[Any]) -> None:
@@ -56,7 +59,7 @@ class Sliced(Entry):
                 send(sender, self.failure(request_id, error))
 
     def finalize(self) -> None:
-        for workers in self._workers.values():
+        for workers in (*self._workers.values(), self._helpers):
             workers.shutdown()
         super().finalize()
 
@@ -76,7 +79,9 @@ class Sliced(Entry):
         try:
             _require_caller(sender)
             tokens.between_parts.set(partial(_require_caller, sender))
-            results = self.pipeline.in_slices(inputs, partial(self._forward, sender))
+            meanwhile: _Chores = []
+            forward = partial(self._forward, sender, meanwhile)
+            results = self.pipeline.in_slices(inputs, forward, meanwhile.extend)
             self.metrics.add("texts", len(results[self.pipeline.task.schema.results[0].name]))
             response = self.answer(request_id, results)
         except Exception as error:
@@ -88,7 +93,7 @@ class Sliced(Entry):
         finally:
             self.pulse.hand_over()
 
-    def _forward(self, sender: Any, inputs: Tensors) -> Tensors:
+    def _forward(self, sender: Any, meanwhile: _Chores, inputs: Tensors) -> Tensors:
         self.count(inputs)
         while True:
             _require_caller(sender)
@@ -101,8 +106,14 @@ class Sliced(Entry):
                 # A plan's output would otherwise stay on the GPU.
                 preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
             )
+            with self._lock:
+                alone = self._held.total() == 1  # or other requests fill the wait
             with self.pulse.waiting():
+                # No sooner: the helper takes the GIL as soon as this thread lets go of it.
+                helper = self._helpers.submit(_do, meanwhile) if meanwhile and alone else None
                 response = call.exec()
+            if helper:
+                helper.result()
             if not response.has_error():
                 if (scores := arrays(response.output_tensors()).get(self.spec.output)) is None:
                     raise UnavailableError(f"{STAGE_DOWN}: it gave no {self.spec.output}")
@@ -112,6 +123,11 @@ class Sliced(Entry):
             if _QUEUE_FULL not in message:
                 raise ServerError(message)
             time.sleep(0.05)  # giving up now would waste the slices that are done
+
+
+def _do(chores: _Chores) -> None:
+    while chores:
+        chores.pop()()
 
 
 def _require_caller(sender: Any) -> None:

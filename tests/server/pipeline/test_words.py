@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 
 import tiny
 from wayra.protocol import SCHEMAS
@@ -15,18 +15,15 @@ from wayra_server.pipeline.words import Words, separable
 
 SPACES = [*filter(str.isspace, map(chr, range(sys.maxunicode))), "\u180e", "\u200b", "\ufeff"]
 PIECES = [*SPACES, *".,!'\0", "  ", "'re", "'s", "'l", "dog", " the", "é", "\u0301", "42", "<mask>"]
-PIECES += [
-    *"-_<\xd7Àß\u07ff",
-    " responsibilities",
-    " responsibilitiesx",
-    " telecommunications",
-    "\u0338",
-]
+PIECES += [*"-_<\xd7Àß\u07ff\u0338\u212a", " responsibilities", " telecommunications", " " * 30]
+PIECES += ["[unused1]", "[unused", "|||EMAIL_ADDRESS|||", "[MASK]"]
 
 
-@pytest.fixture(scope="module")
-def encoders():
-    tokenizer = Tokenizer.from_file(hf_hub_download(SCHEMAS["nli"].default_model, tokens.FILE))
+@pytest.fixture(
+    scope="module", params=[SCHEMAS["nli"].default_model, "answerdotai/ModernBERT-base"]
+)
+def encoders(request):
+    tokenizer = Tokenizer.from_file(hf_hub_download(request.param, tokens.FILE))
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
@@ -58,10 +55,19 @@ def test_texts_of_unknown_words_go_to_the_tokenizer_whole(encoders, monkeypatch)
     assert given == [texts]
 
 
+@pytest.mark.parametrize("text", ["New York", "New Yor\u212a", "New  York"])
+def test_an_added_token_may_lie_across_words(text):
+    tokenizer = tiny.tokenizer("roberta")
+    tokenizer.normalizer, tokenizer.encode_special_tokens = normalizers.NFC(), True
+    tokenizer.add_tokens(["New York", "New YorK", "  "])
+    texts = [f"in {text} now", " a" * 400]
+    assert Words(tokenizer)(texts).ids.tolist() == tokens.encode(tokenizer, texts).ids.tolist()
+
+
 @pytest.mark.parametrize(
     "change",
     [
-        lambda made: made.add_tokens(["New York"]),
+        lambda made: made.add_tokens([AddedToken("York", lstrip=True)]),
         lambda made: setattr(made, "normalizer", normalizers.Strip()),
         lambda made: setattr(made, "pre_tokenizer", pre_tokenizers.Metaspace()),
         lambda made: setattr(made.pre_tokenizer, "add_prefix_space", True),

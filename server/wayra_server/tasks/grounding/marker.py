@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
-from wayra.protocol.grounding import Grounding
+from wayra.protocol.grounding import Evidence, Grounding
 from wayra.protocol.schema import Span
 from wayra.text.grounding.case import Case, Finding
 from wayra.text.grounding.gathering import Place
 from wayra_server.arrays import Array, ranges, starts_of
 from wayra_server.manifest import ModelSpec
-from wayra_server.pipeline import tokens
+from wayra_server.pipeline import tokens, words
 from wayra_server.pipeline.template import Template
 from wayra_server.pipeline.work import Work
 from wayra_server.tasks.grounding import checker, formats
@@ -26,6 +26,7 @@ class Marker:
         self._tokenizer, self._prompt = tokenizer, formats.PROMPTS[spec.format]
         self._template = Template(tokenizer, texts=2, token_types=spec.token_types)
         self._room = spec.window - self._template.length
+        self._encoder = words.encoder(tokenizer)
         self._marked = spec.labels.index("unsupported")
 
     def __call__(self, case: Case) -> checker.Reading:
@@ -35,7 +36,7 @@ class Marker:
         first = answer.spans[:, 1].searchsorted(spans[:, 0], "right")
         last = answer.spans[:, 0].searchsorted(spans[:, 1])
         whole = self._prompt(list(case.sources.texts.values()), case.question)
-        prompts, edges = tokens.encode(self._tokenizer, [whole]), np.array([0, len(answer.ids)])
+        prompts, edges = self._encoder([whole]), np.array([0, len(answer.ids)])
         if len(prompts.ids) + len(answer.ids) > self._room:
             edges = self._parts(len(answer.ids), first, max(self._room - len(prompts.ids), 0))
             if len(prompts.ids) > (room := self._room - int(np.diff(edges).max())):
@@ -50,6 +51,11 @@ class Marker:
             np.concatenate([prompts.ids, answer.ids]), texts, "token"
         )
 
+        @cache
+        def closest() -> list[list[Evidence]]:
+            places = (case.sources.gatherer.closest(each.hypothesis)[:1] for each in case.checked)
+            return [[case.sources.evidence(each, judged=False) for each in one] for one in places]
+
         def verdict(logits: Array, threshold: float) -> Grounding:
             own = ranges(
                 starts_of(lengths) + lengths - self._template.tail - sizes[part], sizes[part]
@@ -57,18 +63,17 @@ class Marker:
             marked = checker.second_class(logits[own])
             # What one part of the sources supports is supported, whatever the others lack.
             support = (1 - marked if self._marked else marked).reshape(passes, -1).max(axis=0)
-            closest = case.sources.gatherer.closest
             findings = (
                 Finding(
                     float(support[a:b].min(initial=1)),
-                    [case.sources.evidence(p, judged=False) for p in closest(each.hypothesis)[:1]],
+                    evidence,
                     marks=partial(_marks, case.answer, span, answer.spans[a:b], support[a:b]),
                 )
-                for each, span, a, b in zip(case.checked, spans.tolist(), first, last, strict=True)
+                for evidence, span, a, b in zip(closest(), spans.tolist(), first, last, strict=True)
             )
             return case.verdict(enumerate(findings), threshold, math.prod)
 
-        return checker.Reading(Work.of(lengths, lengths, gather), verdict)
+        return checker.Reading(Work.of(lengths, lengths, gather), verdict, closest)
 
     def _parts(self, length: int, claims: Array, free: int) -> Array:
         """The answer's edges in tokens, between claims where those are short enough."""
@@ -105,8 +110,8 @@ def _marks(answer: str, claim: Span, spans: Array, support: Array, threshold: fl
     def trimmed(runs: Array) -> Iterator[Span]:
         for first, last in runs.reshape(-1, 2):
             start, end = max(int(spans[first, 0]), claim[0]), min(int(spans[last - 1, 1]), claim[1])
-            if words := (text := answer[start:end]).strip():
-                yield (start := start + text.index(words)), start + len(words)
+            if kept := (text := answer[start:end]).strip():
+                yield (start := start + text.index(kept)), start + len(kept)
 
     marked = support.astype(np.float32) < threshold
     return list(trimmed(np.flatnonzero(np.diff(marked, prepend=False, append=False)))) or [
