@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -96,7 +96,8 @@ def _engine_of(built: Path, recipe: Recipe) -> str:
 
 def _parts(recipe: Recipe, built: Path | None, engine: str, janitor: Janitor) -> dict[str, Path]:
     if built is None:
-        return repository.cached(recipe, engine, partial(isolated.run, janitor))
+        with closing(isolated.Child(janitor)) as child:
+            return repository.cached(recipe, engine, child.run)
     models = Manifest.load(built).models
     if parts := {model: built for model in models if names.task_of(model) not in recipe.omitted}:
         return parts
@@ -111,7 +112,8 @@ def _prepare(
     manifest = placement.assemble(parts, out, queue_length, recipe.omitted)
     manifest.warn()
     if manifest.engine == "tensorrt":
-        manifest = isolated.run(janitor, plans.finish, out, manifest, os.symlink)
+        with closing(isolated.Child(janitor)) as child:
+            manifest = child.run(plans.finish, out, manifest, os.symlink)
         manifest.save(out)
     return manifest
 

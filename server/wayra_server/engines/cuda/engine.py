@@ -13,6 +13,7 @@ from torch import Tensor
 
 from wayra_server.arrays import Array
 from wayra_server.engines.cuda.folding import padded_labels
+from wayra_server.engines.cuda.kernels.launching import compiling
 from wayra_server.engines.cuda.kernels.tiles import SIZE_CLASSES
 from wayra_server.engines.cuda.model import Model
 from wayra_server.manifest import ModelSpec
@@ -142,8 +143,8 @@ class KernelEngine:
         if buffers.done:
             buffers.done.record()
 
-    def _warm_up(self) -> None:
-        """Compile every kernel that any later shape can need, then capture the graphs."""
+    def _launch_each_shape(self) -> None:
+        """Between them, they need every kernel that any later shape can."""
         sizes = [*SIZE_CLASSES, SIZE_CLASSES[-1] + 1]
         nothing = Packed(self._spec.head, np.zeros((3, 0), np.int32))
         for tokens in sizes:
@@ -151,7 +152,13 @@ class KernelEngine:
             # The last layer's two halves can fall in different classes, and one sequence is long.
             for outputs in (1, *sizes[: sizes.index(tokens) + 1]):
                 self._launch(self._of_graphs, tokens, outputs)
-            torch.cuda.synchronize()
+            self._mark(self._of_graphs)
+            self._of_graphs.read(0)
+
+    def _warm_up(self) -> None:
+        with compiling():
+            self._launch_each_shape()
+        self._launch_each_shape()  # which loads them, as capturing a graph must not
         if os.environ.get("WAYRA_CUDA_GRAPHS") != "0":
             pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
             torch.cuda.empty_cache()

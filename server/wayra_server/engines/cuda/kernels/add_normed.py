@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.stream import Stream, store_sums
 from wayra_server.engines.cuda.kernels.tiles import load_tile, store_tile, whole_rows
 
@@ -17,7 +18,7 @@ def add_normed(stream: Stream, x: Tensor, gains: Tensor, eps: float) -> Stream:
     """The stream, plus the RMSNorm of `x`."""
     (rows, width), out = x.shape, Stream.empty(x, len(x), 1, stream.norm)
     each, block = whole_rows(width)
-    _add_normed[(triton.cdiv(rows, each),)](
+    launch(_add_normed, (triton.cdiv(rows, each),))(
         stream.values, x, gains, out.values, out.sums, rows,
         WIDTH=width, EPS=eps, CENTERED=stream.norm.centered, BM=each, BN=block,
     )  # fmt: skip

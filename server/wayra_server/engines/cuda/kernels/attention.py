@@ -13,6 +13,7 @@ from torch import Tensor
 
 from wayra_server.engines.cuda.kernels import relative, tiles
 from wayra_server.engines.cuda.kernels.activations import LOG2_E
+from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.relative import relative_scores
 from wayra_server.engines.cuda.kernels.tiles import dot, load_tile, source, store_tile
 
@@ -57,7 +58,7 @@ def attention(
     kind = "relative" if table is not None else "long" if long else "short"
     t = tiles.choose(kind, qkv, size)
     out = qkv.new_empty(rows, heads.queries * size)
-    _attention[(triton.cdiv(rows, t.m) * heads.queries,)](
+    launch(_attention, (triton.cdiv(rows, t.m) * heads.queries,))(
         source(qkv, t.m, size, t.tma), source(qkv, t.n, size, t.tma), table, positions, ends, out,
         rows, HEADS=heads.queries, KV_HEADS=heads.keys, SIZE=size, SCALE=heads.scale,
         REACH=heads.reach, DISTANCES=0 if table is None else len(table),

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.stream import Norm, Stream, store_sums
 from wayra_server.engines.cuda.kernels.tiles import store_tile, whole_rows
 
@@ -22,7 +23,7 @@ def embed(tables: Sequence[Tensor | None], indices: Sequence[Tensor], norm: Norm
     rows, width = len(indices[0]), tables[0].shape[1]
     stream = Stream.empty(tables[0], rows, 1, norm)
     each, block = whole_rows(width)
-    _embed[(triton.cdiv(rows, each),)](
+    launch(_embed, (triton.cdiv(rows, each),))(
         *tables, *indices, stream.values, stream.sums, rows, width, norm.centered, each, block
     )
     return stream

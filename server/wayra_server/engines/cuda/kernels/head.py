@@ -7,6 +7,7 @@ from torch import Tensor
 
 from wayra_server.engines.cuda.kernels import tiles
 from wayra_server.engines.cuda.kernels.activations import LOG2_E
+from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.linear import Affine
 from wayra_server.engines.cuda.kernels.stream import Stream, moments
 from wayra_server.engines.cuda.kernels.tiles import product, source, tile_at
@@ -29,12 +30,12 @@ def log_probabilities(stream: Stream, head: Affine, targets: Tensor) -> Tensor:
     partial = torch.empty(rows, splits, dtype=torch.float32, device=x.device)
     out = partial.new_empty(rows)
     shared = {"V": vocabulary, "K": k, "NORM": stream.description}
-    _log_sum_exp[(blocks * splits,)](
+    launch(_log_sum_exp, (blocks * splits,))(
         source(x, t.m, t.k, t.tma), source(head.weight, t.n, t.k, t.tma), head.bias, stream.sums,
         partial, rows, splits, each,
         **shared, BM=t.m, BN=t.n, BK=t.k, GROUP=t.group, num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip
-    _finish[(triton.cdiv(rows, _FINISH_ROWS),)](
+    launch(_finish, (triton.cdiv(rows, _FINISH_ROWS),))(
         x, head.weight, head.bias, stream.sums, partial, targets, out, rows, splits,
         **shared, BM=_FINISH_ROWS, BK=_FINISH_COLUMNS, MOST_SPLITS=_MOST_SPLITS,
     )  # fmt: skip

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wayra_server.engines.cuda.kernels import tiles
 from wayra_server.engines.cuda.kernels.activations import GATED, REFERENCES, activate, pairs
+from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.stream import Stream, moments, moments_reference, store_sums
 from wayra_server.engines.cuda.kernels.tiles import load_tile, product, source, store_tile, tile_at
 
@@ -82,7 +83,7 @@ def linear(
     t = tiles.choose("linear" if dtype is None else "classifier", values, head)
     out = torch.empty(rows, n // shrink, dtype=dtype or values.dtype, device=values.device)
     half = values.element_size() == 2
-    _linear[t.grid(triton.cdiv(rows, t.m) * triton.cdiv(n, t.n))](
+    launch(_linear, t.grid(triton.cdiv(rows, t.m) * triton.cdiv(n, t.n)))(
         source(values, t.m, t.k, t.tma), source(affine.weight, t.n, t.k, t.tma), affine.bias,
         source(out, t.m, t.n // shrink, t.tma_out), stream and stream.sums,
         rotary and rotary.table, rotary and rotary.positions, rotary and rotary.gains, rows,
@@ -165,7 +166,7 @@ def add_linear(stream: Stream, norm: Affine | None, x: Tensor, affine: Affine) -
     t = tiles.choose(plain if norm is None else "add_linear_normed", x)
     parts = triton.cdiv(n, t.n)
     out = Stream.empty(stream.values, rows, parts, stream.norm)
-    _add_linear[t.grid(triton.cdiv(rows, t.m) * parts)](
+    launch(_add_linear, t.grid(triton.cdiv(rows, t.m) * parts))(
         source(x, t.m, t.k, t.tma), source(affine.weight, t.n, t.k, t.tma), affine.bias,
         source(stream.values, t.m, t.n, t.tma_out), norm and stream.sums,
         norm and norm.weight, norm and norm.bias,

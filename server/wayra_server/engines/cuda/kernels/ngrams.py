@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from wayra_server import student_format as f
+from wayra_server.engines.cuda.kernels.launching import launch
 
 _TILE = 1024
 _BLOCK, _PADDING = tl.constexpr(f.BLOCK), tl.constexpr(f.PADDING)
@@ -18,12 +19,12 @@ def table_rows(values: Tensor, positions: Tensor, bits: int) -> Tensor:
     size = values.numel()
     rows = values.new_empty(*values.shape, f.LOOKUPS, dtype=torch.int32)
     hashes = rows.new_empty(len(f.REPEATS) * size)
-    _hash_runs[(triton.cdiv(size, _TILE),)](
+    launch(_hash_runs, (triton.cdiv(size, _TILE),))(
         values, positions, rows, hashes, size, bits,
         NGRAMS=f.NGRAMS, REPEATS=f.REPEATS, LONGEST=max(f.NGRAMS + f.REPEATS), TILE=_TILE,
     )  # fmt: skip
     hashes, order = hashes.sort(stable=True)
-    _flag_repeats[(triton.cdiv(len(order), _TILE),)](
+    launch(_flag_repeats, (triton.cdiv(len(order), _TILE),))(
         values, positions, rows, hashes, order, size, len(order), TILE=_TILE
     )
     return rows

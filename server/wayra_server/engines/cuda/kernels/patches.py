@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.tiles import dot, load_tile
 
 _PATCHES, _LOOKUPS = 64, 4
@@ -23,7 +24,7 @@ def patch_pairs(table: Tensor, rows: Tensor, weight: Tensor, positions: Tensor) 
     (width, k), depth = weight.shape, table.shape[1]
     count = rows.numel() * depth // k
     out = table.new_empty(count, 2 * width)
-    _patch_pairs[(triton.cdiv(count, _PATCHES),)](
+    launch(_patch_pairs, (triton.cdiv(count, _PATCHES),))(
         table, rows, weight, positions, out, count,
         WIDTH=width, K=k, DEPTH=depth, EACH=count // len(positions), BM=_PATCHES, BL=_LOOKUPS,
         num_stages=2,

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.stream import Norm, Stream, moments, moments_reference
 from wayra_server.engines.cuda.kernels.tiles import load_tile
 
@@ -21,7 +22,7 @@ def mean_pool(stream: Stream, starts: Tensor, ends: Tensor) -> Tensor:
     """A row for each of `starts`: of the tokens from there up to its entry of `ends`."""
     rows, width = stream.values.shape
     out = stream.values.new_empty(len(starts), width)
-    _mean_pool[(len(starts), triton.cdiv(width, _COLUMNS))](
+    launch(_mean_pool, (len(starts), triton.cdiv(width, _COLUMNS)))(
         stream.values, stream.sums, starts, ends, out, rows,
         WIDTH=width, NORM=stream.description, BM=_ROWS, BN=_COLUMNS,
     )  # fmt: skip

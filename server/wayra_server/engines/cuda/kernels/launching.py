@@ -1,0 +1,40 @@
+"""Launching a kernel, or only compiling it, so that a model's kernels compile side by side."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import triton
+
+from wayra_server import hardware
+
+_asked: ContextVar[list[Any] | None] = ContextVar("asked", default=None)
+
+
+def launch(kernel: Any, grid: tuple[int, ...]) -> Callable[..., object]:
+    """As `kernel[grid]`, unless within `compiling`."""
+    if (asked := _asked.get()) is None:
+        return kernel[grid]  # type: ignore[no-any-return]
+    return lambda *args, **options: asked.append(kernel.warmup(*args, grid=grid, **options))
+
+
+@contextmanager
+def compiling() -> Iterator[list[Any]]:
+    """No kernel runs within it, so none writes its output. The list has them once it has ended."""
+    asked: list[Any] = []
+    compiled: list[Any] = []
+    with ThreadPoolExecutor(hardware.cores()) as pool:
+        token = _asked.set(asked)
+        try:
+            with triton.AsyncCompileMode(pool):
+                yield compiled
+        finally:
+            _asked.reset(token)
+        compiled += {
+            each.result() if isinstance(each, triton.FutureKernel) else each for each in asked
+        }
+        # Before Triton-lang 3.7, each signature has a launcher in C to be built as well.
+        launcher = triton.runtime.driver.active.launcher_cls
+        list(pool.map(lambda each: launcher(each.src, each.metadata), compiled))
