@@ -61,6 +61,8 @@ class ModelSpec:
     probes: list[dict[str, Any]] = field(default_factory=list)
     reach: int = 0
     """Of its sliding layers, if the window is longer than that."""
+    branches: bool = False
+    """Whether its sequences may have those, as `Packed` describes."""
     doubts: list[str] = field(default_factory=list)
     """What each build and start warns of."""
     prefix_id: int = 0

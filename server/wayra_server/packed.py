@@ -20,6 +20,9 @@ class Packed:
     """int32 `[3, tokens]`: ids, positions that restart at each sequence, and an extra.
 
     The extra is a language model's next token (-1 where none is scored), or a token type.
+
+    Where a language model's positions fall back to some `p` above 0, a branch begins. Its tokens
+    see one another, and of the rest only the first `p` of their sequence, which are its trunk.
     """
     contents: Array | None = None
     """A student's `input_ids`, a row for each block. Of the table, it reads only the positions."""
@@ -43,6 +46,11 @@ class Packed:
         """For each token. Those that do are each sequence's first, or all that are scored."""
         mask: Array = self.table[1] == 0 if self.head == "sequence" else self.table[2] >= 0
         return mask
+
+    @property
+    def has_branches(self) -> bool:
+        positions = self.table[1]
+        return bool(((positions[1:] <= positions[:-1]) & (positions[1:] > 0)).any())
 
     def take(self, tokens: Array | slice) -> Self:
         contents = None if self.contents is None else self.contents[tokens]

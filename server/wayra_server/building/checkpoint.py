@@ -46,6 +46,7 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
             "problem_type": config.problem_type,
             "token_types": max(getattr(config, "type_vocab_size", 1), 1),
         }
+    reach = min((each for each in family.reach() if 0 < each < window), default=0)
     spec = ModelSpec(
         **job.identity(window, details.get("labels", [])),
         **details,
@@ -56,7 +57,8 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
         vocab_size=config.vocab_size,
         window=window,
         profiles=job.profiles,
-        reach=min((each for each in family.reach() if 0 < each < window), default=0),
+        reach=reach,
+        branches=task.head == "next_token" and not reach,
         doubts=list(inspection.doubts(source, config, tokenizer, task.head)),
     )
     model = heads.HEADS[task.head](family, spec)

@@ -16,6 +16,7 @@ from wayra_server.manifest import Manifest, ModelSpec
 
 _CPU_ROWS = 4
 """Rows that a CPU batches. More gain it nothing, and a small call would wait behind them."""
+_MOST_DIRECT = 8
 _DIRECT_PARAMETERS = 400_000_000
 """A direct model holds a second copy of the weights. Past this, that costs more than it saves."""
 
@@ -44,11 +45,11 @@ def assemble(
         configs.write(out / name, config)
     for model, spec in manifest.models.items():
         configs.rewire(out, model, spec)
-        if gets_direct_model(spec):
+        if count := direct_instances(spec):
             config = configs.read(folder := configs.create_direct(out, model))
             config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
             for group in configs.read(out / f"{model}_forward").instance_group:
-                config.instance_group.add(kind=group.kind, gpus=group.gpus, count=1)
+                config.instance_group.add(kind=group.kind, gpus=group.gpus, count=count)
             configs.write(folder, config)
     configs.create_aliases(out, manifest)
     for folder in configs.create_borrowed(out, manifest, omitted):
@@ -58,13 +59,13 @@ def assemble(
     return manifest
 
 
-def gets_direct_model(spec: ModelSpec) -> bool:
+def direct_instances(spec: ModelSpec) -> int:
     choice = os.environ.get("WAYRA_DIRECT", "")
-    if choice not in ("", "0", "1"):
-        raise SetupError(f"$WAYRA_DIRECT must be 0 or 1, not {choice!r}")
+    if choice not in ("", *map(str, range(_MOST_DIRECT + 1))):
+        raise SetupError(f"$WAYRA_DIRECT must be from 0 to {_MOST_DIRECT}, not {choice!r}")
     if choice:
-        return choice == "1" and spec.runtime != "plan" and not spec.padded
-    return spec.runtime == "kernels" and spec.parameters <= _DIRECT_PARAMETERS
+        return 0 if spec.runtime == "plan" or spec.padded else int(choice)
+    return int(spec.runtime == "kernels" and spec.parameters <= _DIRECT_PARAMETERS)
 
 
 def _size(config: Any, engine: str, queue_length: int) -> None:

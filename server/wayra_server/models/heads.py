@@ -95,8 +95,10 @@ class _NextToken(PackedModel):
 
     def forward(self, input_ids: Tensor, position_ids: Tensor, target_ids: Tensor) -> Tensor:
         ids, positions, together = self.safe(input_ids, position_ids)
-        earlier = positions[:, :, None] >= positions[:, None, :]
-        hidden = self.family.hidden(ids, positions, together & earlier)
+        visible = together & (positions[:, :, None] >= positions[:, None, :])
+        if self.spec.branches:
+            visible = visible | _trunks(positions.int(), visible)
+        hidden = self.family.hidden(ids, positions, visible)
         # A chunk of the vocabulary at a time, so that memory does not grow with it.
         targets = target_ids.clamp(0, self.spec.vocab_size - 1).long()[..., None]
         totals, picked = [], torch.zeros_like(targets, dtype=torch.float32)
@@ -111,6 +113,15 @@ class _NextToken(PackedModel):
         computed = picked[..., 0] - torch.cat(totals, dim=-1).logsumexp(dim=-1)
         is_prefix = (positions == 0) & (ids == self.spec.prefix_id)
         return torch.where(is_prefix, self.after_prefix[targets[..., 0]], computed)
+
+
+def _trunks(positions: Tensor, own: Tensor) -> Tensor:
+    """What each token sees before its branch, of which it sees `own`. `Packed` describes them."""
+    index = torch.arange(positions.shape[1], dtype=torch.int32, device=positions.device)
+    firsts = torch.where(positions == 0, index, 0)[:, None, :]
+    start = torch.where(index <= index[:, None], firsts, 0).amax(dim=-1, keepdim=True)
+    length = positions[..., None] + 1 - own.sum(dim=-1, keepdim=True, dtype=torch.int32)
+    return (index >= start) & (index < start + length)
 
 
 class _Sequence(PackedModel):

@@ -68,7 +68,8 @@ class Forward:
             _check_range("target_ids", extras, -1, spec.vocab_size)
         else:
             _check_range("token_type_ids", extras[slots], 0, spec.token_types)
-        if ((positions[1:] > 0) & (positions[1:] != positions[:-1] + 1)).any():
+        steps = positions[1:] - positions[:-1]
+        if ((positions[1:] > 0) & (steps > 1 if spec.branches else steps != 1)).any():
             raise InputError("position_ids must count up from 0 in each sequence")
         return slots
 

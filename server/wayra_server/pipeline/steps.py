@@ -78,9 +78,12 @@ class Pipeline:
 
         `offer` is given what `forward` may do while it waits.
         """
-        spec = self._spec
         work = self._prepare(request)
         offer(work.meanwhile)
+        return self._in_slices(work, forward)
+
+    def _in_slices(self, work: Work, forward: Callable[[Tensors], Tensors]) -> Tensors:
+        spec = self._spec
         starts = starts_of(work.counts)
         values = np.empty((work.counts.sum(), *spec.value_shape), np.float32)
 
@@ -96,6 +99,8 @@ class Pipeline:
             return finite
 
         if not computed(np.arange(len(starts))):
+            if work.apart:
+                return self._in_slices(work.apart, forward)
             # An overflow spreads to the sequences beside it, so each is tried alone.
             places = np.nonzero(~np.isfinite(values))[0]
             at_fault: set[int] = set()

@@ -30,6 +30,8 @@ class Work:
     """For a task of one stage, the results from the model's outputs, in the reducer's place."""
     meanwhile: Sequence[Callable[[], object]] = ()
     """What `finish` will need, and is spared if these are called while the model works."""
+    apart: "Work | None" = None
+    """Where a sequence is of several items, the same work with none that is."""
 
     @classmethod
     def of(cls, lengths: Array, counts: Array, gather: Callable[[Array], Packed]) -> Self:

@@ -157,4 +157,9 @@ def test_only_a_small_model_on_the_kernels_is_held_twice(repository, monkeypatch
     specs = [on_gpu, on_cpu, replace(on_gpu, parameters=10**9), replace(on_cpu, runtime="plan")]
     for choice, expected in {"": [1, 0, 0, 0], "0": [0, 0, 0, 0], "1": [1, 1, 1, 0]}.items():
         monkeypatch.setenv("WAYRA_DIRECT", choice)
-        assert list(map(placement.gets_direct_model, specs)) == expected
+        assert list(map(placement.direct_instances, specs)) == expected
+    monkeypatch.setenv("WAYRA_DIRECT", "3")
+    assert list(map(placement.direct_instances, specs)) == [3, 3, 3, 0]
+    monkeypatch.setenv("WAYRA_DIRECT", "yes")
+    with pytest.raises(WayraError, match="must be from 0 to 8, not 'yes'"):
+        placement.direct_instances(on_gpu)

@@ -22,7 +22,7 @@ from wayra_server.packed import Packed
 _GRAPH_TOKENS = (32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)
 _TOKENS_A_SEQUENCE = 8
 """A classifier's graph has outputs for one token in this many. Shorter texts take a larger one."""
-_PLANES = 5  # the model's five arguments
+_PLANES, _WITH_BRANCHES = 5, 8  # the model's five arguments, and the three rows of its sixth
 _ALIGNED = 16  # the compiler would build another kernel for an argument that is not
 
 
@@ -38,7 +38,8 @@ class _Buffers:
 
     def __init__(self, spec: ModelSpec, tokens: int, outputs: int, on_gpu: bool) -> None:
         per_output = map(padded_labels, spec.value_shape)
-        self.inputs = torch.zeros(_PLANES * _aligned(tokens), dtype=torch.int32, pin_memory=on_gpu)
+        size = _WITH_BRANCHES * _aligned(tokens)
+        self.inputs = torch.zeros(size, dtype=torch.int32, pin_memory=on_gpu)
         self.outputs = torch.zeros(outputs, *per_output, pin_memory=on_gpu)
         self.done = torch.cuda.Event() if on_gpu else None
         self._spec, self._staged, self._results = spec, self.inputs.numpy(), self.outputs.numpy()
@@ -54,6 +55,14 @@ class _Buffers:
             planes[3, size:] = np.arange(size, planes.shape[1]) + 1
         # A graph's spare outputs read the last token, which is the least work to pool from.
         planes[4, : len(indices)], planes[4, len(indices) :] = indices, tokens - 1
+
+    def write_branches(self, positions: Array) -> None:
+        size, index = len(positions), np.arange(len(positions))
+        planes = self._staged[: _WITH_BRANCHES * _aligned(size)].reshape(_WITH_BRANCHES, -1)
+        begins = np.diff(positions, prepend=0) != 1
+        places = index - np.maximum.accumulate(index * begins)
+        starts = np.maximum.accumulate(index * (positions == 0))
+        planes[_PLANES:, :size] = places, starts, starts + positions - places
 
     def read(self, count: int) -> Array:
         if self.done:
@@ -103,7 +112,8 @@ class KernelEngine:
         return with_exact_first_tokens
 
     def _start(self, batch: Packed, indices: Array) -> Callable[[], Array]:
-        for graph in self._graphs:
+        branches = self._spec.branches and batch.has_branches
+        for graph in () if branches else self._graphs:
             if len(batch) <= graph.tokens and len(indices) <= graph.outputs:
                 self._of_graphs.write(batch, indices, graph.tokens)
                 graph.replay.replay()
@@ -121,7 +131,9 @@ class KernelEngine:
 
         try:
             buffers.write(batch, indices, len(batch))
-            self._launch(buffers, len(batch), len(indices))
+            if branches:
+                buffers.write_branches(batch.table[1])
+            self._launch(buffers, len(batch), len(indices), branches)
         except Exception as error:
             self._mark(buffers)
             wait()  # for the copy that may still be reading them
@@ -129,11 +141,13 @@ class KernelEngine:
         self._mark(buffers)
         return wait
 
-    def _launch(self, buffers: _Buffers, tokens: int, outputs: int) -> None:
-        staged = buffers.inputs[: _PLANES * _aligned(tokens)]
-        planes = staged.to(self._device, non_blocking=True).view(_PLANES, -1)
+    def _launch(self, buffers: _Buffers, tokens: int, outputs: int, branches: bool = False) -> None:
+        count = _WITH_BRANCHES if branches else _PLANES
+        staged = buffers.inputs[: count * _aligned(tokens)]
+        planes = staged.to(self._device, non_blocking=True).view(count, -1)
         ids, positions, extras, ends = planes[:4, :tokens]
-        results: Tensor = self._model(ids, positions, extras, ends, planes[4, :outputs])
+        more = planes[_PLANES:, :tokens] if branches else None
+        results: Tensor = self._model(ids, positions, extras, ends, planes[4, :outputs], more)
         buffers.outputs[:outputs].copy_(results, non_blocking=True)
 
     def _outputs(self, tokens: int) -> int:
@@ -149,6 +163,9 @@ class KernelEngine:
         nothing = Packed(self._spec.head, np.zeros((3, 0), np.int32))
         for tokens in sizes:
             self._of_graphs.write(nothing, np.zeros(0, np.int32), tokens)
+            if self._spec.branches:
+                self._of_graphs.write_branches(np.zeros(tokens, np.int32))
+                self._launch(self._of_graphs, tokens, 1, branches=True)
             # The last layer's two halves can fall in different classes, and one sequence is long.
             for outputs in (1, *sizes[: sizes.index(tokens) + 1]):
                 self._launch(self._of_graphs, tokens, outputs)

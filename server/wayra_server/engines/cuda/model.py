@@ -37,22 +37,31 @@ class Model:
             self._pool_normed = "pool_norm.weight" in folded.stored
 
     def __call__(
-        self, ids: Tensor, positions: Tensor, extras: Tensor, sequence_ends: Tensor, indices: Tensor
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        extras: Tensor,
+        sequence_ends: Tensor,
+        indices: Tensor,
+        branches: Tensor | None = None,
     ) -> Tensor:
         """Outputs at the tokens of `indices`: each target's log-probability, or (padded) logits.
 
-        `sequence_ends` gives, for each token, the index just past its sequence.
+        `sequence_ends` gives, for each token, the index just past its sequence. `branches` has
+        three rows: each token's place within its branch, and where its trunk starts and ends.
         """
         shape = self.structure
         ends = None if shape.causal else sequence_ends
         sequences = 0 if shape.per_token else len(indices)
         long = shape.causal or len(ids) > max(tiles.SIZE_CLASSES[-1], _LONG * sequences)
+        places = positions if branches is None else branches[0]
+        trunks = None if branches is None else (branches[1], branches[2])
         stream = embed(self._tables, (ids, positions, extras), self._norm)
         embedded = stream if self._convolution else None
         for layer in self._layers:
             rotary = self._rotary(layer, positions)
             qkv = linear(stream if layer.normed else stream.values, layer.qkv, rotary=rotary)
-            mixed = attention(qkv, positions, ends, layer.heads, long)
+            mixed = attention(qkv, places, ends, layer.heads, long, trunks)
             del qkv
             if layer is self._layers[-1] and not shape.mean_pooling:
                 # Tokens no longer see each other, so the rest is computed only where it is read.

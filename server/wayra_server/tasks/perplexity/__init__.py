@@ -16,7 +16,7 @@ from wayra_server.pipeline import probes, tokens
 from wayra_server.pipeline import request as checks
 from wayra_server.pipeline.work import Task, Work
 from wayra_server.student_format import SUMS
-from wayra_server.tasks.perplexity import estimator, repeats, student, windows
+from wayra_server.tasks.perplexity import estimator, repeats, sharing, student, windows
 from wayra_server.tasks.perplexity.chat import Chats
 from wayra_server.tasks.student import variant
 
@@ -81,7 +81,11 @@ class _Prepare:
         if checks.flag(request, "unrepeated"):
             own = ranges(found.starts + read.before, read.reach) if read.own is None else read.own
             layout = repeats.attach(layout, repeats.flags(found.ids[own], scored))
-        return Work(cut.length, counts, cut.text, gather, layout, {"token_spans": read.spans})
+        work = Work(cut.length, counts, cut.text, gather, layout, {"token_spans": read.spans})
+        if not (self._spec.branches and read.before.any()):
+            return work
+        unscored = np.where(cut.start == 0, cut.length - cut.scored, 0)
+        return sharing.shared(self._spec, work, pool, starts, unscored)
 
     def _read(self, request: Tensors, most: int) -> _Read:
         detail = checks.flag(request, "tokens")

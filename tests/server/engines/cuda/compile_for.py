@@ -47,6 +47,8 @@ def launch_all(folder, dtype, sizes):
         plane = torch.zeros(int(rows), dtype=torch.int32)
         for outputs in (plane, plane[:1]):  # as of short sequences, and of one long one
             model(*[plane] * 4, outputs)
+        if model.structure.causal:
+            model(*[plane] * 5, plane.expand(3, -1))
 
 
 if __name__ == "__main__":

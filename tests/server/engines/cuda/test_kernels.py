@@ -206,6 +206,21 @@ def test_attention(dtype, causal, long, lengths, heads, kv_heads, size, reach):
     assert_attends(dtype, lengths, heads, size, causal, long)
 
 
+@pytest.mark.parametrize("lengths", [[9, 1, 4], [150, 3, 70, 2, 90]])
+def test_attention_to_trunks(dtype, lengths):
+    """Every run but the first and the fourth sees some of the first."""
+    positions, _ = positions_and_ends(lengths)
+    seen = torch.tensor([0, lengths[0] - 1, 5, 0, 70][: len(lengths)], dtype=torch.int32)
+    ends = seen.repeat_interleave(torch.tensor(lengths)).to(positions.device)
+    qkv, heads = random(sum(lengths), 4 * 16, dtype=dtype, scale=1.5), attention.Heads(2, 1, 0.25)
+    trunks = ends.clamp(max=2), ends
+    assert_as_good_as_pytorch(
+        attention.attention(qkv, positions, None, heads, True, trunks),
+        lambda kind: attention.reference(qkv.to(kind), positions, None, heads, trunks),
+        dtype,
+    )
+
+
 def test_relative_attention(dtype):
     table = random(2 * 70 - 1, 2 * 2 * 16, dtype=dtype)
     assert_attends(dtype, [3, 70, 1, 41], attention.Heads(2, 2, 0.15, 0, table), 16, False, False)

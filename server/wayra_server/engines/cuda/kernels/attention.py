@@ -29,7 +29,13 @@ class Heads:
     """The table of `relative.py`."""
 
 
-def reference(qkv: Tensor, positions: Tensor, ends: Tensor | None, heads: Heads) -> Tensor:
+Trunks = tuple[Tensor, Tensor]
+"""For each token, the start and end of a run before its own sequence that it sees too."""
+
+
+def reference(
+    qkv: Tensor, positions: Tensor, ends: Tensor | None, heads: Heads, trunks: Trunks | None = None
+) -> Tensor:
     by_head = qkv.unflatten(1, (heads.queries + 2 * heads.keys, -1)).transpose(0, 1)
     q, k, v = by_head.split([heads.queries, heads.keys, heads.keys])
     k, v = (each.repeat_interleave(heads.queries // heads.keys, dim=0) for each in (k, v))
@@ -39,6 +45,8 @@ def reference(qkv: Tensor, positions: Tensor, ends: Tensor | None, heads: Heads)
     )
     if heads.reach:
         visible &= (index - index[:, None]).abs() < heads.reach
+    if trunks:
+        visible |= (index >= trunks[0][:, None]) & (index < trunks[1][:, None])
     scores = q @ k.mT
     if heads.relative is not None:
         scores += relative.reference(q, k, heads.relative)
@@ -47,7 +55,12 @@ def reference(qkv: Tensor, positions: Tensor, ends: Tensor | None, heads: Heads)
 
 
 def attention(
-    qkv: Tensor, positions: Tensor, ends: Tensor | None, heads: Heads, long: bool
+    qkv: Tensor,
+    positions: Tensor,
+    ends: Tensor | None,
+    heads: Heads,
+    long: bool,
+    trunks: Trunks | None = None,
 ) -> Tensor:
     """A token sees its sequence up to its entry of `ends`, or with none, up to itself.
 
@@ -60,7 +73,8 @@ def attention(
     out = qkv.new_empty(rows, heads.queries * size)
     launch(_attention, (triton.cdiv(rows, t.m) * heads.queries,))(
         source(qkv, t.m, size, t.tma), source(qkv, t.n, size, t.tma), table, positions, ends, out,
-        rows, HEADS=heads.queries, KV_HEADS=heads.keys, SIZE=size, SCALE=heads.scale,
+        *(trunks or (None, None)), rows,
+        HEADS=heads.queries, KV_HEADS=heads.keys, SIZE=size, SCALE=heads.scale,
         REACH=heads.reach, DISTANCES=0 if table is None else len(table),
         SPLIT=kind == "long" and not heads.reach,
         BM=t.m, BN=t.n, num_warps=t.warps, num_stages=t.stages,
@@ -100,7 +114,7 @@ def _attend(
 
 @triton.jit(do_not_specialize=["rows"])
 def _attention(
-    queries, keys, table, positions, ends, out, rows,
+    queries, keys, table, positions, ends, out, trunk_starts, trunk_ends, rows,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, SCALE: tl.constexpr,
     REACH: tl.constexpr, DISTANCES: tl.constexpr, SPLIT: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr,
@@ -125,6 +139,14 @@ def _attention(
     column = (HEADS + head // (HEADS // KV_HEADS)) * SIZE
     total, weight = tl.zeros((BM, SIZE), tl.float32), tl.zeros((BM,), tl.float32)
     peak = tl.full((BM,), -1e30, tl.float32)  # finite, for rows that see none of a block
+    if trunk_starts is not None:
+        low, high = tl.load(trunk_starts + down), tl.load(trunk_ends + down)
+        lowest = tl.min(tl.where(low < high, low, rows))
+        highest = tl.max(tl.where(low < high, high, 0))
+        total, weight, peak = _attend(
+            total, weight, peak, q, keys, table, row, column, lowest, highest, low, high, rows,
+            HEADS, KV_HEADS, SCALE * LOG2_E, DISTANCES, BN, True,
+        )  # fmt: skip
     if SPLIT:
         # A tile within one sequence needs no mask for the keys that its first token sees.
         alone = final - tl.load(positions + final) == first
