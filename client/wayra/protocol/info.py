@@ -22,6 +22,8 @@ class ModelInfo:
     """Whether `wayra distill` made it. Its `window` then counts blocks of 64 bytes."""
     format: str | None = None
     """How a checker is given its input."""
+    shares_contexts: bool = False
+    """Whether it reads a context once for neighbouring texts that have the same one."""
 
     def __setstate__(self, state: list[Any]) -> None:
         """A pickle of release 1 lacks the last fields."""

@@ -36,6 +36,7 @@ SCHEMA = Schema(
     details_by_option={"unrepeated": "unrepeated_perplexity"},
     measure=lambda results: np.log(results["perplexity"]),
     tolerances={"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1},
+    shared="context",
     limit_option="max_tokens",
     rereads=lambda options, window: window / options.get("stride", window),
 )

@@ -72,6 +72,8 @@ class Schema:
     """
     borrows: str | None = None
     """The task whose default model serves this one too, unless it is given its own."""
+    shared: str | None = None
+    """The second text, if neighbouring items that have the same one can have it read once."""
     split_above: Callable[[Options], float] = lambda _: np.inf
     """The bytes past which an item's first text is read in passages, which costs much more."""
     rereads: Callable[[Options, int], float] = lambda *_: 1

@@ -19,6 +19,7 @@ Row = tuple[bytes, ...]
 _ROWS_A_REQUEST = 2048
 _ROW_OVERHEAD = 8  # special tokens cost as much as a few bytes of text
 _PASSAGE_FACTOR = 12  # passages overlap, and each one repeats the other text
+_SHARED_FACTOR = 4  # what the model reads once must still be tokenized each time
 _UNREAD_FACTOR = 8  # what the model never reads must still travel
 
 
@@ -101,9 +102,12 @@ class Job:
         batch, single = Batch(0, len(self.texts)), len(self.texts) == 1
         wide = len(self.texts) > 2
         split_above, encode, count = self.schema.split_above(self.options), str.encode, 0
+        shares = model.shares_contexts and self.texts[1:] == (self.schema.shared,)
+        shared_below = BYTES_A_TOKEN * model.window * shares
         failures: list[Exception] = []
         for item in until_failure(self.items, failures):
             row: Row | None
+            spared = 0
             try:
                 if single:
                     row = (encode(item),)
@@ -115,6 +119,8 @@ class Job:
                     first, second = item if type(item) is tuple or _is_sequence(item) else []
                     row = (encode(first), encode(second))
                     cost = len(row[0]) + len(row[1])
+                    if len(row[1]) < shared_below and [row[1]] == batch.values[-1:]:
+                        spared = len(row[1]) - len(row[1]) // _SHARED_FACTOR
                     if len(row[0]) > split_above:
                         cost *= _PASSAGE_FACTOR
                 if cost > read:
@@ -134,15 +140,15 @@ class Job:
                     batch, count = Batch(start, 1), 0
                     continue
             index = batch.start + count
-            if count and (batch.cost + cost > budget or count == _ROWS_A_REQUEST):
+            if count and (batch.cost + cost - spared > budget or count == _ROWS_A_REQUEST):
                 yield batch
-                batch, count = Batch(index, batch.width), 0
+                batch, count, spared = Batch(index, batch.width), 0, 0
             count += 1
             if row is None:
                 batch.errors[index] = InputError(self._fault(item, text_limit), index)
             else:
                 batch.values += row
-                batch.cost += cost + _ROW_OVERHEAD
+                batch.cost += cost - spared + _ROW_OVERHEAD
         if count:
             batch.alone = batch.start == 0
             yield batch

@@ -72,5 +72,12 @@ def _describe(model: str, spec: ModelSpec, engine: str) -> ModelInfo:
     batch_bytes = (BLOCK // 2 if student else BYTES_A_TOKEN) * limits.step_tokens(spec, engine)
     batch_bytes //= tasks.served_by(model, spec).rereads
     return ModelInfo(
-        *identity, spec.padded, spec.window, spec.labels, batch_bytes, student, spec.format or None
+        *identity,
+        spec.padded,
+        spec.window,
+        spec.labels,
+        batch_bytes,
+        student,
+        spec.format or None,
+        spec.branches,
     )

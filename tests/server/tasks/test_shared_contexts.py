@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import tiny
 from in_process import Stages, request
 from wayra import ServerError
+from wayra.transport.batching import Job
 from wayra_server.pipeline import tokens
 from wayra_server.tasks.perplexity import TASK, sharing
 
@@ -59,6 +60,18 @@ def test_through_the_server(client, copies):
     expected = [client.perplexity(text, contexts=context) for context, text in ITEMS[:4]]
     texts = [text for _, text in ITEMS[:4]] * copies
     np.testing.assert_allclose(client.perplexity(texts, contexts=CONTEXT), expected * copies, 1e-4)
+
+
+def test_a_request_holds_more_texts_where_the_model_shares_their_context(client):
+    model = client.info().models["perplexity"]
+
+    def requests(contexts, shares):
+        job = Job(TASK.schema, [(" a", each) for each in contexts], {}, ("text", "context"))
+        return len(list(job.batches(replace(model, batch_bytes=2000, shares_contexts=shares), 99)))
+
+    same, in_turn = ["a" * 90] * 200, ["a" * 90, "b" * 90] * 100
+    assert model.shares_contexts
+    assert requests(same, False) == requests(in_turn, True) == 10 and requests(same, True) == 4
 
 
 def seen_by_each_scored_token(batch):
