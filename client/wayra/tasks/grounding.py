@@ -18,9 +18,6 @@ from wayra.protocol.grounding import SCHEMA, THRESHOLD, Claim, Evidence, Groundi
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts
-from wayra.text.grounding.case import Case
-from wayra.text.grounding.entailing import Entailing
-from wayra.text.grounding.sources import Sources
 from wayra.transport.batching import Job, ordered, text_fault
 from wayra.transport.session import Part
 
@@ -139,6 +136,11 @@ def _call(job: Job, collect: Any, served: Mapping[str, ModelInfo]) -> Call:
 
 
 def _by_nli(job: Job, collect: Any) -> Call:
+    # Compiling their patterns would add a sixth to the start of every command.
+    from wayra.text.grounding.case import Case
+    from wayra.text.grounding.entailing import Entailing
+    from wayra.text.grounding.sources import Sources
+
     sources = lru_cache(maxsize=32)(Sources)  # answers often share theirs
     asking: list[Entailing | InputError] = []
 
