@@ -51,8 +51,6 @@ class _Cutter:
         self._close(1 if waiting else block.depth)
         sentences = list(_sentences(self._answer, block))
         has_list = len(sentences) == 1 and 0 < block.depth < next_depth
-        if sentences and not (self._before or block.depth or block.words or self._above):
-            sentences[:1] = self._yes_apart(*sentences[0])
         for span, said, opens_line in sentences:
             text, sentence = (
                 self._answer[slice(*span)],
@@ -77,18 +75,6 @@ class _Cutter:
             self.found.append(Statement(text, span, hypothesis))
             if is_title:
                 self._open(_Above(lead_ins.from_title(sentence), block.depth))
-
-    def _yes_apart(self, span: Span, said: str, opens_line: bool) -> list[tuple[Span, str, bool]]:
-        """Reads "Yes, it is free" as "Yes. It is free"."""
-        start, end = span
-        found = subjects.opening(self._answer[start:end], self._question)
-        if not (found and asides.claimed(said)):  # "No, I can't tell" denies nothing
-            return [(span, said, opens_line)]
-        yes, _, rest = said.partition(", ")
-        return [
-            ((start, start + found.end(1)), yes, opens_line),
-            ((start + found.end(), end), rest[:1].upper() + rest[1:], False),
-        ]
 
     def _hypothesis(self, text: str, sentence: str, block: markdown.Block, first: bool) -> str:
         above = []

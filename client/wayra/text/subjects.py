@@ -3,7 +3,7 @@
 import re
 
 from wayra.text.sentences import sentence_spans
-from wayra.text.words import FUNCTION_WORDS, stems
+from wayra.text.words import FUNCTION_WORDS
 
 _PRONOUN = re.compile(
     r"(?:(?:Also|Additionally|Plus|Además|Além disso), |(?![a-zé]))"
@@ -24,7 +24,6 @@ _YES_OR_NO = re.compile(
     r"(?:it|they|s?he|there|you) (?:do|does|did|is|are|was|were|has|have|can|will|won)"
     r"(?: not|n?['\u2019]t)?))?\W*"
 )
-_OPENING = re.compile(r"(?i)([*_]*¡?(?:yes|sí|sim|no|não)[*_]*,[*_]*) +")
 _ONLY_SURELY = re.compile(rf"(?i)¡?{_SURELY}(?P<no> not)?\W*")
 _AUXILIARY = re.compile(r"(?i)^(?:¿|(?:do|does|did|is|are|was|were) )")
 _REQUEST = re.compile(r"(?i)(?:can|could|would) you|¿?(?:me |você )?(?:puedes?|pode(?:ria)?) ")
@@ -32,20 +31,15 @@ _SHORT = 4
 _LONGEST_QUESTION = 300
 
 
-def opening(text: str, question: str) -> re.Match[str] | None:
-    """The "Yes," or "No," that begins a reply, where the rest does not say what was asked again."""
-    found, asked = _OPENING.match(text), _last_sentence(question)
-    if not (found and asked.endswith("?")) or _YES_OR_NO.fullmatch(text):
-        return None
-    return found if stems(_AUXILIARY.sub("", asked)) - stems(text) else None
-
-
 def as_reply(said: str, claimed: str, question: str, alone: bool) -> str:
     """What an answer's first sentence claims: with the question's last, if it says little without.
 
     "Of course!" is a yes only where it is the whole answer.
     """
-    if not (question := _last_sentence(question)):
+    question = " ".join(question[-2 * _LONGEST_QUESTION :].split())
+    asked = [question[slice(*span)] for span in sentence_spans(question)]
+    question = next((each for each in reversed(asked) if each.endswith("?")), question)
+    if not 0 < len(question) <= _LONGEST_QUESTION:
         return claimed
     if found := _YES_OR_NO.fullmatch(said) or (alone and _ONLY_SURELY.fullmatch(said)):
         stated = _AUXILIARY.sub("", question).rstrip("?")
@@ -54,14 +48,6 @@ def as_reply(said: str, claimed: str, question: str, alone: bool) -> str:
     if claimed and (len(claimed.split()) <= _SHORT or _PRONOUN.match(claimed)):
         return f"{question.rstrip('?')}? {claimed}"
     return claimed
-
-
-def _last_sentence(question: str) -> str:
-    """That asks something, if any does. Nothing, if it is too long to join to a claim."""
-    question = " ".join(question[-2 * _LONGEST_QUESTION :].split())
-    asked = [question[slice(*span)] for span in sentence_spans(question)]
-    question = next((each for each in reversed(asked) if each.endswith("?")), question)
-    return question if len(question) <= _LONGEST_QUESTION else ""
 
 
 def resolved(sentence: str, before: str) -> str:

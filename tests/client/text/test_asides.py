@@ -87,7 +87,6 @@ def test_the_claim_beside_an_aside_is_checked(answer, left):
     ("question", "answer", "expected"),
     [
         ("Does it have support?", "Yes, it does.", ["it have support."]),
-        ("Does it have support?", "No, the passages do not say.", []),
         ("Does it have support?", "No, it doesn't.", ["It is not true that it have support."]),
         ("Hi! I run a bakery. " * 30 + "Is it free?", "Yes, of course!", ["it free."]),
         ("Is it free?", "Absolutely!", ["it free."]),

@@ -244,10 +244,6 @@ def test_what_only_introduces_is_kept_apart():
         ),
         ("Where?", "The inn is near the port.", ["The inn is near the port."]),
         ("", "Yes.", []),
-        ("Does the inn have wifi?", "Yes, it is free.", ["the inn have wifi.", "It is free."]),
-        ("Does the inn have wifi?", "Yes, the inn has free wifi.", ["the inn has free wifi."]),
-        ("¿Hay piscina?", "**Sí**, abre a las 9.", ["Hay piscina.", "Abre a las 9."]),
-        ("Is it free?", "No, rooms cost $5.", ["It is not true that it free.", "Rooms cost $5."]),
     ],
 )
 def test_a_short_answer_is_read_with_its_question(question, answer, hypotheses):
