@@ -19,6 +19,7 @@ Row = tuple[bytes, ...]
 _ROWS_A_REQUEST = 2048
 _ROW_OVERHEAD = 8  # special tokens cost as much as a few bytes of text
 _PASSAGE_FACTOR = 12  # passages overlap, and each one repeats the other text
+_MOST_BYTES_A_TOKEN = 5  # of prose, so that a longer context is unlikely to fit the window
 _SHARED_FACTOR = 4  # what the model reads once must still be tokenized each time
 _UNREAD_FACTOR = 8  # what the model never reads must still travel
 
@@ -103,7 +104,7 @@ class Job:
         wide = len(self.texts) > 2
         split_above, encode, count = self.schema.split_above(self.options), str.encode, 0
         shares = model.shares_contexts and self.texts[1:] == (self.schema.shared,)
-        shared_below = BYTES_A_TOKEN * model.window * shares
+        shared_below = _MOST_BYTES_A_TOKEN * model.window * shares
         failures: list[Exception] = []
         for item in until_failure(self.items, failures):
             row: Row | None
@@ -140,7 +141,8 @@ class Job:
                     batch, count = Batch(start, 1), 0
                     continue
             index = batch.start + count
-            if count and (batch.cost + cost - spared > budget or count == _ROWS_A_REQUEST):
+            room = budget + 2 * shared_below if spared else budget  # to keep them together
+            if count and (batch.cost + cost - spared > room or count == _ROWS_A_REQUEST):
                 yield batch
                 batch, count, spared = Batch(index, batch.width), 0, 0
             count += 1

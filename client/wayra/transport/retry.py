@@ -90,7 +90,7 @@ def deliver(
             cut_short = allowed < timeout / 2 or "connect" in (outcome.details() or "")
             error = earlier if cut_short else error
         if not isinstance(error, UnavailableError | OverloadedError):
-            if not (doubts and _may_pass(error)):
+            if not (doubts and _may_pass(error, outcome)):
                 raise error
             doubts -= 1
         now = time.monotonic()
@@ -105,9 +105,9 @@ def deliver(
     return outcome
 
 
-def _may_pass(error: WayraError) -> bool:
-    lasting = NO_SUCH_MODEL in str(error) or NOT_FINITE in str(error)
-    return isinstance(error, ServerError) and not lasting
+def _may_pass(error: WayraError, failure: Any) -> bool:
+    internal = failure.code() in (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+    return internal and NO_SUCH_MODEL not in str(error) and NOT_FINITE not in str(error)
 
 
 def _fault(request: Any, outcome: Any, endpoint: Endpoint, timeout: float) -> WayraError | None:

@@ -1,7 +1,6 @@
 """Running builds in a child process: PyTorch's memory and a GPU's go back when it ends."""
 
 import contextlib
-import gc
 import logging
 import os
 import pickle
@@ -14,11 +13,15 @@ from logging.handlers import QueueHandler
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
+import psutil
+
 from wayra.protocol.errors import SetupError, WayraError
 from wayra.protocol.log import log
 from wayra_server.supervision.janitor import Janitor
 
 T = TypeVar("T")
+
+_KEPT_BYTES = 3 << 30
 
 
 class Child:
@@ -53,6 +56,8 @@ class Child:
             raise
         if isinstance(result, Exception):
             raise result
+        if psutil.Process(child.pid).memory_info().rss > _KEPT_BYTES:
+            self.close()  # PyTorch's exporter holds on to the last model's weights
         return cast(T, result)
 
     def close(self) -> None:
@@ -82,7 +87,6 @@ def _main() -> None:
                     send(function(*args))
                 except (WayraError, OSError, ModuleNotFoundError) as error:
                     send(error)
-                gc.collect()  # one model's weights, before the next one's come
 
 
 if __name__ == "__main__":

@@ -71,7 +71,25 @@ def test_a_request_holds_more_texts_where_the_model_shares_their_context(client)
 
     same, in_turn = ["a" * 90] * 200, ["a" * 90, "b" * 90] * 100
     assert model.shares_contexts
-    assert requests(same, False) == requests(in_turn, True) == 10 and requests(same, True) == 4
+    assert requests(same, False) == requests(in_turn, True) == 10 and requests(same, True) == 3
+
+
+@pytest.mark.parametrize("size", [700, 2300, 4400])
+@pytest.mark.parametrize("budget", [768, 2800])
+def test_the_choices_for_a_long_context_travel_together(client, size, budget):
+    model = replace(client.info().models["perplexity"], batch_bytes=budget, window=1024)
+    items = [(" a choice", letter * size) for letter in "abc" for _ in range(4)]
+    batches = Job(TASK.schema, items, {}, ("text", "context")).batches(model, 10**6)
+    assert {each.rows % 4 for each in batches} == {0}
+
+
+def test_a_larger_model_shares_in_smaller_requests_on_a_gpu(built, monkeypatch):
+    monkeypatch.undo()
+    spec = Stages(folder := built("llama", engine="cuda"), "perplexity").spec
+    tokenizer, given = tokens.load(folder / "perplexity_tokenize/1", None), inputs(ITEMS[:1] * 60)
+    specs = (replace(spec, parameters=size) for size in (135_000_000, 1_200_000_000))
+    works = (TASK.prepare(each, tokenizer)(request(**given)) for each in specs)
+    assert [bool(each.apart) for each in works] == [False, True]
 
 
 def seen_by_each_scored_token(batch):

@@ -1,8 +1,9 @@
 """Launching a kernel, or only compiling it, so that a model's kernels compile side by side."""
 
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,6 +11,8 @@ import triton
 
 from wayra_server import hardware
 
+_PARSES_IN_THREADS = sys.version_info >= (3, 11, 9)
+"""Earlier, threads that call `ast.parse` at once can fail with a "recursion depth mismatch"."""
 _asked: ContextVar[list[Any] | None] = ContextVar("asked", default=None)
 
 
@@ -28,7 +31,7 @@ def compiling() -> Iterator[list[Any]]:
     with ThreadPoolExecutor(hardware.cores()) as pool:
         token = _asked.set(asked)
         try:
-            with triton.AsyncCompileMode(pool):
+            with triton.AsyncCompileMode(pool) if _PARSES_IN_THREADS else nullcontext():
                 yield compiled
         finally:
             _asked.reset(token)
