@@ -83,7 +83,7 @@ def deliver(
         # The reader of a lazy call was away when this failed; that was not the server's time.
         deadline = time.monotonic() + timeout
     pause, absent_since, earlier, allowed = _FIRST_PAUSE, None, None, timeout
-    doubts = _DOUBTS
+    doubts = _DOUBTS if patience else 0  # the launcher's probe must see every failure
     while error := _fault(request, outcome, endpoint, timeout):
         if isinstance(error, DeadlineError) and earlier:
             # Blame the earlier failures if they took most of the time, or connecting did.
