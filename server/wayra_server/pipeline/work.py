@@ -56,7 +56,8 @@ class Work:
             whole = Packed(parts[0].head, np.hstack([each.table for each in parts]))
             return whole.take(ranges(starts_of(lengths[rising])[order.argsort()], lengths[chosen]))
 
-        return cls(lengths, counts, items, gather, none, finish=finish)
+        meanwhile = [chore for each in works for chore in each.meanwhile]
+        return cls(lengths, counts, items, gather, none, finish=finish, meanwhile=meanwhile)
 
 
 def _in_one_stage(*_: object) -> NoReturn:

@@ -43,7 +43,7 @@ class _Prepare:
         )
         sources = lru_cache(maxsize=None)(Sources)  # answers often share theirs
         read: list[tuple[Case, Reading | None] | InputError] = []
-        works, meanwhile, total = [], [], 0
+        works, total = [], 0
         for index in range(len(request["answer"])):
             tokens.between_parts.get()()
             try:
@@ -57,7 +57,6 @@ class _Prepare:
                     works.append(
                         replace(reading.work, items=np.full_like(reading.work.items, index))
                     )
-                    meanwhile.append(reading.meanwhile)
                     total += more
                 read.append((case, reading))
             except InputError as error:
@@ -73,8 +72,7 @@ class _Prepare:
                 result = reading.verdict(own, threshold) if reading else case.verdict((), threshold)
                 yield case.in_utf16(result) if utf16 else result
 
-        joined = Work.joined(works, lambda values: _tensors(list(outcomes(values))))
-        return replace(joined, meanwhile=list(filter(None, meanwhile)))
+        return Work.joined(works, lambda values: _tensors(list(outcomes(values))))
 
 
 def _tensors(outcomes: list[_Outcome]) -> Tensors:

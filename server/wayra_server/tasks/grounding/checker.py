@@ -25,8 +25,6 @@ class Reading:
     work: Work
     verdict: Callable[[Array, float], Grounding]
     """From the model's outputs and a threshold."""
-    meanwhile: Callable[[], object] | None = None
-    """As `Work.meanwhile`."""
 
 
 Checker = Callable[[Case], Reading]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, pairwise
 
@@ -73,7 +74,8 @@ class Marker:
             )
             return case.verdict(enumerate(findings), threshold, math.prod)
 
-        return checker.Reading(Work.of(lengths, lengths, gather), verdict, closest)
+        work = replace(Work.of(lengths, lengths, gather), meanwhile=[closest])
+        return checker.Reading(work, verdict)
 
     def _parts(self, length: int, claims: Array, free: int) -> Array:
         """The answer's edges in tokens, between claims where those are short enough."""
