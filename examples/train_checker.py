@@ -75,6 +75,18 @@ def batches(examples: list[Example], tokens: int) -> list[list[Example]]:
     return random.sample(found, len(found))
 
 
+def marker_config(base: str, layers: int) -> Any:
+    """The first layers of a large encoder check answers better than all those of a small one."""
+    config = transformers.AutoConfig.from_pretrained(base)
+    config.id2label = {SUPPORTED: "supported", UNSUPPORTED: "unsupported"}
+    config.label2id = {name: index for index, name in config.id2label.items()}
+    config.num_hidden_layers = min(config.num_hidden_layers, layers)
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:layers]
+    config.grounding_format = "marker"
+    return config
+
+
 def train(model: Any, steps: list[list[Example]], collate: Any, rate: float) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     optimizer = torch.optim.AdamW(model.to(device).train().parameters(), rate, fused=True)
@@ -95,14 +107,17 @@ def main() -> None:
     )
     parser.add_argument("answers", type=Path, help="JSON Lines")
     parser.add_argument("-o", "--output", type=Path, required=True, help="a new folder")
-    parser.add_argument("--base", default="answerdotai/ModernBERT-base", help="an encoder")
+    parser.add_argument("--base", default="answerdotai/ModernBERT-large", help="an encoder")
+    parser.add_argument("--layers", type=int, default=19, help="the most of its layers to keep")
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--rate", type=float, default=4e-5)
-    parser.add_argument("--batch", type=int, default=8192, help="in tokens")
+    parser.add_argument("--batch", type=int, default=4096, help="in tokens")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if not args.answers.is_file():
         parser.error(f"{args.answers} is no file")
+    if min(args.layers, args.epochs, args.batch) < 1:
+        parser.error("--layers, --epochs and --batch must be at least 1")
     if args.output.exists():
         parser.error(f"{args.output} exists; name a new folder")
 
@@ -110,8 +125,8 @@ def main() -> None:
     # cuDNN plans its attention anew for each length, which takes longer than the step.
     torch.backends.cuda.enable_cudnn_sdp(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.base)
-    positions = transformers.AutoConfig.from_pretrained(args.base).max_position_embeddings
-    window = min(WINDOW, positions, tokenizer.model_max_length)
+    config = marker_config(args.base, args.layers)
+    window = min(WINDOW, config.max_position_embeddings, tokenizer.model_max_length)
     examples = list(read(args.answers, tokenizer))
     fitting = [each for each in examples if len(each["labels"]) <= window]
     if left_out := len(examples) - len(fitting):
@@ -120,14 +135,13 @@ def main() -> None:
         sys.exit(f"{args.answers} has no unsupported span to learn from")
     model = transformers.AutoModelForTokenClassification.from_pretrained(
         args.base,
-        id2label={SUPPORTED: "supported", UNSUPPORTED: "unsupported"},
+        config=config,
         dtype=torch.float32,
         ignore_mismatched_sizes=True,  # such as an NLI model's three classes
     )
     steps = [batch for _ in range(args.epochs) for batch in batches(fitting, args.batch)]
     collate = transformers.DataCollatorForTokenClassification(tokenizer, pad_to_multiple_of=16)
     train(model, steps, collate, args.rate)
-    model.config.grounding_format = "marker"
     model.save_pretrained(args.output)
     tokenizer.save_pretrained(args.output)
     print(f"trained on {len(fitting):,} answers; serve it with --grounding {args.output}")

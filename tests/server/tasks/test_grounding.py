@@ -276,11 +276,12 @@ def test_the_example_trains_a_checker_that_is_served(checkpoints, tmp_path):
     save(tmp_path / "a.jsonl", [row(word, n) for word in ("dog", "mill") for n in range(16)])
     example = Path(__file__).parents[3] / "examples/train_checker.py"
     options = ["-ochecker", f"--base={checkpoints('bert-marker')}", "--rate=3e-3", "--epochs=20"]
-    options.append("--batch=400")
+    options += ["--batch=400", "--layers=1"]
     subprocess.run([sys.executable, example, "a.jsonl", *options], cwd=tmp_path, check=True)
     items = [(row(word, 1)["answer"], SOURCES[1]) for word in ("dog", "mill")]
     with WayraClient.local(perplexity=None, nli=None, grounding=tmp_path / "checker") as own:
         assert own.info().models["grounding"].format == "marker"
         bad, good = own.grounding_many(items)
+    assert json.loads((tmp_path / "checker/config.json").read_text())["num_hidden_layers"] == 1
     assert [items[0][0][a:b] for a, b in bad.unsupported_spans] == ["dog"]
     assert good.supported and not bad.supported
