@@ -19,6 +19,8 @@ _CPU_ROWS = 4
 _MOST_DIRECT = 8
 _DIRECT_PARAMETERS = 400_000_000
 """A direct model holds a second copy of the weights. Past this, that costs more than it saves."""
+_TWICE_PARAMETERS, _TWICE_CORES = 100_000_000, 8
+"""One process is a small model's limit under many callers, so it gets two where cores allow."""
 
 
 def assemble(
@@ -45,7 +47,7 @@ def assemble(
         configs.write(out / name, config)
     for model, spec in manifest.models.items():
         configs.rewire(out, model, spec)
-        if count := direct_instances(spec):
+        if count := direct_instances(model, spec):
             config = configs.read(folder := configs.create_direct(out, model))
             config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
             for group in configs.read(out / f"{model}_forward").instance_group:
@@ -59,13 +61,18 @@ def assemble(
     return manifest
 
 
-def direct_instances(spec: ModelSpec) -> int:
+def direct_instances(model: str, spec: ModelSpec) -> int:
     choice = os.environ.get("WAYRA_DIRECT", "")
     if choice not in ("", *map(str, range(_MOST_DIRECT + 1))):
         raise SetupError(f"$WAYRA_DIRECT must be from 0 to {_MOST_DIRECT}, not {choice!r}")
+    if SCHEMAS[names.task_of(model)].one_stage or spec.runtime == "plan" or spec.padded:
+        return 0
     if choice:
-        return 0 if spec.runtime == "plan" or spec.padded else int(choice)
-    return int(spec.runtime == "kernels" and spec.parameters <= _DIRECT_PARAMETERS)
+        return int(choice)
+    if spec.runtime != "kernels" or spec.parameters > _DIRECT_PARAMETERS:
+        return 0
+    small = spec.parameters <= _TWICE_PARAMETERS and spec.head != "block"  # a student is for bulk
+    return 2 if small and hardware.cores() >= _TWICE_CORES else 1
 
 
 def _size(config: Any, engine: str, queue_length: int) -> None:

@@ -151,15 +151,28 @@ def test_a_client_that_met_such_a_server_can_use_a_replica_without(quick, server
         assert_same(moved.nli(PAIRS), client.nli(PAIRS))
 
 
-def test_only_a_small_model_on_the_kernels_is_held_twice(repository, monkeypatch):
+@pytest.mark.parametrize(
+    ("choice", "cores", "expected"),
+    [
+        ("", 4, [1, 1, 1, 0, 0, 0]),
+        ("", 8, [2, 1, 1, 0, 0, 0]),
+        ("0", 8, [0, 0, 0, 0, 0, 0]),
+        ("1", 8, [1, 1, 1, 1, 1, 0]),
+        ("3", 4, [3, 3, 3, 3, 3, 0]),
+    ],
+)
+def test_how_many_copies_each_model_gets(repository, monkeypatch, choice, cores, expected):
     on_cpu = Manifest.load(repository).models["nli"]
-    on_gpu = replace(on_cpu, runtime="kernels")
-    specs = [on_gpu, on_cpu, replace(on_gpu, parameters=10**9), replace(on_cpu, runtime="plan")]
-    for choice, expected in {"": [1, 0, 0, 0], "0": [0, 0, 0, 0], "1": [1, 1, 1, 0]}.items():
-        monkeypatch.setenv("WAYRA_DIRECT", choice)
-        assert list(map(placement.direct_instances, specs)) == expected
-    monkeypatch.setenv("WAYRA_DIRECT", "3")
-    assert list(map(placement.direct_instances, specs)) == [3, 3, 3, 0]
+    small = replace(on_cpu, runtime="kernels")
+    specs = [small, replace(small, parameters=2 * 10**8), replace(small, head="block")]
+    specs += [on_cpu, replace(small, parameters=10**9), replace(on_cpu, runtime="plan")]
+    monkeypatch.setenv("WAYRA_DIRECT", choice)
+    monkeypatch.setattr(placement.hardware, "cores", lambda: cores)
+    assert [placement.direct_instances("nli", each) for each in specs] == expected
+    assert placement.direct_instances("grounding-own", small) == 0
+
+
+def test_a_wrong_number_of_copies_is_refused(repository, monkeypatch):
     monkeypatch.setenv("WAYRA_DIRECT", "yes")
     with pytest.raises(WayraError, match="must be from 0 to 8, not 'yes'"):
-        placement.direct_instances(on_gpu)
+        placement.direct_instances("nli", Manifest.load(repository).models["nli"])
