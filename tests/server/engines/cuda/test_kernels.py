@@ -137,7 +137,11 @@ def test_rotary_lookup(dtype, size, rotated, still, normed):
 
 
 @pytest.mark.parametrize(
-    ("rows", "n", "k", "post_norm"), [(1, 8, 24, False), (131, 136, 72, False), (35, 264, 40, True)]
+    ("rows", "n", "k", "post_norm"),
+    [
+        *((1, 8, 24, False), (131, 136, 72, False), (35, 264, 40, True)),
+        *((131, 256, 72, False), (35, 512, 40, True)),  # added in halves
+    ],
 )
 def test_add_linear(dtype, rows, n, k, post_norm):
     before, x = random(rows, n, dtype=dtype, scale=2) + 0.3, random(rows, k, dtype=dtype)

@@ -37,4 +37,5 @@ def _add_normed(
     tile *= tl.load(gains + across, across < WIDTH, other=0.0)[None, :]
     tile += load_tile(residual, row, 0, rows, WIDTH, BM, BN).to(tl.float32)
     store_tile(out, row, 0, rows, WIDTH, tile)
-    store_sums(sums, 0, row + tl.arange(0, BM), rows, tile, CENTERED)
+    down = row + tl.arange(0, BM)
+    store_sums(sums, 0, down, rows, tl.sum(tile, 1), tl.sum(tile * tile, 1), CENTERED)

@@ -54,4 +54,4 @@ def _embed(
     if kinds is not None:
         total += _look_up(kinds, types, down, rows, WIDTH, BN)
     store_tile(out, row, 0, rows, WIDTH, total)
-    store_sums(sums, 0, down, rows, total, CENTERED)
+    store_sums(sums, 0, down, rows, tl.sum(total, 1), tl.sum(total * total, 1), CENTERED)

@@ -15,8 +15,8 @@ from wayra_server.engines.cuda.kernels.launching import launch
 from wayra_server.engines.cuda.kernels.stream import Stream, moments, moments_reference, store_sums
 from wayra_server.engines.cuda.kernels.tiles import load_tile, product, source, store_tile, tile_at
 
-_DEEP = 2048
-"""From this depth on, a wide tile gains more in the product than it loses in adding the stream."""
+_WIDE = 256
+"""A tile this wide is added to the stream in halves. Whole, it would not fit in the registers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ def linear(
     half = values.element_size() == 2
     launch(_linear, t.grid(triton.cdiv(rows, t.m) * triton.cdiv(n, t.n)))(
         source(values, t.m, t.k, t.tma), source(affine.weight, t.n, t.k, t.tma), affine.bias,
-        source(out, t.m, t.n // shrink, t.tma_out), stream and stream.sums,
+        source(out, t.m, t.n // shrink, t.tma), stream and stream.sums,
         rotary and rotary.table, rotary and rotary.positions, rotary and rotary.gains, rows,
         N=n, K=k, NORM=stream and stream.description, ROTATED=rotary and rotary.columns, HEAD=head,
         HEAD_EPS=rotary and rotary.eps, ACTIVATION=GATED.get(activation or "", activation),
@@ -162,17 +162,16 @@ def add_linear_reference(
 def add_linear(stream: Stream, norm: Affine | None, x: Tensor, affine: Affine) -> Stream:
     """The stream, through `norm` if one is given, plus a product."""
     rows, (n, k) = x.shape[0], affine.weight.shape
-    plain = "add_linear_deep" if k >= _DEEP and n % 256 == 0 else "add_linear"
-    t = tiles.choose(plain if norm is None else "add_linear_normed", x)
-    parts = triton.cdiv(n, t.n)
+    t = tiles.choose("add_linear" if n % _WIDE else "add_linear_wide", x)
+    parts, piece = triton.cdiv(n, t.n), min(t.n, _WIDE // 2)
     out = Stream.empty(stream.values, rows, parts, stream.norm)
     launch(_add_linear, t.grid(triton.cdiv(rows, t.m) * parts))(
         source(x, t.m, t.k, t.tma), source(affine.weight, t.n, t.k, t.tma), affine.bias,
-        source(stream.values, t.m, t.n, t.tma_out), norm and stream.sums,
+        source(stream.values, t.m, piece, t.tma), norm and stream.sums,
         norm and norm.weight, norm and norm.bias,
-        source(out.values, t.m, t.n, t.tma_out), out.sums, rows,
+        source(out.values, t.m, piece, t.tma), out.sums, rows,
         N=n, K=k, NORM=norm and stream.description, CENTERED=stream.norm.centered,
-        BM=t.m, BN=t.n, BK=t.k, GROUP=t.group, num_warps=t.warps, num_stages=t.stages,
+        BM=t.m, BN=t.n, BK=t.k, PIECE=piece, num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip
     return out
 
@@ -181,22 +180,34 @@ def add_linear(stream: Stream, norm: Affine | None, x: Tensor, affine: Affine) -
 def _add_linear(
     x, weight, bias, residual, sums, gain, shift, out, out_sums, rows,
     N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, CENTERED: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PIECE: tl.constexpr,
 ):  # fmt: skip
     count = tl.cdiv(rows, BM) * tl.cdiv(N, BN)
     for number in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
-        block, part = tile_at(number, tl.cdiv(rows, BM), tl.cdiv(N, BN), GROUP)
-        row = block * BM
-        down, across = row + tl.arange(0, BM), part * BN + tl.arange(0, BN)
-        tile = product(x, weight, row, part * BN, rows, N, K, BM, BN, BK)
-        before = load_tile(residual, row, part * BN, rows, N, BM, BN).to(tl.float32)
+        row, part = number // tl.cdiv(N, BN) * BM, number % tl.cdiv(N, BN)
+        down = row + tl.arange(0, BM)
+        whole = product(x, weight, row, part * BN, rows, N, K, BM, BN, BK)
+        pieces = (whole,) if PIECE == BN else _halves(whole)
         if sums is not None:
             mean, scale = moments(sums, down, rows, N, NORM)
-            before = (before - mean[:, None]) * scale[:, None]
-            before *= tl.load(gain + across, across < N, other=0.0)[None, :]
-            before += tl.load(shift + across, across < N, other=0.0)[None, :]
-        tile += before
-        if bias is not None:
-            tile += tl.load(bias + across, across < N, other=0.0)[None, :]
-        store_tile(out, row, part * BN, rows, N, tile)
-        store_sums(out_sums, part, down, rows, tile, CENTERED)
+        total, squares = tl.zeros((BM,), tl.float32), tl.zeros((BM,), tl.float32)
+        for piece in tl.static_range(BN // PIECE):
+            column = part * BN + piece * PIECE
+            across = column + tl.arange(0, PIECE)
+            before = load_tile(residual, row, column, rows, N, BM, PIECE).to(tl.float32)
+            if sums is not None:
+                before = (before - mean[:, None]) * scale[:, None]
+                before *= tl.load(gain + across, across < N, other=0.0)[None, :]
+                before += tl.load(shift + across, across < N, other=0.0)[None, :]
+            tile = pieces[piece] + before
+            if bias is not None:
+                tile += tl.load(bias + across, across < N, other=0.0)[None, :]
+            store_tile(out, row, column, rows, N, tile)
+            total, squares = total + tl.sum(tile, 1), squares + tl.sum(tile * tile, 1)
+        store_sums(out_sums, part, down, rows, total, squares, CENTERED)
+
+
+@triton.jit
+def _halves(tile):
+    """The left and the right one. Each thread holds some of both, so this moves no data."""
+    return tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, tile.shape[1] // 2)), (0, 2, 1)))

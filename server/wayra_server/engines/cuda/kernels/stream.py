@@ -64,8 +64,8 @@ def moments(sums, down, rows, WIDTH: tl.constexpr, NORM: tl.constexpr):
 
 
 @triton.jit
-def store_sums(sums, part, down, rows, tile, CENTERED: tl.constexpr):
+def store_sums(sums, part, down, rows, total, squares, CENTERED: tl.constexpr):
     pointers = sums + 2 * (part * rows + down)
     if CENTERED:
-        tl.store(pointers, tl.sum(tile, 1), down < rows)
-    tl.store(pointers + 1, tl.sum(tile * tile, 1), down < rows)
+        tl.store(pointers, total, down < rows)
+    tl.store(pointers + 1, squares, down < rows)

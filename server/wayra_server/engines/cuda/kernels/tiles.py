@@ -27,33 +27,28 @@ class Tiles:
     stages: int
     tma: bool = False
     """Whether Hopper's copy engine moves the tiles."""
-    tma_out: bool = False
-    """The same for a product's output and residual, which takes more shared memory."""
-    resident: int = 0
-    """Programs on each multiprocessor that loop over the tiles; with 0, each tile has its own."""
+    persistent: bool = False
+    """Whether one program on each multiprocessor loops over the tiles."""
     group: int = 1
     """Tiles of rows that take each tile of the weights in turn, before the next rows begin."""
     processors: int = 0
 
     def grid(self, count: int) -> tuple[int]:
-        return (min(count, self.resident * self.processors or count),)
+        return (min(count, self.processors) if self.persistent else count,)
 
 
 _SMALL, _NARROW = Tiles(64, 64, 128, 4, 3), Tiles(64, 32, 128, 4, 4)
 _MEDIUM = Tiles(64, 128, 64, 4, 4)
-_PERSISTENT = Tiles(128, 128, 64, 8, 4, tma=True, tma_out=True, resident=1)
-_PERSISTENT_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, tma_out=True, resident=1, group=16)
-_PERSISTENT_DEEP = Tiles(128, 256, 64, 8, 4, tma=True, resident=1)
-_PERSISTENT_PAIR = Tiles(128, 128, 64, 4, 3, tma=True, resident=2)
+_PERSISTENT = Tiles(128, 128, 64, 8, 4, tma=True, persistent=True)
+_PERSISTENT_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, persistent=True)
 _FEW_QUERIES = Tiles(16, 64, 0, 4, 2)
 _SQUARE = Tiles(16, 16, 0, 1, 2)  # so that the 31 distances within it fill a tile too
 # The fastest on Hopper for a small, a medium and a large batch.
 _TABLE = {
-    "linear": (_SMALL, _MEDIUM, _PERSISTENT_WIDE),
+    "linear": (_SMALL, _MEDIUM, replace(_PERSISTENT_WIDE, group=16)),
     "classifier": (_SMALL, _SMALL, _SMALL),
     "add_linear": (_NARROW, _MEDIUM, _PERSISTENT),
-    "add_linear_deep": (_NARROW, _MEDIUM, _PERSISTENT_DEEP),
-    "add_linear_normed": (_NARROW, _MEDIUM, _PERSISTENT_PAIR),
+    "add_linear_wide": (_NARROW, _MEDIUM, _PERSISTENT_WIDE),
     "long": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
     "short": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
     "relative": (_SQUARE, _SQUARE, _SQUARE),
