@@ -69,10 +69,10 @@ class Session:
     def on_gpu(self) -> bool:
         return self.info is not None and self.info.engine != "cpu"
 
-    @property
-    def concurrency(self) -> int:
+    def concurrency(self, job: Job) -> int:
         """Requests in flight: enough to keep every stage of every replica busy."""
-        each = 16 if self.on_gpu else 3
+        # A task of one stage spends longer on the host, where requests share a process.
+        each = (32 if job.schema.one_stage else 16) if self.on_gpu else 3
         return self._concurrency or each * len(self.endpoint.addresses)
 
     def fetch_json(self, *outputs: str) -> Exchange[dict[str, Any]]:
@@ -138,7 +138,7 @@ class Session:
         batches = job.batches(model, self.info.limits.text_bytes)
         for batch in until_failure(batches, failures):
             flights.append(start(self._score(job, batch, model), batch.alone))
-            if len(flights) >= self.concurrency:
+            if len(flights) >= self.concurrency(job):
                 yield flights[0]
                 flights.popleft()
         while flights:
