@@ -1,10 +1,13 @@
 """Building the stages' files from a transformers checkpoint."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import SetupError
@@ -17,8 +20,21 @@ from wayra_server.pipeline.work import Task
 from wayra_server.tasks import TASKS
 
 _SMALLEST_WINDOW = 4
+_FEW_THREADS = 4
 
 
+@contextmanager
+def _leaving_cores_free() -> Iterator[None]:
+    """Each of PyTorch's steps waits for all its threads, so one busy core stalls every step."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, max(threads // 2, _FEW_THREADS)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_leaving_cores_free()
 def build(job: BuildJob, out: Path) -> ModelSpec:
     source, task = job.source, TASKS[job.task].in_format(job.source.format)
     family = loading.load(source.folder, task.head, source.name)
