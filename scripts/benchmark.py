@@ -7,6 +7,7 @@ Needs wayra[server,bench]. docs/performance.md describes the method.
 import argparse
 import itertools
 import json
+import random
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -97,6 +98,7 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
 
     texts = [text for (text,) in read(args.texts, args.limit, "text")]
     pairs = read(args.pairs, args.limit and 10 * args.limit, "premise", "hypothesis")
+    random.Random(0).shuffle(pairs)  # a premise that repeats within a request is tokenized once
     cut = [text[start:end] for text in texts for start, end in sentence_spans(text)]
     sentences = list(itertools.islice(itertools.cycle(cut), args.sentences))
     models = {

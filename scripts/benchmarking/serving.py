@@ -60,7 +60,7 @@ def _latency(name: str, call: Callable[[int], object]) -> Iterator[Row]:
 
 
 def _crowd(client: WayraClient, pairs: callers.Pairs, crowd: int) -> Iterator[Row]:
-    found = callers.calls(client, pairs, crowd, max(hardware.cores() // 4, 1), _LOAD_SECONDS)
+    found = callers.calls(client, pairs, crowd, max(hardware.cores() * 3 // 8, 1), _LOAD_SECONDS)
     ended, took, succeeded = np.array(found).T
     name = f"{crowd} callers, one pair each"
     each_second = np.bincount(ended[succeeded > 0].astype(int), minlength=_LOAD_SECONDS)[
