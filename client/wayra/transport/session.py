@@ -72,7 +72,7 @@ class Session:
     def concurrency(self, job: Job) -> int:
         """Requests in flight: enough to keep every stage of every replica busy."""
         # A task of one stage spends longer on the host, where requests share a process.
-        each = (32 if job.schema.one_stage else 16) if self.on_gpu else 3
+        each = (64 if job.schema.one_stage else 16) if self.on_gpu else 3
         return self._concurrency or each * len(self.endpoint.addresses)
 
     def fetch_json(self, *outputs: str) -> Exchange[dict[str, Any]]:
