@@ -1,13 +1,16 @@
 """Launching a kernel, or only compiling it, so that a model's kernels compile side by side."""
 
+import hashlib
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import triton
+from filelock import FileLock
 
 from wayra_server import hardware
 
@@ -23,6 +26,21 @@ def launch(kernel: Any, grid: tuple[int, ...]) -> Callable[..., object]:
     return lambda *args, **options: asked.append(kernel.warmup(*args, grid=grid, **options))
 
 
+class _OnceEach(triton.AsyncCompileMode):  # type: ignore[misc]
+    """A model's processes start together. One compiles a kernel; the rest find it in the cache."""
+
+    def submit(self, key: str, build: Callable[[], Any], *rest: Any) -> Any:
+        lock = Path(triton.knobs.cache.dir, f"{hashlib.sha256(key.encode()).hexdigest()}.lock")
+
+        def in_turn() -> Any:
+            with ExitStack() as stack:
+                with suppress(OSError):  # a cache that can't be written may already be whole
+                    stack.enter_context(FileLock(lock))
+                return build()
+
+        return super().submit(key, in_turn, *rest)
+
+
 @contextmanager
 def compiling() -> Iterator[list[Any]]:
     """No kernel runs within it, so none writes its output. The list has them once it has ended."""
@@ -31,7 +49,7 @@ def compiling() -> Iterator[list[Any]]:
     with ThreadPoolExecutor(hardware.cores()) as pool:
         token = _asked.set(asked)
         try:
-            with triton.AsyncCompileMode(pool) if _PARSES_IN_THREADS else nullcontext():
+            with _OnceEach(pool) if _PARSES_IN_THREADS else nullcontext():
                 yield compiled
         finally:
             _asked.reset(token)
