@@ -19,8 +19,8 @@ _CPU_ROWS = 4
 _MOST_DIRECT = 8
 _DIRECT_PARAMETERS = 400_000_000
 """A direct model holds a second copy of the weights. Past this, that costs more than it saves."""
-_TWICE_PARAMETERS, _TWICE_CORES = 100_000_000, 8
-"""One process is a small model's limit under many callers, so it gets two where cores allow."""
+_SMALL_PARAMETERS = 100_000_000
+"""One process is a small model's limit under many callers, so it gets more where cores allow."""
 
 
 def assemble(
@@ -71,8 +71,8 @@ def direct_instances(model: str, spec: ModelSpec) -> int:
         return int(choice)
     if spec.runtime != "kernels" or spec.parameters > _DIRECT_PARAMETERS:
         return 0
-    small = spec.parameters <= _TWICE_PARAMETERS and spec.head != "block"  # a student is for bulk
-    return 2 if small and hardware.cores() >= _TWICE_CORES else 1
+    small = spec.parameters <= _SMALL_PARAMETERS and spec.head != "block"  # a student is for bulk
+    return min(max(hardware.cores() // 5, 1), 3) if small else 1
 
 
 def _size(config: Any, engine: str, queue_length: int) -> None:
