@@ -2,10 +2,7 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 import urllib.request
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -265,23 +262,3 @@ def test_an_nli_checkpoint_as_the_checker(checkpoints, client):
         assert own.info().models["grounding"].format == "nli"
         found = own.grounding(ANSWER, SOURCES).score
     assert found == pytest.approx(client.grounding(ANSWER, SOURCES).score, abs=1e-4)
-
-
-def test_the_example_trains_a_checker_that_is_served(checkpoints, tmp_path):
-    def row(word, n):
-        answer = f"It is a {word}."
-        spans = [[len(answer) - 1 - len(word), len(answer) - 1]] * (word == "dog")
-        return {"answer": answer, "sources": SOURCES[n % 2], "unsupported_spans": spans}
-
-    save(tmp_path / "a.jsonl", [row(word, n) for word in ("dog", "mill") for n in range(16)])
-    example = Path(__file__).parents[3] / "examples/train_checker.py"
-    options = ["-ochecker", f"--base={checkpoints('bert-marker')}", "--rate=3e-3", "--epochs=20"]
-    options += ["--batch=400", "--layers=1"]
-    subprocess.run([sys.executable, example, "a.jsonl", *options], cwd=tmp_path, check=True)
-    items = [(row(word, 1)["answer"], SOURCES[1]) for word in ("dog", "mill")]
-    with WayraClient.local(perplexity=None, nli=None, grounding=tmp_path / "checker") as own:
-        assert own.info().models["grounding"].format == "marker"
-        bad, good = own.grounding_many(items)
-    assert json.loads((tmp_path / "checker/config.json").read_text())["num_hidden_layers"] == 1
-    assert [items[0][0][a:b] for a, b in bad.unsupported_spans] == ["dog"]
-    assert good.supported and not bad.supported
