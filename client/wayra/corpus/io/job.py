@@ -1,7 +1,9 @@
 """Driving rows from the sources, through a transformation, into the outputs.
 
 Reading, transforming and writing each have a thread, so that neither a slow read nor a checkpoint
-nor the change from one shard to the next leaves the server without requests.
+nor the change from one shard to the next leaves the server without requests. One local file of
+plain JSON Lines has little of that to wait for, and its rows are Python objects that are slow to
+pass between cores, so it stays on one thread.
 """
 
 import gc
@@ -37,6 +39,11 @@ class Output:
     @property
     def rejects(self) -> Location:
         raise NotImplementedError
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether uncompressed JSON Lines go from a local file to a local file."""
+        return False
 
     def write(self, block: "Block") -> None:
         self.record.place = max(self.record.place, block.place)
@@ -89,7 +96,8 @@ def run(
     A transform that also writes to other outputs names all in `corpora`, a list for each folder.
     """
     with progress(outputs, quiet) as report:
-        drive(outputs, reading, transform, report)
+        alone = len(outputs) == 1 and outputs[0].is_plain
+        drive(outputs, reading, transform, report, threads=not alone)
     for corpus in corpora or [outputs]:
         give_one_schema(corpus)
 
@@ -111,7 +119,12 @@ def progress(outputs: Sequence[Output], quiet: bool) -> Iterator[Report]:
 
 
 def drive(
-    outputs: Iterable[Output], reading: readers.Reading, transform: Transform, report: Report
+    outputs: Iterable[Output],
+    reading: readers.Reading,
+    transform: Transform,
+    report: Report,
+    *,
+    threads: bool = True,
 ) -> None:
     with ExitStack() as stack:
         # Rows hold no cycles, yet at the usual threshold the collector keeps walking over them.
@@ -119,7 +132,8 @@ def drive(
         gc.set_threshold(200_000)
         opened = stack.enter_context(ExitStack())
         begun = (opened.enter_context(closing(output)) for output in outputs)
-        results = _ahead(transform(_ahead(_read(begun, reading), _READ_AHEAD)), _WRITE_BEHIND)
+        ahead = _ahead if threads else _in_turn
+        results = ahead(transform(ahead(_read(begun, reading), _READ_AHEAD)), _WRITE_BEHIND)
         for block in stack.enter_context(closing(results)):
             if block.last:
                 if block.skipped:
@@ -171,6 +185,10 @@ def _bad_file(last: Block) -> Block:
     entry = {"file": output.source.label, "after": output.record.place, "reason": last.skipped}
     rejects = json_text.dumps(entry) + b"\n"
     return Block(output, last.rows, 0, 0, rejects=rejects, counts={BAD_FILES: 1})
+
+
+def _in_turn(blocks: Iterator[Block], depth: int) -> Generator[Block, None, None]:
+    yield from blocks
 
 
 def _ahead(blocks: Iterator[Block], depth: int) -> Generator[Block, None, None]:

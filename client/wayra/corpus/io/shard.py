@@ -51,6 +51,12 @@ class Shard(Output):
     def rejects(self) -> Location:
         return self.target.parent / f"{self.target.name}{REJECTS}"
 
+    @property
+    def is_plain(self) -> bool:
+        source = self.source
+        on_disk = source.stamp is not None and source.files[0].is_local and self.target.is_local
+        return on_disk and source.format == self._format == Format("jsonl")
+
     def plan(self, settings: dict[str, Any], overwrite: bool, model: str | None) -> None:
         """Decide between starting, continuing and leaving as it is."""
         settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
