@@ -14,6 +14,8 @@ _COMPUTE_CAPABILITY = (75, 76)  # the driver's attribute numbers for major and m
 class Gpu(NamedTuple):
     name: str
     major: int
+    memory: int
+    """In bytes."""
 
 
 @functools.cache
@@ -27,7 +29,8 @@ def gpu() -> Gpu | None:
         return None
     for value, attribute in zip((major, minor), _COMPUTE_CAPABILITY, strict=True):
         driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, 0)
-    return Gpu(f"{name.value.decode()} (sm_{major.value}{minor.value})", major.value)
+    driver.cuDeviceTotalMem_v2(ctypes.byref(memory := ctypes.c_size_t()), 0)
+    return Gpu(f"{name.value.decode()} (sm_{major.value}{minor.value})", major.value, memory.value)
 
 
 def cores() -> int:

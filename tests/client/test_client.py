@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections import UserDict
+from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
@@ -21,6 +22,8 @@ import tiny
 import wayra
 from servers import wait_until
 from wayra import AsyncWayraClient, InputError, UnavailableError, WayraClient
+from wayra.protocol import SCHEMAS
+from wayra.transport.batching import Job
 
 TEXTS = list(tiny.CORPUS)
 
@@ -119,6 +122,22 @@ def test_the_lazy_form_reads_a_bounded_way_ahead(client):
     found = [score.perplexity for score in itertools.islice(scores, 6)]
     np.testing.assert_allclose(found, client.perplexity(TEXTS), rtol=1e-4)
     assert next(read) < 2000
+
+
+@pytest.mark.parametrize(
+    ("engine", "task", "given", "expected"),
+    [
+        ("cpu", "nli", None, 6),
+        ("cpu", "grounding", None, 6),
+        ("cuda", "nli", None, 32),
+        ("tensorrt", "grounding", None, 128),
+        ("cuda", "grounding", 5, 5),
+    ],
+)
+def test_requests_in_flight_to_two_replicas(client, engine, task, given, expected):
+    session = WayraClient(["localhost:1", "localhost:2"], concurrency=given)._session
+    session.info = replace(client.info(), engine=engine)
+    assert session.concurrency(Job(SCHEMAS[task], [], {})) == expected
 
 
 def test_a_failing_iterable_loses_no_earlier_result(client):

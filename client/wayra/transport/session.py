@@ -71,7 +71,7 @@ class Session:
 
     def concurrency(self, job: Job) -> int:
         """Requests in flight: enough to keep every stage of every replica busy."""
-        # A task of one stage spends longer on the host, where requests share a process.
+        # Grounding spends longer on the host than on the GPU, in up to ten processes.
         each = (64 if job.schema.one_stage else 16) if self.on_gpu else 3
         return self._concurrency or each * len(self.endpoint.addresses)
 

@@ -11,7 +11,7 @@ import torch
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import SetupError
-from wayra_server import engines
+from wayra_server import engines, hardware
 from wayra_server.building import inspection, vocabulary
 from wayra_server.building.job import BuildJob
 from wayra_server.manifest import ModelSpec, files_of, tokenizer_of
@@ -27,7 +27,7 @@ _FEW_THREADS = 4
 def _leaving_cores_free() -> Iterator[None]:
     """Each of PyTorch's steps waits for all its threads, so one busy core stalls every step."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(min(threads, max(threads // 2, _FEW_THREADS)))
+    torch.set_num_threads(min(threads, max(hardware.cores() // 2, _FEW_THREADS)))
     try:
         yield
     finally:

@@ -18,9 +18,10 @@ _CPU_ROWS = 4
 """Rows that a CPU batches. More gain it nothing, and a small call would wait behind them."""
 _MOST_DIRECT = 8
 _DIRECT_PARAMETERS = 400_000_000
-"""A direct model holds a second copy of the weights. Past this, that costs more than it saves."""
+"""Each direct process holds a copy of the weights. Past this, that costs more than it saves."""
 _SMALL_PARAMETERS = 100_000_000
-"""One process is a small model's limit under many callers, so it gets more where cores allow."""
+"""One process is a small model's limit under many callers, so it gets more on a large machine."""
+_CORES_EACH, _GPU_BYTES_EACH, _USUAL_MOST = 5, 11 * 10**9, 3
 
 
 def assemble(
@@ -71,8 +72,10 @@ def direct_instances(model: str, spec: ModelSpec) -> int:
         return int(choice)
     if spec.runtime != "kernels" or spec.parameters > _DIRECT_PARAMETERS:
         return 0
-    small = spec.parameters <= _SMALL_PARAMETERS and spec.head != "block"  # a student is for bulk
-    return min(max(hardware.cores() // 5, 1), 3) if small else 1
+    gpu = hardware.gpu()
+    if not gpu or spec.parameters > _SMALL_PARAMETERS or spec.head == "block":  # students: bulk
+        return 1
+    return max(min(hardware.cores() // _CORES_EACH, gpu.memory // _GPU_BYTES_EACH, _USUAL_MOST), 1)
 
 
 def _size(config: Any, engine: str, queue_length: int) -> None:

@@ -11,6 +11,7 @@ import pytest
 import tiny
 import write_model_repository
 from wayra import SetupError
+from wayra_server import hardware
 from wayra_server.building import configs, job, repository
 from wayra_server.building.recipe import Recipe
 from wayra_server.engines.cuda import weights
@@ -161,3 +162,14 @@ def test_a_manifest_of_format_1_still_loads(tmp_path):
     (tmp_path / "manifest.json").write_text(stored.replace('"format": 1', '"format": 99'))
     with pytest.raises(SetupError, match="upgrade"):
         Manifest.load(tmp_path)
+
+
+@pytest.mark.parametrize(("threads", "cores", "used"), [(2, 2, 2), (16, 16, 8), (64, 4, 4)])
+def test_a_build_leaves_cores_free(checkpoints, tmp_path, monkeypatch, threads, cores, used):
+    model, counts = checkpoints("llama"), [threads]
+    monkeypatch.setenv("WAYRA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(hardware, "cores", lambda: cores)
+    monkeypatch.setattr("torch.get_num_threads", lambda: counts[-1])
+    monkeypatch.setattr("torch.set_num_threads", counts.append)
+    build(model, tmp_path / "out")
+    assert counts == [threads, used, threads]

@@ -152,23 +152,28 @@ def test_a_client_that_met_such_a_server_can_use_a_replica_without(quick, server
 
 
 @pytest.mark.parametrize(
-    ("choice", "cores", "expected"),
+    ("choice", "cores", "gb", "expected"),
     [
-        ("", 4, [1, 1, 1, 0, 0, 0]),
-        ("", 12, [2, 1, 1, 0, 0, 0]),
-        ("", 64, [3, 1, 1, 0, 0, 0]),
-        ("0", 8, [0, 0, 0, 0, 0, 0]),
-        ("1", 8, [1, 1, 1, 1, 1, 0]),
-        ("3", 4, [3, 3, 3, 3, 3, 0]),
+        ("", 4, 80, [1, 1, 1, 0, 0, 0]),
+        ("", 12, 80, [2, 1, 1, 0, 0, 0]),
+        ("", 64, 80, [3, 1, 1, 0, 0, 0]),
+        ("", 64, 24, [2, 1, 1, 0, 0, 0]),
+        ("", 64, 8, [1, 1, 1, 0, 0, 0]),
+        ("0", 8, 80, [0, 0, 0, 0, 0, 0]),
+        ("1", 8, 80, [1, 1, 1, 1, 1, 0]),
+        ("3", 4, 8, [3, 3, 3, 3, 3, 0]),
     ],
 )
-def test_how_many_copies_each_model_gets(repository, monkeypatch, choice, cores, expected):
+def test_how_many_copies_each_model_gets(repository, monkeypatch, choice, cores, gb, expected):
     on_cpu = Manifest.load(repository).models["nli"]
     small = replace(on_cpu, runtime="kernels")
     specs = [small, replace(small, parameters=2 * 10**8), replace(small, head="block")]
     specs += [on_cpu, replace(small, parameters=10**9), replace(on_cpu, runtime="plan")]
     monkeypatch.setenv("WAYRA_DIRECT", choice)
     monkeypatch.setattr(placement.hardware, "cores", lambda: cores)
+    monkeypatch.setattr(
+        placement.hardware, "gpu", lambda: placement.hardware.Gpu("", 9, gb * 10**9)
+    )
     assert [placement.direct_instances("nli", each) for each in specs] == expected
     assert placement.direct_instances("grounding-own", small) == 0
 

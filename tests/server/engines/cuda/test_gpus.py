@@ -38,6 +38,7 @@ def test_a_students_kernels(tmp_path, capability, kilobytes, dtype):
         ("llama", {}, "86", 99, "float16", [8, 300, 3000]),
         ("bert", {}, "89", 99, "bfloat16", [3000]),
         ("bert", {}, "90", 227, "float16", [3000]),
+        ("bert", {"hidden_size": 384}, "90", 227, "float16", [3000]),
         ("qwen2", {}, "90", 227, "float16", [3000]),
         ("gpt2", {}, "90", 227, "float16", [3000]),
         ("gemma3_text", LARGEST_HEAD, "86", 99, "float16", [8, 3000]),
