@@ -48,6 +48,6 @@ def choice(chosen: str) -> str | None:
     other = next((each for each in later if each != "cpu" and not named(each).obstacle()), None)
     return other and (
         f"chose engine {chosen}; {other} can run here too, and may be faster. To compare them, run "
-        f"`wayra score FILE --sample 20000 -o OUT/ --overwrite` with --engine {chosen} and with "
-        f"--engine {other}: each prints its rate"
+        f"`wayra score FILE --sample 20000 --engine {chosen} -o {chosen}/`, and the same with "
+        f"`--engine {other} -o {other}/`: each prints its rate"
     )

@@ -111,7 +111,9 @@ def test_auto_names_the_other_gpu_engine(monkeypatch):
     monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: "no GPU")
     assert engines.choice("tensorrt") is None
     monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: None)
-    assert "chose engine tensorrt; cuda can run here too" in engines.choice("tensorrt")
+    said = engines.choice("tensorrt")
+    assert "chose engine tensorrt; cuda can run here too" in said
+    assert "-o tensorrt/" in said and "-o cuda/" in said  # a finished output is not made again
 
 
 def test_sigterm_finishes_the_calls_in_flight_and_leaves_nothing(built, tmp_path):
