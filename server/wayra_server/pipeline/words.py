@@ -42,6 +42,13 @@ def encoder(tokenizer: Tokenizer) -> Callable[[Sequence[str]], Tokens]:
     return Words(tokenizer) if separable(tokenizer) else partial(encode, tokenizer)
 
 
+def pair_encoder(tokenizer: Tokenizer) -> Callable[[str, str], tuple[Tokens, Tokens]]:
+    """Likewise for two texts, with the second's spans. Those may take in white space."""
+    if separable(tokenizer):
+        return Words(tokenizer).pair
+    return lambda one, two: (encode(tokenizer, [one]), encode(tokenizer, [two], spans=True))
+
+
 def separable(tokenizer: Tokenizer) -> bool:
     cutter = tokenizer.pre_tokenizer
     added = (each for each in tokenizer.get_added_tokens_decoder().values() if not each.special)
@@ -60,7 +67,10 @@ class Words:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        spelled = (token.replace("Ġ", " ") for token in tokenizer.get_vocab())
+        vocabulary = tokenizer.get_vocab()
+        self._bytes = np.zeros(max(vocabulary.values()) + 1, np.int64)
+        self._bytes[list(vocabulary.values())] = list(map(len, vocabulary))
+        spelled = (token.replace("Ġ", " ") for token in vocabulary)
         words = [word for word in spelled if word.isascii() and len(word) <= _KEY_BYTES]
         found, sizes = self._tokens_of(words), np.fromiter(map(len, words), np.int64)
         keys, single = _keys("".join(words).encode(), starts_of(sizes), sizes), found.lengths == 1
@@ -101,6 +111,18 @@ class Words:
             ranges(found.starts[which], counts[unknown])
         ]
         return Tokens(ids, np.diff(firsts[cuts.searchsorted(edges)]), found.spans)
+
+    def pair(self, one: str, two: str) -> tuple[Tokens, Tokens]:
+        """Together, so that the unknown words that they share are read once."""
+        both = self([one, two])
+        first, ids = both.ids[: both.lengths[0]], both.ids[both.lengths[0] :]
+        data, sizes = np.frombuffer(two.encode(), np.uint8), self._bytes.take(ids)
+        if sizes.sum() == len(data) and unicodedata.is_normalized("NFC", two):
+            characters, ends = (data & 0xC0 != 0x80).cumsum(), sizes.cumsum()
+            spans = np.stack([characters[ends - sizes] - 1, characters[ends - 1]], axis=1)
+        else:  # the tokens don't spell the text
+            spans = encode(self._tokenizer, [two], spans=True).spans
+        return Tokens(first, both.lengths[:1], both.spans), Tokens(ids, both.lengths[1:], spans)
 
     def _has_added_token(self, texts: Sequence[str]) -> bool:
         if not self._added:

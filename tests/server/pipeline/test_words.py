@@ -17,6 +17,7 @@ SPACES = [*filter(str.isspace, map(chr, range(sys.maxunicode))), "\u180e", "\u20
 PIECES = [*SPACES, *".,!'\0", "  ", "'re", "'s", "'l", "dog", " the", "é", "\u0301", "42", "<mask>"]
 PIECES += [*"-_<\xd7Àß\u07ff\u0338\u212a", " responsibilities", " telecommunications", " " * 30]
 PIECES += ["[unused1]", "[unused", "|||EMAIL_ADDRESS|||", "[MASK]"]
+TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join)
 
 
 @pytest.fixture(
@@ -27,6 +28,7 @@ def encoders(request):
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
+    tokenizer.post_processor = None  # which may trim the spaces off spans
     assert separable(tokenizer)
     return tokenizer, Words(tokenizer)
 
@@ -35,13 +37,27 @@ def encoders(request):
 @example([])
 @example(tiny.CORPUS)
 @example([f"a{one}{two}'re!{one} b.{two}" for one in SPACES for two in SPACES])
-@given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), max_size=9))
+@given(st.lists(TEXTS, max_size=9))
 def test_the_ids_are_the_same(encoders, texts):
     tokenizer, words = encoders
     texts = [*texts, " the" * (100 + 4 * sum(map(len, texts)))]  # so that words are looked up
     found, expected = words(texts), tokens.encode(tokenizer, texts)
     assert found.ids.tolist() == expected.ids.tolist()
     assert found.lengths.tolist() == expected.lengths.tolist()
+
+
+@settings(max_examples=500)
+@example("", "")
+@example("a", "El ni\u00f1o 🌬 vio\n\n  e\u0301l")
+@given(TEXTS, TEXTS)
+def test_a_pair_has_the_same_ids_and_spans(encoders, one, two):
+    tokenizer, words = encoders
+    one += " the" * (100 + 4 * len(one + two))
+    first, second = words.pair(one, two)
+    expected = tokens.encode(tokenizer, [two], spans=True)
+    assert first.ids.tolist() == tokens.encode(tokenizer, [one]).ids.tolist()
+    assert second.ids.tolist() == expected.ids.tolist()
+    assert second.spans.tolist() == expected.spans.tolist()
 
 
 def test_texts_of_unknown_words_go_to_the_tokenizer_whole(encoders, monkeypatch):

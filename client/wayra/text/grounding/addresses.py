@@ -13,7 +13,8 @@ _DEEPEST = 8
 
 def stated(text: str) -> Iterator[tuple[Span, str]]:
     """Each one's place, and its plain form."""
-    for found in _ADDRESS.finditer(text) if "." in text else ():
+    may_have = "://" in text or "www." in text or "@" in text  # far quicker than the pattern
+    for found in _ADDRESS.finditer(text) if may_have and "." in text else ():
         yield (found.start(), found.start() + len(found[0].rstrip(".:!?"))), _plain(found[0])
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -45,20 +46,27 @@ class Case:
                 raise InputError(
                     f"the {name} has {len(text):,} characters; the limit is {ANSWER_CHARACTERS:,}"
                 )
-        self._statements = [Statement(claim, None, claim) for claim in ready_made] or [
-            replace(each, text=answer[slice(*each.span or ())])
-            for each in statements(sources.without_their_ids(answer), sources.use, question)
-        ]
-        self._ready_made = bool(ready_made)
-        if not titles:
-            self._statements = list(_without_lead_ins(self._statements))
+        self._ready_made = ready_made
         self._roles = ("claim", "title") if titles else ("claim",)
-        self.checked = [each for each in self._statements if each.role in self._roles]
-        if len(self.checked) * sources.size > WORK:
+        # No answer has more claims than characters, so most can be cut later.
+        if len(self.answer) * sources.size > WORK and len(self.checked) * sources.size > WORK:
             raise InputError(
                 f"{len(self.checked):,} claims against {sources.size:,} characters of sources is "
                 f"too much work for one answer; the limit of their product is {WORK:,}"
             )
+
+    @cached_property
+    def checked(self) -> list[Statement]:
+        return [each for each in self._statements if each.role in self._roles]
+
+    @cached_property
+    def _statements(self) -> list[Statement]:
+        answer, sources = self.answer, self.sources
+        found = [Statement(claim, None, claim) for claim in self._ready_made] or [
+            replace(each, text=answer[slice(*each.span or ())])
+            for each in statements(sources.without_their_ids(answer), sources.use, self.question)
+        ]
+        return found if "title" in self._roles else list(_without_lead_ins(found))
 
     def hypotheses(self) -> Iterator[tuple[int, str]]:
         """What to ask for each of `checked`, by its index. Every part must be supported."""

@@ -50,7 +50,7 @@ class _Prepare:
                 item = {name: checks.decoded(name, [request[name][index]])[0] for name in given}
                 rest = item.get("question", ""), item.get("claims", "")
                 case = Case(item["answer"], sources(item["sources"]), *rest, titles=self._titles)
-                reading = self._checker(case) if case.checked and case.sources.texts else None
+                reading = self._checker(case) if case.sources.texts else None
                 if reading:
                     more = int(reading.work.lengths.sum())
                     checks.check_work(total + more, "send fewer answers at once", 1)

@@ -27,8 +27,8 @@ class Reading:
     """From the model's outputs and a threshold."""
 
 
-Checker = Callable[[Case], Reading]
-"""Of a case that has sources, and something to check."""
+Checker = Callable[[Case], Reading | None]
+"""Of a case that has sources. None if it is known to have nothing to check."""
 
 
 def chunks(

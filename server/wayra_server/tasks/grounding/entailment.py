@@ -17,7 +17,9 @@ class ByEntailment:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
         self._spec, self._prepare = spec, nli.Prepare(spec, tokenizer)
 
-    def __call__(self, case: Case) -> Reading:
+    def __call__(self, case: Case) -> Reading | None:
+        if not case.checked:
+            return None
         entailing = Entailing(case)
         premises, hypotheses = map(list, zip(*entailing.pairs(), strict=True))
         try:

@@ -21,7 +21,9 @@ class Judge:
         self._template = Template(tokenizer, texts=1, token_types=spec.token_types, runs=2)
         self._room = spec.window - self._template.length
 
-    def __call__(self, case: Case) -> checker.Reading:
+    def __call__(self, case: Case) -> checker.Reading | None:
+        if not case.checked:
+            return None
         claims, hypotheses = zip(*case.hypotheses(), strict=True)
         endings = [self._ending(each) for each in hypotheses]
         sizes, prose = np.array(list(map(len, endings))), case.sources.prose

@@ -14,7 +14,8 @@ from wayra.protocol.grounding import Evidence, Grounding
 from wayra.protocol.schema import Span
 from wayra.text.grounding.case import Case, Finding
 from wayra.text.grounding.gathering import Place
-from wayra_server.arrays import Array, ranges, starts_of
+from wayra.text.grounding.sources import Sources
+from wayra_server.arrays import Array, ranges
 from wayra_server.manifest import ModelSpec
 from wayra_server.pipeline import tokens, words
 from wayra_server.pipeline.template import Template
@@ -27,18 +28,23 @@ class Marker:
         self._tokenizer, self._prompt = tokenizer, formats.PROMPTS[spec.format]
         self._template = Template(tokenizer, texts=2, token_types=spec.token_types)
         self._room = spec.window - self._template.length
-        self._encoder = words.encoder(tokenizer)
+        self._encode = words.pair_encoder(tokenizer)
         self._marked = spec.labels.index("unsupported")
 
-    def __call__(self, case: Case) -> checker.Reading:
-        """Every part of the answer is read with every part of the sources."""
-        answer = tokens.encode(self._tokenizer, [case.answer], spans=True)
-        spans = _spans(case)
-        first = answer.spans[:, 1].searchsorted(spans[:, 0], "right")
-        last = answer.spans[:, 0].searchsorted(spans[:, 1])
+    def __call__(self, case: Case) -> checker.Reading | None:
+        """Every part of the answer is read with every part of the sources.
+
+        Where one pass holds it all, the claims are not needed until the model has answered.
+        """
+        if not case.answer.strip():
+            return None
         whole = self._prompt(list(case.sources.texts.values()), case.question)
-        prompts, edges = self._encoder([whole]), np.array([0, len(answer.ids)])
+        prompts, answer = self._encode(whole, case.answer)
+        edges = np.array([0, len(answer.ids)])
         if len(prompts.ids) + len(answer.ids) > self._room:
+            if not case.checked:
+                return None
+            first = np.array([own.start for _, own in _places(case, answer)])
             edges = self._parts(len(answer.ids), first, max(self._room - len(prompts.ids), 0))
             if len(prompts.ids) > (room := self._room - int(np.diff(edges).max())):
                 prompts = self._passes(case, room)
@@ -53,28 +59,26 @@ class Marker:
         )
 
         @cache
-        def closest() -> list[list[Evidence]]:
-            places = (case.sources.gatherer.closest(each.hypothesis)[:1] for each in case.checked)
-            return [[case.sources.evidence(each, judged=False) for each in one] for one in places]
+        def claims() -> list[tuple[list[Evidence], tuple[Span, slice]]]:
+            closest = (_closest(case.sources, each.hypothesis) for each in case.checked)
+            return list(zip(closest, _places(case, answer), strict=True))
 
         def verdict(logits: Array, threshold: float) -> Grounding:
-            own = ranges(
-                starts_of(lengths) + lengths - self._template.tail - sizes[part], sizes[part]
-            )
-            marked = checker.second_class(logits[own])
+            read = ranges(lengths.cumsum() - self._template.tail - sizes[part], sizes[part])
+            marked = checker.second_class(logits[read])
             # What one part of the sources supports is supported, whatever the others lack.
             support = (1 - marked if self._marked else marked).reshape(passes, -1).max(axis=0)
             findings = (
                 Finding(
-                    float(support[a:b].min(initial=1)),
+                    float(support[own].min(initial=1)),
                     evidence,
-                    marks=partial(_marks, case.answer, span, answer.spans[a:b], support[a:b]),
+                    marks=partial(_marks, case.answer, span, answer.spans[own], support[own]),
                 )
-                for evidence, span, a, b in zip(closest(), spans.tolist(), first, last, strict=True)
+                for evidence, (span, own) in claims()
             )
             return case.verdict(enumerate(findings), threshold, math.prod)
 
-        work = replace(Work.of(lengths, lengths, gather), meanwhile=[closest])
+        work = replace(Work.of(lengths, lengths, gather), meanwhile=[claims])
         return checker.Reading(work, verdict)
 
     def _parts(self, length: int, claims: Array, free: int) -> Array:
@@ -100,12 +104,17 @@ class Marker:
         return checker.chunks(self._tokenizer, texts, write, room - frame, room)[1]
 
 
-def _spans(case: Case) -> Array:
-    """Ready-made claims are read as the lines of one answer."""
+def _closest(sources: Sources, claim: str) -> list[Evidence]:
+    return [sources.evidence(each, judged=False) for each in sources.gatherer.closest(claim)[:1]]
+
+
+def _places(case: Case, answer: tokens.Tokens) -> Iterator[tuple[Span, slice]]:
+    """Each claim's characters and tokens. Ready-made ones are read as the lines of one answer."""
     lines = pairwise(accumulate((len(each.text) + 1 for each in case.checked), initial=0))
-    return np.array(
-        [each.span or (a, b - 1) for each, (a, b) in zip(case.checked, lines, strict=True)]
-    )
+    spans = [each.span or (a, b - 1) for each, (a, b) in zip(case.checked, lines, strict=True)]
+    first = answer.spans[:, 1].searchsorted([start for start, _ in spans], "right")
+    last = answer.spans[:, 0].searchsorted([end for _, end in spans])
+    return zip(spans, map(slice, first.tolist(), last.tolist()), strict=True)
 
 
 def _marks(answer: str, claim: Span, spans: Array, support: Array, threshold: float) -> list[Span]:
