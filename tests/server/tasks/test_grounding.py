@@ -95,6 +95,9 @@ def test_an_answer_longer_than_the_window(checkers, checkpoints):
     assert all(0 < each.score < 1 for each in result.claims)
     with pytest.raises(InputError, match="the question is too long"):
         checkers.grounding("A dog.", SOURCES, " ".join(tiny.CORPUS), model="plain")
+    assert checkers.grounding(
+        "I don't know.", SOURCES, " ".join(tiny.CORPUS), model="plain"
+    ).supported
 
 
 def test_minicheck(checkers, checkpoints):
@@ -127,6 +130,7 @@ def test_a_bad_item_fails_alone(checkers, model):
         "a ready-made claim is blank": ([" "], "b"),
         "the limit is 250,000": ("a" * (ANSWER_CHARACTERS + 1), "b"),
         "too much work for one answer": (["A mill."] * 500, "mill " * 20_000),
+        "500 claims against": ("A mill. " * 500, "mill " * 20_000),
     }
     items = [good[0], *bad.values(), good[1]]
     first, *errors, last = checkers.grounding_many(items, return_errors=True, model=model)
