@@ -98,7 +98,7 @@ def prepare(environment: Environment, **_: object) -> None:
             "perplexity": [*run.texts, *SENTENCES],
             "nli": [*run.pairs, *SHORT_PAIRS],
         }
-        for model in info.models:
+        for model in sorted(pools.keys() & info.models.keys()):
             print(f"Recording the calm server's {len(pools[model])} {model} answers", flush=True)
             run.expected.update(zip(pools[model], ask(client, model, pools[model])[0], strict=True))
 
@@ -154,7 +154,7 @@ class Caller(User):
 
     def _call(self, kind: str, texts: Sequence[str], count: int) -> None:
         if not run.expected:
-            self.environment.runner.quit()  # the server could not be reached at the start
+            self.environment.runner.quit()  # the server was not reached, or has neither task
         model = random.choice(["perplexity"] * bool(run.texts) + ["nli"] * bool(run.pairs))
         pool: Sequence[Any] = (
             texts if model == "perplexity" else run.pairs if count > 1 else SHORT_PAIRS

@@ -57,8 +57,12 @@ def test_kubernetes_manifests_fit_the_schema(name):
         )
 
 
-@pytest.mark.parametrize(("p99", "seconds", "status"), [(20_000, 6, 0), (0.01, 4, 1)])
-def test_locust_users_are_concurrent_and_thresholds_count(server, p99, seconds, status):
+@pytest.mark.parametrize(
+    ("which", "p99", "seconds", "status"),
+    [("several_server", 20_000, 6, 0), ("server", 0.01, 4, 1)],
+)
+def test_locust_users_are_concurrent_and_thresholds_count(request, which, p99, seconds, status):
+    server = request.getfixturevalue(which)
     command = [
         sys.executable,
         "-m",
