@@ -9,9 +9,11 @@ Each row has `answer`, `sources` (texts, or objects with a `text`), perhaps `que
 import argparse
 import json
 import math
+import os
 import random
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +25,19 @@ SUPPORTED, UNSUPPORTED, IGNORED = 0, 1, -100
 WINDOW = 4096
 BASE, BASE_LAYERS = "answerdotai/ModernBERT-large", 19
 """The first layers of a large encoder check answers better than all those of a small one."""
+SERVED = ("bert", "deberta-v2", "distilbert", "modernbert", "roberta", "xlm-roberta")
 Example = dict[str, list[int]]
 
 
 def example(row: dict[str, Any], tokenizer: Any) -> Example:
     """As Wayra's format `marker` has it: question and sources a line each, then the answer."""
-    sources = row["sources"] if isinstance(row["sources"], list) else [row["sources"]]
-    lines = [(row.get("question") or "").strip(), *map(text_of, sources)]
-    answer, spans = row["answer"], row["unsupported_spans"]
-    if not all(0 <= start < end <= len(answer) for start, end in spans):
-        raise ValueError(f"a span of {spans} lies outside the answer's {len(answer)} characters")
-    if row.get("supported") is False and not spans:
+    answer, question, sources = row["answer"], row.get("question"), unquoted(row["sources"])
+    question = "" if question is None or question != question else question  # pandas writes NaN
+    if not isinstance(answer, str) or not isinstance(question, str):
+        raise ValueError("the answer and the question must be texts")
+    lines = [question.strip(), *map(text_of, sources if isinstance(sources, list) else [sources])]
+    spans = spans_of(unquoted(row["unsupported_spans"]), len(answer))
+    if str(row.get("supported")).lower() in ("false", "0", "no") and not spans:
         raise ValueError("the answer is unsupported, and no span says where")
     pair = tokenizer(
         "\n".join(filter(None, lines)),
@@ -48,24 +52,56 @@ def example(row: dict[str, Any], tokenizer: Any) -> Example:
     return {**pair, "labels": labels}
 
 
-def text_of(source: str | dict[str, Any]) -> str:
+def unquoted(value: Any) -> Any:
+    """A table's export holds a list as JSON in a text."""
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
+def text_of(source: Any) -> str:
     if isinstance(source, str):
         return source
+    if not isinstance(source, dict):
+        raise ValueError(f"a source must be a text or an object, not {source!r:.40}")
     given = (source.get(key) for key in ("text", "content", "page_content"))
     record = json.dumps(source, ensure_ascii=False, separators=(",", ":"))
     return next((each for each in given if isinstance(each, str)), record)
 
 
+def spans_of(given: Any, length: int) -> list[tuple[int, int]]:
+    if not isinstance(given, list):
+        raise ValueError("unsupported_spans must be a list, empty if all is supported")
+    spans = []
+    for span in given:
+        match span:
+            case [int(a), int(b)] | {"start": int(a), "end": int(b)} if 0 <= a < b <= length:
+                spans.append((a, b))
+            case _:
+                raise ValueError(
+                    f"{span!r:.40} is no [start, end] with 0 <= start < end <= {length}"
+                )
+    return spans
+
+
 def read(path: Path, tokenizer: Any) -> Iterator[Example]:
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        where, row = f"{path}, line {number}", None
+        if not line.strip():
+            continue
+        with suppress(ValueError):
+            row = json.loads(line)
+        if not isinstance(row, dict):
+            sys.exit(f"{where} is no JSON object; the file must be plain JSON Lines in UTF-8")
         try:
-            each = example(json.loads(line), tokenizer) if line.strip() else None
-            if each and max(each["labels"]) != IGNORED:  # an empty answer's loss would be NaN
-                yield each
+            each = example(row, tokenizer)
         except KeyError as error:
-            sys.exit(f"{path}, line {number}: the row has no {error}")
+            sys.exit(f"{where}: the row has no {error}")
         except (ValueError, TypeError) as error:
-            sys.exit(f"{path}, line {number}: {error}")
+            sys.exit(f"{where}: {error}")
+        if max(each["labels"]) != IGNORED:  # an empty answer's loss would be NaN
+            yield each
 
 
 def batches(examples: list[Example], tokens: int) -> list[list[Example]]:
@@ -89,17 +125,31 @@ def fitting(examples: list[Example], window: int) -> list[Example]:
     return kept
 
 
-def marker_config(base: str, layers: int | None) -> Any:
+def load(base: str, layers: int | None) -> tuple[Any, Any]:
+    """The base's tokenizer, and its first layers under a new head."""
     config = transformers.AutoConfig.from_pretrained(base)
+    if config.model_type not in SERVED:
+        raise ValueError(f"it is a {config.model_type}; a marker is one of {', '.join(SERVED)}")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    if len(tokenizer) < config.vocab_size // 2:  # transformers then makes an empty one
+        raise ValueError("its tokenizer's files are missing")
     config.id2label = {SUPPORTED: "supported", UNSUPPORTED: "unsupported"}
     config.label2id = {name: index for index, name in config.id2label.items()}
-    if layers and layers < config.num_hidden_layers:
+    config.grounding_format = "marker"
+    if layers:
+        if layers > config.num_hidden_layers:
+            raise ValueError(f"it has only {config.num_hidden_layers} layers")
         print(f"keeping {layers} of the {config.num_hidden_layers} layers", file=sys.stderr)
         config.num_hidden_layers = layers
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:layers]
-    config.grounding_format = "marker"
-    return config
+    model = transformers.AutoModelForTokenClassification.from_pretrained(
+        base,
+        config=config,
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,  # such as an NLI model's three classes
+    )
+    return tokenizer, model
 
 
 def train(model: Any, epochs: list[list[list[Example]]], collate: Any, rate: float) -> None:
@@ -147,11 +197,11 @@ def arguments() -> argparse.Namespace:
             parser.error(f"--{name} must be a number above 0")
     if not 0 <= args.seed < 2**32:
         parser.error(f"--seed must be from 0 to {2**32 - 1}")
-    try:  # now, and not after the training
-        args.output.mkdir(parents=True)
-        args.output.rmdir()
-    except OSError as error:
-        parser.error(f"{args.output}: {error.strerror}; name a new folder")
+    if os.path.lexists(args.output):
+        parser.error(f"{args.output} exists; name a new folder")
+    above = next(each for each in args.output.absolute().parents if os.path.lexists(each))
+    if not (above.is_dir() and os.access(above, os.W_OK)):  # now, and not after the training
+        parser.error(f"no folder can be made in {above}")
     return args
 
 
@@ -162,20 +212,14 @@ def main() -> None:
     # cuDNN plans its attention anew for each length, which takes longer than the step.
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
-        config = marker_config(args.base, args.layers)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(args.base)
+        tokenizer, model = load(args.base, args.layers)
     except (OSError, ValueError) as error:
         sys.exit(f"--base {args.base}: {error}")
-    window = min(WINDOW, config.max_position_embeddings, tokenizer.model_max_length)
+    positions = model.config.max_position_embeddings - 2 * ("roberta" in model.config.model_type)
+    window = min(WINDOW, positions, tokenizer.model_max_length)
     examples = fitting(list(read(args.answers, tokenizer)), window)
     if not any(UNSUPPORTED in each["labels"] for each in examples):
         sys.exit(f"{args.answers} has no unsupported span to learn from")
-    model = transformers.AutoModelForTokenClassification.from_pretrained(
-        args.base,
-        config=config,
-        dtype=torch.float32,
-        ignore_mismatched_sizes=True,  # such as an NLI model's three classes
-    )
     epochs = [batches(examples, args.batch) for _ in range(args.epochs)]
     collate = transformers.DataCollatorForTokenClassification(tokenizer, pad_to_multiple_of=16)
     train(model, epochs, collate, args.rate)

@@ -1,7 +1,9 @@
 """What is left unchecked, and that nothing hides beside it."""
 
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -173,3 +175,14 @@ def test_addresses(answer, source, invented):
     own = case(answer, [source])
     result = own.verdict(((n, Finding(1.0)) for n in range(len(own.checked))), 0.5)
     assert (not result.supported, bool(result.unsupported_spans)) == (invented, invented)
+
+
+def test_an_answer_is_cut_while_another_is_being_cut():
+    slow, begun, release = case(FACT), threading.Event(), threading.Event()
+    slow.sources.without_their_ids = lambda text: begun.set() or (release.wait(30) and text)
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(lambda: slow.checked)
+        try:
+            assert begun.wait(10) and pool.submit(asked, FACT).result(10) == [FACT]
+        finally:
+            release.set()

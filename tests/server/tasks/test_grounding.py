@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 
+import in_process
 import tiny
 from servers import Server, wayra
 from shards import column, load, save
@@ -151,6 +152,18 @@ def test_what_needs_no_model(checkers, model):
         *[(False, 0, 0)] * 2,
     ]
     assert found[3].unsupported_spans == [(0, 18)]
+
+
+def test_a_marker_reads_no_sources_for_a_refusal(checkpoints, tmp_path, monkeypatch):
+    models = {"grounding": str(checkpoints("modernbert-marker"))}
+    build(Recipe(models, frozenset({"perplexity", "nli"}), "cuda"), tmp_path / "out")
+    pipeline = in_process.Stages(tmp_path / "out", "grounding").pipeline
+    monkeypatch.setattr("wayra_server.pipeline.tokens._at_once", None)
+    given = in_process.request(
+        answer=["I don't know.", "I don't know. " * 40],
+        sources=[json.dumps(SOURCES), json.dumps(["mill " * 20_000])],
+    )
+    assert pipeline.in_slices(given, None)["supported"].tolist() == [True, True]
 
 
 def test_utf16(checkers):

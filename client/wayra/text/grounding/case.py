@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +13,7 @@ from wayra.protocol.schema import Span
 from wayra.text import asides, markdown
 from wayra.text.claims import Statement, statements
 from wayra.text.grounding import addresses
+from wayra.text.grounding.lazy import lazy
 from wayra.text.grounding.sources import Sources, json_list
 
 _PART = re.compile(r"\S(?:.{0,698}\S)?(?!\S)|\S{1,700}", re.DOTALL)
@@ -55,12 +55,13 @@ class Case:
                 f"too much work for one answer; the limit of their product is {WORK:,}"
             )
 
-    @cached_property
+    @lazy
     def checked(self) -> list[Statement]:
         return [each for each in self._statements if each.role in self._roles]
 
-    @cached_property
+    @lazy
     def _statements(self) -> list[Statement]:
+        """This may run once the model has, when an error would fail the other items too."""
         answer, sources = self.answer, self.sources
         found = [Statement(claim, None, claim) for claim in self._ready_made] or [
             replace(each, text=answer[slice(*each.span or ())])

@@ -1,7 +1,6 @@
 """An answer's sources: as the caller gave them, and as a model reads them."""
 
 import re
-from functools import cached_property
 from typing import Any
 
 import orjson
@@ -10,6 +9,7 @@ from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Evidence
 from wayra.text.grounding import addresses
 from wayra.text.grounding.gathering import Gatherer, Place
+from wayra.text.grounding.lazy import lazy
 from wayra.text.grounding.records import Rendered
 from wayra.text.words import stems
 
@@ -27,33 +27,33 @@ class Sources:
         """By the caller's index, without those that have no word: nothing is no evidence."""
         self.size = sum(max(len(text), _LEAST_SIZE) for text in self.texts.values())
 
-    @cached_property
+    @lazy
     def _rendered(self) -> dict[int, Rendered]:
         return {index: Rendered(text) for index, text in self.texts.items()}
 
-    @cached_property
+    @lazy
     def prose(self) -> dict[int, str]:
         """With records and tables as statements. A `Place` lies in these."""
         return {index: each.text for index, each in self._rendered.items()}
 
-    @cached_property
+    @lazy
     def gatherer(self) -> Gatherer:
         return Gatherer(self.prose)
 
-    @cached_property
+    @lazy
     def _vocabulary(self) -> set[str]:
         return stems(" ".join(self.prose.values()))
 
-    @cached_property
+    @lazy
     def _searched(self) -> str:
         """With their ids and metadata."""
         return " ".join([*self.prose.values(), self._given.replace("\\/", "/").replace("\\n", " ")])
 
-    @cached_property
+    @lazy
     def addresses(self) -> set[str]:
         return addresses.known(self._searched)
 
-    @cached_property
+    @lazy
     def have_addresses(self) -> bool:
         return any(addresses.stated(self._searched))
 

@@ -22,6 +22,8 @@ from wayra_server.pipeline.template import Template
 from wayra_server.pipeline.work import Work
 from wayra_server.tasks.grounding import checker, formats
 
+_REFUSAL_CHARACTERS, _CHARACTERS_A_TOKEN = 300, 4
+
 
 class Marker:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
@@ -36,8 +38,9 @@ class Marker:
 
         Where one pass holds it all, the claims are not needed until the model has answered.
         """
-        if not case.answer.strip():
-            return None
+        short = len(case.answer.strip()) < _REFUSAL_CHARACTERS
+        if (short or case.sources.size > _CHARACTERS_A_TOKEN * self._room) and not case.checked:
+            return None  # which was cheap to learn, beside reading the sources
         whole = self._prompt(list(case.sources.texts.values()), case.question)
         prompts, answer = self._encode(whole, case.answer)
         edges = np.array([0, len(answer.ids)])
