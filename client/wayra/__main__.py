@@ -2,9 +2,10 @@
 
 import gc
 import sys
+from collections.abc import Sequence
 
 
-def main() -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     """Collecting among the modules, as they load and at exit, is a fifth of a short run."""
     gc.disable()
     from wayra import cli
@@ -12,9 +13,12 @@ def main() -> int:
     gc.freeze()
     gc.enable()
     try:
-        return cli.main()
+        return cli.main(argv)
     finally:
-        gc.freeze()
+        if argv is None:
+            gc.freeze()
+        else:  # the caller lives on, and its garbage must still be collected
+            gc.unfreeze()
 
 
 if __name__ == "__main__":
