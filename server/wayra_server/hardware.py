@@ -2,10 +2,9 @@
 
 import ctypes
 import functools
-import math
-import os
-from pathlib import Path
 from typing import NamedTuple
+
+from wayra.protocol.cores import cores as cores
 
 NO_GPU = "no NVIDIA GPU was found"
 _COMPUTE_CAPABILITY = (75, 76)  # the driver's attribute numbers for major and minor
@@ -31,11 +30,3 @@ def gpu() -> Gpu | None:
         driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, 0)
     driver.cuDeviceTotalMem_v2(ctypes.byref(memory := ctypes.c_size_t()), 0)
     return Gpu(f"{name.value.decode()} (sm_{major.value}{minor.value})", major.value, memory.value)
-
-
-def cores() -> int:
-    """Those that this process may use, which in a container is fewer than the machine has."""
-    allowed = len(os.sched_getaffinity(0))
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if limit.exists() else ("max", "1")
-    return allowed if quota == "max" else min(allowed, math.ceil(int(quota) / int(period)))

@@ -12,6 +12,7 @@ from typing import Any
 from wayra.corpus.io import job, readers
 from wayra.corpus.io.job import Output, Transform
 from wayra.corpus.io.shard import Shard
+from wayra.protocol.cores import cores as cores
 from wayra.protocol.errors import WayraError
 
 _BYTES_EACH = 32 << 20
@@ -20,10 +21,6 @@ _MOST, _SECONDS_TO_EXIT = 16, 5
 CORES_EACH = 3
 """That one process which reads and writes keeps supplied with texts."""
 CRASHED = "a process of this job was killed or crashed; the same command carries on"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count(outputs: Sequence[Output], wanted: int, asked: int | None) -> int:
