@@ -22,5 +22,10 @@ def step_tokens(spec: ModelSpec, engine: str) -> int:
     return min(max(tokens, least), most, max(spec.capacity // 2, 1))
 
 
+def least_shared(spec: ModelSpec) -> int:
+    """Tokens that sharing must spare, since a batch with branches replays no CUDA graph."""
+    return step_tokens(spec, "cuda") // 8 if spec.runtime == "kernels" else 0
+
+
 def default_queue_length(engine: str) -> int:
     return 64 if engine == "cpu" else 512

@@ -29,7 +29,7 @@ ITEMS = [
 
 @pytest.fixture(autouse=True)
 def _share_in_small_requests(monkeypatch):
-    monkeypatch.setattr(sharing, "LEAST_SAVING", {})
+    monkeypatch.setattr(sharing.limits, "least_shared", lambda spec: 0)
 
 
 def inputs(items):

@@ -13,14 +13,12 @@ from wayra_server.pipeline.work import Work
 _LEAST_SHARE = 1 / 3
 _LONGEST = 1024
 """Or twice the first window. In rows, attention costs the square of a sequence's whole length."""
-LEAST_SAVING = {"kernels": 1 / 8}
-"""Of a GPU's step. A batch with branches replays no CUDA graph, and must make up for that."""
 
 
 def shared(spec: ModelSpec, work: Work, pool: Array, starts: Array, unscored: Array) -> Work:
     """`work` has a window a sequence, at `starts` in `pool`. Of each, `unscored` may be shared."""
     skipped = _skipped(_in_common(pool, starts, unscored), work.lengths, spec.window)
-    if skipped.sum() <= LEAST_SAVING.get(spec.runtime, 0) * limits.step_tokens(spec, "cuda"):
+    if skipped.sum() <= limits.least_shared(spec):
         return work
     firsts = np.flatnonzero(skipped == 0)
     sizes = np.diff(firsts, append=len(skipped))
