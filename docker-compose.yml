@@ -33,7 +33,7 @@ services:
       context: .
       args:
         TRITON_TAG: ${TRITON_TAG:-26.09-py3}
-    command: --engine ${WAYRA_ENGINE:-tensorrt} ${WAYRA_OPTIONS:-}
+    command: --engine ${WAYRA_ENGINE:-auto} ${WAYRA_OPTIONS:-}
     deploy:
       resources:
         reservations:

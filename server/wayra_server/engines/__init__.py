@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from wayra.protocol.constants import ENGINES
 from wayra.protocol.log import log
-from wayra_server.manifest import ModelSpec
+from wayra_server.manifest import Manifest, ModelSpec
 from wayra_server.packed import Engine
 
 if TYPE_CHECKING:
@@ -42,12 +42,16 @@ def usable() -> Iterator[str]:
             yield engine
 
 
-def choice(chosen: str) -> str | None:
+def choice(served: Manifest) -> str | None:
     """What to tell a user for whom `auto` chose between two GPU engines."""
+    chosen = served.engine
+    if any(each.padded for each in served.models.values()):  # only one runs an estimator
+        return None
     later = ENGINES[ENGINES.index(chosen) + 1 :]
     other = next((each for each in later if each != "cpu" and not named(each).obstacle()), None)
     return other and (
         f"chose engine {chosen}; {other} can run here too, and may be faster. To compare them, run "
-        f"`wayra score FILE --sample 20000 --engine {chosen} -o {chosen}/`, and the same with "
-        f"`--engine {other} -o {other}/`: each prints its rate"
+        "your own job without --url, such as `wayra score FILE --model MODEL`, "
+        f"with `--sample 20000 --engine {chosen} -o {chosen}/`, and then with "
+        f"`--sample 20000 --engine {other} -o {other}/`: each prints its rate"
     )

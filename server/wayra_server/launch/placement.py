@@ -48,7 +48,7 @@ def assemble(
         configs.write(out / name, config)
     for model, spec in manifest.models.items():
         configs.rewire(out, model, spec)
-        if count := direct_instances(model, spec):
+        if count := direct_instances(model, spec, len(manifest.models)):
             config = configs.read(folder := configs.create_direct(out, model))
             config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
             for group in configs.read(out / f"{model}_forward").instance_group:
@@ -62,20 +62,26 @@ def assemble(
     return manifest
 
 
-def direct_instances(model: str, spec: ModelSpec) -> int:
+def chosen_direct() -> int | None:
     choice = os.environ.get("WAYRA_DIRECT", "")
     if choice not in ("", *map(str, range(_MOST_DIRECT + 1))):
         raise SetupError(f"$WAYRA_DIRECT must be from 0 to {_MOST_DIRECT}, not {choice!r}")
+    return int(choice) if choice else None
+
+
+def direct_instances(model: str, spec: ModelSpec, models: int = 1) -> int:
+    """For one of `models`, which share the GPU's memory."""
     if SCHEMAS[names.task_of(model)].one_stage or spec.runtime == "plan" or spec.padded:
         return 0
-    if choice:
-        return int(choice)
+    if (chosen := chosen_direct()) is not None:
+        return chosen
     if spec.runtime != "kernels" or spec.parameters > _DIRECT_PARAMETERS:
         return 0
     gpu = hardware.gpu()
     if not gpu or spec.parameters > _SMALL_PARAMETERS or spec.head == "block":  # students: bulk
         return 1
-    return max(min(hardware.cores() // _CORES_EACH, gpu.memory // _GPU_BYTES_EACH, _USUAL_MOST), 1)
+    room = gpu.memory // (models * _GPU_BYTES_EACH)
+    return max(min(hardware.cores() // _CORES_EACH, room, _USUAL_MOST), 1)
 
 
 def _size(config: Any, engine: str, queue_length: int) -> None:

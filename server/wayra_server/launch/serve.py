@@ -40,7 +40,9 @@ def serve(
 ) -> None:
     """Serve until a signal comes or `parent` ends. `ready` gets the URL and a line to show."""
     binary = executable.find()
-    network.bound()  # a taken port should not cost a build first
+    # Neither a taken port nor a wrong setting should cost a build first.
+    network.bound()
+    placement.chosen_direct()
     if network.exposed:
         log.warning(
             f"WARNING: anyone who can reach {network.host} can use this server; set $WAYRA_TOKEN"
@@ -71,7 +73,7 @@ def serve(
                     raise
                 log.warning(f"SKIPPING engine {candidate}: {error}")
         assert supervisor is not None
-        if engine == "auto" and (choice := engines.choice(candidate)):
+        if engine == "auto" and (choice := engines.choice(manifest)):
             log.info(choice)
         where = f"gRPC {bound.url}, HTTP {bound.http_url}, metrics port {bound.metrics_port}"
         announce = partial(ready, bound.url, f"ready: {where}; {manifest.describe()}")

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,7 @@ import tiny
 from servers import Server, wait_until, wayra
 from wayra import SetupError, UnavailableError, WayraClient
 from wayra_server import engines
+from wayra_server.manifest import Manifest
 from wayra_server.supervision import pulse
 
 
@@ -106,12 +108,15 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
         assert "engine cpu" in server.ready_line
 
 
-def test_auto_names_the_other_gpu_engine(monkeypatch):
-    assert [engines.choice(each) for each in ("cuda", "cpu")] == [None, None]
+def test_auto_names_the_other_gpu_engine(monkeypatch, repository):
+    served = replace(Manifest.load(repository), engine="tensorrt")
+    assert not any(engines.choice(replace(served, engine=each)) for each in ("cuda", "cpu"))
     monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: "no GPU")
-    assert engines.choice("tensorrt") is None
+    assert engines.choice(served) is None
     monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: None)
-    said = engines.choice("tensorrt")
+    estimator = {"perplexity": replace(served.models["perplexity"], padded=True)}
+    assert engines.choice(replace(served, models=estimator)) is None
+    said = engines.choice(served)
     assert "chose engine tensorrt; cuda can run here too" in said
     assert "-o tensorrt/" in said and "-o cuda/" in said  # a finished output is not made again
 

@@ -178,7 +178,17 @@ def test_how_many_copies_each_model_gets(repository, monkeypatch, choice, cores,
     assert placement.direct_instances("grounding-own", small) == 0
 
 
-def test_a_wrong_number_of_copies_is_refused(repository, monkeypatch):
+def test_models_share_the_memory_for_copies(repository, monkeypatch):
+    small = replace(Manifest.load(repository).models["nli"], runtime="kernels")
+    monkeypatch.delenv("WAYRA_DIRECT", raising=False)
+    monkeypatch.setattr(placement.hardware, "cores", lambda: 16)
+    monkeypatch.setattr(placement.hardware, "gpu", lambda: placement.hardware.Gpu("", 9, 8e10))
+    assert [placement.direct_instances("nli", small, n) for n in (2, 3, 4, 9)] == [3, 2, 1, 1]
+
+
+def test_a_wrong_number_of_copies_is_refused_before_any_build(checkpoints, tmp_path, monkeypatch):
     monkeypatch.setenv("WAYRA_DIRECT", "yes")
+    monkeypatch.setenv("WAYRA_CACHE", str(tmp_path))
     with pytest.raises(WayraError, match="must be from 0 to 8, not 'yes'"):
-        placement.direct_instances("nli", Manifest.load(repository).models["nli"])
+        WayraClient.local(perplexity=checkpoints("llama"), nli=None)
+    assert not list(tmp_path.iterdir())
