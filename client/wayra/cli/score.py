@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from wayra._client import WayraClient
 from wayra.cli import files, options, signals
-from wayra.protocol.errors import InputError
+from wayra.protocol.errors import InputError, UnavailableError
 from wayra.tasks import COMMANDS
 from wayra.tasks.calls import Command
 from wayra.text.terminal import counted, note
@@ -138,8 +138,13 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         wanted = processes.cores() // processes.CORES_EACH if model.student and on_gpu else 1
         count = 1 if sample else processes.count(chosen, wanted, args.processes)
         transform = partial(_added, scorer, client, sample, cheap, -(-processes.cores() // count))
-        processes.run(chosen, reading, transform, args.quiet, count)
-        seconds, whole = time.monotonic() - started, sample and sample.seconds_for_all()
+        try:
+            processes.run(chosen, reading, transform, args.quiet, count)
+        except UnavailableError as error:
+            if not (args.output and sources[0].stamp):
+                raise
+            raise UnavailableError(f"{error}; once it is back, this command carries on") from None
+        seconds = time.monotonic() - max(started, sample.began if sample else 0)
     counts = job.totals(chosen)
     if not args.quiet:
         scored = counted(counts["rows"], "row")
@@ -147,7 +152,7 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         rate = (counts["rows"] - earlier) / seconds
         resumed = f"; {counted(earlier, 'row')} came from an earlier run" if earlier else ""
         note(f"took {seconds:,.1f} s, {counted(rate, 'row')} a second{resumed}")
-        if sample and whole:
+        if sample and (whole := sample.seconds_for_all(seconds)):
             duration = timedelta(seconds=round(whole))
             note(f"all {counted(sample.rows, 'row')} would take about {duration} (h:mm:ss)")
     return files.status(chosen)

@@ -36,7 +36,7 @@ class Sample:
         self._places: dict[str, set[int]] = {source.label: set() for source in sources}
         for _, number, place in _lowest(held, size).astype(int).tolist():
             self._places[sources[number].label].add(place)
-        self._taken, self._began = 0, began
+        self._taken, self.began = 0, began
 
     def of(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """All are read before any is given, so that only their scoring is timed."""
@@ -47,15 +47,14 @@ class Sample:
             block.rows = block.rows.pick(chosen)
             self._taken += self._size(block.rows)
             kept.append(block)
-        self._began = time.monotonic()
+        self.began = time.monotonic()
         yield from kept
 
-    def seconds_for_all(self) -> float | None:
-        """Once the sample is scored. None if this run scored no text."""
+    def seconds_for_all(self, seconds: float) -> float | None:
+        """If the sample took `seconds`. None if this run scored no text."""
         if not self._taken:
             return None
-        scoring = (time.monotonic() - self._began) * self._characters / self._taken
-        return max(scoring, self._reading_seconds)
+        return max(seconds * self._characters / self._taken, self._reading_seconds)
 
     def _size(self, rows: Rows) -> int:
         values = (value for field in self._fields for value in rows.values(field))

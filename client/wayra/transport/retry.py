@@ -73,9 +73,12 @@ def advance(exchange: Exchange[T], outcome: Any = None) -> Attempt | Done[T]:
 
 
 def deliver(
-    request: wire.Request, endpoint: Endpoint, timeout: float, patience: float
+    request: wire.Request, endpoint: Endpoint, timeout: float, patience: float, met: bool = False
 ) -> Exchange[wire.Response]:
-    """Get a response within `timeout` seconds, bearing an absent server for `patience` of them."""
+    """Get a response within `timeout` seconds, bearing an absent server for `patience` of them.
+
+    `met` is whether the server has answered before, so that its address is not in doubt.
+    """
     deadline = time.monotonic() + timeout
     request.id = request_ids.new(endpoint.id_prefix)
     outcome = yield Attempt(request, timeout)
@@ -84,7 +87,7 @@ def deliver(
         deadline = time.monotonic() + timeout
     pause, absent_since, earlier, allowed = _FIRST_PAUSE, None, None, timeout
     doubts = _DOUBTS if patience else 0  # the launcher's probe must see every failure
-    while error := _fault(request, outcome, endpoint, timeout):
+    while error := _fault(request, outcome, endpoint, timeout, met):
         if isinstance(error, DeadlineError) and earlier:
             # Blame the earlier failures if they took most of the time, or connecting did.
             cut_short = allowed < timeout / 2 or "connect" in (outcome.details() or "")
@@ -110,18 +113,20 @@ def _may_pass(error: WayraError, failure: Any) -> bool:
     return internal and NO_SUCH_MODEL not in str(error) and NOT_FINITE not in str(error)
 
 
-def _fault(request: Any, outcome: Any, endpoint: Endpoint, timeout: float) -> WayraError | None:
+def _fault(
+    request: Any, outcome: Any, endpoint: Endpoint, timeout: float, met: bool
+) -> WayraError | None:
     if not isinstance(outcome, grpc.RpcError):
         if wire.answers(request, outcome):
             return None
     elif not request_ids.names_another(outcome.details() or "", request.id):
         unknown = _UNKNOWN_OUTPUT.search(outcome.details() or "")
         if not unknown or unknown[1] in (each.name for each in request.outputs):
-            return _translate(outcome, endpoint, timeout)
+            return _translate(outcome, endpoint, timeout, met)
     return UnavailableError(f"{endpoint} answers other requests than those asked; restart it")
 
 
-def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
+def _translate(failure: Any, endpoint: Endpoint, timeout: float, met: bool) -> WayraError:
     code = failure.code()
     message = re.sub(
         r"^(in ensemble '[\w-]+', |\[request id: [^]]*\] )+", "", failure.details() or ""
@@ -147,13 +152,16 @@ def _translate(failure: Any, endpoint: Endpoint, timeout: float) -> WayraError:
     if NO_SUCH_MODEL in message:
         return ServerError(f"{endpoint} is a Triton server without Wayra's models ({message})")
     if code == grpc.StatusCode.UNAVAILABLE:
-        return UnavailableError(_nobody_there(endpoint, message))
+        return UnavailableError(_nobody_there(endpoint, message, met))
     return ServerError(message)
 
 
-def _nobody_there(endpoint: Endpoint, detail: str) -> str:
+def _nobody_there(endpoint: Endpoint, detail: str, met: bool) -> str:
+    cause = detail.rpartition("error: ")[2]
+    if met:
+        return f"the server at {endpoint} has stopped answering ({cause})"
     return (
         f"no Wayra server answers at {endpoint}; start one with `wayra serve` or use "
         "WayraClient.local(), or check that this is its gRPC port and that tls= matches it "
-        f"({detail.rpartition('error: ')[2]})"
+        f"({cause})"
     )

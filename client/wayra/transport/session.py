@@ -156,7 +156,7 @@ class Session:
         while batch.rows:
             request = routes.encode(route, job, batch, model, with_id, own_name)
             try:
-                response = yield from deliver(request, self.endpoint, timeout, patience)
+                response = yield from deliver(request, self.endpoint, timeout, patience, met=True)
             except (InputError, ServerError) as error:
                 reason, _, at_fault = str(error).partition(AT_FAULT)
                 if isinstance(error, InputError) and error.index is not None:

@@ -4,14 +4,17 @@ import math
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
+from servers import Server
 from shards import EXAMPLES, column, corpus, load, save
 from wayra import Score, Token
 from wayra.cli import explain
+from wayra.corpus.io import processes, readers
 
 ADDED = ["perplexity", "log_likelihood", "n_tokens", "bits_per_byte", "truncated"]
 
@@ -215,3 +218,31 @@ def test_a_sample_is_drawn_evenly_from_all_inputs_and_times_the_whole(served):
     assert column(load("out/a.jsonl") + load("out/b.parquet"), "id") == ids
     assert "--sample" in served("score", "raw", "-o", "out", status=1).err
     assert len(served("score", "raw/b.parquet", "--sample", 5000).rows) == 1000
+
+
+def test_the_rate_of_a_sample_leaves_out_the_search_for_it(served, monkeypatch):
+    read = readers.read
+
+    def slowly(*arguments):
+        time.sleep(2)
+        return read(*arguments)
+
+    monkeypatch.setattr(readers, "read", slowly)
+    said = served("score", save("a.jsonl", [{"text": "el río"}] * 9), "--sample", 2).err
+    assert float(re.search(r"took ([\d.]+) s", said)[1]) < 2
+
+
+def test_a_server_that_goes_away_is_not_taken_for_a_wrong_address(wayra, built, monkeypatch):
+    source, run = save("a.jsonl", [{"text": "el río"}]), processes.run
+    with Server("--repository", built("llama")) as server:
+
+        def without_it(*arguments):
+            server.process.terminate()
+            server.process.wait()
+            run(*arguments)
+
+        monkeypatch.setattr(processes, "run", without_it)
+        said = wayra(
+            "score", source, "--url", server.url, "--timeout=2", "-o", "out/", status=1
+        ).err
+    assert "has stopped answering" in said and "this command carries on" in said
