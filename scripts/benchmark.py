@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wayra import WayraClient, WayraError
-from wayra.cli.options import ENGINES
+from wayra.cli.options import ENGINES, positive_int
 from wayra.protocol import SCHEMAS
 from wayra.text.sentences import sentence_spans
 from wayra_server import hardware
@@ -51,21 +51,25 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("--classify", nargs="+", default=[], metavar="MODEL", help="for the texts")
     parser.add_argument("--student", type=Path, metavar="FOLDER", help="of the first --perplexity")
-    parser.add_argument("--max-tokens", type=int, default=2048, help="that a classifier reads")
+    parser.add_argument(
+        "--max-tokens", type=positive_int, default=2048, help="that a classifier reads"
+    )
     parser.add_argument("--engine", choices=ENGINES, default="auto", help="Wayra's")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="workloads")
     parser.add_argument(
-        "--limit", type=int, help="read only this many texts, and ten times the pairs"
+        "--limit", type=positive_int, help="read only this many texts, and ten times the pairs"
     )
     parser.add_argument(
         "--repeat",
-        type=int,
+        type=positive_int,
         default=4,
         help="copies of the texts in one of Wayra's runs; pairs get eight times that on a GPU",
     )
-    parser.add_argument("--sentences", type=int, default=100_000, help="cut from the texts")
-    parser.add_argument("--callers", type=int, default=256, help="at once")
-    parser.add_argument("--runs", type=int, default=5, help="timed, after one to warm up")
+    parser.add_argument(
+        "--sentences", type=positive_int, default=100_000, help="cut from the texts"
+    )
+    parser.add_argument("--callers", type=positive_int, default=256, help="at once")
+    parser.add_argument("--runs", type=positive_int, default=5, help="timed, after one to warm up")
     parser.add_argument("--no-peers", action="store_true", help="still checks Wayra's scores")
     parser.add_argument(
         "--no-compile", action="store_true", help="leave out the torch.compile peer"
@@ -74,6 +78,17 @@ def parse() -> argparse.Namespace:
     args = parser.parse_args()
     if not args.texts and not args.pairs:
         parser.error("give --texts, --pairs or both")
+    inputs = dict.fromkeys(WORKLOADS, args.texts) | {
+        "serving": True,
+        "pairs": args.pairs,
+        "classify": args.texts and args.classify,
+        "student": args.texts and args.student,
+    }
+    if not any(inputs[name] for name in args.only):
+        parser.error(
+            "--only leaves nothing to measure: pairs needs --pairs, classify and student need "
+            "their own options, and all but serving and pairs need --texts"
+        )
     if args.out and not find_spec("matplotlib"):
         parser.error('matplotlib not found: pip install ".[server,bench]"')
     return args
@@ -85,11 +100,12 @@ def read(path: Path | None, limit: int | None, *fields: str) -> list[Any]:
     with path.open(encoding="utf-8-sig") as file:
         records = map(json.loads, itertools.islice(filter(str.strip, file), limit))
         try:
-            return [tuple(record[field] for field in fields) for record in records]
+            rows = [tuple(record[field] for field in fields) for record in records]
         except (ValueError, KeyError, TypeError) as error:
             sys.exit(
                 f"{path} must be JSON Lines with {' and '.join(fields)} in each row: {error!r}"
             )
+    return rows or sys.exit(f"{path} has no rows")
 
 
 def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> Iterator["Row"]:
@@ -160,10 +176,10 @@ def measure(args: argparse.Namespace, scratch: Path, facts: dict[str, Any]) -> I
 
 
 def main() -> None:
+    args, rows = parse(), []
     from benchmarking import report
     from benchmarking.throughput import CLASSIFIED
 
-    args, rows = parse(), []
     facts: dict[str, Any] = {"format": 1, "command": sys.argv}
     with tempfile.TemporaryDirectory() as scratch:
         for row in measure(args, Path(scratch) / "repository", facts):
@@ -192,5 +208,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except WayraError as error:
+    except (WayraError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -6,7 +6,6 @@ python scripts/benchmark_corpus.py rate FILE --url HOST:PORT  the command's rate
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -20,9 +19,11 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
-from wayra import WayraClient, cli
+from wayra import WayraClient, WayraError, cli
+from wayra.cli.options import positive_int
 
 WORDS = ("el", "río", "não", "casa", "the", "water", "niño", "coração", "de", "a", "sol", "and")
 BATCH = 100_000
@@ -82,11 +83,15 @@ def curate(args: argparse.Namespace, folder: Path) -> None:
 
 def rate(args: argparse.Namespace, folder: Path) -> None:
     """Both run in this process after a warm-up, so that neither pays for starting Python."""
-    with args.file.open("rb") as file:
-        table = pa.Table.from_pylist(list(map(json.loads, file)))
+    try:
+        table = pyarrow.json.read_json(args.file)
+    except pa.ArrowInvalid as error:
+        sys.exit(f"{args.file} is not JSON Lines: {error}")
     sources = save(iter([pa.concat_tables([table] * args.repeat)]), folder)
     command = "score" if "text" in table.column_names else "nli"
     fields = ["text"] if command == "score" else ["premise", "hypothesis"]
+    if not set(fields) <= set(table.column_names):
+        sys.exit(f"{args.file} needs text, or premise and hypothesis")
     columns = [table[name].to_pylist() * args.repeat for name in fields]
     items = columns[0] if command == "score" else list(zip(*columns, strict=True))
     with WayraClient() as client:
@@ -114,9 +119,9 @@ def main() -> None:
     )
     parser.add_argument("benchmark", choices=("memory", "curate", "rate"))
     parser.add_argument("file", nargs="?", type=Path, help="JSON Lines of texts, or of pairs")
-    parser.add_argument("--repeat", type=int, default=1, help="times over the file")
+    parser.add_argument("--repeat", type=positive_int, default=1, help="times over the file")
     parser.add_argument("--url", default=os.environ.get("WAYRA_URL", "localhost:8001"))
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     if args.benchmark == "rate" and args.file is None:
         parser.error("rate needs a file")
     os.environ["WAYRA_URL"] = args.url
@@ -125,4 +130,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (WayraError, OSError) as error:
+        sys.exit(f"error: {error}")
