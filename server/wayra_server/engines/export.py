@@ -10,14 +10,16 @@ import onnx_ir as ir
 import torch
 
 from wayra.protocol.log import log
-from wayra_server.engines import shapes
+from wayra_server.engines import causal_blocks, shapes
 from wayra_server.manifest import FIRSTS, GRAPH, ModelSpec
-from wayra_server.models.heads import FirstTokens
+from wayra_server.models import attention
+from wayra_server.models.heads import FirstTokens, PackedModel
 
 if TYPE_CHECKING:
     from wayra_server.models import Model
 
-_OPSET, _OPSET_WITH_GELU = 18, 20
+_OPSET, _FUSED_OPSET = 18, 23
+"""The later has one node each for GELU, RMSNorm, rotation and attention. A CPU gains by those."""
 _REDUCTIONS = ("Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "ReduceLogSumExp")
 _HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
@@ -31,6 +33,8 @@ def export(model: "Model", dtype: str, folder: Path, *, for_plan: bool = True) -
     example = tuple(torch.zeros(*shape, *spec.input_shape(n), dtype=torch.int32) for n in names)
     axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("width", max=spec.window)}
     module: Any = model.in_dtype(dtype)
+    if isinstance(module, PackedModel) and not for_plan:
+        attention.fuse(module.body)
     dynamic = [axes] * len(names)
     narrows = spec.head == "sequence" and not for_plan
     if narrows and (last := module.family.last_attention_output()):
@@ -45,11 +49,13 @@ def export(model: "Model", dtype: str, folder: Path, *, for_plan: bool = True) -
             input_names=names,
             output_names=[spec.output],
             dynamic_shapes=dynamic,
-            opset_version=_OPSET if for_plan else _OPSET_WITH_GELU,
+            opset_version=_OPSET if for_plan else _FUSED_OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
+    if spec.head == "next_token":
+        causal_blocks.split(program.model.graph)
     for node in list(program.model.graph):
         node.metadata_props.clear()  # stack traces, with the builder's paths in them
         if node.op_type in _REDUCTIONS and node.outputs[0].dtype in _HALF:

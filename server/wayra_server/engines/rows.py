@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from wayra_server.arrays import Array, Tensors, ranges, starts_of
+from wayra_server.engines.shapes import CAUSAL_BLOCKS
 from wayra_server.manifest import ModelSpec
 from wayra_server.packed import Packed
 from wayra_server.pipeline import packing
@@ -35,7 +36,7 @@ class RowsEngine:
         shared = 0 if spec.padded else min(_SHARED_WIDTH, spec.window)
         for chosen in packing.groups(lengths, self.budget, self.likeness, max(shared, 16)):
             sizes = lengths[chosen]
-            narrowest = 2 if spec.ragged else spec.widths[0]
+            narrowest = 2 if spec.ragged else max(spec.widths[0], CAUSAL_BLOCKS)
             width = max(int(sizes[0]), min(int(sizes.sum()), shared), narrowest)
             placement = (packing.pack if shared else packing.one_a_row)(sizes, width)
             if self.widest_tried and placement.rows > 1 and sizes[0] <= shared:

@@ -7,6 +7,8 @@ import numpy as np
 from wayra.protocol.errors import SetupError
 from wayra_server.manifest import ModelSpec, Profile
 
+CAUSAL_BLOCKS = 4
+"""That the `cpu` engine cuts a row's queries into. None may be empty, so no row is narrower."""
 _PASS_TOKENS = 65_536
 _PASS_VALUES = 2**24  # a token has an output for each label, and a student's many bytes of input
 _NARROWEST, _NARROW = 16, 128

@@ -19,14 +19,26 @@ def mask(visible: Tensor) -> Tensor:
 
 def use(model: Any, window: int) -> None:
     model.config.heads_at_once = max(_SCORES // window**2, 1)
+    model.config.fused_attention = False
     model.set_attn_implementation(NAME)
+
+
+def fuse(model: Any) -> None:
+    """After `use`, in float32: export ONNX's own node, if the scores of all heads fit at once."""
+    model.config.fused_attention = model.config.num_attention_heads <= model.config.heads_at_once
 
 
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any
 ) -> tuple[Tensor, None]:
     """Scores are in float32 from the product on: Qwen2's outgrow float16."""
-    if (groups := query.shape[1] // key.shape[1]) > 1:
+    groups = query.shape[1] // key.shape[1]
+    if module.config.fused_attention:
+        whole = nn.functional.scaled_dot_product_attention(
+            query, key, value, attention_mask, scale=options["scaling"], enable_gqa=groups > 1
+        )
+        return whole.transpose(1, 2).contiguous(), None
+    if groups > 1:
         key, value = (
             x[:, :, None].expand(-1, -1, groups, -1, -1).flatten(1, 2) for x in (key, value)
         )

@@ -1,13 +1,16 @@
-"""The exported graph of every architecture, given the tokenizer's rows just as a plan is."""
+"""The exported graph of every architecture, both the `cpu` engine's and a plan's."""
 
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
+import torch
 
 import tiny
 from in_process import Stages, request
 from wayra_server.arrays import counting
+from wayra_server.engines import cpu
 from wayra_server.engines.cpu import open_graph
 from wayra_server.engines.rows import RowsEngine
 from wayra_server.packed import Packed
@@ -23,10 +26,9 @@ PAIRS = [
 def test_packed_rows_match_transformers(built, checkpoints, kind):
     causal, reference = kind in tiny.LANGUAGE_MODELS, tiny.Reference(checkpoints(kind))
     stages = Stages(built(kind), "perplexity" if causal else "nli")
-    session, names = open_graph(stages.folder / "model.onnx"), stages.spec.inputs
-    if len(session.get_inputs()) > len(names):  # a plan's finishes every token
-        for_plan = built(kind, engine="tensorrt", dtype="float32")
-        session = open_graph(for_plan / "nli_forward/1/model.onnx")
+    for_plan = built(kind, engine="tensorrt", dtype="float32")
+    session = open_graph(next(for_plan.glob("*_forward/1/model.onnx")))
+    names = stages.spec.inputs
 
     def graph(rows):
         return session.run(None, {name: rows[name] for name in names})[0]
@@ -52,6 +54,21 @@ def test_special_token_strings_are_ordinary_text(built, kind):
     )
     ids = rows["input_ids"][rows["position_ids"] >= 0].tolist()
     assert (ids.count(0), ids.count(2)) == (1, 2)
+
+
+def test_rows_of_every_width_are_cut_into_blocks(built, checkpoints):
+    stages, reference = Stages(built("llama"), "perplexity"), tiny.Reference(checkpoints("llama"))
+    nodes = onnx.load(stages.folder / "model.onnx", load_external_data=False).graph.node
+    layers = reference.model.config.num_hidden_layers
+    assert sum(node.op_type == "Attention" for node in nodes) == 4 * layers
+    engine = cpu.load(stages.folder, replace(stages.spec, widths=[1]), "float32", "cpu", print)
+    ids = np.array(reference.ids(" ".join(tiny.CORPUS))[:21], np.int32)
+    logits = reference.model(torch.tensor(ids)[None, :-1].long()).logits[0].detach()
+    expected = logits.log_softmax(-1).numpy()[np.arange(20), ids[1:]]
+    for width in range(1, 21):
+        table = np.array([ids[:width], np.arange(width), ids[1 : width + 1]], np.int32)
+        found = engine.start(Packed("next_token", table))()
+        np.testing.assert_allclose(found, expected[:width], rtol=0, atol=1e-4)
 
 
 def test_short_sequences_leave_little_padding(built):
