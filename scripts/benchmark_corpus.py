@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 
 from wayra import WayraClient, WayraError, cli
 from wayra.cli.options import positive_int
+from wayra.corpus.io.read_lines import LINE_LIMIT
 
 WORDS = ("el", "río", "não", "casa", "the", "water", "niño", "coração", "de", "a", "sol", "and")
 BATCH = 100_000
@@ -84,7 +85,7 @@ def curate(args: argparse.Namespace, folder: Path) -> None:
 def rate(args: argparse.Namespace, folder: Path) -> None:
     """Both run in this process after a warm-up, so that neither pays for starting Python."""
     try:
-        table = pyarrow.json.read_json(args.file)
+        table = pyarrow.json.read_json(args.file, pyarrow.json.ReadOptions(block_size=LINE_LIMIT))
     except pa.ArrowInvalid as error:
         sys.exit(f"{args.file} is not JSON Lines: {error}")
     sources = save(iter([pa.concat_tables([table] * args.repeat)]), folder)

@@ -107,6 +107,7 @@ def _added(
 
 def _run(command: Command, args: argparse.Namespace) -> int:
     from wayra.corpus.io import job, outputs, processes, readers
+    from wayra.corpus.io.shard import Shard
     from wayra.corpus.io.sources import rereadable
     from wayra.corpus.sampling import Sample
 
@@ -141,9 +142,9 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         try:
             processes.run(chosen, reading, transform, args.quiet, count)
         except UnavailableError as error:
-            if not (args.output and sources[0].stamp):
+            if not all(isinstance(each, Shard) and each.source.stamp for each in chosen):
                 raise
-            raise UnavailableError(f"{error}; once it is back, this command carries on") from None
+            raise UnavailableError(f"{error}; run the same command again to carry on") from None
         seconds = time.monotonic() - max(started, sample.began if sample else 0)
     counts = job.totals(chosen)
     if not args.quiet:

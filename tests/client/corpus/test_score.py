@@ -232,7 +232,8 @@ def test_the_rate_of_a_sample_leaves_out_the_search_for_it(served, monkeypatch):
     assert float(re.search(r"took ([\d.]+) s", said)[1]) < 2
 
 
-def test_a_server_that_goes_away_is_not_taken_for_a_wrong_address(wayra, built, monkeypatch):
+@pytest.mark.parametrize(("output", "resumes"), [("out/", True), ("-", False)])
+def test_a_server_that_goes_away_is_no_wrong_address(wayra, built, monkeypatch, output, resumes):
     source, run = save("a.jsonl", [{"text": "el río"}]), processes.run
     with Server("--repository", built("llama")) as server:
 
@@ -242,7 +243,6 @@ def test_a_server_that_goes_away_is_not_taken_for_a_wrong_address(wayra, built, 
             run(*arguments)
 
         monkeypatch.setattr(processes, "run", without_it)
-        said = wayra(
-            "score", source, "--url", server.url, "--timeout=2", "-o", "out/", status=1
-        ).err
-    assert "has stopped answering" in said and "this command carries on" in said
+        result = wayra("score", source, "--url", server.url, "--timeout=2", "-o", output, status=1)
+    assert "has stopped answering" in result.err
+    assert ("same command again" in result.err) == resumes
