@@ -24,8 +24,8 @@ def use(model: Any, window: int) -> None:
 
 
 def fuse(model: Any) -> None:
-    """After `use`, in float32: export ONNX's own node, if the scores of all heads fit at once."""
-    model.config.fused_attention = model.config.num_attention_heads <= model.config.heads_at_once
+    """After any `use`, in float32: export ONNX's own node, if all heads' scores fit at once."""
+    model.config.fused_attention = True
 
 
 def _attend(
@@ -33,7 +33,7 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """Scores are in float32 from the product on: Qwen2's outgrow float16."""
     groups = query.shape[1] // key.shape[1]
-    if module.config.fused_attention:
+    if module.config.fused_attention and query.shape[1] <= module.config.heads_at_once:
         whole = nn.functional.scaled_dot_product_attention(
             query, key, value, attention_mask, scale=options["scaling"], enable_gqa=groups > 1
         )
