@@ -107,7 +107,6 @@ def _added(
 
 def _run(command: Command, args: argparse.Namespace) -> int:
     from wayra.corpus.io import job, outputs, processes, readers
-    from wayra.corpus.io.shard import Shard
     from wayra.corpus.io.sources import rereadable
     from wayra.corpus.sampling import Sample
 
@@ -142,7 +141,7 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         try:
             processes.run(chosen, reading, transform, args.quiet, count)
         except UnavailableError as error:
-            if not all(isinstance(each, Shard) and each.source.stamp for each in chosen):
+            if not processes.resumable(chosen):
                 raise
             raise UnavailableError(f"{error}; run the same command again to carry on") from None
         seconds = time.monotonic() - max(started, sample.began if sample else 0)

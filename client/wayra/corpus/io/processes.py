@@ -23,10 +23,15 @@ CORES_EACH = 3
 CRASHED = "a process of this job was killed or crashed; the same command carries on"
 
 
+def resumable(outputs: Sequence[Output]) -> bool:
+    """Whether another process, now or later, can read their inputs and take them up."""
+    return all(isinstance(each, Shard) and each.source.stamp for each in outputs)
+
+
 def count(outputs: Sequence[Output], wanted: int, asked: int | None) -> int:
     """As many as were asked for, or else as are wanted and worth it; but no more than shards."""
     left = [each for each in outputs if not each.record.complete]
-    if not all(isinstance(each, Shard) and each.source.stamp for each in left):
+    if not resumable(left):
         return 1
     size = sum((each.source.size or 0) - each.record.input_bytes for each in left)
     return max(min(asked or min(wanted, int(size // _BYTES_EACH), _MOST), len(left)), 1)
