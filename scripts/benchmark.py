@@ -19,10 +19,11 @@ from typing import TYPE_CHECKING, Any
 from wayra import WayraClient, WayraError
 from wayra.cli.options import ENGINES, positive_int
 from wayra.protocol import SCHEMAS
-from wayra.text.sentences import sentence_spans
-from wayra_server import hardware
-from wayra_server.building import repository, sources
-from wayra_server.building.recipe import Recipe
+from wayra_core import hardware
+from wayra_core.building import sources
+from wayra_core.building.recipe import Recipe
+from wayra_core.text.sentences import sentence_spans
+from wayra_server.triton import repository
 
 if TYPE_CHECKING:
     from benchmarking.timing import Row

@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 
 from wayra import WayraClient, WayraError, cli
 from wayra.cli.options import positive_int
-from wayra.corpus.io.read_lines import LINE_LIMIT
+from wayra.corpus.read.lines import LINE_LIMIT
 
 WORDS = ("el", "río", "não", "casa", "the", "water", "niño", "coração", "de", "a", "sol", "and")
 BATCH = 100_000

@@ -5,10 +5,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from wayra.protocol.nli import LABELS
-from wayra_server.building import configs
-from wayra_server.engines import shapes
-from wayra_server.manifest import Manifest, ModelSpec
-from wayra_server.tasks import TASKS
+from wayra_core.engines import shapes
+from wayra_core.manifest import Manifest, ModelSpec
+from wayra_core.tasks import TASKS
+from wayra_server.triton import configs
 
 FOLDER = Path(__file__).parents[1] / "model_repository"
 _HEADS = 12

@@ -14,8 +14,8 @@ if not torch.cuda.is_available():
 import tiny
 from servers import Server, wayra
 from wayra import WayraClient
-from wayra_server.building.recipe import Recipe
-from wayra_server.building.repository import build
+from wayra_core.building.recipe import Recipe
+from wayra_server.triton.repository import build
 
 settings.register_profile(
     "quick",

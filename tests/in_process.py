@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from wayra_server import engines, tasks
-from wayra_server.manifest import Manifest, files_of
-from wayra_server.pipeline import forward, steps
+from wayra_core import engines, tasks
+from wayra_core import runner as steps
+from wayra_core.manifest import Manifest, files_of
+from wayra_core.pipeline import forward
 
 
 def request(**inputs):

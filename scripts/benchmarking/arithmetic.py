@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from benchmarking.timing import Scores
-from wayra_server import models
-from wayra_server.manifest import Head
+from wayra_core import models
+from wayra_core.manifest import Head
 
 
 def layer_flops(model: Any, head: Head, lengths: Scores) -> float:

@@ -8,9 +8,9 @@ import torch
 import transformers
 
 from benchmarking.timing import Row, seconds
-from wayra_server.manifest import Manifest
-from wayra_server.pipeline.steps import Pipeline
-from wayra_server.tasks.perplexity import TASK
+from wayra_core.manifest import Manifest
+from wayra_core.runner import Pipeline
+from wayra_core.tasks.perplexity import TASK
 
 _TEXTS, _TEXTS_A_STEP = 1024, 32
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarking import callers
 from benchmarking.timing import Row, seconds
 from wayra import WayraClient
-from wayra_server import hardware
+from wayra_core import hardware
 
 _SINGLE_CALLS = 300
 _LOAD_SECONDS = 5

@@ -15,8 +15,8 @@ from benchmarking import fasttext_worker
 from benchmarking.throughput import Settings
 from benchmarking.timing import Row, Scores, seconds
 from wayra import WayraClient
-from wayra_server import hardware
-from wayra_server.distill.figures import spearman
+from wayra_core import hardware
+from wayra_core.training.figures import spearman
 
 _NAME = "documents, a student"
 _RUN_SECONDS = 3

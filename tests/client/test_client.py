@@ -54,7 +54,13 @@ def test_both_clients_have_the_same_methods():
 def test_importing_the_client_is_light():
     code = "import sys, wayra.cli; from wayra import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    heavy = {"torch", "transformers", "pyarrow", "wayra_server", "wayra.text.claims"}
+    heavy = {
+        "torch",
+        "transformers",
+        "pyarrow",
+        "wayra_server",
+        "wayra_core.tasks.grounding.claims",
+    }
     assert not heavy & set(loaded)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from wayra.cli import files, options
 from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import note, printable
+from wayra.terminal import note, printable
 
 if TYPE_CHECKING:
     from wayra.corpus.curate.scores import Measure
@@ -42,7 +42,7 @@ def add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 def measure(field: str | None, by: str | None, where: str | None) -> "Measure":
     from wayra.corpus.curate.scores import Measure
-    from wayra.corpus.io.fields import Field
+    from wayra.corpus.read.fields import Field
 
     given = {"--field": field, "--by": by}
     fields = [None if path is None else Field(path, option) for option, path in given.items()]
@@ -55,10 +55,10 @@ def measure(field: str | None, by: str | None, where: str | None) -> "Measure":
 
 def _report(args: argparse.Namespace) -> int:
     from wayra.corpus.curate import report
-    from wayra.corpus.io import mixing, outputs
-    from wayra.corpus.io.fields import Field
-    from wayra.corpus.io.locations import Location
-    from wayra.corpus.io.sources import rereadable
+    from wayra.corpus.read.fields import Field
+    from wayra.corpus.read.locations import Location
+    from wayra.corpus.read.sources import rereadable
+    from wayra.corpus.write import mixing, outputs
 
     shown = measure(args.field, args.by, args.where)
     text = Field(args.text_field, "--text-field", required=False)
@@ -67,31 +67,34 @@ def _report(args: argparse.Namespace) -> int:
         raise InputError(f"the report is a web page, so {args.output} should end in .html")
     outputs.protect(sources, [target])
     mixing.note_unlike(sources)
-    reading = files.reading(args, shown.fields)
+    read_options = files.read_options(args, shown.fields)
     with rereadable(sources) as sources:
-        page = report.page(sources, reading, shown, text, args.quiet)
+        page = report.page(sources, read_options, shown, text, args.quiet)
     if args.output == "-":
         sys.stdout.buffer.write(page)
     else:
         target.replace_with(page)
         if not args.quiet:
             note(f"wrote {target}")
-    return files.REJECTS if reading.skipped else 0
+    return files.REJECTS if read_options.skipped else 0
 
 
 def _evaluate(args: argparse.Namespace) -> int:
     from wayra.corpus.curate.separation import evaluate
-    from wayra.corpus.io.fields import Field
+    from wayra.corpus.read.fields import Field
 
     judged, label = measure(args.field, args.by, args.where), Field(args.label, "--label")
-    sources, reading = files.find_sources(args), files.reading(args, (*judged.fields, label))
-    overall, groups = evaluate(sources, reading, judged, label, args.quiet)
+    sources, read_options = (
+        files.find_sources(args),
+        files.read_options(args, (*judged.fields, label)),
+    )
+    overall, groups = evaluate(sources, read_options, judged, label, args.quiet)
     if args.json:
         by_group = {"groups": {name: asdict(each) for name, each in groups.items()}}
         print(json.dumps(asdict(overall) | (by_group if args.by else {}), indent=1))
     else:
         _print_table(overall, groups)
-    return files.REJECTS if reading.skipped else 0
+    return files.REJECTS if read_options.skipped else 0
 
 
 def _print_table(overall: "Separation", groups: dict[str, "Separation"]) -> None:

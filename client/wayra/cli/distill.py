@@ -13,7 +13,7 @@ from wayra.cli.serve import server_extra
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import SCHEMA
 from wayra.tasks import COMMANDS
-from wayra.text.terminal import note, printable
+from wayra.terminal import note, printable
 
 _MOST_BYTES = 2 * 10**9
 _UNITS = {"k": 10**3, "m": 10**6, "g": 10**9}
@@ -55,8 +55,9 @@ def _seed(text: str) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from wayra.corpus.io import outputs, readers
-    from wayra.corpus.io.fields import Field
+    from wayra.corpus.read import readers
+    from wayra.corpus.read.fields import Field
+    from wayra.corpus.write import outputs
 
     started, out = time.monotonic(), Path(args.output)
     if args.field and (args.model or args.url or args.repository or args.engine):
@@ -66,17 +67,17 @@ def _run(args: argparse.Namespace) -> int:
     text = Field(args.text_field, "--text-field")
     by, learnt = (getattr(args, n) and Field(getattr(args, n), f"--{n}") for n in ("by", "field"))
     sources = files.find_sources(args)
-    reading = files.reading(args, tuple(filter(None, (text, by, learnt))))
+    read_options = files.read_options(args, tuple(filter(None, (text, by, learnt))))
     outputs.require_outside(args.output, args.inputs)
     if sources[0].stamp:  # a wrong option should show before a model is built, not after
-        list(islice(readers.read(sources[0], reading), 1))
+        list(islice(readers.read(sources[0], read_options), 1))
     with server_extra():
-        from wayra_server.distill import figures
-        from wayra_server.distill.run import Distillation
+        from wayra_core.training import figures
+        from wayra_core.training.run import Distillation
 
         job = Distillation(
             sources=sources,
-            reading=reading,
+            read_options=read_options,
             text=text,
             by=by or None,
             learnt=learnt or None,
@@ -95,4 +96,4 @@ def _run(args: argparse.Namespace) -> int:
         note(f"use it with: wayra {command} INPUT --model {shlex.quote(args.output)}")
     for warning in student.warnings:
         note(f"WARNING: {warning}")
-    return files.REJECTS if reading.skipped else 0
+    return files.REJECTS if read_options.skipped else 0

@@ -13,11 +13,11 @@ from typing import Any
 
 from wayra.cli import files, options
 from wayra.cli.score import scorer_for
+from wayra.protocol import chat
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import Score, Token
 from wayra.tasks.perplexity import COMMAND, scores_of
-from wayra.text import chat
-from wayra.text.terminal import counted, note, printable
+from wayra.terminal import counted, note, printable
 
 _STEPS = (4, 8, 12, 16)
 """The bits at which each shade begins."""
@@ -43,19 +43,20 @@ def register(commands: options.Commands) -> None:
 
 
 def _explain(args: argparse.Namespace) -> int:
-    from wayra.corpus.io import readers, rejects
+    from wayra.corpus.read import readers
+    from wayra.corpus.run import rejects
 
     if args.output or args.output_format or args.signals or args.sample:
         raise InputError("--explain prints its texts; it can't go with -o, --signals or --sample")
     scorer = scorer_for(COMMAND, args)
-    sources, reading = files.find_sources(args), files.reading(args, scorer.fields)
+    sources, read_options = files.find_sources(args), files.read_options(args, scorer.fields)
     forced = os.environ.get("FORCE_COLOR") or (sys.stdout.isatty() and os.getenv("TERM") != "dumb")
     colour = bool(forced) and not os.environ.get("NO_COLOR")
     waiting: deque[tuple[str, Any]] = deque()
 
     def items() -> Iterator[Any]:
         for source in sources:
-            for rows, _ in readers.read(source, reading):
+            for rows, _ in readers.read(source, read_options):
                 if rows and any(map(chat.is_chat, rows.values(scorer.fields[0]))):
                     raise InputError(f"--explain shows plain texts, and {source.label} holds chats")
                 for index, item in enumerate(scorer.items(rows)):
@@ -72,13 +73,13 @@ def _explain(args: argparse.Namespace) -> int:
             scores_of(scorer.job(items(), tokens=True)), with_errors=True
         ):
             label, row = waiting.popleft()
-            where = f"{label}, {row.unit} {row.places[0]}"
+            where = f"{label}, {row.unit} {row.row_numbers[0]}"
             if isinstance(outcome, InputError):
                 note(f"{where}: {rejects.why(row, outcome.reason, scorer.fields)}")
                 status = files.REJECTS
             else:
                 print(f"\n{render(row.values(scorer.fields[0])[0], outcome, where, colour)}")
-    return files.REJECTS if reading.skipped else status
+    return files.REJECTS if read_options.skipped else status
 
 
 def legend(colour: bool) -> str:

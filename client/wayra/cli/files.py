@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from wayra.cli import options
-from wayra.corpus.io import formats
+from wayra.corpus.read import formats
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import counted, note
+from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
-    from wayra.corpus.io.fields import Field
-    from wayra.corpus.io.job import Output
-    from wayra.corpus.io.readers import Reading
-    from wayra.corpus.io.sources import Source
+    from wayra.corpus.read.fields import Field
+    from wayra.corpus.read.readers import ReadOptions
+    from wayra.corpus.read.sources import Source
+    from wayra.corpus.run.job import Output
 
 REJECTS = 3
 STATUS = f"Exit status: 0 done, 1 error, 2 wrong usage, {REJECTS} done but with rejects."
@@ -69,18 +69,18 @@ def add_processes(group: argparse._ActionsContainer) -> None:
 
 
 def find_sources(args: argparse.Namespace) -> list["Source"]:
-    from wayra.corpus.io import sources
+    from wayra.corpus.read import sources
 
     if not args.inputs and sys.stdin.isatty():
         raise InputError("name a file, folder, glob or URL to read, or pipe rows in")
     return sources.find(args.inputs or ["-"], args.format, args.whole_files, args.ignore_table_log)
 
 
-def reading(args: argparse.Namespace, fields: tuple["Field", ...]) -> "Reading":
-    from wayra.corpus.io.readers import Reading
+def read_options(args: argparse.Namespace, fields: tuple["Field", ...]) -> "ReadOptions":
+    from wayra.corpus.read.readers import ReadOptions
 
     skipped: dict[str, str] | None = {} if args.skip_bad_files else None
-    return Reading(fields, args.encoding, args.quotes, args.whole_files, skipped=skipped)
+    return ReadOptions(fields, args.encoding, args.quotes, args.whole_files, skipped=skipped)
 
 
 def settings(args: argparse.Namespace, fields: Sequence["Field"]) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def settings(args: argparse.Namespace, fields: Sequence["Field"]) -> dict[str, A
 
 def status(outputs: Sequence["Output"]) -> int:
     """Say what a finished job left out, and return its exit status."""
-    from wayra.corpus.io.record import BAD_FILES
+    from wayra.corpus.write.record import BAD_FILES
 
     code = 0
     for count, verb, noun in (("rejects", "rejected", "row"), (BAD_FILES, "skipped", "bad file")):
@@ -108,7 +108,7 @@ def status(outputs: Sequence["Output"]) -> int:
 
 
 def _whereabouts(outputs: Sequence["Output"], of_files: bool) -> str:
-    from wayra.corpus.io.locations import open_file
+    from wayra.corpus.read.locations import open_file
 
     places = list(dict.fromkeys(each.rejects for each in outputs))
     where = f"in {places[0]}" + (f" and {len(places) - 1:,} more" if places[1:] else "")

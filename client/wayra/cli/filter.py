@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from wayra.cli import curate, files, options
 from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import note
+from wayra.terminal import note
 
 if TYPE_CHECKING:
     from wayra.corpus.curate.cutoffs import Cutoffs
     from wayra.corpus.curate.filtering import Filter
-    from wayra.corpus.io.job import Output
-    from wayra.corpus.io.readers import Reading
-    from wayra.corpus.io.sources import Source
+    from wayra.corpus.read.readers import ReadOptions
+    from wayra.corpus.read.sources import Source
+    from wayra.corpus.run.job import Output
 
 _RULE = ("by", "where", "min", "max", "min_percentile", "max_percentile")
 
@@ -52,14 +52,14 @@ def _filter(args: argparse.Namespace) -> int:
     from wayra.corpus.curate import filtering, provenance
     from wayra.corpus.curate.cutoffs import Cutoffs
     from wayra.corpus.curate.scores import distributions
-    from wayra.corpus.io import mixing, outputs
-    from wayra.corpus.io.locations import Location
-    from wayra.corpus.io.sources import rereadable
+    from wayra.corpus.read.locations import Location
+    from wayra.corpus.read.sources import rereadable
+    from wayra.corpus.write import mixing, outputs
 
     cutoffs = _given(args)
     rule = cutoffs.rule
     measure = curate.measure(rule.field if rule.reads_score else None, rule.by, rule.where)
-    sources, reading = files.find_sources(args), files.reading(args, measure.fields)
+    sources, read_options = files.find_sources(args), files.read_options(args, measure.fields)
     mixing.note_unlike(sources)
     provenance.require(cutoffs.models, sources, args.cutoffs)
     with ExitStack() as stack:
@@ -67,7 +67,9 @@ def _filter(args: argparse.Namespace) -> int:
             sources = stack.enter_context(rereadable(sources))
         kept, dropped = _targets(args, sources)
         if choosing:
-            cutoffs = Cutoffs.choose(rule, distributions(sources, reading, measure, args.quiet))
+            cutoffs = Cutoffs.choose(
+                rule, distributions(sources, read_options, measure, args.quiet)
+            )
         cutoffs = replace(cutoffs, unseen=args.unseen or cutoffs.unseen)
         if small := cutoffs.too_small():
             note(f"too few rows for these percentiles in {filtering.listed(small)}")
@@ -79,14 +81,14 @@ def _filter(args: argparse.Namespace) -> int:
             if not args.quiet:
                 note(f"wrote {place}")
             if not (args.output or args.dropped):
-                return files.REJECTS if reading.skipped else 0
-        _write(args, filtering.Filter(cutoffs, measure, args.prefix), reading, kept, dropped)
+                return files.REJECTS if read_options.skipped else 0
+        _write(args, filtering.Filter(cutoffs, measure, args.prefix), read_options, kept, dropped)
     return files.status(kept)
 
 
 def _given(args: argparse.Namespace) -> "Cutoffs":
     from wayra.corpus.curate.cutoffs import Cutoffs, Rule
-    from wayra.corpus.io.locations import Location
+    from wayra.corpus.read.locations import Location
 
     values = [getattr(args, name) for name in _RULE]
     if not args.cutoffs:
@@ -107,8 +109,8 @@ def _given(args: argparse.Namespace) -> "Cutoffs":
 def _targets(
     args: argparse.Namespace, sources: Sequence["Source"]
 ) -> tuple[Sequence["Output"], Sequence["Output"]]:
-    from wayra.corpus.io import outputs
-    from wayra.corpus.io.locations import Location
+    from wayra.corpus.read.locations import Location
+    from wayra.corpus.write import outputs
 
     kept = outputs.choose(sources, args.inputs, args.output, args.output_format)
     if args.dropped is None:
@@ -126,14 +128,15 @@ def _targets(
 def _write(
     args: argparse.Namespace,
     chosen: "Filter",
-    reading: "Reading",
+    read_options: "ReadOptions",
     kept: Sequence["Output"],
     dropped: Sequence["Output"],
 ) -> None:
     from wayra.corpus.curate.filtering import Branch
-    from wayra.corpus.io import job, outputs
+    from wayra.corpus.run import job
+    from wayra.corpus.write import outputs
 
-    named = [field for field in reading.fields if field.option in ("--field", "--by")]
+    named = [field for field in read_options.fields if field.option in ("--field", "--by")]
     settings = files.settings(args, named) | chosen.settings
     outputs.plan(kept, args.output, settings, args.overwrite)
     outputs.plan(dropped, args.dropped, settings | {"--dropped": True}, args.overwrite)
@@ -147,7 +150,11 @@ def _write(
         for output in {*kept, *dropped} - branches.keys():
             stack.enter_context(closing(output))
         job.run(
-            list(branches), reading, partial(chosen.apply, branches), args.quiet, [kept, dropped]
+            list(branches),
+            read_options,
+            partial(chosen.apply, branches),
+            args.quiet,
+            [kept, dropped],
         )
     if not args.quiet:
         for line in chosen.summary(job.totals(kept)):

@@ -12,7 +12,7 @@ from wayra.protocol import SCHEMAS, names
 from wayra.protocol.errors import InputError
 
 if TYPE_CHECKING:
-    from wayra_server.building.recipe import Recipe
+    from wayra_core.building.recipe import Recipe
 
 T = TypeVar("T")
 _NAME = "[a-z0-9_-]+"
@@ -62,7 +62,7 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 
 def read(args: argparse.Namespace) -> "Recipe":
-    from wayra_server.building.recipe import Recipe
+    from wayra_core.building.recipe import Recipe
 
     models: dict[str, str] = {}
     omitted, labels, formats = set(), {}, {}

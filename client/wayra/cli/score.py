@@ -15,12 +15,12 @@ from wayra.cli import files, options, signals
 from wayra.protocol.errors import InputError, UnavailableError
 from wayra.tasks import COMMANDS
 from wayra.tasks.calls import Command
-from wayra.text.terminal import counted, note
+from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
-    from wayra.corpus.io.job import Block
-    from wayra.corpus.sampling import Sample
-    from wayra.corpus.scoring import Scorer
+    from wayra.corpus.run.job import RowBatch
+    from wayra.corpus.run.sampling import Sample
+    from wayra.corpus.run.scoring import Scorer
     from wayra.corpus.signals.columns import Signals
 
 
@@ -68,8 +68,8 @@ def register(commands: options.Commands) -> None:
 
 
 def scorer_for(command: Command, args: argparse.Namespace) -> "Scorer":
-    from wayra.corpus.io.fields import Field
-    from wayra.corpus.scoring import Scorer
+    from wayra.corpus.read.fields import Field
+    from wayra.corpus.run.scoring import Scorer
 
     fields = {}
     for text in command.schema.texts:
@@ -99,32 +99,34 @@ def _added(
     sample: "Sample | None",
     cheap: "Signals | None",
     cores: int,
-    blocks: Iterator["Block"],
-) -> Iterator["Block"]:
+    blocks: Iterator["RowBatch"],
+) -> Iterator["RowBatch"]:
     scored = scorer.score(client, sample.of(blocks) if sample else blocks)
     return cheap.add(scored, cores) if cheap else scored
 
 
 def _run(command: Command, args: argparse.Namespace) -> int:
-    from wayra.corpus.io import job, outputs, processes, readers
-    from wayra.corpus.io.sources import rereadable
-    from wayra.corpus.sampling import Sample
+    from wayra.corpus.read import readers
+    from wayra.corpus.read.sources import rereadable
+    from wayra.corpus.run import job, processes
+    from wayra.corpus.run.sampling import Sample
+    from wayra.corpus.write import outputs
 
     scorer, task = scorer_for(command, args), command.schema.name
     cheap = signals.chosen(args) if command.signal_option and args.signals else None
-    sources, reading = files.find_sources(args), files.reading(args, scorer.fields)
+    sources, read_options = files.find_sources(args), files.read_options(args, scorer.fields)
     with ExitStack() as stack:
         sources = stack.enter_context(rereadable(sources)) if args.sample else sources
         chosen = outputs.choose(sources, args.inputs, args.output, args.output_format)
         if sources[0].stamp:  # a wrong option should show before a model is built, not after
-            for rows, _ in islice(readers.read(sources[0], reading), 1):
+            for rows, _ in islice(readers.read(sources[0], read_options), 1):
                 scorer.require_free(rows, sources[0].label)
                 if cheap:
                     cheap.require_free(rows, sources[0].label)
         client = stack.enter_context(options.connect_or_start(args, task))
         model = client._model(task, options.model_name(args))
         on_gpu = client._session.on_gpu
-        sample = Sample(sources, reading, args.sample, args.quiet) if args.sample else None
+        sample = Sample(sources, read_options, args.sample, args.quiet) if args.sample else None
         settings: dict[str, object] = {"command": task, "model": model.fingerprint}
         settings |= {options.flag(name): scorer.options[name] for name in command.flags}
         settings |= {options.flag(name): getattr(args, name) or None for name in command.on_request}
@@ -139,7 +141,7 @@ def _run(command: Command, args: argparse.Namespace) -> int:
         count = 1 if sample else processes.count(chosen, wanted, args.processes)
         transform = partial(_added, scorer, client, sample, cheap, -(-processes.cores() // count))
         try:
-            processes.run(chosen, reading, transform, args.quiet, count)
+            processes.run(chosen, read_options, transform, args.quiet, count)
         except UnavailableError as error:
             if not processes.resumable(chosen):
                 raise

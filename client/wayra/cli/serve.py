@@ -62,7 +62,7 @@ def server_extra() -> Iterator[None]:
 
 def _build(args: argparse.Namespace) -> None:
     with server_extra():
-        from wayra_server.building.repository import build
+        from wayra_server.triton.repository import build
 
         manifest = build(recipe.read(args), args.out, compile_plans=not args.no_compile)
     print(f"built {args.out}: {manifest.describe()}")
@@ -98,8 +98,8 @@ def _serve(args: argparse.Namespace) -> int:
 
     try:
         with server_extra():
-            from wayra_server.launch.network import Network
-            from wayra_server.launch.serve import serve
+            from wayra_server.triton.launch.network import Network
+            from wayra_server.triton.launch.serve import serve
 
             ports = args.port, args.http_port, args.metrics_port
             network = Network(args.host, *ports, options.token(args), args.tls_cert, args.tls_key)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
-from wayra.text.terminal import counted, note
+from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
     from wayra.corpus.signals.columns import Signals
@@ -30,24 +30,25 @@ def add_options(group: argparse._ActionsContainer) -> None:
 
 
 def chosen(args: argparse.Namespace) -> "Signals":
-    from wayra.corpus.io.fields import Field
+    from wayra.corpus.read.fields import Field
     from wayra.corpus.signals.columns import Signals
 
     return Signals(Field(args.text_field, "--text-field"), args.prefix, not args.no_language)
 
 
 def _run(args: argparse.Namespace) -> int:
-    from wayra.corpus.io import job, outputs, processes
+    from wayra.corpus.run import job, processes
+    from wayra.corpus.write import outputs
 
     signals = chosen(args)
-    sources, reading = files.find_sources(args), files.reading(args, (signals.text,))
+    sources, read_options = files.find_sources(args), files.read_options(args, (signals.text,))
     targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
-    settings = {"command": "signals"} | signals.settings | files.settings(args, reading.fields)
+    settings = {"command": "signals"} | signals.settings | files.settings(args, read_options.fields)
     outputs.plan(targets, args.output, settings, args.overwrite)
     started = time.monotonic()
     count = processes.count(targets, processes.cores() // processes.CORES_EACH, args.processes)
     transform = partial(signals.alone, cores=-(-processes.cores() // count))
-    processes.run(targets, reading, transform, args.quiet, count)
+    processes.run(targets, read_options, transform, args.quiet, count)
     if not args.quiet:
         rows = counted(job.totals(targets)["rows"], "row")
         note(f"added signals to {rows}; took {time.monotonic() - started:,.1f} s")

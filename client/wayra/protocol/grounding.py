@@ -9,6 +9,7 @@ ANSWER_CHARACTERS = 250_000
 WORK = 40_000_000
 """The most that an answer's claims times its sources' characters may be."""
 THRESHOLD = 0.5
+FORMATS = ("marker", "lettucedetect", "minicheck", "factcg", "nli")
 SCHEMA = Schema(
     name="grounding",
     about="Answers and their sources in; a verdict on each answer and on each of its claims out.",
@@ -36,7 +37,7 @@ SCHEMA = Schema(
     ),
     measure=lambda results: results["score"],
     tolerances={"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1},
-    formats=("marker", "lettucedetect", "minicheck", "factcg", "nli"),
+    formats=FORMATS,
     one_stage=True,
     borrows="nli",
 )

@@ -79,6 +79,12 @@ class Schema:
     rereads: Callable[[Options, int], float] = lambda *_: 1
     """How often a token passes through a model with this window."""
 
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return (
+            ("forward", "sliced") if self.one_stage else ("tokenize", "reduce", "forward", "sliced")
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         return resolve_name, (f"{__package__}.{self.name}:SCHEMA",)
 

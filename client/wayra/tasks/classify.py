@@ -10,7 +10,7 @@ from wayra.protocol.classify import SCHEMA, Classification
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Tensors
 from wayra.tasks.calls import Async, Command, Later, Named, Stream, Sync, Texts, paired
-from wayra.text.terminal import printable
+from wayra.terminal import printable
 from wayra.transport.batching import Job, ordered
 from wayra.transport.session import Part
 

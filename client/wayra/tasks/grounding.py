@@ -137,9 +137,9 @@ def _call(job: Job, collect: Any, served: Mapping[str, ModelInfo]) -> Call:
 
 def _by_nli(job: Job, collect: Any) -> Call:
     # Compiling their patterns would add a sixth to the start of every command.
-    from wayra.text.grounding.case import Case
-    from wayra.text.grounding.entailing import Entailing
-    from wayra.text.grounding.sources import Sources
+    from wayra_core.tasks.grounding.case import Case
+    from wayra_core.tasks.grounding.rules.entailing import Entailing
+    from wayra_core.tasks.grounding.sources import Sources
 
     sources = lru_cache(maxsize=32)(Sources)  # answers often share theirs
     asking: list[Entailing | InputError] = []

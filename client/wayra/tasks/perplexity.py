@@ -8,12 +8,12 @@ from typing import Any, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from wayra.protocol.chat import as_json
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import SCHEMA, Score, Token
 from wayra.protocol.schema import Tensors, spans
 from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts, paired
-from wayra.text.chat import as_json
-from wayra.text.terminal import counted
+from wayra.terminal import counted
 from wayra.transport.batching import Job, ordered, text_fault
 from wayra.transport.session import Part
 

@@ -14,7 +14,8 @@ from servers import Server
 from shards import EXAMPLES, column, corpus, load, save
 from wayra import Score, Token
 from wayra.cli import explain
-from wayra.corpus.io import processes, readers
+from wayra.corpus.read import readers
+from wayra.corpus.run import processes
 
 ADDED = ["perplexity", "log_likelihood", "n_tokens", "bits_per_byte", "truncated"]
 

@@ -10,7 +10,7 @@ from tritonclient.utils import InferenceServerException
 
 from servers import Server, wayra
 from wayra import AuthenticationError, InputError, UnavailableError, WayraClient
-from wayra_server.launch.network import Network
+from wayra_server.triton.launch.network import Network
 
 TOKEN = "s3cr3t/t0ken=="
 

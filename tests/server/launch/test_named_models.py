@@ -12,8 +12,8 @@ import tiny
 from servers import wait_until, wayra
 from wayra import InputError, ServerError, WayraClient
 from wayra.cli import recipe
-from wayra_server.building.repository import build
-from wayra_server.manifest import Manifest
+from wayra_core.manifest import Manifest
+from wayra_server.triton.repository import build
 
 TEXT, PAIR = tiny.CORPUS[0], (tiny.CORPUS[0], "A mill.")
 GPT2 = "gpt-2_sliced"

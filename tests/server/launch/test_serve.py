@@ -19,9 +19,10 @@ import pytest
 import tiny
 from servers import Server, wait_until, wayra
 from wayra import SetupError, UnavailableError, WayraClient
-from wayra_server import engines
-from wayra_server.manifest import Manifest
-from wayra_server.supervision import pulse
+from wayra_core import engines
+from wayra_core.manifest import Manifest
+from wayra_server.triton import engine_choice
+from wayra_server.triton.supervision import pulse
 
 
 def assert_gone(processes, prefix):
@@ -99,8 +100,8 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
     built("llama")
     # The GPU is only claimed, so the cuda engine is built and then really fails to start.
     code = (
-        "from wayra_server.engines import cuda; from wayra.cli import main\n"
-        "cuda.obstacle = lambda: None; main()"
+        "from wayra_core.engines import cuda; from wayra.cli import main\n"
+        "cuda.unavailable_reason = lambda: None; main()"
     )
     options = {"program": [sys.executable, "-c", code], "env": {"CUDA_VISIBLE_DEVICES": ""}}
     with Server("--perplexity", checkpoints("llama"), "--nli", "none", **options) as server:
@@ -110,13 +111,13 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
 
 def test_auto_names_the_other_gpu_engine(monkeypatch, repository):
     served = replace(Manifest.load(repository), engine="tensorrt")
-    assert not any(engines.choice(replace(served, engine=each)) for each in ("cuda", "cpu"))
-    monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: "no GPU")
-    assert engines.choice(served) is None
-    monkeypatch.setattr(engines.named("cuda"), "obstacle", lambda: None)
+    assert not any(engine_choice.choice(replace(served, engine=each)) for each in ("cuda", "cpu"))
+    monkeypatch.setattr(engines.named("cuda"), "unavailable_reason", lambda: "no GPU")
+    assert engine_choice.choice(served) is None
+    monkeypatch.setattr(engines.named("cuda"), "unavailable_reason", lambda: None)
     estimator = {"perplexity": replace(served.models["perplexity"], padded=True)}
-    assert engines.choice(replace(served, models=estimator)) is None
-    said = engines.choice(served)
+    assert engine_choice.choice(replace(served, models=estimator)) is None
+    said = engine_choice.choice(served)
     assert "chose engine tensorrt; cuda can run here too" in said
     assert "-o tensorrt/" in said and "-o cuda/" in said  # a finished output is not made again
 

@@ -149,7 +149,7 @@ def test_late_records_of_a_direct_model(built, client, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
     late = f"""
 import pathlib
-from wayra_server.stages import computing
+from wayra_server.triton.stages import computing
 own, seen, flag = computing._records, [], pathlib.Path({str(tmp_path / "late")!r})
 def records(*arguments):
     seen.append(arguments)
@@ -158,7 +158,7 @@ computing._records = records
 class TritonPythonModel(computing.Direct): pass
 """
     code = (
-        "from wayra_server.building import configs; from wayra.cli import main\n"
+        "from wayra_server.triton import configs; from wayra.cli import main\n"
         "def create(*arguments, own=configs.create_direct):\n"
         f"    (own(*arguments) / '1/model.py').write_text({late!r})\n"
         "    return arguments[0] / 'perplexity_direct'\n"

@@ -14,8 +14,8 @@ from wayra.protocol import SCHEMAS
 from wayra.protocol.schema import Tensor
 from wayra.transport import wire
 from wayra.transport.retry import deliver
-from wayra_server.launch import placement
-from wayra_server.manifest import Manifest
+from wayra_core.manifest import Manifest
+from wayra_server.triton.launch import placement
 
 TEXTS = [tiny.CORPUS[0], "", "🌬️ <s>\0", " ".join(tiny.CORPUS)]
 PAIRS = [(text, "A dog sleeps.") for text in TEXTS]

@@ -251,7 +251,8 @@ def test_a_forward_model_without_a_pulse_is_probed_and_drained(built, tmp_path):
         "        return self.respond(requests)\n",
     )
     code = (
-        "from wayra_server.supervision import supervisor; supervisor.PROBE_SECONDS['cpu'] = 2\n"
+        "from wayra_server.triton.supervision import supervisor\n"
+        "supervisor.PROBE_SECONDS['cpu'] = 2\n"
         "from wayra.cli import main; main()"
     )
     with Server("--repository", folder, program=[sys.executable, "-c", code]) as server:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from servers import wait_until
-from wayra_server.supervision import pulse
+from wayra_server.triton.supervision import pulse
 
 
 @pytest.fixture

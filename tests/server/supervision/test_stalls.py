@@ -21,7 +21,7 @@ from wayra import WayraClient
 UNAMENDED = [
     sys.executable,
     "-c",
-    "from wayra_server.launch import backends; from wayra.cli import main\n"
+    "from wayra_server.triton.launch import backends; from wayra.cli import main\n"
     "backends._STAND_INS.clear(); main()",
 ]
 CLOCK = """

@@ -7,9 +7,9 @@ import numpy as np
 
 from wayra.corpus.curate.samples import Sample, read
 from wayra.corpus.curate.scores import Distribution, Measure, scan
-from wayra.corpus.io import readers
-from wayra.corpus.io.fields import Field
-from wayra.corpus.io.sources import Source
+from wayra.corpus.read import readers
+from wayra.corpus.read.fields import Field
+from wayra.corpus.read.sources import Source
 from wayra.protocol.schema import Array
 
 BINS = 10
@@ -30,7 +30,7 @@ class Corners:
 
 def find(
     sources: Sequence[Source],
-    reading: readers.Reading,
+    read_options: readers.ReadOptions,
     measure: Measure,
     text: Field,
     groups: Mapping[str, Distribution],
@@ -38,9 +38,11 @@ def find(
 ) -> Corners | None:
     """None if the rows have no junk. Scores are ranked within their group, so that all compare."""
     junk = Field(measure.tokens.path.removesuffix("n_tokens") + "junk", "", required=False)
-    reading = replace(reading, fields=(*reading.fields, text, junk), fields_only=True)
+    read_options = replace(
+        read_options, fields=(*read_options.fields, text, junk), fields_only=True
+    )
     found, chance, edges = Corners(), np.random.default_rng(0), dict[str, list[float]]()
-    for rows, source in scan(sources, reading, quiet):
+    for rows, source in scan(sources, read_options, quiet):
         if not rows.has(junk):
             if rows and not found.grid.any():
                 return None

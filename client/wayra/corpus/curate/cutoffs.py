@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import NamedTuple, Self
 
 from wayra.corpus.curate.scores import BUCKET_EDGES, Distribution
-from wayra.corpus.io.locations import Location
+from wayra.corpus.read.locations import Location
 from wayra.protocol.errors import InputError
 
 FORMAT = 1

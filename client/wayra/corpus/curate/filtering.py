@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from wayra.corpus.curate.cutoffs import Cutoffs, Cuts
 from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Measure, Scores, require_few
-from wayra.corpus.io.job import Block, Output
+from wayra.corpus.run.job import Output, RowBatch
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
-from wayra.text.terminal import counted, printable
+from wayra.terminal import counted, printable
 
 _LISTED_GROUPS = 30
 _COUNTED = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)
@@ -71,15 +71,15 @@ class Filter:
         }
 
     def apply(
-        self, branches: Mapping[Output, list[Branch]], blocks: Iterator[Block]
-    ) -> Iterator[Block]:
+        self, branches: Mapping[Output, list[Branch]], blocks: Iterator[RowBatch]
+    ) -> Iterator[RowBatch]:
         """`branches` has the unfinished outputs of each one that rows are read for."""
         for block in blocks:
             verdict = None if block.last else self._judge(block)
             for branch in branches[block.output]:
                 own = replace(block, output=branch.output)
                 if verdict:
-                    fresh = np.array(block.rows.places, int) > branch.done
+                    fresh = np.array(block.rows.row_numbers, int) > branch.done
                     (self._keep if branch.kept else self._drop)(own, verdict, fresh)
                 yield own
 
@@ -99,7 +99,7 @@ class Filter:
             fate = "dropped" if self._cutoffs.unseen == "drop" else "kept, whatever the percentiles"
             yield f"the cut-offs have not seen {listed(self._unseen)}, whose rows are {fate}"
 
-    def _judge(self, block: Block) -> _Verdict:
+    def _judge(self, block: RowBatch) -> _Verdict:
         rule, cutoffs, source = self._rule, self._cutoffs, block.output.source
         scores = self._measure.scores(block.rows, source)
         values, group = scores.values, np.empty(len(block.rows), np.intp)
@@ -122,7 +122,7 @@ class Filter:
         bucket = np.where(unscored | (unseen > 0), -1, np.sum([values > e for e in edges], axis=0))
         return _Verdict(scores, group, reason, bucket)
 
-    def _keep(self, block: Block, verdict: _Verdict, fresh: Array) -> None:
+    def _keep(self, block: RowBatch, verdict: _Verdict, fresh: Array) -> None:
         scores, keep = verdict.scores, fresh & (verdict.reason == _KEPT)
         if self._rule.buckets:
             self._add(block, "bucket", BUCKETS, verdict.bucket[keep])
@@ -139,12 +139,12 @@ class Filter:
             _named(sums.sum(1)),
         )
 
-    def _drop(self, block: Block, verdict: _Verdict, fresh: Array) -> None:
+    def _drop(self, block: RowBatch, verdict: _Verdict, fresh: Array) -> None:
         drop = fresh & (verdict.reason != _KEPT)
         self._add(block, "reason", self._reasons, verdict.reason[drop])
         block.rows = block.rows.pick(np.flatnonzero(drop).tolist())
 
-    def _add(self, block: Block, name: str, words: Sequence[str], chosen: Array) -> None:
+    def _add(self, block: RowBatch, name: str, words: Sequence[str], chosen: Array) -> None:
         block.rows.require_free([self._prefix + name], block.output.source.label, "new_")
         column = pa.array(words).take(pa.array(chosen, mask=chosen < 0))
         block.added = pa.table({self._prefix + name: column})

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from wayra.corpus.io import mixing
-from wayra.corpus.io.sources import Source
+from wayra.corpus.read.sources import Source
+from wayra.corpus.write import mixing
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import note
+from wayra.terminal import note
 
 
 def models(sources: Sequence[Source]) -> dict[str, str]:

@@ -9,21 +9,25 @@ import jinja2
 from wayra.corpus.curate import corners, provenance, samples
 from wayra.corpus.curate.histogram import Axis
 from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Measure, distributions
-from wayra.corpus.io import readers
-from wayra.corpus.io.fields import Field
-from wayra.corpus.io.sources import Source
+from wayra.corpus.read import readers
+from wayra.corpus.read.fields import Field
+from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import note
+from wayra.terminal import note
 
 _CUT_OFFS = (5, 10, 20, 30, 50, 60, 80, 90, 95, 99)
 _LISTED, _DETAILED = 2000, 50
 
 
 def page(
-    sources: Sequence[Source], reading: readers.Reading, measure: Measure, text: Field, quiet: bool
+    sources: Sequence[Source],
+    read_options: readers.ReadOptions,
+    measure: Measure,
+    text: Field,
+    quiet: bool,
 ) -> bytes:
     assert measure.field is not None
-    everything = distributions(sources, reading, measure, quiet)
+    everything = distributions(sources, read_options, measure, quiet)
     names = sorted(everything, key=lambda name: (-len(everything[name]), name))
     groups = {name: everything[name] for name in names if everything[name]}
     if not groups:
@@ -31,7 +35,7 @@ def page(
             f'no row has a value for "{measure.field.path}", so there is nothing to show'
         )
     detailed = {name: groups[name] for name in list(groups)[:_DETAILED]}
-    found = samples.find(sources, reading, measure, text, detailed, quiet)
+    found = samples.find(sources, read_options, measure, text, detailed, quiet)
     if not any(found.values()):
         note(f'the report has no samples: "{text.path}" holds no text; name one with {text.option}')
     environment = jinja2.Environment(
@@ -45,7 +49,7 @@ def page(
         sources=sources,
         model=provenance.describe(provenance.models(sources)),
         where=measure.where and measure.where.text,
-        corners=corners.find(sources, reading, measure, text, groups, quiet),
+        corners=corners.find(sources, read_options, measure, text, groups, quiet),
         rows=sum(map(len, groups.values())),
         tokens=sum(group.tokens.sum() for group in groups.values()),
         unscored=sum(group.unscored for group in everything.values()),

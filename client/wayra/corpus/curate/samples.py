@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wayra.corpus.curate.scores import Distribution, Measure, scan
-from wayra.corpus.io import readers
-from wayra.corpus.io.fields import Field
-from wayra.corpus.io.rows import Rows
-from wayra.corpus.io.sources import Source
-from wayra.text import chat
+from wayra.corpus.read import readers
+from wayra.corpus.read.fields import Field
+from wayra.corpus.read.rows import Rows
+from wayra.corpus.read.sources import Source
+from wayra.protocol import chat
 
 _PERCENTILES = (1, 5, 15, 25, 33, 42, 51, 58, 70, 85, 95, 99)
 _EXCERPT = 600
@@ -29,13 +29,13 @@ def read(rows: Rows, source: Source, index: int, text: Field, score: float) -> S
     (content,) = map(chat.prose, rows.pick(slice(index, index + 1)).values(text))
     if not isinstance(content, str):
         return None
-    place = f"{source.label}, {rows.unit} {rows.places[index]:,}"
+    place = f"{source.label}, {rows.unit} {rows.row_numbers[index]:,}"
     return Sample(score, content[:_EXCERPT], len(content), place)
 
 
 def find(
     sources: Sequence[Source],
-    reading: readers.Reading,
+    read_options: readers.ReadOptions,
     measure: Measure,
     text: Field,
     groups: Mapping[str, Distribution],
@@ -44,8 +44,8 @@ def find(
     """Each group's samples, lowest score first. The same corpus always gives the same ones."""
     missing = {name: set(map(group.percentile, _PERCENTILES)) for name, group in groups.items()}
     found: dict[str, list[Sample]] = {name: [] for name in groups}
-    reading = replace(reading, fields=(*reading.fields, text), fields_only=True)
-    for rows, source in scan(sources, reading, quiet):
+    read_options = replace(read_options, fields=(*read_options.fields, text), fields_only=True)
+    for rows, source in scan(sources, read_options, quiet):
         scores = measure.scores(rows, source)
         for name in scores.groups.keys() & missing.keys():
             members = scores.groups[name]

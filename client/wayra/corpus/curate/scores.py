@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from wayra.corpus.io import json_text, readers
-from wayra.corpus.io.fields import ABSENT, Field
-from wayra.corpus.io.rows import Rows
-from wayra.corpus.io.sources import Source
+from wayra.corpus.read import json_text, readers
+from wayra.corpus.read.fields import ABSENT, Field
+from wayra.corpus.read.rows import Rows
+from wayra.corpus.read.sources import Source
 from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import printable, progress_bar
+from wayra.terminal import printable, progress_bar
 
 if TYPE_CHECKING:  # DuckDB is slow to import
     from wayra.corpus.curate.where import Where
@@ -116,23 +116,23 @@ class Distribution:
 
 
 def scan(
-    sources: Sequence[Source], reading: readers.Reading, quiet: bool
+    sources: Sequence[Source], read_options: readers.ReadOptions, quiet: bool
 ) -> Iterator[tuple[Rows, Source]]:
     """Every run of rows with its source, under a progress bar."""
     with progress_bar([source.size for source in sources], quiet=quiet) as bar:
         for source in sources:
             done = 0.0
-            for rows, offset in readers.read(source, reading):
+            for rows, offset in readers.read(source, read_options):
                 yield rows, source
                 bar.update(offset - done)
                 done = offset
 
 
 def distributions(
-    sources: Sequence[Source], reading: readers.Reading, measure: Measure, quiet: bool
+    sources: Sequence[Source], read_options: readers.ReadOptions, measure: Measure, quiet: bool
 ) -> dict[str, Distribution]:
     found: defaultdict[str, Distribution] = defaultdict(Distribution)
-    for rows, source in scan(sources, replace(reading, fields_only=True), quiet):
+    for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
         scores = measure.scores(rows, source)
         for name, members in scores.groups.items():
             found[name].add(scores.values[members], scores.tokens[members])
@@ -153,11 +153,11 @@ def _numbers(rows: Rows, field: Field, label: str) -> Floats:
         for index, value in enumerate(values):
             if value is ABSENT and field.required:
                 names = rows.pick(slice(index, index + 1)).names()
-                raise field.missing(f"{label}, {rows.unit} {rows.places[index]},", names)
+                raise field.missing(f"{label}, {rows.unit} {rows.row_numbers[index]},", names)
             try:
                 values[index] = None if value in (None, ABSENT, "") else float(value)
             except (TypeError, ValueError):
-                where = f"{label}, {rows.unit} {rows.places[index]}"
+                where = f"{label}, {rows.unit} {rows.row_numbers[index]}"
                 raise InputError(
                     printable(f'{where}: "{field.path}" is {value!r:.40}, not a number like 1234.5')
                 ) from None

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from wayra.corpus.curate.scores import Floats, Measure, require_few, scan
-from wayra.corpus.io import readers
-from wayra.corpus.io.fields import ABSENT, Field
-from wayra.corpus.io.rows import Rows
-from wayra.corpus.io.sources import Source
+from wayra.corpus.read import readers
+from wayra.corpus.read.fields import ABSENT, Field
+from wayra.corpus.read.rows import Rows
+from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
-from wayra.text.terminal import printable
+from wayra.terminal import printable
 
 _LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), 1.0)
 _LABELS |= dict.fromkeys(("false", "no", "0", "0.0"), 0.0) | {"": np.nan}
@@ -51,11 +51,15 @@ def separation(scores: Floats, labels: Floats) -> Separation:
 
 
 def evaluate(
-    sources: Sequence[Source], reading: readers.Reading, measure: Measure, label: Field, quiet: bool
+    sources: Sequence[Source],
+    read_options: readers.ReadOptions,
+    measure: Measure,
+    label: Field,
+    quiet: bool,
 ) -> tuple[Separation, dict[str, Separation]]:
     """Of all rows, and of each group of `--by`."""
     groups: defaultdict[str, list[Floats]] = defaultdict(list)
-    for rows, source in scan(sources, replace(reading, fields_only=True), quiet):
+    for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
         scores = measure.scores(rows, source)
         pairs = np.stack([scores.values, _labels(rows, label, source.label)])
         for name, members in scores.groups.items():
@@ -80,4 +84,4 @@ def _labels(rows: Rows, field: Field, where: str) -> Floats:
             raise InputError(printable(f"{found}, not true or false"))
         return _LABELS[word]
 
-    return np.fromiter(map(number, rows.values(field), rows.places), np.float64, len(rows))
+    return np.fromiter(map(number, rows.values(field), rows.row_numbers), np.float64, len(rows))

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wayra.corpus.curate import syntax
-from wayra.corpus.io.fields import ABSENT, Field
-from wayra.corpus.io.rows import Rows, TableRows
-from wayra.corpus.io.sources import Source
+from wayra.corpus.read.fields import ABSENT, Field
+from wayra.corpus.read.rows import Rows, TableRows
+from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
-from wayra.text.terminal import printable
+from wayra.terminal import printable
 
 _SANDBOX: dict[str, Any] = {
     "enable_external_access": False,
@@ -98,7 +98,7 @@ class Where:
             else:
                 column = _column(rows, field)
         except ValueError as error:
-            where = f"{source.label}, from {rows.unit} {rows.places[0]}"
+            where = f"{source.label}, from {rows.unit} {rows.row_numbers[0]}"
             raise InputError(printable(f'{where}: "{field.path}" has {error}')) from None
         # To DuckDB, NaN is greater than every number.
         is_float = column.type in (pa.float32(), pa.float64())

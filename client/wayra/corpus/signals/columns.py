@@ -10,15 +10,15 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from wayra.corpus.io import processes, rejects
-from wayra.corpus.io.fields import Field
-from wayra.corpus.io.job import Block
-from wayra.corpus.io.rows import Rows, joined
+from wayra.corpus.read.fields import Field
+from wayra.corpus.read.rows import Rows, joined
+from wayra.corpus.run import processes, rejects
+from wayra.corpus.run.job import RowBatch
 from wayra.corpus.signals import language, shares
 from wayra.corpus.signals.junk import JunkModel
+from wayra.protocol import chat
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError, WayraError
-from wayra.text import chat
 from wayra.transport.batching import text_fault
 
 VERSION = 1
@@ -60,11 +60,11 @@ class Signals:
             own = f'"{self.prefix}language"' in str(error)
             raise InputError(f"{error}{', or keep its own with --no-language' * own}") from None
 
-    def alone(self, blocks: Iterator[Block], cores: int) -> Iterator[Block]:
+    def alone(self, blocks: Iterator[RowBatch], cores: int) -> Iterator[RowBatch]:
         """`add`, where no scorer has rejected the rows that have no text."""
         return self.add(self._with_texts(blocks), cores)
 
-    def _with_texts(self, blocks: Iterator[Block]) -> Iterator[Block]:
+    def _with_texts(self, blocks: Iterator[RowBatch]) -> Iterator[RowBatch]:
         for block in blocks:
             faults = (
                 text_fault("text", text, TEXT_BYTES)
@@ -75,12 +75,12 @@ class Signals:
             block.counts = {"rows": len(block.rows), "rejects": len(reasons)}
             yield block
 
-    def add(self, blocks: Iterator[Block], cores: int) -> Iterator[Block]:
+    def add(self, blocks: Iterator[RowBatch], cores: int) -> Iterator[RowBatch]:
         """Every row must have a text. Blocks that came before an error are still given."""
-        waiting: deque[tuple[Block, Callable[[], pa.Table]]] = deque()
+        waiting: deque[tuple[RowBatch, Callable[[], pa.Table]]] = deque()
         seen, names = 0, self.names
 
-        def finished() -> Block:
+        def finished() -> RowBatch:
             block, result = waiting.popleft()
             columns = result().rename_columns(names)
             block.added = columns if block.added is None else joined(block.added, columns)

@@ -116,8 +116,8 @@ def test_the_report_tells_what_each_cut_off_keeps(wayra, scored):
     assert "es 100 5,050 5 30 50 60 95 pt 100 5,050 5,000 30,000" in text
     assert "30 30,000 30 30.0% 465 9.2%" in text
     order = ["head up to 30 ", "es text 5 ", "middle up to 60 ", "es text 42"]
-    assert (places := list(map(text.rindex, order))) == sorted(places)
-    assert places[-1] < text.index("tail above 60 ") < text.index("es text 99")
+    assert (row_numbers := list(map(text.rindex, order))) == sorted(row_numbers)
+    assert row_numbers[-1] < text.index("tail above 60 ") < text.index("es text 99")
 
 
 def test_texts_stay_text_in_the_report(wayra):

@@ -8,7 +8,7 @@ import pytest
 
 from shards import column, load, save
 from wayra.corpus.curate.separation import separation
-from wayra.corpus.io import job
+from wayra.corpus.run import job
 
 ROWS = [
     {"id": n, "language": ("es", "pt", "en")[n % 3], "junk": n % 10 / 10, "perplexity": n + 1.0}
@@ -99,7 +99,7 @@ def test_two_outputs_resume_from_where_each_stands(wayra, monkeypatch, behind):
 
     with monkeypatch.context() as patch:
         patch.setattr(job.Output, "write", failing)
-        patch.setattr("wayra.corpus.io.shard._CHECKPOINT_SECONDS", 0)
+        patch.setattr("wayra.corpus.write.shard._CHECKPOINT_SECONDS", 0)
         wayra(*command, status=1)
     assert "kept 2,000 of 6,000" in wayra(*command).err
     assert ids(load("kept.jsonl")) == list(range(0, 6000, 3))

@@ -12,8 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wayra.corpus.io import json_text, read_csv, read_lines
-from wayra.corpus.io.fields import Field
+from wayra.corpus.read import delimited as read_csv
+from wayra.corpus.read import json_text
+from wayra.corpus.read import lines as read_lines
+from wayra.corpus.read.fields import Field
 from wayra.protocol.errors import InputError
 
 TEXT = Field("text", "--text-field")
@@ -31,8 +33,8 @@ def read(kind, content, after=0, quotes=None, encoding=None):
     return list(read_csv.read(lines, "in", kind, [TEXT], quotes, after))
 
 
-def places(runs):
-    return [place for rows in runs for place in rows.places]
+def row_numbers(runs):
+    return [place for rows in runs for place in rows.row_numbers]
 
 
 def texts(runs):
@@ -74,7 +76,7 @@ def test_csv_reads_back_as_written_from_any_place(cells, separator, after):
     # A byte-order mark that opens a line is dropped, as in files that were joined with cat.
     assert texts(runs) == [re.sub("(?<=[\r\n])\ufeff", "", cell) for cell in cells]
     later = read("csv", file.getvalue(), after, quotes=True)
-    assert places(later) == [place for place in places(runs) if place > after]
+    assert row_numbers(later) == [place for place in row_numbers(runs) if place > after]
 
 
 @settings(max_examples=200)
@@ -91,7 +93,7 @@ def test_each_json_line_is_a_row_or_a_reject(content, after, encoding, block):
         is_text = content.decode(errors="ignore").encode() == content
         runs = read("jsonl", content, after, encoding=encoding if is_text else None)
         for rows in runs:
-            for place, found in zip(rows.places, rows.objects, strict=True):
+            for place, found in zip(rows.row_numbers, rows.objects, strict=True):
                 line = lines.pop(place).decode(errors="replace").lstrip(" \ufeff")
                 assert place in rows.faults or found.keys() == json.loads(line).keys()
         left = b"".join(line for place, line in lines.items() if place > after)
@@ -104,7 +106,7 @@ def test_each_line_of_text_is_a_row(content, encoding):
     lines = [line.removeprefix("\ufeff") for line in re.split("\r\n|\r|\n", content)]
     runs = read("txt", content.encode(encoding), encoding=encoding)
     expected = [(place, line) for place, line in enumerate(lines, 1) if line.strip()]
-    assert list(zip(places(runs), texts(runs), strict=True)) == expected
+    assert list(zip(row_numbers(runs), texts(runs), strict=True)) == expected
 
 
 VALUES = [
@@ -137,5 +139,5 @@ def test_a_block_of_short_rows_under_a_wide_header_stays_small(monkeypatch):
     monkeypatch.setattr(read_lines, "BLOCK_BYTES", 10_000)
     header = ",".join(["text", *map(str, range(99))])
     runs = read("csv", header + "\na" * 1000)
-    assert len(places(runs)) == 1000
+    assert len(row_numbers(runs)) == 1000
     assert all(len(rows) * 100 <= 10_000 for rows in runs)

@@ -197,7 +197,7 @@ def test_rows_with_view_columns_can_be_dropped(wayra, most):
 
 
 def test_an_endless_line_is_refused(wayra, monkeypatch):
-    monkeypatch.setattr("wayra.corpus.io.read_lines.LINE_LIMIT", 1000)
+    monkeypatch.setattr("wayra.corpus.read.lines.LINE_LIMIT", 1000)
     for name in ("in.jsonl", "in.csv"):
         Path(name).write_bytes(b"x" * 2_000_000)
         assert "over 1,000 bytes" in wayra("filter", name, *ALL, status=1).err

@@ -136,11 +136,11 @@ def test_one_jobs_parquet_shards_have_one_schema(wayra, tmp_path, store):
 def test_a_stop_while_a_shard_is_widened(wayra, monkeypatch, step):
     expected = unlike_shards()
     with monkeypatch.context() as patch:
-        patch.setattr("wayra.corpus.io.job.give_one_schema", lambda _: None)
+        patch.setattr("wayra.corpus.run.job.give_one_schema", lambda _: None)
         wayra("filter", "raw", *ALL, *TO_PARQUET)
     assert len(wayra("filter", "out", "--max-percentile", 50).rows) == 1
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(f"wayra.corpus.io.shard.Shard.{step}", lambda *_: 1 / 0)
+        patch.setattr(f"wayra.corpus.write.shard.Shard.{step}", lambda *_: 1 / 0)
         wayra("filter", "raw", *ALL, *TO_PARQUET)
     wayra("filter", "raw", *ALL, *TO_PARQUET)
     assert ds.dataset("out").to_table().to_pylist() == expected

@@ -15,8 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shards import column, load, save
-from wayra.corpus.io import read_array, read_lines, readers, sources
-from wayra.corpus.io.fields import Field
+from wayra.corpus.read import json_array as read_array
+from wayra.corpus.read import lines as read_lines
+from wayra.corpus.read import readers, sources
+from wayra.corpus.read.fields import Field
 from wayra.protocol.errors import WayraError
 
 ALL = ("--min", 0)
@@ -28,8 +30,8 @@ CODECS["zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
 
 def read(path, after=0):
     (source,) = sources.find([str(path)], None)
-    reading = readers.Reading((Field("text", "--text-field"),))
-    return [rows for rows, _ in readers.read(source, reading, after)]
+    read_options = readers.ReadOptions((Field("text", "--text-field"),))
+    return [rows for rows, _ in readers.read(source, read_options, after)]
 
 
 def as_json(runs):
@@ -122,7 +124,9 @@ def test_arrow_from_any_place(tmp_path, writer):
     for after in (0, 8999, 9000, 10_000):
         runs = read(tmp_path / "in.arrow", after)
         assert as_json(runs) == table[after:].to_pylist()
-        assert [place for rows in runs for place in rows.places] == list(range(after + 1, 10_001))
+        assert [place for rows in runs for place in rows.row_numbers] == list(
+            range(after + 1, 10_001)
+        )
 
 
 @pytest.mark.parametrize("padding", [0, 600_000])
@@ -203,7 +207,7 @@ def test_deep_json_is_named_by_its_line(wayra, opening, closing):
 
 
 def test_keys_that_are_data_are_refused_as_columns(wayra, monkeypatch):
-    monkeypatch.setattr("wayra.corpus.io.schemas.FIELD_LIMIT", 50)
+    monkeypatch.setattr("wayra.corpus.read.schemas.FIELD_LIMIT", 50)
     save("in.jsonl", [{"perplexity": 1, "counts": {f"w{n}": 1}} for n in range(60)])
     error = wayra("filter", "in.jsonl", *ALL, "-o", "out.parquet", status=1).err
     assert 'with "counts" the rows have over 50 fields' in error

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from shards import column, load, save
-from wayra.corpus.io import job, readers, sources
-from wayra.corpus.io.fields import Field
-from wayra.corpus.scoring import Scorer
+from wayra.corpus.read import readers, sources
+from wayra.corpus.read.fields import Field
+from wayra.corpus.run import job
+from wayra.corpus.run.scoring import Scorer
 
 LONG = "x" * 200_000
 
@@ -38,9 +39,9 @@ def test_values_that_parquet_stores_once(tmp_path, make, options):
     pq.write_table(table, tmp_path / "in.parquet", store_schema=False, **options)
     (source,) = sources.find([str(tmp_path / "in.parquet")], None)
     before, count = pa.total_allocated_bytes(), 0
-    for rows, _ in readers.read(source, readers.Reading((Field("text", ""),))):
+    for rows, _ in readers.read(source, readers.ReadOptions((Field("text", ""),))):
         assert pa.total_allocated_bytes() - before < 100e6  # of 180 MB
-        assert rows.weight < 3e6
+        assert rows.memory_bytes < 3e6
         count += len(rows)
     assert count == len(table)
 
@@ -51,12 +52,14 @@ def test_a_dictionary_deep_in_an_arrow_batch(tmp_path):
     with pa.ipc.new_stream(tmp_path / "in.arrow", table.schema) as writer:
         writer.write_table(table)
     (source,) = sources.find([str(tmp_path / "in.arrow")], None)
-    sizes = [len(rows) for rows, _ in readers.read(source, readers.Reading((Field("text", ""),)))]
+    sizes = [
+        len(rows) for rows, _ in readers.read(source, readers.ReadOptions((Field("text", ""),)))
+    ]
     assert sum(sizes) == 100 and max(sizes) <= 10
 
 
 def test_wide_rows_do_not_pile_up_behind_short_texts(served, monkeypatch):
-    monkeypatch.setattr("wayra.corpus.scoring._HELD_BYTES", 2_000_000)
+    monkeypatch.setattr("wayra.corpus.run.scoring._HELD_BYTES", 2_000_000)
     match, held = Scorer._match, []
 
     def watched(self, part, waiting):
@@ -72,12 +75,12 @@ def test_wide_rows_do_not_pile_up_behind_short_texts(served, monkeypatch):
 
 def test_a_thread_works_ahead_only_by_so_many_bytes(monkeypatch):
     monkeypatch.setattr(job, "_QUEUED_BYTES", 2 * len(LONG))
-    rows, made = job.JsonRows(places=[1], lines=[LONG.encode()], objects=[{}]), []
+    rows, made = job.JsonRows(row_numbers=[1], lines=[LONG.encode()], objects=[{}]), []
 
     def blocks():
         for place in range(99):
             made.append(place)
-            yield job.Block(None, rows, place, 0)
+            yield job.RowBatch(None, rows, place, 0)
 
     leads = [len(made) - block.place for block in job._ahead(blocks(), 32)]
     assert len(leads) == 99 and max(leads) <= 3

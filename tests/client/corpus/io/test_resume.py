@@ -14,7 +14,7 @@ from shards import column, corpus, load, save
 
 # The real command, but with a checkpoint after every write, so that a short job has many.
 EAGER = (
-    "import sys, wayra.cli, wayra.corpus.io.shard as shard; "
+    "import sys, wayra.cli, wayra.corpus.write.shard as shard; "
     "shard._CHECKPOINT_SECONDS = 0; sys.exit(wayra.cli.main())"
 )
 
@@ -123,8 +123,8 @@ def test_a_change_is_noticed(served, monkeypatch, finished):
     command = ("score", save("in.jsonl", corpus(5)), "-o", "out.jsonl")
     with monkeypatch.context() as patch:
         if not finished:
-            patch.setattr("wayra.corpus.io.shard._CHECKPOINT_SECONDS", 0)
-            patch.setattr("wayra.corpus.io.sources.Source.has_changed", lambda _: True)
+            patch.setattr("wayra.corpus.write.shard._CHECKPOINT_SECONDS", 0)
+            patch.setattr("wayra.corpus.read.sources.Source.has_changed", lambda _: True)
         served(*command, status=0 if finished else 1)
     assert record("out.jsonl")["complete"] == finished
     assert ("not finished" in served("score", ".", "--prefix", "x").err) != finished

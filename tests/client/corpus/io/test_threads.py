@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from shards import load, save
-from wayra.corpus.io import readers
+from wayra.corpus.read import readers
 
 ROWS = [{"text": "año", "perplexity": "2"}]
 

@@ -1,0 +1,1 @@
+"""Writing rows to output files that survive an interruption and can be resumed."""

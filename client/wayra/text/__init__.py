@@ -1,1 +1,0 @@
-"""Reading prose: sentences, words, Markdown and claims."""

@@ -1,0 +1,6 @@
+"""The scoring core, which runs in a caller's process or behind Triton. No name in it is public."""
+
+import os
+
+# ONNX Runtime otherwise calls its maker's servers as soon as it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,0 +1,1 @@
+"""Cutting text into sentences and words, which NLI and grounding both need."""

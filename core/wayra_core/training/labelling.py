@@ -1,0 +1,87 @@
+"""The teacher's loss and tokens for each patch of some texts. They are kept as they come."""
+
+import hashlib
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from wayra._client import WayraClient
+from wayra.protocol.errors import InputError
+from wayra.protocol.schema import Array, Tensors
+from wayra.tasks.perplexity import stream
+from wayra.terminal import megabytes, note, progress_bar
+from wayra.transport.buffers import Buffer
+from wayra_core.arrays import starts_of
+from wayra_core.students import format as f
+from wayra_core.students.network import PATCHES
+from wayra_core.tasks.perplexity import repeats
+
+_VERSION = 1
+"""Of the kept labels. It is in their names, with the teacher's fingerprint and the texts."""
+_FILES = 128
+_BYTE_HASHES = np.random.default_rng(0).integers(2**21, size=256)
+
+
+def label(
+    client: WayraClient, model: str | None, texts: Sequence[bytes], kept: Path, quiet: bool
+) -> Array:
+    """float16 `[blocks, PATCHES, SUMS]`. A text that the teacher can't score has no tokens."""
+    teacher = client._model("perplexity", model)
+    if teacher.student or teacher.estimator:
+        raise InputError(f"{teacher.name} is an estimator, and a teacher must be a language model")
+    step = -(-len(texts) // _FILES)
+    parts = [texts[start : start + step] for start in range(0, len(texts), step)]
+    files = [kept / f"{_name(teacher.fingerprint, part)}.npy" for part in parts]
+    lacking = [(part, file) for part, file in zip(parts, files, strict=True) if not file.exists()]
+    sizes = [sum(map(len, part)) for part, _ in lacking]
+    if done := (total := sum(map(len, texts))) - sum(sizes):
+        note(f"the labels of {megabytes(done)} came from an earlier run")
+    kept.mkdir(parents=True, exist_ok=True)
+    each_text = _labels(client, model, [text for part, _ in lacking for text in part])
+    with closing(each_text), progress_bar([total], done, quiet) as bar:
+        bar.set_description("labelling")
+        for (part, file), size in zip(lacking, sizes, strict=True):
+            np.save(
+                partial := kept / "partial.npy", np.concatenate([next(each_text) for _ in part])
+            )
+            partial.replace(file)
+            bar.update(size)
+    return np.concatenate([np.load(file, mmap_mode="r") for file in files])
+
+
+def _name(fingerprint: str, texts: Sequence[bytes]) -> str:
+    return hashlib.sha256(b"\xff".join([f"{_VERSION} {fingerprint}".encode(), *texts])).hexdigest()
+
+
+def _labels(
+    client: WayraClient, model: str | None, texts: list[bytes]
+) -> Generator[Array, None, None]:
+    job = stream(map(bytes.decode, texts), None, model, tokens=True).job
+    with closing(client._driver.parts(job)) as parts:
+        for part in parts:
+            batch = part.batch
+            scored = iter(_by_patch(Buffer.of(batch.values), part.outputs) if batch.rows else ())
+            for index in range(batch.start, batch.start + batch.size):
+                blocks = -(-len(texts[index]) // f.BLOCK)
+                failed = index in batch.errors
+                yield np.zeros((blocks, PATCHES, f.SUMS), np.float16) if failed else next(scored)
+
+
+def _by_patch(texts: Buffer, outputs: Tensors) -> list[Array]:
+    """A token belongs to the patch of its last byte."""
+    data, offsets, counts = texts.data, texts.offsets, outputs["n_tokens"]
+    characters = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
+    firsts = characters.searchsorted(offsets[:-1]).repeat(counts)
+    starts, ends = characters[outputs["token_spans"].T + firsts]
+    # The spans stand in for the ids, which a server does not give.
+    running = np.concatenate([[0], _BYTE_HASHES[data].cumsum()])
+    new = ~repeats.flags((running[ends] - running[starts]) % 2**21, counts)
+    blocks = -(-np.diff(offsets) // f.BLOCK)
+    last = np.maximum(ends - 1 - offsets[:-1].repeat(counts), 0)
+    patches = (starts_of(blocks) * PATCHES).repeat(counts) + last // f.PATCH
+    loss, size = -outputs["token_log_probabilities"], blocks.sum() * PATCHES
+    sums = [np.bincount(patches, each, size) for each in (loss, None, loss * new, new)]
+    table = np.stack(sums, axis=1).astype(np.float16).reshape(-1, PATCHES, f.SUMS)
+    return np.split(table, blocks.cumsum()[:-1])

@@ -1,0 +1,117 @@
+"""The whole job: sample, label, train, and measure on the held-out texts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from wayra._client import WayraClient
+from wayra.corpus.read.fields import ABSENT, Field
+from wayra.corpus.read.readers import ReadOptions
+from wayra.corpus.read.sources import Source
+from wayra.protocol.errors import InputError
+from wayra.terminal import counted, megabytes, note
+from wayra_core import engines
+from wayra_core.students.format import StudentConfig
+from wayra_core.training import figures, folder, sampling, training
+from wayra_core.training.sampling import Example
+from wayra_core.training.targets import Column, Perplexity
+
+_CPU_TEACHER, _CPU_TRAINING, _GPU = 1_000_000, 20_000_000, 200_000_000
+"""The usual budgets in bytes, by what is slowest. Each takes a few minutes."""
+_LEAST_HELD_OUT = 50
+"""Texts, for a figure to say much."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distillation:
+    sources: Sequence[Source]
+    read_options: ReadOptions
+    text: Field
+    by: Field | None
+    learnt: Field | None
+    budget: int | None
+    seed: int
+    quiet: bool
+
+    def run(
+        self,
+        out: Path,
+        overwrite: bool,
+        teacher: Callable[[], AbstractContextManager[WayraClient]],
+        model: str | None,
+    ) -> StudentConfig:
+        device = torch.device("cpu" if engines.named("cuda").unavailable_reason() else "cuda")
+        usual = _GPU if device.type == "cuda" else _CPU_TRAINING
+        with folder.claimed(out, overwrite) as work:
+            lesson: Column | Perplexity
+            if self.learnt:
+                lesson = Column.read(self.learnt.path, examples := self._sample(usual))
+            else:
+                with teacher() as client:  # a private one gives its GPU back before the training
+                    examples = self._sample(
+                        _CPU_TEACHER if client.info().engine == "cpu" else usual
+                    )
+                    lesson = Perplexity.label(client, model, examples, work, self.seed, self.quiet)
+            student = lesson.teach(device, self.seed, self.quiet)
+            known = [e for e, true in zip(examples[1], lesson.truth, strict=True) if true == true]
+            sums = training.sums(student, training.Texts([each.text for each in known], device))
+            truth = lesson.truth[~np.isnan(lesson.truth)]
+            groups = list(map(_group, known)) if self.by else None
+            held_out = figures.HeldOut(lesson.measure, truth, lesson.estimates(sums), groups)
+            trained = {"texts": len(examples[0]), "bytes": _size(examples[0]), "seed": self.seed}
+            config = StudentConfig(
+                task=lesson.task,
+                labels=list(lesson.labels),
+                teacher=lesson.teacher,
+                training=trained,
+                held_out=(found := held_out.figures()),
+                warnings=list(_warnings(lesson, trained, found)),
+            )
+            student.save(work)
+            config.save(work)
+            if known:
+                held_out.plot(work / figures.PLOT)
+        return config
+
+    def _sample(self, usual: int) -> tuple[list[Example], list[Example]]:
+        fields, budget = (self.text, self.by, self.learnt), self.budget or usual
+        drawn = sampling.draw(
+            self.sources, self.read_options, *fields, budget, self.seed, self.quiet
+        )
+        if not drawn:
+            raise InputError("the inputs have no text to learn from")
+        examples = sampling.split(drawn)
+        if not self.quiet:
+            sampled = f"{counted(len(drawn), 'text')} of {megabytes(_size(drawn))}"
+            note(f"sampled {sampled}, and held {len(examples[1]):,} out")
+        return examples
+
+
+def _size(examples: list[Example]) -> int:
+    return sum(len(each.text) for each in examples)
+
+
+def _group(example: Example) -> str:
+    return "(none)" if example.group is None or example.group is ABSENT else str(example.group)
+
+
+def _warnings(
+    lesson: Column | Perplexity, trained: dict[str, int], found: dict[str, Any]
+) -> Iterator[str]:
+    more = "give it more text, or a larger --budget"
+    if trained["bytes"] < lesson.enough_bytes:
+        yield f"it learnt from only {megabytes(trained['bytes'])}, which is little; {more}"
+    if trained["texts"] < lesson.enough_texts:
+        yield f"it learnt from only {counted(trained['texts'], 'text')}, which is little; {more}"
+    if found["all"]["texts"] < _LEAST_HELD_OUT:
+        held_out = counted(found["all"]["texts"], "text")
+        yield f"it was measured on {held_out}, too few to tell how good it is"
+    for name, own in [("the held-out texts", found["all"]), *found["by"].items()]:
+        key, called = ("auc", "AUC") if "auc" in own else ("spearman", "Spearman")
+        if own["texts"] >= _LEAST_HELD_OUT and own[key] is not None and own[key] < lesson.poor:
+            yield f"it ranks {name} poorly: {called} {own[key]:.2f}"

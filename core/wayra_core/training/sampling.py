@@ -1,0 +1,146 @@
+"""Drawing a budget of text evenly from all inputs in one pass, and holding some of it out."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wayra.corpus.read import readers
+from wayra.corpus.read.fields import ABSENT, Field
+from wayra.corpus.read.rows import Rows
+from wayra.corpus.read.sources import Source
+from wayra.protocol import chat
+from wayra.terminal import note, progress_bar
+
+MOST_READ = 10**10
+"""Bytes of input. Of more, the same share of each file is read, from its start."""
+_PIECE = 2_000, 30_000
+_LEAST_TEXTS = 500
+"""A long text is drawn in pieces: the shortest and longest, and how many a budget should hold."""
+_TEXT_COST = 64
+"""Bytes that each text counts for at least, so that very short ones don't fill the memory."""
+_HELD_OUT, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 0.04, 1000, 0.15
+_OPENING = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    text: bytes
+    group: Any = None
+    value: Any = None
+    """Of `--field`."""
+    family: bytes = b""
+    """The opening of the text that it is a piece of, if it is not the whole."""
+
+
+def draw(
+    sources: Sequence[Source],
+    read_options: readers.ReadOptions,
+    text: Field,
+    by: Field | None,
+    learnt: Field | None,
+    budget: int,
+    seed: int,
+    quiet: bool,
+) -> list[Example]:
+    """In random order. Each piece draws a lot, and those with the lowest fill the budget."""
+    chance, bar, size, unusable = np.random.default_rng(seed), 1.0, 0, 0
+    longest = min(max(budget // _LEAST_TEXTS, _PIECE[0]), _PIECE[1])
+    held: dict[bytes, tuple[float, Example]] = {}
+    for rows in _runs(sources, replace(read_options, fields_only=True), quiet):
+        others = (rows.values(each) if each else [None] * len(rows) for each in (by, learnt))
+        for whole, group, value, lot in zip(
+            map(chat.prose, rows.values(text)),
+            *others,
+            chance.random(len(rows)).tolist(),
+            strict=True,
+        ):
+            if not isinstance(whole, str) or (learnt and _is_missing(value)):
+                unusable += 1
+                continue
+            # A field's value is of the whole text, whose start stands for it.
+            pieces = [whole[: _PIECE[1]]] if learnt else _pieces(whole, longest)
+            family = _opening(whole) if pieces[1:] else b""
+            for number, piece in enumerate(pieces):
+                lot = chance.random() if number else lot
+                if lot < bar and piece.strip():
+                    encoded = piece.encode(errors="replace")
+                    size += 0 if encoded in held else max(len(encoded), _TEXT_COST)
+                    held.setdefault(encoded, (lot, Example(encoded, group, value, family)))
+            if size > budget * 1.25:
+                held, bar, size = _lowest(held, budget)
+    if unusable:
+        lacking = f'text or no "{learnt.path}"' if learnt else "text"
+        note(f"passed over the rows that have no {lacking}: {unusable:,}")
+    return [example for _, example in _lowest(held, budget)[0].values()]
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value is ABSENT or value != value
+
+
+def _runs(
+    sources: Sequence[Source], read_options: readers.ReadOptions, quiet: bool
+) -> Iterator[Rows]:
+    sizes = [source.size for source in sources]
+    share = min(MOST_READ / max(sum(filter(None, sizes)), 1), 1)
+    if share < 1:
+        note(f"sampling from the first {100 * share:.2g}% of each file")
+    with progress_bar([size and round(size * share) for size in sizes], quiet=quiet) as bar:
+        bar.set_description("sampling")
+        for source in sources:
+            done = 0.0
+            for rows, offset in readers.read(source, read_options):
+                yield rows
+                bar.update(offset - done)
+                if (done := offset) > share * (source.size or math.inf):
+                    break
+
+
+def _pieces(text: str, longest: int) -> list[str]:
+    if len(text) <= longest:
+        return [text]
+    size = math.ceil(len(text) / math.ceil(len(text) / longest))
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def _lowest(
+    held: dict[bytes, tuple[float, Example]], budget: int
+) -> tuple[dict[bytes, tuple[float, Example]], float, int]:
+    """Those that fit the budget, the lot that a later one must be under, and their size."""
+    kept: dict[bytes, tuple[float, Example]] = {}
+    size = 0
+    for text, entry in sorted(held.items(), key=lambda each: each[1][0]):
+        if size >= budget:
+            return kept, entry[0], size
+        kept[text], size = entry, size + max(len(text), _TEXT_COST)
+    return kept, 1.0, size
+
+
+def _opening(text: str) -> bytes:
+    """But for case and spacing."""
+    words = text[: 8 * _OPENING].casefold().split()
+    return hashlib.blake2s("".join(words)[:_OPENING].encode(errors="replace")).digest()
+
+
+def split(examples: list[Example]) -> tuple[list[Example], list[Example]]:
+    """To train on, and held out. A text's pieces stay together, and so do texts that open alike."""
+    families = defaultdict(list)
+    for each in examples:
+        key = each.family or _opening(each.text[: 32 * _OPENING].decode(errors="ignore"))
+        families[key].append(each)
+    total = len(examples)
+    room = max(total * _HELD_OUT, min(_ENOUGH_HELD_OUT, total * _MOST_HELD_OUT))
+    training: list[Example] = []
+    held_out: list[Example] = []
+    for family in families.values():
+        (held_out if len(held_out) + len(family) <= room else training).extend(family)
+    if not held_out and any(each.family for each in examples):  # a few books
+        return split([replace(each, family=b"") for each in examples])
+    return training, held_out

@@ -1,0 +1,127 @@
+"""What a student can be taught: a teacher's perplexity, or a field of the rows."""
+
+import math
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from wayra._client import WayraClient
+from wayra.protocol.errors import InputError
+from wayra.protocol.schema import Array
+from wayra.terminal import printable
+from wayra_core.arrays import starts_of
+from wayra_core.students import format as f
+from wayra_core.students.network import Student
+from wayra_core.students.perplexity import mean_losses
+from wayra_core.training import augment, labelling, training
+from wayra_core.training.sampling import Example
+from wayra_core.training.training import Settings, Texts
+
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Perplexity:
+    teacher: dict[str, Any]
+    texts: list[bytes]
+    patches: Array
+    truth: Array
+    """Of the held-out texts. NaN for one that the teacher could not score."""
+
+    task, measure, labels = "perplexity", "log perplexity", ()
+    enough_bytes, enough_texts, poor = 10_000_000, 0, 0.85
+
+    @classmethod
+    def label(
+        cls,
+        client: WayraClient,
+        model: str | None,
+        examples: tuple[list[Example], list[Example]],
+        kept: Path,
+        seed: int,
+        quiet: bool,
+    ) -> Self:
+        texts, held_out = ([each.text for each in side] for side in examples)
+        texts += augment.copies(texts, seed)
+        patches = labelling.label(client, model, texts + held_out, kept, quiet)
+        counts = np.array([-(-len(text) // f.BLOCK) for text in held_out], int)
+        patches, rest = np.split(patches, [len(patches) - counts.sum()])
+        if not patches[:, :, 1].any():
+            raise InputError("the teacher could score none of the texts; try `wayra score` on them")
+        sums = np.add.reduceat(rest.sum(axis=1, dtype=np.float64), starts_of(counts))
+        info = asdict(client._model(cls.task, model))
+        teacher = {key: info[key] for key in ("name", "revision", "fingerprint", "window")}
+        return cls(teacher, texts, patches, np.where(sums[:, 1] > 0, cls.estimates(sums), np.nan))
+
+    def teach(self, device: torch.device, seed: int, quiet: bool) -> Student:
+        texts, settings = Texts(self.texts, device), Settings.suiting(len(self.patches))
+        return training.of_teacher(texts, self.patches, settings, seed, quiet)
+
+    @staticmethod
+    def estimates(sums: Array) -> Array:
+        return mean_losses(sums)[:, 0]
+
+
+@dataclass(frozen=True)
+class Column:
+    measure: str
+    texts: list[bytes]
+    values: Array
+    truth: Array
+
+    task = "classify"
+    enough_bytes, enough_texts, poor = 0, 2000, 0.7
+
+    @classmethod
+    def read(cls, name: str, examples: tuple[list[Example], list[Example]]) -> Self:
+        """A field of only 0 and 1 is true or false too."""
+        values = np.array([number(name, each.value) for side in examples for each in side])
+        if values.min() == values.max():
+            raise InputError(
+                printable(f'"{name}" is {examples[0][0].value!r} in every sampled row')
+            )
+        values = values.astype(bool) if set(values) == {0, 1} else values
+        own, truth = np.split(values, [len(examples[0])])
+        return cls(name, [each.text for each in examples[0]], own, truth)
+
+    @property
+    def teacher(self) -> dict[str, Any]:
+        return {"field": self.measure}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ("false", "true") if self.values.dtype == bool else (self.measure,)
+
+    def teach(self, device: torch.device, seed: int, quiet: bool) -> Student:
+        texts = Texts(self.texts, device)
+        usual = Settings.suiting(int(texts.counts.sum()))
+        # A step's gradient has one number for each text, and so needs several texts.
+        settings = replace(usual, step_blocks=max(usual.step_blocks, int(8 * texts.counts.mean())))
+        return training.of_field(texts, self.values, settings, seed, quiet)
+
+    @staticmethod
+    def estimates(sums: Array) -> Array:
+        ratio: Array = sums[:, 0] / sums[:, 1]
+        return ratio
+
+
+def number(name: str, value: Any) -> float:
+    """CSV has numbers and truths as text, perhaps with a decimal comma."""
+    word = str(value).strip().lower()
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", word):
+        raise InputError(
+            f'"{printable(name)}" has {word}, whose comma may be a decimal point or not'
+        )
+    try:
+        found = float(_TRUTHS.get(word, word.replace(",", ".")))
+    except ValueError:
+        found = math.nan
+    if not abs(found) < 1e30:
+        raise InputError(
+            printable(f'"{name}" must hold numbers, or true and false, but has {value!r:.40}')
+        )
+    return found

@@ -1,0 +1,63 @@
+"""The kernels compile for other GPUs, within their shared memory."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tiny
+from wayra_core.building.recipe import Recipe
+from wayra_core.students.format import table_size
+from wayra_core.students.network import Student
+from wayra_server.triton.repository import build
+
+LARGEST_HEAD = {"head_dim": 256}
+
+
+def compiled(*arguments):
+    command = [sys.executable, Path(__file__).with_name("compile_for.py"), *arguments]
+    return json.loads(subprocess.check_output(command, env={**os.environ, "TRITON_INTERPRET": "0"}))
+
+
+@pytest.mark.parametrize(
+    ("capability", "kilobytes", "dtype"), [("90", 227, "float16"), ("86", 99, "float32")]
+)
+def test_a_students_kernels(tmp_path, capability, kilobytes, dtype):
+    Student(table_size(8), 4).save(tmp_path)
+    used = dict(compiled(tmp_path, capability, dtype, "8"))
+    assert used.keys() == {"_hash_runs", "_flag_repeats", "_patch_pairs", "_linear"}
+    assert max(used.values()) <= kilobytes * 1024
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "capability", "kilobytes", "dtype", "rows"),
+    [
+        ("llama", {}, "86", 99, "float16", [8, 300, 3000]),
+        ("bert", {}, "89", 99, "bfloat16", [3000]),
+        ("bert", {}, "90", 227, "float16", [3000]),
+        ("bert", {"hidden_size": 384}, "90", 227, "float16", [3000]),
+        ("qwen2", {}, "90", 227, "float16", [3000]),
+        ("gpt2", {}, "90", 227, "float16", [3000]),
+        ("gemma3_text", LARGEST_HEAD, "86", 99, "float16", [8, 3000]),
+        ("gemma3_text", LARGEST_HEAD, "90", 227, "float16", [3000]),
+        ("qwen3", {"head_dim": 128}, "90", 227, "float16", [3000]),
+        ("modernbert", {}, "90", 227, "float16", [3000]),
+        ("deberta-v3", {"pooler_hidden_size": 512}, "89", 99, "float16", [8]),
+        ("deberta-v3", {"pooler_hidden_size": 512}, "86", 99, "float32", [300]),
+        ("gemma3_text", LARGEST_HEAD, "86", 99, "float32", [300]),
+    ],
+)
+def test_shared_memory(tmp_path, kind, changes, capability, kilobytes, dtype, rows):
+    task, other = ("nli", "perplexity") if kind in tiny.CLASSIFIERS else ("perplexity", "nli")
+    changes = (
+        {"hidden_size": 512} | ({} if kind == "gpt2" else {"intermediate_size": 512}) | changes
+    )
+    model = tiny.checkpoint(kind, tmp_path / "model", **changes)
+    build(Recipe({task: str(model)}, frozenset({other}), "cuda"), tmp_path / "out")
+    used = compiled(tmp_path / f"out/{task}_forward/1", capability, dtype, *map(str, rows))
+    adding = "_add_normed" if kind == "gemma3_text" else "_add_linear"
+    assert {"_linear", adding, "_attention"} <= {name for name, _ in used}
+    assert max(size for _, size in used) <= kilobytes * 1024

@@ -1,0 +1,202 @@
+"""`wayra distill`, with a tiny teacher on the real server."""
+
+import json
+import random
+import signal
+import subprocess
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import tiny
+from servers import WAYRA, wait_until, wayra
+from shards import column, load, save
+from wayra import WayraClient
+from wayra.corpus.read import sources
+from wayra.corpus.read.fields import Field
+from wayra.corpus.read.readers import ReadOptions
+from wayra_core.training import figures, labelling, sampling
+from wayra_core.training.sampling import Example
+
+WORDS = ["río", "não", "the", "banks", "margem", "dog"]
+TEXT = Field("text", "--text-field")
+
+
+def rows(count, seed=0):
+    """Each text has a few words of its own, which decide its perplexity."""
+    pick = random.Random(seed)
+    for number in range(count):
+        share = pick.random()
+        own = pick.sample(WORDS, 3)
+        words = [pick.choice(own) if pick.random() < share else "sol" for _ in range(24)]
+        lang = ("es", "$p_t\x1b")[number % 2]
+        yield {"text": " ".join(words), "lang": lang, "sunny": 1 - share, "dark": share > 0.5}
+
+
+@pytest.fixture
+def distill(school, tmp_path):
+    def run(*args, status=0, teacher=True):
+        served = ("--url", school.url, "--model=teacher") * teacher
+        ran = wayra("distill", *args, *served, cwd=tmp_path)
+        assert ran.returncode == status, ran.stderr
+        return ran
+
+    return run
+
+
+def config(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+def test_from_a_corpus_to_scores(distill, pupil, tmp_path):
+    save(tmp_path / "raw/a.jsonl", [*rows(1000), {"text": None}])
+    save(tmp_path / "raw/b.parquet", list(rows(1000, 1)))
+    ran = distill("raw", "-o", "student", "--by", "lang")
+    stored, teacher = config(tmp_path / "student"), pupil.info().models["perplexity-teacher"]
+    assert (stored["format"], stored["teacher"]["fingerprint"]) == (1, teacher.fingerprint)
+    assert "WARNING: it learnt from only 0.2 MB" in ran.stderr and "no text: 1\n" in ran.stderr
+    assert "same side of 60th" in ran.stdout and "$p_t\\x1b" in ran.stdout
+    files = sorted(each.name for each in (tmp_path / "student").iterdir())
+    assert files == ["config.json", "held_out.png", "model.safetensors"]
+
+    save(tmp_path / "new.jsonl", list(rows(300, 2)))
+    scored = wayra("score", "new.jsonl", "--model=student", "--signals", "-onew.csv", cwd=tmp_path)
+    assert scored.returncode == 0 and "weak student" in scored.stderr
+    found = load(tmp_path / "new.csv")
+    truth = pupil.score(column(found, "text"), unrepeated=True, model="teacher")
+    agreement = {
+        name: figures.spearman(
+            np.array(column(found, name), float), [getattr(s, name) for s in truth]
+        )
+        for name in ("perplexity", "unrepeated_perplexity", "n_tokens")
+    }
+    assert agreement["perplexity"] == pytest.approx(stored["held_out"]["all"]["spearman"], abs=0.1)
+    assert min(agreement.values()) > 0.6 and agreement["n_tokens"] > 0.95
+
+
+def test_labels_add_up_to_the_teachers_scores(pupil, tmp_path):
+    texts = [*tiny.CORPUS, "🌬️" * 3, "a", tiny.CORPUS[0] * 4]
+    labels = labelling.label(pupil, "teacher", [text.encode() for text in texts], tmp_path, True)
+    starts = np.cumsum([0, *(-(-len(text.encode()) // 64) for text in texts[:-1])])
+    loss, tokens, new_loss, new = np.add.reduceat(labels.sum(axis=1, dtype=float), starts).T
+    scores = pupil.score(texts, unrepeated=True, model="teacher")
+    assert tokens.tolist() == [each.n_tokens for each in scores]
+    np.testing.assert_allclose(-loss, [each.log_likelihood for each in scores], rtol=2e-3)
+    expected = np.log([each.unrepeated_perplexity for each in scores])
+    np.testing.assert_allclose(np.delete(new_loss / new, 6), np.delete(expected, 6), rtol=0.02)
+
+
+def test_labels_outlive_an_interruption_and_the_seed_decides(distill, school, tmp_path):
+    save(tmp_path / "raw.jsonl", list(rows(600)))
+    command = [*WAYRA, "distill", "raw.jsonl", "-oa", "--url", school.url, "--model=teacher"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        wait_until(lambda: len(list(tmp_path.glob("a/.wayra/distill/*.npy"))) > 5, 100)
+        process.send_signal(signal.SIGKILL)
+    assert not (tmp_path / "a/config.json").exists()
+    assert "came from an earlier run" in distill("raw.jsonl", "-oa").stderr
+    assert "already holds a student" in distill("raw.jsonl", "-oa", status=1).stderr
+    first = config(tmp_path / "a")["held_out"]["all"]
+    distill("raw.jsonl", "-oa", "--overwrite")
+    assert config(tmp_path / "a")["held_out"]["all"] == pytest.approx(first, abs=0.03)
+
+
+@pytest.mark.parametrize(("field", "name"), [("sunny", "raw.parquet"), ("dark", "raw.csv")])
+def test_a_field(distill, tmp_path, field, name):
+    save(tmp_path / name, [*rows(2500), {**next(rows(1, 5)), field: None}])
+    distill(name, "-o", "student", "--field", field, teacher=False)
+    held_out, fresh = config(tmp_path / "student")["held_out"]["all"], list(rows(200, 1))
+    assert held_out.get("auc", held_out.get("spearman")) > 0.9
+    with WayraClient.local(perplexity=None, nli=None, classify=tmp_path / "student") as client:
+        results = client.classify(column(fresh, "text"))
+    if field == "dark":
+        assert (
+            np.mean([(a.label == "true") == b[field] for a, b in zip(results, fresh, strict=True)])
+            > 0.8
+        )
+    else:
+        assert (
+            np.abs(np.subtract([each.score for each in results], column(fresh, field))).mean() < 0.1
+        )
+
+
+def test_one_text_still_gives_a_student(distill, tmp_path):
+    save(tmp_path / "raw.jsonl", list(rows(1)))
+    assert "measured on 0 texts" in distill("raw.jsonl", "-oa", "--by=lang").stderr
+    assert config(tmp_path / "a")["held_out"]["all"]["spearman"] is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--field=lang"], '"lang" must hold numbers, or true and false'),
+        (["--field=same"], '"same" is 3 in every sampled row'),
+        (["--field=other"], 'no field "other"'),
+        (["--field=same", "--model=x"], "has no teacher"),
+        (["--field=same", "--text-field=same"], "no text to learn from"),
+        (["--field=sunny", "-omine"], "mine holds notes.txt"),
+        (["--field=sunny", "-omine/notes.txt"], "is a file"),
+        (["--field=comma"], "1,005, whose comma may be a decimal point or not"),
+        (["--field=sunny", "-oraw/a"], "lies within the input"),
+        (["--url={url}"], "a teacher must be a language model"),
+    ],
+)
+def test_refusals(distill, school, tmp_path, arguments, message):
+    save(tmp_path / "raw/a.jsonl", [row | {"same": 3, "comma": "1,005"} for row in rows(20)])
+    (tmp_path / "mine/.wayra").mkdir(parents=True)
+    (tmp_path / "mine/notes.txt").touch()
+    arguments = [each.format(url=school.url) for each in arguments]
+    assert message in distill("raw", "-oa", *arguments, status=1, teacher=False).stderr
+
+
+def test_the_sample_is_even_and_within_its_budget(tmp_path):
+    for name, count, words in (("a", 6000, 20), ("b", 2000, 20), ("books", 2, 40_000)):
+        texts = (" ".join(f"{name[0]}{n:04}{w:05}" for w in range(words)) for n in range(count))
+        save(tmp_path / f"{name}.jsonl", [{"text": text, "file": name} for text in texts])
+    found = sources.find([str(tmp_path)], None)
+
+    def draw(seed):
+        by = Field("file", "--by")
+        return sampling.draw(found, ReadOptions((TEXT,)), TEXT, by, None, 600_000, seed, True)
+
+    sizes = Counter()
+    for example in draw(0):
+        sizes[example.group] += len(example.text) / 600_000
+    assert sizes == pytest.approx({"a": 3 / 6, "b": 1 / 6, "books": 2 / 6}, abs=0.05)
+    assert sizes.total() == pytest.approx(1, abs=0.01)
+    assert draw(0) == draw(0) != draw(1)
+
+
+def test_duplicates_stay_on_one_side():
+    texts = [f"Text {n} " + "and more " * 50 for n in range(400)]
+    alike = [form for text in texts for form in (text, f" {text.upper()}", f"{text}\nShare this")]
+    sides = sampling.split([Example(text.encode()) for text in alike])
+    training, held_out = ({each.text.split()[1] for each in side} for side in sides)
+    assert len(held_out) == 60 and len(training) == 340
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_a_long_texts_pieces_stay_on_one_side_unless_there_are_few(tmp_path, count):
+    books = [" ".join(f"{n}-{word}" for word in range(4000)) for n in range(count)]
+    chats = [[{"role": "assistant", "content": text}] for text in books]
+    save(tmp_path / "a.jsonl", [{"text": each, "book": n} for n, each in enumerate(chats)])
+    found, by = sources.find([str(tmp_path)], None), Field("book", "--by")
+    drawn = sampling.draw(found, ReadOptions((TEXT,)), TEXT, by, None, 10**6, 0, True)
+    training, held_out = ({each.group for each in side} for side in sampling.split(drawn))
+    assert held_out and training.isdisjoint(held_out) == (count == 40)
+
+
+def test_figures():
+    true = np.arange(10.0)
+    swapped = figures.HeldOut("x", true, true[[0, 1, 3, 2, 4, 5, 6, 7, 8, 9]], [*"aaaaabbbbb"])
+    found = swapped.figures()
+    assert found["all"] == {
+        "texts": 10,
+        "spearman": pytest.approx(1 - 12 / 990, abs=1e-4),
+        "mean_error": 0.2,
+        "same_side_of_30": 0.8,
+        "same_side_of_60": 1,
+    }
+    assert (found["by"]["a"]["spearman"], found["by"]["b"]["spearman"]) == (0.9, 1)
+    truths = figures.HeldOut("x", np.array([1, 0, 1, 0], bool), np.array([2, 1, 1, -1.0]), None)
+    assert truths.figures()["all"] == {"texts": 4, "auc": 0.875, "accuracy": 0.75}

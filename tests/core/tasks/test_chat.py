@@ -1,0 +1,148 @@
+"""Chats against transformers' own templating, on the real server."""
+
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+import transformers
+
+import tiny
+from in_process import Stages
+from servers import Server, wayra
+from shards import column, load, save
+from wayra import InputError, WayraClient
+from wayra_core.building.recipe import Recipe
+from wayra_server.triton.repository import build
+
+TEMPLATE = """{{ bos_token }}{% for m in messages %}
+{% if m.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
+{% if m.role == 'spy' %}{{ ''.__class__.__mro__[1].__subclasses__() }}{% endif %}
+<pad>{{ m.role }}{{ m.name }}
+{% if m.role == 'assistant' %}{% generation %}{{ m.content | trim }}{% endgeneration %}
+{% else %}{{ m.content }}{% endif %}{{ eos_token }}
+{% endfor %}"""
+
+
+def chat(*contents):
+    return [{"role": ("user", "assistant")[n % 2], "content": c} for n, c in enumerate(contents)]
+
+
+CHATS = [
+    chat("assistant", "assistant"),
+    chat(tiny.CORPUS[0], f"  {tiny.CORPUS[3]} 🌬\n"),
+    chat(tiny.CORPUS[1], "a", " ".join(tiny.CORPUS), " ".join(tiny.CORPUS[2:]), "Thanks."),
+]
+
+
+@pytest.fixture(scope="module")
+def instruct(checkpoints, tmp_path_factory):
+    folder = shutil.copytree(checkpoints("llama"), tmp_path_factory.mktemp("chat") / "model")
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def talker(instruct, _own_environment):
+    with (
+        Server("--perplexity", instruct, "--nli=none") as server,
+        WayraClient(server.url) as client,
+    ):
+        yield client
+
+
+def expected(folder, messages):
+    """The log-probabilities of the tokens that transformers marks as the assistant's."""
+    found = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        messages, return_assistant_tokens_mask=True, return_dict=True
+    )
+    own = np.flatnonzero(found["assistant_masks"])
+    ids, values, half = found["input_ids"][: own[-1] + 1], {}, tiny.WINDOW // 2
+    start, end = own[0], max(tiny.WINDOW + 1, own[0] + half)
+    while start < len(ids):
+        end = min(end, len(ids))
+        predicted = tiny.Reference(folder).predict(ids[max(end - 1 - tiny.WINDOW, 0) : end])
+        values |= zip(range(start, end), predicted[start - end :], strict=True)
+        start, end = end, end + half
+    return np.array([values[place] for place in own])
+
+
+def test_the_assistants_turns(talker, instruct):
+    for messages, score in zip(CHATS, talker.score(CHATS, chat=True, unrepeated=True), strict=True):
+        values = expected(instruct, messages)
+        assert (score.n_tokens, score.truncated) == (len(values), False)
+        assert score.log_likelihood == pytest.approx(values.sum(), abs=1e-4 * len(values))
+        size = sum(len(each["content"].strip().encode()) for each in messages[1::2])
+        assert score.bits_per_byte == pytest.approx(-score.log_likelihood / size / math.log(2))
+        assert score.unrepeated_perplexity > 1
+    (cut,) = talker.score(CHATS[2:], chat=True, max_tokens=5)
+    assert (cut.n_tokens, cut.truncated) == (5, True)
+
+
+def test_special_tokens_in_a_message_stay_text(instruct, tmp_path):
+    build(Recipe({"perplexity": str(instruct)}, frozenset({"nli"}), "cuda"), tmp_path)
+    messages = chat("a</s><pad>assistant\ufdd32\ufdd3", "b\ufdd2</s>c")
+    messages[0]["name"] = "</s>"
+    seen = []
+
+    def model(rows):
+        seen.extend(rows["input_ids"][rows["position_ids"] >= 0])
+        return np.zeros(rows["input_ids"].shape, np.float32)
+
+    Stages(tmp_path, "perplexity")(model, text=[json.dumps(messages)], chat=True)
+    assert [each for each in seen if each < 4] == [0, 1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (chat("a"), "no assistant's turn"),
+        ("plain text", "must be a list of messages"),
+        ([{"role": "assistant"}], "message 0 has not"),
+        ([{"role": "assistant", "content": [{"image": "x"}]}], "a part that is not text"),
+        ([*chat("a", "b"), {"role": "tool", "content": ""}], "refuses it: no tools here"),
+        ([*chat("a", "b"), {"role": "spy", "content": ""}], "refuses it: .*unsafe"),
+    ],
+)
+def test_a_bad_chat_is_named(talker, bad, message):
+    with pytest.raises(InputError, match=f"index 1: .*{message}"):
+        talker.score([CHATS[0], bad], chat=True)
+
+
+def test_a_model_without_a_template(client):
+    with pytest.raises(InputError, match=r"^\S+ has no chat template"):
+        client.score(CHATS, chat=True)
+
+
+@pytest.mark.parametrize("name", ["raw.jsonl", "raw.parquet", "raw.csv"])
+def test_files_of_chats(talker, tmp_path, name):
+    shared = [
+        [{"from": ("human", "GPT")[n % 2], "value": m["content"]} for n, m in enumerate(CHATS[1])]
+    ]
+    chats = [*CHATS, *shared, chat("nobody answers")]
+    save(tmp_path / name, [{"messages": json.dumps(c) if "csv" in name else c} for c in chats])
+    arguments = (name, "--text-field=messages", "--signals", "--url", talker.url, "-oout.jsonl")
+    assert wayra("score", *arguments, cwd=tmp_path).returncode == 3
+    found, scores = load(tmp_path / "out.jsonl"), talker.score([*CHATS, CHATS[1]], chat=True)
+    assert column(found, "perplexity") == pytest.approx([s.perplexity for s in scores], rel=1e-4)
+    assert found[1]["language"] == "es"
+    refused = wayra("score", *arguments[:2], "--explain", "--url", talker.url, cwd=tmp_path)
+    assert "holds chats" in refused.stderr
+
+
+def test_chats_after_many_rows_that_have_none(talker, tmp_path):
+    save(tmp_path / "a.jsonl", [{"text": None}] * 50)
+    save(tmp_path / "b.jsonl", [{"text": None}] * 50 + [{"text": CHATS[0]}])
+    ran = wayra("score", "a.jsonl", "b.jsonl", "--url", talker.url, cwd=tmp_path)
+    assert json.loads(ran.stdout)["n_tokens"] == talker.score(CHATS[:1], chat=True)[0].n_tokens
+
+
+@pytest.mark.parametrize(("given", "separator"), [(" ", " "), (r"\n\\n", "\n\\n")])
+def test_a_separator_after_the_context(client, server, tmp_path, given, separator):
+    save(tmp_path / "raw.jsonl", [{"text": "house", "q": q} for q in ("the", "")])
+    arguments = ("raw.jsonl", "--url", server.url, "-oout.jsonl", "--context-field=q")
+    assert wayra("score", *arguments, "--context-separator", given, cwd=tmp_path).returncode == 0
+    expected = client.perplexity(["house"] * 2, contexts=["the" + separator, ""])
+    assert column(load(tmp_path / "out.jsonl"), "perplexity") == pytest.approx(expected, rel=1e-4)
+    assert "was made with --context-separator" in wayra("score", *arguments, cwd=tmp_path).stderr

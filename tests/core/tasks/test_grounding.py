@@ -1,0 +1,281 @@
+"""Each kind of checker on the real server, against transformers on its makers' input."""
+
+import asyncio
+import json
+import urllib.request
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import in_process
+import tiny
+from servers import Server, wayra
+from shards import column, load, save
+from wayra import AsyncWayraClient, InputError, SetupError, WayraClient
+from wayra.protocol.grounding import ANSWER_CHARACTERS
+from wayra_core.building.recipe import Recipe
+from wayra_server.triton.repository import build
+
+SOURCES, QUESTION = list(tiny.CORPUS[:2]), "Who reads?"
+ANSWER = "A woman is reading. The river runs past the mill. Let me know if you need more."
+NAMES = [None, "plain", "mini", "cg"]
+
+
+@pytest.fixture(scope="module")
+def checkers_server(checkpoints, _own_environment):
+    with Server(
+        *("--perplexity=none", "--nli=none", f"--grounding={checkpoints('modernbert-marker')}"),
+        *(f"--grounding=plain={checkpoints('bert-marker')}", "--grounding-format=plain=marker"),
+        *(f"--grounding=mini={checkpoints('MiniCheck')}", "--window=plain=64"),
+        *(f"--grounding=cg={checkpoints('judge')}", "--grounding-format=cg=factcg"),
+    ) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def checkers(checkers_server):
+    with WayraClient(checkers_server.url) as connected:
+        yield connected
+
+
+@torch.no_grad()
+def judged(folder, text):
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    return model(inputs["input_ids"]).logits[0].softmax(dim=0)[1].item()
+
+
+PASSAGES = f"passage 1: {SOURCES[0]}\npassage 2: {SOURCES[1]}"
+PROMPTS = {
+    None: f"Summarize the following text:\n{PASSAGES}\noutput:",
+    QUESTION: f"Briefly answer the following question:\n{QUESTION}\nBear in mind that your "
+    f"response should be strictly based on the following 2 passages:\n{PASSAGES}\nIn case the "
+    "passages do not contain the necessary information to answer the question, please reply "
+    'with: "Unable to answer based on given passages."\noutput:',
+}
+
+
+@pytest.mark.parametrize("question", PROMPTS)
+def test_a_token_marker(checkers, checkpoints, question):
+    values, spans = tiny.support(checkpoints("modernbert-marker"), PROMPTS[question], ANSWER)
+    threshold = float(np.sort(values[:8])[3:5].mean())
+    sources = [{"id": 7, "text": SOURCES[0]}, {"id": "b", "page_content": SOURCES[1]}]
+    result = checkers.grounding(ANSWER, sources, question, threshold=threshold)
+    first, second, aside = result.claims
+    for claim in (first, second):
+        own = (spans[:, 1] > claim.span[0]) & (spans[:, 0] < claim.span[1])
+        assert claim.score == pytest.approx(values[own].min(), abs=1e-4)
+        expected = {n for span in spans[own & (values < threshold)] for n in range(*span)}
+        marked = {n for span in claim.unsupported_spans for n in range(*span)}
+        assert {n for n in marked ^ expected if ANSWER[n] != " "} == set()
+    assert [(c.evidence.id, c.evidence.kind) for c in (first, second)] == [
+        ("b", "closest"),
+        (7, "closest"),
+    ]
+    assert (aside.checked, aside.supported, aside.evidence) == (False, True, None)
+    assert result.score == min(first.score, second.score)
+    assert result.confidence == pytest.approx(first.score * second.score)
+    assert not result.supported and result.unsupported_spans
+    assert result.supported_share == (first.supported + second.supported) / 2
+
+
+def test_sources_that_do_not_fit_are_all_read(checkers, checkpoints):
+    """Any two of them are too much for the window of 64."""
+    sources, answer = [f"{each[:-1]}, {each.lower()}" for each in SOURCES], "A dog"
+    each = [tiny.support(checkpoints("bert-marker"), f"Who?\n{s}", answer)[0] for s in sources]
+    result = checkers.grounding(answer, sources, "Who?", model="plain")
+    assert result.score == pytest.approx(np.max(each, axis=0).min(), abs=1e-4)
+
+
+def test_an_answer_longer_than_the_window(checkers, checkpoints):
+    claims = [tiny.CORPUS[n % 2] for n in range(5)]
+    result = checkers.grounding(" ".join(claims), "A dog.", model="plain")
+    assert [each.text for each in result.claims] == claims
+    assert all(0 < each.score < 1 for each in result.claims)
+    with pytest.raises(InputError, match="the question is too long"):
+        checkers.grounding("A dog.", SOURCES, " ".join(tiny.CORPUS), model="plain")
+    assert checkers.grounding(
+        "I don't know.", SOURCES, " ".join(tiny.CORPUS), model="plain"
+    ).supported
+
+
+def test_minicheck(checkers, checkpoints):
+    source, claims = " ".join(tiny.CORPUS), ["A dog sleeps.", "A mill."]
+    for claim in checkers.grounding(claims, source, model="mini").claims:
+        assert claim.evidence.text != source and claim.evidence.kind == "judged"
+        text = f"{claim.evidence.text}</s>{claim.text}"
+        assert claim.score == pytest.approx(judged(checkpoints("MiniCheck"), text), abs=1e-4)
+    with pytest.raises(InputError, match="claim 1 is too long"):
+        checkers.grounding(["A mill.", source], source, model="mini")
+
+
+def test_factcg(checkers, checkpoints):
+    (claim,) = checkers.grounding("A woman reads.", SOURCES, model="cg").claims
+    text = (
+        f"{SOURCES[0]}\n{SOURCES[1]}\n\nChoose your answer: based on the paragraph above can we "
+        'conclude that "A woman reads."?\n\nOPTIONS:\n- Yes\n- No\nI think the answer is '
+    )
+    assert claim.score == pytest.approx(judged(checkpoints("judge"), text), abs=1e-4)
+    assert [each.text for each in (claim.evidence, *claim.more_evidence)] == SOURCES[::-1]
+
+
+@pytest.mark.parametrize("model", NAMES)
+def test_a_bad_item_fails_alone(checkers, model):
+    good = [(ANSWER, SOURCES), ("A mill.", " ".join(tiny.CORPUS * 9), "What?")]
+    bad = {
+        "the answer must be a str": (None, SOURCES),
+        "the source at 1 must be a str": ("a", ["b", 3]),
+        "got 4 values": ("a", "b", "c", "d"),
+        "a ready-made claim is blank": ([" "], "b"),
+        "the limit is 250,000": ("a" * (ANSWER_CHARACTERS + 1), "b"),
+        "too much work for one answer": (["A mill."] * 500, "mill " * 20_000),
+        "500 claims against": ("A mill. " * 500, "mill " * 20_000),
+    }
+    items = [good[0], *bad.values(), good[1]]
+    first, *errors, last = checkers.grounding_many(items, return_errors=True, model=model)
+    for index, (error, message) in enumerate(zip(errors, bad, strict=True), 1):
+        assert message in error.reason and error.index == index
+    for found, item in zip((first, last), good, strict=True):
+        assert found.score == pytest.approx(checkers.grounding(*item, model=model).score, abs=1e-4)
+    with pytest.raises(InputError, match="index 1: the answer must be"):
+        checkers.grounding_many(items, model=model)
+
+
+@pytest.mark.parametrize("model", NAMES)
+def test_what_needs_no_model(checkers, model):
+    items = [("I don't know.", SOURCES), ("", []), ("A mill.", []), ("See www.a.example.", SOURCES)]
+    found = checkers.grounding_many(items, threshold=1e-9, model=model)
+    assert [(each.supported, each.confidence, each.score) for each in found] == [
+        *[(True, 1, 0)] * 2,
+        *[(False, 0, 0)] * 2,
+    ]
+    assert found[3].unsupported_spans == [(0, 18)]
+
+
+def test_a_marker_reads_no_sources_for_a_refusal(checkpoints, tmp_path, monkeypatch):
+    models = {"grounding": str(checkpoints("modernbert-marker"))}
+    build(Recipe(models, frozenset({"perplexity", "nli"}), "cuda"), tmp_path / "out")
+    pipeline = in_process.Stages(tmp_path / "out", "grounding").pipeline
+    monkeypatch.setattr("wayra_core.pipeline.tokens._at_once", None)
+    given = in_process.request(
+        answer=["I don't know.", "I don't know. " * 40],
+        sources=[json.dumps(SOURCES), json.dumps(["mill " * 20_000])],
+    )
+    assert pipeline.in_slices(given, None)["supported"].tolist() == [True, True]
+
+
+def test_utf16(checkers):
+    answer, source = "🌬🌬 It is.\nA 𝒳 mill.", "🌬 Wind. The 𝒳 mill."  # noqa: RUF001
+
+    def cut(text, span):
+        return text.encode("utf-16-le")[2 * span[0] : 2 * span[1]].decode("utf-16-le")
+
+    plain, wide = (checkers.grounding(answer, source, threshold=1, utf16=u) for u in (False, True))
+    claim = wide.claims[-1]
+    assert cut(answer, claim.span) == claim.text == answer[slice(*plain.claims[-1].span)]
+    assert cut(source, claim.evidence.span) == claim.evidence.text
+    assert claim.unsupported_spans == [claim.span] != [plain.claims[-1].span]
+
+
+def post(server, **inputs):
+    body = [
+        {"name": name, "datatype": "BYTES", "shape": [len(data)], "data": data}
+        for name, data in inputs.items()
+    ]
+    url = f"{server.http}/v2/models/grounding/infer"
+    with urllib.request.urlopen(url, json.dumps({"inputs": body}).encode()) as page:
+        return {each["name"]: each["data"] for each in json.load(page)["outputs"]}
+
+
+@pytest.mark.parametrize("which", ["server", "checkers_server"])
+def test_over_http(request, which):
+    """The first has no checker, so its NLI model answers."""
+    running, given = request.getfixturevalue(which), json.dumps(SOURCES)
+    found = post(
+        running,
+        answer=[ANSWER, "a", ""],
+        sources=[given, "no list", given],
+        claims=["", "", '["A mill."]'],
+    )
+    with WayraClient(running.url) as client:
+        expected = client.grounding_many([(ANSWER, SOURCES), (["A mill."], SOURCES)])
+    assert found["score"][::2] == pytest.approx([each.score for each in expected], abs=1e-4)
+    assert found["supported"] == [expected[0].supported, False, expected[1].supported]
+    assert found["error"][::2] == ["", ""] and "must be a JSON list" in found["error"][1]
+    assert [each["checked"] for each in json.loads(found["detail"][0])] == [True, True, False]
+
+
+def test_the_clients_own_route_equals_the_servers(repository, client):
+    items = [(ANSWER, [{"id": 1, "text": "🌬 " + SOURCES[0]}, {"wifi": False}]), (None, "a")]
+    items += [(["ok", " ".join(tiny.CORPUS)], "a source"), ("In 1952.", SOURCES, "When?")]
+    options = {"return_errors": True, "threshold": 0.3, "utf16": True}
+
+    async def ask(url):
+        async with AsyncWayraClient(url) as other:
+            found = await other.grounding_many(items, **options)
+            assert "grounding" not in other._session.served
+            return found
+
+    assert "grounding" not in client.info().models and "grounding" in client._session.served
+    with Server("--repository", repository, "--grounding=none") as running:
+        found = asyncio.run(ask(running.url))
+    for own, served in zip(found, client.grounding_many(items, **options), strict=True):
+        if isinstance(served, InputError):
+            assert str(own) == str(served)
+            continue
+        assert own.confidence == pytest.approx(served.confidence, abs=1e-4)
+        for one, other in zip(own.claims, served.claims, strict=True):
+            assert one.score == pytest.approx(other.score, abs=1e-4)
+            assert (one.span, one.evidence) == (other.span, other.evidence)
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.parquet", "log.csv"])
+def test_the_command(checkers, tmp_path, name):
+    sources = [{"id": n, "text": text} for n, text in enumerate(SOURCES)]
+    rows = [{"Answer": ANSWER, "sources": sources, "question": q} for q in (QUESTION, None)]
+    rows.insert(1, rows[0] | {"Answer": "a" * (ANSWER_CHARACTERS + 1)})
+    save(
+        tmp_path / name,
+        [r | {"sources": str(sources)} if "csv" in name else r for r in rows],
+    )
+    ran = wayra(
+        "ground", name, "--url", checkers.url, "--threshold=0", "-oout.parquet", cwd=tmp_path
+    )
+    assert ran.returncode == 3 and "2 supported, 0 not" in ran.stderr
+    found = load(tmp_path / "out.parquet")
+    expected = [checkers.grounding(ANSWER, SOURCES, each).confidence for each in (QUESTION, None)]
+    assert column(found, "confidence") == pytest.approx(expected, abs=1e-4)
+    assert list(found[0])[3:] == ["score", "confidence", "supported", "claims"]
+    assert found[0]["claims"][0]["evidence"]["id"] == "1"
+
+
+def test_a_log_without_questions_on_a_private_server(repository, client, tmp_path):
+    save(tmp_path / "log.jsonl", [{"answer": ANSWER, "sources": SOURCES[0]}])
+    ran = wayra("ground", "log.jsonl", "--repository", repository, cwd=tmp_path)
+    expected = client.grounding(ANSWER, SOURCES[0]).score
+    assert json.loads(ran.stdout)["score"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "format", "message"),
+    [
+        ("judge", None, "give --grounding-format, one of marker, "),
+        ("judge", "lettucedetect", "the format lettucedetect marks each token"),
+        ("bert-marker", "minicheck", "which labels each token"),
+        ("bert", "factcg", "has 3 classes, and a claim judge has two"),
+    ],
+)
+def test_a_checkpoint_of_another_kind(checkpoints, tmp_path, kind, format, message):
+    models, omitted = {"grounding": str(checkpoints(kind))}, frozenset({"perplexity", "nli"})
+    recipe = Recipe(models, omitted, "cuda", formats={"grounding": format} if format else {})
+    with pytest.raises(SetupError, match=message):
+        build(recipe, tmp_path / "out")
+
+
+def test_an_nli_checkpoint_as_the_checker(checkpoints, client):
+    with WayraClient.local(perplexity=None, nli=None, grounding=checkpoints("bert")) as own:
+        assert own.info().models["grounding"].format == "nli"
+        found = own.grounding(ANSWER, SOURCES).score
+    assert found == pytest.approx(client.grounding(ANSWER, SOURCES).score, abs=1e-4)
