@@ -13,7 +13,7 @@ from wayra.terminal import note, printable
 
 if TYPE_CHECKING:
     from wayra.corpus.curate.scores import Measure
-    from wayra.corpus.curate.separation import Separation
+    from wayra.corpus.curate.separation import BinaryMetrics
 
 
 def register(commands: options.Commands) -> None:
@@ -97,7 +97,7 @@ def _evaluate(args: argparse.Namespace) -> int:
     return files.REJECTS if read_options.skipped else 0
 
 
-def _print_table(overall: "Separation", groups: dict[str, "Separation"]) -> None:
+def _print_table(overall: "BinaryMetrics", groups: dict[str, "BinaryMetrics"]) -> None:
     table = [["", "auc", "threshold", "balanced accuracy", "true", "false", "skipped"]]
     table += [_cells(name, each) for name, each in (*groups.items(), ("all", overall))]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -105,7 +105,7 @@ def _print_table(overall: "Separation", groups: dict[str, "Separation"]) -> None
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
 
 
-def _cells(name: str, found: "Separation") -> list[str]:
+def _cells(name: str, found: "BinaryMetrics") -> list[str]:
     figures = ["-"] * 3
     if found.auc is not None:
         figures = [f"{found.auc:.3f}", f"{found.threshold:.6g}", f"{found.balanced_accuracy:.1%}"]

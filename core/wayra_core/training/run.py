@@ -57,7 +57,7 @@ class Distillation:
                         _CPU_TEACHER if client.info().engine == "cpu" else usual
                     )
                     lesson = Perplexity.label(client, model, examples, work, self.seed, self.quiet)
-            student = lesson.teach(device, self.seed, self.quiet)
+            student = lesson.fit(device, self.seed, self.quiet)
             known = [e for e, true in zip(examples[1], lesson.truth, strict=True) if true == true]
             sums = training.sums(student, training.Texts([each.text for each in known], device))
             truth = lesson.truth[~np.isnan(lesson.truth)]

@@ -57,7 +57,7 @@ class Perplexity:
         teacher = {key: info[key] for key in ("name", "revision", "fingerprint", "window")}
         return cls(teacher, texts, patches, np.where(sums[:, 1] > 0, cls.estimates(sums), np.nan))
 
-    def teach(self, device: torch.device, seed: int, quiet: bool) -> Student:
+    def fit(self, device: torch.device, seed: int, quiet: bool) -> Student:
         texts, settings = Texts(self.texts, device), Settings.suiting(len(self.patches))
         return training.of_teacher(texts, self.patches, settings, seed, quiet)
 
@@ -96,7 +96,7 @@ class Column:
     def labels(self) -> tuple[str, ...]:
         return ("false", "true") if self.values.dtype == bool else (self.measure,)
 
-    def teach(self, device: torch.device, seed: int, quiet: bool) -> Student:
+    def fit(self, device: torch.device, seed: int, quiet: bool) -> Student:
         texts = Texts(self.texts, device)
         usual = Settings.suiting(int(texts.counts.sum()))
         # A step's gradient has one number for each text, and so needs several texts.

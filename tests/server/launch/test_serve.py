@@ -22,7 +22,7 @@ from wayra import SetupError, UnavailableError, WayraClient
 from wayra_core import engines
 from wayra_core.manifest import Manifest
 from wayra_server.triton import engine_choice
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 
 
 def assert_gone(processes, prefix):
@@ -242,10 +242,10 @@ def test_callers_wait_for_the_self_check_on_a_named_host(built):
         folder = Path(tempfile.gettempdir(), server.shared_memory()[:-1])
         assert server.url.startswith("127.0.0.1:") and (folder / "checked").exists()
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as run:
-        patch.setenv(pulse.RUN_FOLDER, run)
-        stage = pulse.Pulse("stage")
+        patch.setenv(heartbeat.RUN_FOLDER, run)
+        stage = heartbeat.Heartbeat("stage")
         assert not stage.admits("") and stage.admits(Path(run).name)
-        Path(run, pulse.CHECKED).touch()
+        Path(run, heartbeat.CHECKED).touch()
         assert stage.admits("")
 
 

@@ -20,7 +20,7 @@ _LABELS |= dict.fromkeys(("false", "no", "0", "0.0"), 0.0) | {"": np.nan}
 
 
 @dataclass(frozen=True)
-class Separation:
+class BinaryMetrics:
     """The first three are None unless both labels occur."""
 
     auc: float | None
@@ -35,19 +35,19 @@ class Separation:
     """For having no score or no label."""
 
 
-def separation(scores: Floats, labels: Floats) -> Separation:
+def separation(scores: Floats, labels: Floats) -> BinaryMetrics:
     known = ~np.isnan(scores) & ~np.isnan(labels)
     values, which = np.unique(scores[known], return_inverse=True)
     true, false = (np.bincount(which[labels[known] == each], None, len(values)) for each in (1, 0))
     counts = len(which), int(true.sum()), int(false.sum()), int((~known).sum())
     if not (true.any() and false.any()):
-        return Separation(None, None, None, *counts)
+        return BinaryMetrics(None, None, None, *counts)
     true, false = true / true.sum(), false / false.sum()
     false_below, true_below = false.cumsum() - false, true.cumsum() - true
     balanced = (1 - true_below + false_below) / 2
     best = balanced.argmax()
     auc = min(float(true @ (false_below + false / 2)), 1.0)
-    return Separation(auc, float(values[best]), float(balanced[best]), *counts)
+    return BinaryMetrics(auc, float(values[best]), float(balanced[best]), *counts)
 
 
 def evaluate(
@@ -56,7 +56,7 @@ def evaluate(
     measure: Measure,
     label: Field,
     quiet: bool,
-) -> tuple[Separation, dict[str, Separation]]:
+) -> tuple[BinaryMetrics, dict[str, BinaryMetrics]]:
     """Of all rows, and of each group of `--by`."""
     groups: defaultdict[str, list[Floats]] = defaultdict(list)
     for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):

@@ -19,7 +19,7 @@ from wayra_core.pipeline.work import Task, Work
 from wayra_core.tasks import nli
 from wayra_core.tasks.grounding import formats
 from wayra_core.tasks.grounding.case import Case
-from wayra_core.tasks.grounding.checker import Checker, Reading
+from wayra_core.tasks.grounding.checker import Checker, PreparedCheck
 from wayra_core.tasks.grounding.entailment import ByEntailment
 from wayra_core.tasks.grounding.judge import Judge
 from wayra_core.tasks.grounding.marker import Marker
@@ -42,7 +42,7 @@ class _Prepare:
             checks.flag(request, "utf16"),
         )
         sources = lru_cache(maxsize=None)(Sources)  # answers often share theirs
-        read: list[tuple[Case, Reading | None] | InputError] = []
+        read: list[tuple[Case, PreparedCheck | None] | InputError] = []
         works, total = [], 0
         for index in range(len(request["answer"])):
             tokens.between_parts.get()()
@@ -50,15 +50,15 @@ class _Prepare:
                 item = {name: checks.decoded(name, [request[name][index]])[0] for name in given}
                 rest = item.get("question", ""), item.get("claims", "")
                 case = Case(item["answer"], sources(item["sources"]), *rest, titles=self._titles)
-                reading = self._checker(case) if case.sources.texts else None
-                if reading:
-                    more = int(reading.work.lengths.sum())
+                prepared = self._checker(case) if case.sources.texts else None
+                if prepared:
+                    more = int(prepared.work.lengths.sum())
                     checks.check_work(total + more, "send fewer answers at once", 1)
                     works.append(
-                        replace(reading.work, items=np.full_like(reading.work.items, index))
+                        replace(prepared.work, items=np.full_like(prepared.work.items, index))
                     )
                     total += more
-                read.append((case, reading))
+                read.append((case, prepared))
             except InputError as error:
                 read.append(error)
 
@@ -67,9 +67,11 @@ class _Prepare:
                 if isinstance(each, InputError):
                     yield each
                     continue
-                case, reading = each
-                own, values = np.split(values, [reading.work.counts.sum() if reading else 0])
-                result = reading.verdict(own, threshold) if reading else case.verdict((), threshold)
+                case, prepared = each
+                own, values = np.split(values, [prepared.work.counts.sum() if prepared else 0])
+                result = (
+                    prepared.verdict(own, threshold) if prepared else case.verdict((), threshold)
+                )
                 yield case.in_utf16(result) if utf16 else result
 
         return Work.joined(works, lambda values: _tensors(list(outcomes(values))))

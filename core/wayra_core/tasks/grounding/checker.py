@@ -21,13 +21,13 @@ _SHRINK = 0.85
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class PreparedCheck:
     work: Work
     verdict: Callable[[Array, float], Grounding]
     """From the model's outputs and a threshold."""
 
 
-Checker = Callable[[Case], Reading | None]
+Checker = Callable[[Case], PreparedCheck | None]
 """Of a case that has sources. None if it is known to have nothing to check."""
 
 

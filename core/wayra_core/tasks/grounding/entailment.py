@@ -9,7 +9,7 @@ from wayra_core.arrays import Array
 from wayra_core.manifest import ModelSpec
 from wayra_core.tasks import nli
 from wayra_core.tasks.grounding.case import Case
-from wayra_core.tasks.grounding.checker import Reading
+from wayra_core.tasks.grounding.checker import PreparedCheck
 from wayra_core.tasks.grounding.rules.entailing import Entailing
 
 
@@ -17,7 +17,7 @@ class ByEntailment:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
         self._spec, self._prepare = spec, nli.Prepare(spec, tokenizer)
 
-    def __call__(self, case: Case) -> Reading | None:
+    def __call__(self, case: Case) -> PreparedCheck | None:
         if not case.checked:
             return None
         entailing = Entailing(case)
@@ -33,4 +33,4 @@ class ByEntailment:
             verdicts = entailments(nli.reduce(self._spec, work.layout, logits))
             return entailing.verdict(verdicts, threshold)
 
-        return Reading(work, verdict)
+        return PreparedCheck(work, verdict)

@@ -21,7 +21,7 @@ class Judge:
         self._template = Template(tokenizer, texts=1, token_types=spec.token_types, runs=2)
         self._room = spec.window - self._template.length
 
-    def __call__(self, case: Case) -> checker.Reading | None:
+    def __call__(self, case: Case) -> checker.PreparedCheck | None:
         if not case.checked:
             return None
         claims, hypotheses = zip(*case.hypotheses(), strict=True)
@@ -59,7 +59,7 @@ class Judge:
                 zip(claims, map(finding, hypotheses, scores), strict=True), threshold
             )
 
-        return checker.Reading(Work.of(lengths, np.ones_like(lengths), gather), verdict)
+        return checker.PreparedCheck(Work.of(lengths, np.ones_like(lengths), gather), verdict)
 
     def _ending(self, claim: str) -> Array:
         """The tokens that follow a chunk's, which are thus made once for all claims."""

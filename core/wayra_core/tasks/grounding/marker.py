@@ -33,7 +33,7 @@ class Marker:
         self._encode = words.pair_encoder(tokenizer)
         self._marked = spec.labels.index("unsupported")
 
-    def __call__(self, case: Case) -> checker.Reading | None:
+    def __call__(self, case: Case) -> checker.PreparedCheck | None:
         """Every part of the answer is read with every part of the sources.
 
         Where one pass holds it all, the claims are not needed until the model has answered.
@@ -82,7 +82,7 @@ class Marker:
             return case.verdict(enumerate(findings), threshold, math.prod)
 
         work = replace(Work.of(lengths, lengths, gather), background_tasks=[claims])
-        return checker.Reading(work, verdict)
+        return checker.PreparedCheck(work, verdict)
 
     def _parts(self, length: int, claims: Array, free: int) -> Array:
         """The answer's edges in tokens, between claims where those are short enough."""

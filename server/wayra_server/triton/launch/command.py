@@ -6,7 +6,7 @@ from wayra_core import hardware
 from wayra_server.triton.executable import Executable
 from wayra_server.triton.launch import backends
 from wayra_server.triton.launch.network import Network
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 from wayra_server.triton.supervision.janitor import Janitor
 from wayra_server.triton.supervision.process import Triton
 
@@ -32,7 +32,7 @@ def start(
         "RAYON_NUM_THREADS": str(1 if engine == "cpu" else min(max(hardware.cores() // 4, 1), 8)),
         "OPENBLAS_NUM_THREADS": "1",
         **executable.environment(),
-        pulse.RUN_FOLDER: str(folder),
+        heartbeat.RUN_FOLDER: str(folder),
         **({"CUDA_VISIBLE_DEVICES": ""} if engine == "cpu" else {}),
     }
     environment.pop("WAYRA_TOKEN", None)

@@ -17,7 +17,7 @@ from wayra_core.manifest import files_of
 from wayra_core.packed import Engine
 from wayra_core.pipeline import forward, tags
 from wayra_server.triton.stages.stage import Stage, arrays, send
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 
 _OVERLAP_SLOTS = 2048
 """For each request. A late answer costs a round trip of its own, which only large ones repay."""
@@ -30,10 +30,10 @@ class _Computing(Stage):
         device = f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu"
         folder = files_of(self.repository, self.model, "forward")
         engine = engines.named(self.manifest.engine)
-        return engine.load(folder, self.spec, self.manifest.dtype, device, self.pulse.beat)
+        return engine.load(folder, self.spec, self.manifest.dtype, device, self.heartbeat.beat)
 
     def failure(self, request_id: str, error: Exception) -> Any:
-        if isinstance(error, RuntimeError) and "CUDA" in str(error) and self.pulse.folder:
+        if isinstance(error, RuntimeError) and "CUDA" in str(error) and self.heartbeat.folder:
             # The context is lost for good. Ending is what gets this stage a new one.
             traceback.print_exception(error)
             os._exit(1)
@@ -49,7 +49,7 @@ class Direct(_Computing):
     def respond(self, requests: list[Any]) -> list[Any]:
         ids = [request.request_id() for request in requests]
         try:
-            self.refuse_unless_open(ids, pulse.CLOSED)
+            self.refuse_unless_open(ids, heartbeat.CLOSED)
             texts = [each.inputs()[0].as_numpy() for each in requests]
             answers, tokens = self._pipeline.at_once(texts, self._engine)
         except Exception as error:
@@ -88,7 +88,7 @@ class Forward(_Computing):
             slots = sum(request[self.spec.inputs[1]].size for request in batch)
             if slots > _OVERLAP_SLOTS * len(requests) and time.monotonic() > self._overlaps_from:
                 # Answering later lets Triton hand over the next batch while the GPU computes.
-                self.pulse.take_on()
+                self.heartbeat.begin()
                 senders = [each.get_response_sender() for each in requests]
                 self._sender.submit(self._send, finish, ids, senders)
                 return None
@@ -131,4 +131,4 @@ class Forward(_Computing):
             for sender, response in zip(senders, responses, strict=True):
                 send(sender, response)
         finally:
-            self.pulse.hand_over()
+            self.heartbeat.end()

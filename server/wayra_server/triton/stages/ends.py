@@ -9,7 +9,7 @@ from wayra_core import tasks
 from wayra_core.arrays import Tensors
 from wayra_core.pipeline import tags
 from wayra_server.triton.stages.stage import Stage, arrays
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 
 
 class Entry(Stage):
@@ -19,7 +19,7 @@ class Entry(Stage):
         self.pipeline = self.load_pipeline()
 
     def admit(self, request: Any) -> Tensors:
-        self.refuse_unless_open([request.request_id()], pulse.CLOSED)
+        self.refuse_unless_open([request.request_id()], heartbeat.CLOSED)
         return arrays(request.inputs())
 
     def count(self, inputs: Tensors) -> None:

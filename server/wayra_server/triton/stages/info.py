@@ -16,7 +16,7 @@ from wayra_core.arrays import Tensors
 from wayra_core.manifest import ModelSpec
 from wayra_core.students.format import BLOCK
 from wayra_server.triton.stages.stage import Stage
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 
 
 class Info(Stage):
@@ -26,15 +26,15 @@ class Info(Stage):
         self._answers = self._described()
 
     def handle(self, request: Any) -> Tensors:
-        self.refuse_unless_open([request.request_id()], pulse.STOPPING)
-        if self._roll and (stage := self._roll.absent()):
+        self.refuse_unless_open([request.request_id()], heartbeat.STOPPING)
+        if self._liveness and (stage := self._liveness.absent()):
             raise UnavailableError(f"{STAGE_DOWN}: {stage}")
         return {name: self._answers[name] for name in request.requested_output_names()}
 
     @cached_property
-    def _roll(self) -> pulse.Roll | None:
+    def _liveness(self) -> heartbeat.LivenessCheck | None:
         """Not made on loading, when the other stages may not have begun."""
-        return pulse.Roll(self.pulse.folder) if self.pulse.folder else None
+        return heartbeat.LivenessCheck(self.heartbeat.folder) if self.heartbeat.folder else None
 
     def _described(self) -> Tensors:
         manifest, models = self.manifest, self.manifest.models

@@ -53,7 +53,7 @@ class Sliced(Entry):
                     if self._held[size_class] >= self._most:
                         raise OverloadedError(f"Exceeds {_QUEUE_FULL}")
                     self._held[size_class] += 1
-                self.pulse.take_on()
+                self.heartbeat.begin()
                 self._workers[size_class].submit(self._work, size_class, request_id, inputs, sender)
             except Exception as error:
                 send(sender, self.failure(request_id, error))
@@ -91,7 +91,7 @@ class Sliced(Entry):
         try:
             send(sender, response)
         finally:
-            self.pulse.hand_over()
+            self.heartbeat.end()
 
     def _forward(self, sender: Any, background_tasks: _Chores, inputs: Tensors) -> Tensors:
         self.count(inputs)
@@ -108,7 +108,7 @@ class Sliced(Entry):
             )
             with self._lock:
                 alone = self._held.total() == 1  # or other requests fill the wait
-            with self.pulse.waiting():
+            with self.heartbeat.waiting():
                 # No sooner: the helper takes the GIL as soon as this thread lets go of it.
                 helper = (
                     self._helpers.submit(_do, background_tasks)

@@ -17,7 +17,7 @@ from wayra_core.arrays import Tensors
 from wayra_core.manifest import Manifest, ModelSpec
 from wayra_core.runner import Pipeline
 from wayra_server.triton.stages.metrics import Metrics
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 
 
 class Stage:
@@ -28,7 +28,7 @@ class Stage:
         self.repository = Path(args["model_repository"]).parent
         self.manifest = Manifest.load(self.repository)
         self.config = json.loads(args["model_config"])
-        self.pulse = pulse.Pulse(self.name)
+        self.heartbeat = heartbeat.Heartbeat(self.name)
         self.load(args)
         self.metrics = Metrics(self.model)
 
@@ -60,19 +60,19 @@ class Stage:
         return responses
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
-        self.pulse.take_on()
+        self.heartbeat.begin()
         try:
             return self.respond(requests)
         finally:
-            self.pulse.hand_over()
+            self.heartbeat.end()
 
     def finalize(self) -> None:
         self.metrics.close()
 
     def refuse_unless_open(self, ids: list[str], closing_notice: str) -> None:
-        if not all(map(self.pulse.admits, ids)):
+        if not all(map(self.heartbeat.admits, ids)):
             raise UnavailableError("Server not ready: it is checking its scores")
-        if self.pulse.told(closing_notice):
+        if self.heartbeat.told(closing_notice):
             raise UnavailableError("Server is stopping")
 
     def answer(self, request_id: str, outputs: Tensors) -> Any:

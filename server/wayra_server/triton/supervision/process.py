@@ -14,7 +14,7 @@ import psutil
 
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 from wayra_server.triton.supervision.janitor import Janitor
 
 
@@ -22,7 +22,7 @@ class Triton:
     def __init__(
         self, command: list[str], environment: dict[str, str], http_url: str, janitor: Janitor
     ) -> None:
-        self.folder = Path(environment[pulse.RUN_FOLDER])
+        self.folder = Path(environment[heartbeat.RUN_FOLDER])
         self._http_url, self._janitor = http_url, janitor
         self._process = subprocess.Popen(
             command,
@@ -46,13 +46,13 @@ class Triton:
     def status(self) -> int | None:
         return self._process.poll()
 
-    def children(self) -> list[pulse.Reading]:
+    def children(self) -> list[heartbeat.ProcessStatus]:
         """Its stages' processes, also those that have not come far enough to show a pulse."""
         try:
             found = psutil.Process(self.pid).children()
         except psutil.NoSuchProcess:
             return []
-        return [pulse.observe("a stage", child.pid) for child in found]
+        return [heartbeat.observe("a stage", child.pid) for child in found]
 
     def answers(self, question: str) -> bool:
         """Whether Triton says that it is `live`, or `ready`."""
@@ -106,7 +106,7 @@ class Triton:
             self._janitor.watch(None)
             regions = self._janitor.shared_memory
             shared = regions.parent.glob(f"{regions.name}*")
-            for path in (*shared, *self.folder.glob("*.pulse"), self.folder / pulse.CHECKED):
+            for path in (*shared, *self.folder.glob("*.pulse"), self.folder / heartbeat.CHECKED):
                 path.unlink(missing_ok=True)
 
     def _read_log(self) -> None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from wayra.protocol.errors import OverloadedError, SetupError, WayraError
 from wayra.protocol.log import log
 from wayra.self_check import Checker
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 from wayra_server.triton.supervision.process import Triton
 from wayra_server.triton.supervision.watchdog import FROZEN_SECONDS, Watchdog
 
@@ -58,7 +58,7 @@ class Supervisor:
                 raise SetupError(f"{fault} during the self-check")
             time.sleep(0.05)
         lines = check.result()
-        (triton.folder / pulse.CHECKED).touch()
+        (triton.folder / heartbeat.CHECKED).touch()
         self._checker = checker
         return lines
 
@@ -89,13 +89,13 @@ class Supervisor:
             return
         log.info("stopping once the calls in flight are done; interrupt again to stop now")
         folder, began, watchdog = self._triton.folder, time.monotonic(), Watchdog(self._triton)
-        (folder / pulse.STOPPING).touch()
+        (folder / heartbeat.STOPPING).touch()
         # Python stages look idle while a plan works through its queue.
         flushed = _in_background(partial(self._checker.pass_through, behind_bulk=True))
         while (waited := time.monotonic() - began) < _CLOSE_SECONDS and not watchdog.fault():
             if waited > _DRAIN_SECONDS:
-                (folder / pulse.CLOSED).touch()
-            stages = [each for each in pulse.read(folder) if each.stage != "info"]
+                (folder / heartbeat.CLOSED).touch()
+            stages = [each for each in heartbeat.read(folder) if each.stage != "info"]
             active = max(time.monotonic() if each.state else each.since for each in stages)
             if flushed.done() and time.monotonic() - active > _QUIET_SECONDS:
                 return

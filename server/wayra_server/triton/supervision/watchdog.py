@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 from wayra_server.triton.supervision.process import Triton
 
 FROZEN_SECONDS = 5.0
@@ -36,19 +36,19 @@ class Watchdog:
             self._last_moved.clear()
         self._last_look = now
         self._silent_since = None if triton.answers("live") else self._silent_since or now
-        state = pulse.State.WORKING if self._silent_since else pulse.State.IDLE
-        server = pulse.observe("Triton", triton.pid, state, self._silent_since or now)
-        faults = (self._judge(reading, now) for reading in (server, *pulse.read(triton.folder)))
+        state = heartbeat.State.WORKING if self._silent_since else heartbeat.State.IDLE
+        server = heartbeat.observe("Triton", triton.pid, state, self._silent_since or now)
+        faults = (self._judge(reading, now) for reading in (server, *heartbeat.read(triton.folder)))
         return next(filter(None, faults), None)
 
-    def _judge(self, reading: pulse.Reading, now: float) -> str | None:
+    def _judge(self, reading: heartbeat.ProcessStatus, now: float) -> str | None:
         if reading.dead:
             return f"{reading.stage} died"
         if not reading.frozen:
             self._frozen_since.pop(reading.pid, None)
         elif now - self._frozen_since.setdefault(reading.pid, now) > FROZEN_SECONDS:
             return f"{reading.stage} is frozen"
-        if reading.state != pulse.State.WORKING or reading.status != psutil.STATUS_SLEEPING:
+        if reading.state != heartbeat.State.WORKING or reading.status != psutil.STATUS_SLEEPING:
             self._last_moved.pop(reading.pid, None)
         else:
             when, beat, cpu = self._last_moved.get(reading.pid, (now, -1.0, 0.0))
@@ -56,6 +56,6 @@ class Watchdog:
                 self._last_moved[reading.pid] = now, reading.since, reading.cpu_seconds
             elif now - when > _DEADLOCK_SECONDS:
                 return f"{reading.stage} hangs"
-        if reading.state == pulse.State.WORKING and now - reading.since > _STALL_SECONDS:
+        if reading.state == heartbeat.State.WORKING and now - reading.since > _STALL_SECONDS:
             return f"{reading.stage} has finished no step in {_STALL_SECONDS:.0f} s"
         return None

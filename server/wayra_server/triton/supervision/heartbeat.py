@@ -32,7 +32,7 @@ class State(IntEnum):
     """For another stage, which answers for itself."""
 
 
-class Pulse:
+class Heartbeat:
     """One stage's side."""
 
     def __init__(self, stage: str) -> None:
@@ -55,11 +55,11 @@ class Pulse:
             state = State.WAITING if self._waiting else State(self._in_hand > 0)
             _RECORD.pack_into(self._record, 0, state, time.monotonic())
 
-    def take_on(self) -> None:
-        """Count as working until the matching `hand_over`, which may come from another thread."""
+    def begin(self) -> None:
+        """Count as working until the matching `end`, which may come from another thread."""
         self.beat(1)
 
-    def hand_over(self) -> None:
+    def end(self) -> None:
         self.beat(-1)
 
     @contextmanager
@@ -80,7 +80,7 @@ class Pulse:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProcessStatus:
     stage: str
     pid: int
     state: State
@@ -97,16 +97,18 @@ class Reading:
         return bool(self.status == psutil.STATUS_STOPPED)
 
 
-def observe(stage: str, pid: int, state: State = State.IDLE, since: float = 0.0) -> Reading:
+def observe(stage: str, pid: int, state: State = State.IDLE, since: float = 0.0) -> ProcessStatus:
     try:
         process = psutil.Process(pid)
         with process.oneshot():
-            return Reading(stage, pid, state, since, process.status(), sum(process.cpu_times()[:2]))
+            return ProcessStatus(
+                stage, pid, state, since, process.status(), sum(process.cpu_times()[:2])
+            )
     except psutil.NoSuchProcess:
-        return Reading(stage, pid, state, since, psutil.STATUS_DEAD, 0.0)
+        return ProcessStatus(stage, pid, state, since, psutil.STATUS_DEAD, 0.0)
 
 
-def read(folder: Path) -> list[Reading]:
+def read(folder: Path) -> list[ProcessStatus]:
     readings = []
     for path in folder.glob("*.pulse"):
         stage, pid, _ = path.name.split(".")
@@ -115,7 +117,7 @@ def read(folder: Path) -> list[Reading]:
     return readings
 
 
-class Roll:
+class LivenessCheck:
     """Whether every stage runs. With its files kept open, it is much quicker than `read`."""
 
     def __init__(self, folder: Path) -> None:

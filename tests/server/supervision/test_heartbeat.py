@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from servers import wait_until
-from wayra_server.triton.supervision import pulse
+from wayra_server.triton.supervision import heartbeat
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def stage(tmp_path):
 
 
 def test_a_stage_is_absent_while_frozen_and_once_dead(tmp_path, stage):
-    roll, process = pulse.Roll(tmp_path), psutil.Process(stage.pid)
+    roll, process = heartbeat.LivenessCheck(tmp_path), psutil.Process(stage.pid)
     assert roll.absent() is None
     for change, status, expected in (
         (process.suspend, psutil.STATUS_STOPPED, "nli_forward"),
@@ -32,4 +32,4 @@ def test_a_stage_is_absent_while_frozen_and_once_dead(tmp_path, stage):
         wait_until(lambda status=status: process.status() == status, 10)
         assert roll.absent() == expected
     stage.wait()
-    assert roll.absent() == pulse.Roll(tmp_path).absent() == "nli_forward"
+    assert roll.absent() == heartbeat.LivenessCheck(tmp_path).absent() == "nli_forward"
