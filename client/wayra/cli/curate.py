@@ -1,4 +1,11 @@
-"""`wayra report` and `wayra evaluate`: looking at scored shards. Neither needs a server."""
+"""The commands that look at a scored corpus: `wayra report` and `wayra evaluate`.
+
+`report` writes an HTML page for choosing a cut-off, and `evaluate` measures how well a score
+predicts a true-or-false label. Neither needs a server. `wayra filter` shares their options for
+naming the score (`--field`), grouping rows (`--by`) and selecting rows (`--where`).
+
+The corpus modules need the `corpus` extra, so they are imported only when a command runs.
+"""
 
 import argparse
 import json
@@ -7,70 +14,88 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
-from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
 from wayra.terminal import note, printable
 
 if TYPE_CHECKING:
-    from wayra.corpus.curate.scores import Measure
+    from wayra.corpus.curate.scores import ScoreReader
     from wayra.corpus.curate.separation import BinaryMetrics
+
+DEFAULT_SCORE_FIELD = "perplexity"
+_MAX_GROUP_NAME_CHARACTERS = 40
 
 
 def register(commands: options.Commands) -> None:
+    """Add `wayra report` and `wayra evaluate` to the command line."""
     summary = "write an HTML page for choosing a cut-off"
     parser = commands.add_parser("report", help=summary, description=summary)
-    files.add_field(add_measure(parser), "text")
+    input_group = add_score_options(parser)
+    files.add_field(input_group, "text")
     parser.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
-    parser.set_defaults(run=_report)
+    parser.set_defaults(run=_run_report)
 
     summary = "tell how well a field separates the rows that a label calls true from the others"
     parser = commands.add_parser("evaluate", help=summary, description=summary)
-    group = add_measure(parser)
-    group.add_argument("--label", required=True, metavar="FIELD", help="true or false, or 1 or 0")
+    input_group = add_score_options(parser)
+    input_group.add_argument(
+        "--label", required=True, metavar="FIELD", help="true or false, or 1 or 0"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON rather than a table")
-    parser.set_defaults(run=_evaluate)
+    parser.set_defaults(run=_run_evaluate)
 
 
-def add_measure(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def add_score_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the inputs, `--field`, `--by` and `--where`, and return their group in the help."""
     group = files.add_input(parser)
-    group.add_argument("--field", default=MEASURES[0], help="the score (default: %(default)s)")
+    group.add_argument(
+        "--field", default=DEFAULT_SCORE_FIELD, help=f"the score (default: {DEFAULT_SCORE_FIELD})"
+    )
     group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: language")
-    about = "only the rows of which this is true: \"junk < 0.5 and language in ('es', 'pt')\""
-    group.add_argument("--where", metavar="SQL", help=about)
+    group.add_argument(
+        "--where",
+        metavar="SQL",
+        help="only the rows of which this is true: \"junk < 0.5 and language in ('es', 'pt')\"",
+    )
     return group
 
 
-def measure(field: str | None, by: str | None, where: str | None) -> "Measure":
-    from wayra.corpus.curate.scores import Measure
+def make_score_reader(field: str | None, by: str | None, where: str | None) -> "ScoreReader":
+    """Build the object that reads scores and groups from rows, as those three options ask."""
+    from wayra.corpus.curate.scores import ScoreReader
     from wayra.corpus.read.fields import Field
 
-    given = {"--field": field, "--by": by}
-    fields = [None if path is None else Field(path, option) for option, path in given.items()]
+    score_field = None if field is None else Field(field, "--field")
+    group_field = None if by is None else Field(by, "--by")
     if where is None:
-        return Measure(fields[0], fields[1])
-    from wayra.corpus.curate.where import Where
+        return ScoreReader(score_field, group_field)
 
-    return Measure(fields[0], fields[1], Where(where))
+    from wayra.corpus.curate.where import Where  # it imports DuckDB, which is slow
+
+    return ScoreReader(score_field, group_field, Where(where))
 
 
-def _report(args: argparse.Namespace) -> int:
-    from wayra.corpus.curate import report
+def _run_report(args: argparse.Namespace) -> int:
+    """Write the report to a file or to standard output, and return the exit status."""
+    from wayra.corpus.curate.report import render_report
     from wayra.corpus.read.fields import Field
     from wayra.corpus.read.locations import Location
     from wayra.corpus.read.sources import rereadable
     from wayra.corpus.write import mixing, outputs
 
-    shown = measure(args.field, args.by, args.where)
-    text = Field(args.text_field, "--text-field", required=False)
-    sources, target = files.find_sources(args), Location.parse(args.output)
-    if args.output != "-" and not target.name.lower().endswith((".html", ".htm")):
+    score_reader = make_score_reader(args.field, args.by, args.where)
+    text_field = Field(args.text_field, "--text-field", required=False)
+    sources = files.find_sources(args)
+    target = Location.parse(args.output)
+    to_stdout = args.output == "-"
+    if not to_stdout and not target.name.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is a web page, so {args.output} should end in .html")
-    outputs.protect(sources, [target])
-    mixing.note_unlike(sources)
-    read_options = files.read_options(args, shown.fields)
-    with rereadable(sources) as sources:
-        page = report.page(sources, read_options, shown, text, args.quiet)
-    if args.output == "-":
+    outputs.protect(sources, [target])  # refuses to overwrite an input
+    mixing.note_unlike(sources)  # warns of shards that were scored in different ways
+
+    read_options = files.read_options(args, score_reader.fields)
+    with rereadable(sources) as sources:  # the report takes several passes, so a pipe is copied
+        page = render_report(sources, read_options, score_reader, text_field, args.quiet)
+    if to_stdout:
         sys.stdout.buffer.write(page)
     else:
         target.replace_with(page)
@@ -79,35 +104,47 @@ def _report(args: argparse.Namespace) -> int:
     return files.REJECTS if read_options.skipped else 0
 
 
-def _evaluate(args: argparse.Namespace) -> int:
-    from wayra.corpus.curate.separation import evaluate
+def _run_evaluate(args: argparse.Namespace) -> int:
+    """Print the metrics as JSON or as a table, and return the exit status."""
+    from wayra.corpus.curate.evaluation import evaluate
     from wayra.corpus.read.fields import Field
 
-    judged, label = measure(args.field, args.by, args.where), Field(args.label, "--label")
-    sources, read_options = (
-        files.find_sources(args),
-        files.read_options(args, (*judged.fields, label)),
-    )
-    overall, groups = evaluate(sources, read_options, judged, label, args.quiet)
+    score_reader = make_score_reader(args.field, args.by, args.where)
+    label_field = Field(args.label, "--label")
+    sources = files.find_sources(args)
+    read_options = files.read_options(args, (*score_reader.fields, label_field))
+    overall, by_group = evaluate(sources, read_options, score_reader, label_field, args.quiet)
     if args.json:
-        by_group = {"groups": {name: asdict(each) for name, each in groups.items()}}
-        print(json.dumps(asdict(overall) | (by_group if args.by else {}), indent=1))
+        result = asdict(overall)
+        if args.by:
+            result["groups"] = {name: asdict(metrics) for name, metrics in by_group.items()}
+        print(json.dumps(result, indent=1))
     else:
-        _print_table(overall, groups)
+        _print_table(overall, by_group)
     return files.REJECTS if read_options.skipped else 0
 
 
-def _print_table(overall: "BinaryMetrics", groups: dict[str, "BinaryMetrics"]) -> None:
+def _print_table(overall: "BinaryMetrics", by_group: dict[str, "BinaryMetrics"]) -> None:
+    """Print a line for each group and a last one for all rows, in aligned columns."""
     table = [["", "auc", "threshold", "balanced accuracy", "true", "false", "skipped"]]
-    table += [_cells(name, each) for name, each in (*groups.items(), ("all", overall))]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    table += [_table_row(name, metrics) for name, metrics in by_group.items()]
+    table.append(_table_row("all", overall))
+    name_width, *widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *cells in table:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+        aligned = [cell.rjust(width) for cell, width in zip(cells, widths, strict=True)]
+        print(name.ljust(name_width), *aligned, sep="  ")
 
 
-def _cells(name: str, found: "BinaryMetrics") -> list[str]:
-    figures = ["-"] * 3
-    if found.auc is not None:
-        figures = [f"{found.auc:.3f}", f"{found.threshold:.6g}", f"{found.balanced_accuracy:.1%}"]
-    counts = (f"{count:,}" for count in (found.true, found.false, found.skipped))
-    return [printable(name).replace("\n", " ")[:40], *figures, *counts]
+def _table_row(name: str, metrics: "BinaryMetrics") -> list[str]:
+    """Format one group's cells. A group that lacks one of the labels has only its counts."""
+    cells = [printable(name)[:_MAX_GROUP_NAME_CHARACTERS]]
+    if metrics.auc is None:
+        cells += ["-", "-", "-"]
+    else:
+        cells += [
+            f"{metrics.auc:.3f}",
+            f"{metrics.threshold:.6g}",
+            f"{metrics.balanced_accuracy:.1%}",
+        ]
+    cells += [f"{count:,}" for count in (metrics.true, metrics.false, metrics.skipped)]
+    return cells

@@ -1,4 +1,16 @@
-"""`wayra filter`: from scored shards to the part worth keeping. It needs no server."""
+"""The `wayra filter` command, which keeps or labels the rows of a scored corpus.
+
+The user gives a rule: a SQL condition, a range of scores, a range of percentiles within each group
+of `--by`, or several of these. The "cut-offs" are that rule together with the scores that its
+percentiles come to in each group. The command has up to three steps:
+
+1. Get the cut-offs. Percentiles take a first pass over the corpus, unless `--cutoffs` loads them.
+2. Save them, if `--save-cutoffs` asks for that.
+3. Write the kept rows, and with `--dropped` the others, as a job that can be resumed.
+
+It needs no server. The corpus modules need the `corpus` extra, so they are imported only when the
+command runs.
+"""
 
 import argparse
 import math
@@ -9,168 +21,269 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from wayra.cli import curate, files, options
-from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
 from wayra.terminal import note
 
 if TYPE_CHECKING:
-    from wayra.corpus.curate.cutoffs import Cutoffs
-    from wayra.corpus.curate.filtering import Filter
+    from wayra.corpus.curate.cutoffs import Cutoffs, Rule
+    from wayra.corpus.curate.filtering import Destination, Filter
     from wayra.corpus.read.readers import ReadOptions
     from wayra.corpus.read.sources import Source
     from wayra.corpus.run.job import Output
 
-_RULE = ("by", "where", "min", "max", "min_percentile", "max_percentile")
-
 
 def register(commands: options.Commands) -> None:
+    """Add `wayra filter` to the command line."""
     summary = "keep or label scored rows: by a condition, by score or by percentile"
     parser = commands.add_parser("filter", help=summary, description=summary)
-    curate.add_measure(parser)
-    group = parser.add_argument_group("rule (a row must pass --where and every bound)")
-    group.add_argument("--min", type=_number, metavar="X", help="keep scores of X or more")
-    group.add_argument("--max", type=_number, metavar="X", help="keep scores of X or less")
-    for end, meaning in (("min", "drop"), ("max", "keep")):
-        about = f"{meaning} the lowest P percent of each group"
-        group.add_argument(f"--{end}-percentile", type=_percent, metavar="P", help=about)
-    about = 'add "bucket": head, middle or tail, cut at the 30th and 60th percentiles'
-    group.add_argument("--buckets", action="store_true", help=about)
-    group = parser.add_argument_group("cut-offs, chosen on a sample and applied to everything")
-    either = group.add_mutually_exclusive_group()
-    about = "save the rule with its scores for each group; rows are then written only with -o"
-    either.add_argument("--save-cutoffs", metavar="FILE", help=about)
-    either.add_argument("--cutoffs", metavar="FILE", help="apply a saved rule, in one pass")
-    about = "what a saved rule does with a group that it has not seen (default: keep)"
-    group.add_argument("--unseen", choices=("keep", "drop", "error"), help=about)
+    curate.add_score_options(parser)
+    _add_rule_options(parser)
+    _add_cutoffs_options(parser)
     files.add_output(parser)
-    about = 'a file or folder for the other rows, each with its "reason"'
-    parser.add_argument("--dropped", metavar="OUTPUT", help=about)
-    parser.set_defaults(run=_filter)
+    parser.add_argument(
+        "--dropped",
+        metavar="OUTPUT",
+        help='a file or folder for the other rows, each with its "reason"',
+    )
+    # `--field` gets its default later, since only one that was typed can contradict `--cutoffs`.
+    parser.set_defaults(run=_run_filter, field=None)
 
 
-def _filter(args: argparse.Namespace) -> int:
-    from wayra.corpus.curate import filtering, provenance
+def _add_rule_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("rule (a row must pass --where and every bound)")
+    group.add_argument("--min", type=_finite_number, metavar="X", help="keep scores of X or more")
+    group.add_argument("--max", type=_finite_number, metavar="X", help="keep scores of X or less")
+    group.add_argument(
+        "--min-percentile",
+        type=_percentile,
+        metavar="P",
+        help="drop the lowest P percent of each group",
+    )
+    group.add_argument(
+        "--max-percentile",
+        type=_percentile,
+        metavar="P",
+        help="keep the lowest P percent of each group",
+    )
+    group.add_argument(
+        "--buckets",
+        action="store_true",
+        help='add "bucket": head, middle or tail, cut at the 30th and 60th percentiles',
+    )
+
+
+def _add_cutoffs_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("cut-offs, chosen on a sample and applied to everything")
+    save_or_load = group.add_mutually_exclusive_group()
+    save_or_load.add_argument(
+        "--save-cutoffs",
+        metavar="FILE",
+        help="save the rule with its scores for each group; rows are then written only with -o",
+    )
+    save_or_load.add_argument("--cutoffs", metavar="FILE", help="apply a saved rule, in one pass")
+    group.add_argument(
+        "--unseen",
+        choices=("keep", "drop", "error"),
+        help="what a saved rule does with a group that it has not seen (default: keep)",
+    )
+
+
+def _run_filter(args: argparse.Namespace) -> int:
+    """Run the steps that the module's docstring lists, and return the exit status."""
+    from wayra.corpus.curate import provenance
     from wayra.corpus.curate.cutoffs import Cutoffs
-    from wayra.corpus.curate.scores import distributions
-    from wayra.corpus.read.locations import Location
+    from wayra.corpus.curate.distribution import read_distributions
+    from wayra.corpus.curate.filter_summary import list_groups
+    from wayra.corpus.curate.filtering import Filter
     from wayra.corpus.read.sources import rereadable
-    from wayra.corpus.write import mixing, outputs
+    from wayra.corpus.write import mixing
 
-    cutoffs = _given(args)
+    cutoffs = _load_cutoffs(args) if args.cutoffs else Cutoffs(_rule_from_args(args))
     rule = cutoffs.rule
-    measure = curate.measure(rule.field if rule.reads_score else None, rule.by, rule.where)
-    sources, read_options = files.find_sources(args), files.read_options(args, measure.fields)
-    mixing.note_unlike(sources)
-    provenance.require(cutoffs.models, sources, args.cutoffs)
+    score_field = rule.field if rule.needs_score else None
+    score_reader = curate.make_score_reader(score_field, rule.by, rule.where)
+    sources = files.find_sources(args)
+    read_options = files.read_options(args, score_reader.fields)
+    mixing.note_unlike(sources)  # warns of shards that were scored in different ways
+    provenance.check_same_models(cutoffs.models, sources, args.cutoffs)
+
+    needs_first_pass = bool(rule.percentiles) and not args.cutoffs
     with ExitStack() as stack:
-        if choosing := bool(rule.percentiles and not args.cutoffs):
+        if needs_first_pass:  # a pipe can't be read twice, so it is copied to a file
             sources = stack.enter_context(rereadable(sources))
-        kept, dropped = _targets(args, sources)
-        if choosing:
-            cutoffs = Cutoffs.choose(
-                rule, distributions(sources, read_options, measure, args.quiet)
-            )
-        cutoffs = replace(cutoffs, unseen=args.unseen or cutoffs.unseen)
-        if small := cutoffs.too_small():
-            note(f"too few rows for these percentiles in {filtering.listed(small)}")
+        # A wrong output should be reported before the first pass, which may be long.
+        kept_outputs, dropped_outputs = _choose_outputs(args, sources)
+        if needs_first_pass:
+            distributions = read_distributions(sources, read_options, score_reader, args.quiet)
+            cutoffs = Cutoffs.from_distributions(rule, distributions)
+            del distributions  # they hold every score, and the second pass needs none
+        if args.unseen:
+            cutoffs = replace(cutoffs, unseen=args.unseen)
+        undersized_groups = cutoffs.undersized_groups()
+        if undersized_groups:
+            note(f"too few rows for these percentiles in {list_groups(undersized_groups)}")
+
         if args.save_cutoffs:
-            outputs.protect(sources, [place := Location.parse(args.save_cutoffs)])
-            replace(cutoffs, models=(models := provenance.models(sources))).save(place)
-            if not models:
-                note("no record says which model scored these rows, so the cut-offs will suit any")
-            if not args.quiet:
-                note(f"wrote {place}")
+            _save_cutoffs(args, cutoffs, sources)
             if not (args.output or args.dropped):
                 return files.REJECTS if read_options.skipped else 0
-        _write(args, filtering.Filter(cutoffs, measure, args.prefix), read_options, kept, dropped)
-    return files.status(kept)
+
+        row_filter = Filter(cutoffs, score_reader, args.prefix)
+        _write_rows(args, row_filter, read_options, kept_outputs, dropped_outputs)
+    return files.status(kept_outputs)
 
 
-def _given(args: argparse.Namespace) -> "Cutoffs":
-    from wayra.corpus.curate.cutoffs import Cutoffs, Rule
+def _rule_from_args(args: argparse.Namespace) -> "Rule":
+    from wayra.corpus.curate.cutoffs import Rule
+
+    return Rule(
+        field=curate.DEFAULT_SCORE_FIELD if args.field is None else args.field,
+        by=args.by,
+        where=args.where,
+        low=args.min,
+        high=args.max,
+        low_percentile=args.min_percentile,
+        high_percentile=args.max_percentile,
+        buckets=args.buckets,
+    )
+
+
+def _load_cutoffs(args: argparse.Namespace) -> "Cutoffs":
+    """Load the file of `--cutoffs`. Other options may repeat its rule, but not change it."""
+    from wayra.corpus.curate.cutoffs import Cutoffs
     from wayra.corpus.read.locations import Location
 
-    values = [getattr(args, name) for name in _RULE]
-    if not args.cutoffs:
-        return Cutoffs(Rule(args.field, *(*values, args.buckets)))
     cutoffs = Cutoffs.load(Location.parse(args.cutoffs))
     rule = cutoffs.rule
-    saved = rule.by, rule.where, rule.low, rule.high, rule.low_percentile, rule.high_percentile
-    differing = [
-        n for n, new, old in zip(_RULE, values, saved, strict=True) if new not in (None, old)
-    ]
-    # Only the default is that very object.
-    differing += ["field"] * (args.field is not MEASURES[0] and args.field != rule.field)
-    for name in differing + ["buckets"] * (args.buckets and not rule.buckets):
-        raise InputError(f"{args.cutoffs} holds the whole rule, so drop {options.flag(name)}")
+    typed_and_saved = {
+        "--by": (args.by, rule.by),
+        "--where": (args.where, rule.where),
+        "--min": (args.min, rule.low),
+        "--max": (args.max, rule.high),
+        "--min-percentile": (args.min_percentile, rule.low_percentile),
+        "--max-percentile": (args.max_percentile, rule.high_percentile),
+        "--field": (args.field, rule.field),
+        "--buckets": (True if args.buckets else None, rule.buckets),
+    }
+    for flag, (typed, saved) in typed_and_saved.items():
+        if typed is not None and typed != saved:
+            raise InputError(f"{args.cutoffs} holds the whole rule, so drop {flag}")
     return cutoffs
 
 
-def _targets(
-    args: argparse.Namespace, sources: Sequence["Source"]
-) -> tuple[Sequence["Output"], Sequence["Output"]]:
+def _save_cutoffs(
+    args: argparse.Namespace, cutoffs: "Cutoffs", sources: Sequence["Source"]
+) -> None:
+    """Save the cut-offs with the models that scored the sources, whose scores alone they suit."""
+    from wayra.corpus.curate import provenance
     from wayra.corpus.read.locations import Location
     from wayra.corpus.write import outputs
 
-    kept = outputs.choose(sources, args.inputs, args.output, args.output_format)
+    location = Location.parse(args.save_cutoffs)
+    outputs.protect(sources, [location])  # refuses to overwrite an input
+    models = provenance.scoring_models(sources)
+    replace(cutoffs, models=models).save(location)
+    if not models:
+        note("no record says which model scored these rows, so the cut-offs will suit any")
+    if not args.quiet:
+        note(f"wrote {location}")
+
+
+def _choose_outputs(
+    args: argparse.Namespace, sources: Sequence["Source"]
+) -> tuple[Sequence["Output"], Sequence["Output"]]:
+    """Return each source's output for its kept rows, and with `--dropped` that for its others."""
+    from wayra.corpus.read.locations import Location
+    from wayra.corpus.write import outputs
+
+    kept_outputs = outputs.choose(sources, args.inputs, args.output, args.output_format)
     if args.dropped is None:
-        return kept, []
-    given = (
-        Location.parse(each).identity.rstrip("/") + "/"
-        for each in (args.output or "-", args.dropped)
-    )
-    first, second = sorted(given, key=len)
-    if second.startswith(first):
+        return kept_outputs, []
+    # The closing slash keeps "out" from looking like a folder that holds "out2".
+    kept_path = Location.parse(args.output or "-").identity.rstrip("/") + "/"
+    dropped_path = Location.parse(args.dropped).identity.rstrip("/") + "/"
+    if kept_path.startswith(dropped_path) or dropped_path.startswith(kept_path):
         raise InputError("-o and --dropped must name two places, neither within the other")
-    return kept, outputs.choose(sources, args.inputs, args.dropped, args.output_format)
+    return kept_outputs, outputs.choose(sources, args.inputs, args.dropped, args.output_format)
 
 
-def _write(
+def _write_rows(
     args: argparse.Namespace,
-    chosen: "Filter",
+    row_filter: "Filter",
     read_options: "ReadOptions",
-    kept: Sequence["Output"],
-    dropped: Sequence["Output"],
+    kept_outputs: Sequence["Output"],
+    dropped_outputs: Sequence["Output"],
 ) -> None:
-    from wayra.corpus.curate.filtering import Branch
+    """Run or resume the job that writes the rows, and print its summary."""
     from wayra.corpus.run import job
     from wayra.corpus.write import outputs
 
-    named = [field for field in read_options.fields if field.option in ("--field", "--by")]
-    settings = files.settings(args, named) | chosen.settings
-    outputs.plan(kept, args.output, settings, args.overwrite)
-    outputs.plan(dropped, args.dropped, settings | {"--dropped": True}, args.overwrite)
-    branches = {}
-    for both in zip(kept, *[dropped] * bool(dropped), strict=True):
-        unfinished = [each for each in both if not each.record.complete]
-        # A source is read from where the one that is further behind stands.
-        behind = min(unfinished or both, key=lambda each: each.record.place)
-        branches[behind] = [Branch(each, each is both[0], each.record.place) for each in unfinished]
+    # An output that exists is resumed only if it was begun with the same settings. The fields of
+    # `--where` are left out of those, since the condition itself is among them.
+    named_fields = [field for field in read_options.fields if field.option in ("--field", "--by")]
+    settings = files.settings(args, named_fields) | row_filter.settings
+    outputs.plan(kept_outputs, args.output, settings, args.overwrite)
+    outputs.plan(dropped_outputs, args.dropped, settings | {"--dropped": True}, args.overwrite)
+
+    destinations = _plan_destinations(kept_outputs, dropped_outputs)
     with ExitStack() as stack:
-        for output in {*kept, *dropped} - branches.keys():
+        # The job closes only the outputs that it reads for.
+        for output in {*kept_outputs, *dropped_outputs} - destinations.keys():
             stack.enter_context(closing(output))
         job.run(
-            list(branches),
+            list(destinations),
             read_options,
-            partial(chosen.apply, branches),
+            partial(row_filter.apply, destinations),
             args.quiet,
-            [kept, dropped],
+            [kept_outputs, dropped_outputs],  # the Parquet shards of each list get one schema
         )
     if not args.quiet:
-        for line in chosen.summary(job.totals(kept)):
+        for line in row_filter.summary.lines(job.totals(kept_outputs)):
             note(line)
 
 
-def _number(text: str) -> float:
+def _plan_destinations(
+    kept_outputs: Sequence["Output"], dropped_outputs: Sequence["Output"]
+) -> dict["Output", list["Destination"]]:
+    """Map the output that each source is read for to all of that source's unfinished outputs.
+
+    A job reads a source from the row that its output's resume record has reached. After an
+    interruption, a source's two outputs may have reached different rows. The source is then read
+    for the one that is further behind, and the other skips the rows that it already has.
+    """
+    from wayra.corpus.curate.filtering import Destination
+
+    destinations = {}
+    for index, kept_output in enumerate(kept_outputs):
+        source_outputs = [kept_output]
+        if dropped_outputs:
+            source_outputs.append(dropped_outputs[index])
+        unfinished = [output for output in source_outputs if not output.record.complete]
+        # A finished source is listed too, so that the progress bar counts it.
+        furthest_behind = min(unfinished or source_outputs, key=lambda output: output.record.place)
+        destinations[furthest_behind] = [
+            Destination(
+                output, takes_kept_rows=output is kept_output, resume_after=output.record.place
+            )
+            for output in unfinished
+        ]
+    return destinations
+
+
+def _finite_number(text: str) -> float:
+    """Parse the value of `--min` or `--max`."""
     try:
-        if math.isfinite(value := float(text)):
-            return value
+        value = float(text)
     except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+    return value
 
 
-def _percent(text: str) -> float:
-    if not 0 <= (value := _number(text.removesuffix("%"))) <= 100:
+def _percentile(text: str) -> float:
+    """Parse a percentile, which may be written as "60" or "60%"."""
+    value = _finite_number(text.removesuffix("%"))
+    if not 0 <= value <= 100:
         raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 100")
     return value

@@ -1,6 +1,11 @@
-"""`wayra signals`, and the options that add the same fields to a scoring command."""
+"""The `wayra signals` command, which adds each text's language, repetition and junk to its row.
+
+`wayra score --signals` adds the same fields, and gets their options from here too. The corpus
+modules need the `corpus` extra, so they are imported only when a command runs.
+"""
 
 import argparse
+import math
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,43 +18,61 @@ if TYPE_CHECKING:
 
 
 def register(commands: options.Commands) -> None:
+    """Add `wayra signals` to the command line."""
     summary = "add each text's language, repetition and junk to its row; needs no server"
     parser = commands.add_parser("signals", help=summary, description=summary, epilog=files.STATUS)
-    group = files.add_input(parser)
-    files.add_field(group, "text")
-    group.add_argument("--whole-files", action="store_true", help="each file is one text")
+    input_group = files.add_input(parser)
+    files.add_field(input_group, "text")
+    input_group.add_argument("--whole-files", action="store_true", help="each file is one text")
     files.add_output(parser)
     files.add_processes(parser)
     add_options(parser)
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_signals)
 
 
 def add_options(group: argparse._ActionsContainer) -> None:
-    about = 'add no "language", for rows that have their own, as FineWeb\'s do'
-    group.add_argument("--no-language", action="store_true", help=about)
+    """Add the options that choose which signals are computed."""
+    group.add_argument(
+        "--no-language",
+        action="store_true",
+        help='add no "language", for rows that have their own, as FineWeb\'s do',
+    )
 
 
 def chosen(args: argparse.Namespace) -> "Signals":
+    """Build the step of a job that adds the signals which the arguments ask for."""
     from wayra.corpus.read.fields import Field
     from wayra.corpus.signals.columns import Signals
 
-    return Signals(Field(args.text_field, "--text-field"), args.prefix, not args.no_language)
+    return Signals(
+        text_field=Field(args.text_field, "--text-field"),
+        prefix=args.prefix,
+        with_language=not args.no_language,
+    )
 
 
-def _run(args: argparse.Namespace) -> int:
+def _run_signals(args: argparse.Namespace) -> int:
+    """Run or resume the job, and return the exit status."""
     from wayra.corpus.run import job, processes
     from wayra.corpus.write import outputs
 
     signals = chosen(args)
-    sources, read_options = files.find_sources(args), files.read_options(args, (signals.text,))
+    sources = files.find_sources(args)
+    read_options = files.read_options(args, (signals.text_field,))
     targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
+    # An output that exists is resumed only if it was begun with the same settings.
     settings = {"command": "signals"} | signals.settings | files.settings(args, read_options.fields)
     outputs.plan(targets, args.output, settings, args.overwrite)
-    started = time.monotonic()
-    count = processes.count(targets, processes.cores() // processes.CORES_EACH, args.processes)
-    transform = partial(signals.alone, cores=-(-processes.cores() // count))
-    processes.run(targets, read_options, transform, args.quiet, count)
+
+    started_at = time.monotonic()
+    # A few processes read and write the shards. Each has a pool of workers that compute the
+    # signals, and the pools divide the cores among them.
+    cores = processes.cores()
+    process_count = processes.count(targets, cores // processes.CORES_EACH, args.processes)
+    transform = partial(signals.validate_and_add, cores=math.ceil(cores / process_count))
+    processes.run(targets, read_options, transform, args.quiet, process_count)
+
     if not args.quiet:
         rows = counted(job.totals(targets)["rows"], "row")
-        note(f"added signals to {rows}; took {time.monotonic() - started:,.1f} s")
+        note(f"added signals to {rows}; took {time.monotonic() - started_at:,.1f} s")
     return files.status(targets)

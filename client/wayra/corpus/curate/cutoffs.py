@@ -1,147 +1,231 @@
-"""A rule, and the scores that it comes to in each group. Saved, they are a stored format."""
+"""The rule of `wayra filter`, the score bounds that it gives in each group, and their file format.
+
+A `Rule` is what the user asked for, such as "keep the lowest 60% of each language". A group is the
+rows that share a value of the `--by` field. Once a group's distribution of scores is known, the
+rule's percentiles become plain scores, its `Bounds`. `Cutoffs` holds the rule with the bounds of
+every group, which is all that is needed to judge a row.
+
+`--save-cutoffs` writes a `Cutoffs` as JSON, and `--cutoffs` applies it to another corpus.
+docs/curation.md describes that file, which later releases must keep reading.
+"""
 
 import hashlib
 import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, Self
 
-from wayra.corpus.curate.scores import BUCKET_EDGES, Distribution
+from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, Distribution
 from wayra.corpus.read.locations import Location
 from wayra.protocol.errors import InputError
 
-FORMAT = 1
-"""docs/curation.md describes it."""
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """The range of scores that is kept in one group. Both ends are included."""
+
+    low: float
+    high: float
+    bucket_edges: tuple[float, ...] = (math.inf,) * len(BUCKET_PERCENTILES)
+    """The highest score of the "head" bucket, and that of the "middle" bucket."""
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """Scores from `low` to `high` are kept. Of the percentiles only the upper one is included, so
-    that 0 to 30 and 30 to 60 share no row."""
+    """The options of `wayra filter` that say which rows to keep. A row must satisfy them all.
+
+    The names of these fields are keys in saved cut-offs, so they must not change.
+    """
 
     field: str
+    """The field that holds the score."""
     by: str | None = None
+    """The field whose values divide the rows into groups."""
     where: str | None = None
+    """A SQL condition."""
     low: float | None = None
+    """`--min` is the lowest score that is kept."""
     high: float | None = None
+    """`--max` is the highest score that is kept."""
     low_percentile: float | None = None
+    """Only scores above this percentile are kept, so 0 to 30 and 30 to 60 share no row."""
     high_percentile: float | None = None
+    """Only scores up to and including this percentile are kept."""
     buckets: bool = False
+    """Whether each kept row is labelled "head", "middle" or "tail" by its percentile."""
 
     def __post_init__(self) -> None:
-        if not (self.reads_score or self.where):
+        if not (self.needs_score or self.where):
             raise InputError(
                 "say what to keep with --where, --min, --max, --min-percentile, --max-percentile "
                 "or --cutoffs, or label the rows with --buckets"
             )
-        ranges = {
-            "": (self.low, self.high),
-            "-percentile": (self.low_percentile, self.high_percentile),
-        }
-        for kind, (low, high) in ranges.items():
-            if low is not None and high is not None and low > high:
-                raise InputError(f"--min{kind} {low:g} is above --max{kind} {high:g}")
+        _check_order("--min", self.low, "--max", self.high)
+        _check_order(
+            "--min-percentile", self.low_percentile, "--max-percentile", self.high_percentile
+        )
 
     @property
-    def is_bounded(self) -> bool:
-        return (self.low, self.high, self.low_percentile, self.high_percentile) != (None,) * 4
+    def has_bounds(self) -> bool:
+        """Whether the rule limits the score, and so drops a row that has none."""
+        limits = (self.low, self.high, self.low_percentile, self.high_percentile)
+        return any(limit is not None for limit in limits)
 
     @property
-    def reads_score(self) -> bool:
-        return self.is_bounded or self.buckets
+    def needs_score(self) -> bool:
+        """Whether the score is read at all. A rule that has only a condition does not read it."""
+        return self.has_bounds or self.buckets
 
     @property
     def percentiles(self) -> list[float]:
-        given = [each for each in (self.low_percentile, self.high_percentile) if each is not None]
-        return [*given, *BUCKET_EDGES * self.buckets]
+        """These are the percentiles that the rule cuts at, including those of the buckets."""
+        limits = (self.low_percentile, self.high_percentile)
+        percentiles = [limit for limit in limits if limit is not None]
+        if self.buckets:
+            percentiles.extend(BUCKET_PERCENTILES)
+        return percentiles
 
+    @property
+    def absolute_bounds(self) -> Bounds:
+        """These are the bounds of `--min` and `--max` alone, which hold in every group."""
+        return Bounds(
+            low=-math.inf if self.low is None else self.low,
+            high=math.inf if self.high is None else self.high,
+        )
 
-class Cuts(NamedTuple):
-    """A rule as scores, for one group. Both ends are included."""
-
-    low: float
-    high: float
-    edges: tuple[float, ...] = (math.inf,) * len(BUCKET_EDGES)
+    def bounds_for(self, distribution: Distribution) -> Bounds:
+        """Narrow the absolute bounds by the rule's percentiles of one group's scores."""
+        low = self.absolute_bounds.low
+        high = self.absolute_bounds.high
+        if self.low_percentile:
+            # The score at this percentile is dropped, so the lowest one kept is the next float.
+            highest_dropped = distribution.percentile(self.low_percentile)
+            low = max(low, math.nextafter(highest_dropped, math.inf))
+        if self.high_percentile is not None:
+            high = min(high, distribution.percentile(self.high_percentile))
+        bucket_edges = tuple(distribution.percentile(percent) for percent in BUCKET_PERCENTILES)
+        return Bounds(low, high, bucket_edges)
 
 
 @dataclass(frozen=True)
 class Cutoffs:
+    """A rule and its bounds in each group. A rule with no percentiles needs no groups."""
+
     rule: Rule
-    groups: dict[str, Cuts] = field(default_factory=dict)
-    rows: dict[str, int] = field(default_factory=dict)
-    """That each group's cuts were chosen on."""
+    bounds: dict[str, Bounds] = field(default_factory=dict)
+    """The bounds of each group, by the group's name."""
+    row_counts: dict[str, int] = field(default_factory=dict)
+    """The number of scored rows that each group's bounds were chosen on."""
     models: dict[str, str] = field(default_factory=dict)
-    """That scored those rows, by fingerprint and options."""
+    """The name of each model that scored those rows, by its fingerprint and scoring options."""
     unseen: str = "keep"
-    """What becomes of a row whose group has no cuts: `keep`, `drop` or `error`."""
+    """What is done with a row whose group has no bounds: "keep", "drop" or "error"."""
 
     @classmethod
-    def choose(cls, rule: Rule, groups: Mapping[str, Distribution]) -> Self:
-        cuts, absolute = {}, cls(rule).absolute
-        for name, group in groups.items():
-            low, high = absolute.low, absolute.high
-            if rule.low_percentile:
-                low = max(low, math.nextafter(group.percentile(rule.low_percentile), math.inf))
-            if rule.high_percentile is not None:
-                high = min(high, group.percentile(rule.high_percentile))
-            cuts[name] = Cuts(low, high, tuple(map(group.percentile, BUCKET_EDGES)))
-        return cls(rule, cuts, {name: len(group) for name, group in groups.items()})
-
-    @property
-    def absolute(self) -> Cuts:
-        low, high = self.rule.low, self.rule.high
-        return Cuts(-math.inf if low is None else low, math.inf if high is None else high)
+    def from_distributions(cls, rule: Rule, distributions: Mapping[str, Distribution]) -> Self:
+        """Choose each group's bounds from the distribution of its scores."""
+        bounds = {}
+        row_counts = {}
+        for name, distribution in distributions.items():
+            bounds[name] = rule.bounds_for(distribution)
+            row_counts[name] = len(distribution)
+        return cls(rule, bounds, row_counts)
 
     @property
     def digest(self) -> str:
-        """Stored resume records hold it, so it keeps the spelling that release 1 gave it."""
-        spelled = ", ".join(f"({name!a}, _{cuts!a})" for name, cuts in sorted(self.groups.items()))
-        return hashlib.sha256(f"[{spelled}]".encode()).hexdigest()[:12]
+        """This hash of the bounds goes into resume records, so a job notices if they change."""
+        return hashlib.sha256(_digest_text(self.bounds).encode()).hexdigest()[:12]
 
-    def too_small(self) -> list[str]:
-        """The groups that have not even one row on each side of a percentile."""
-        shares = [min(each, 100 - each) for each in self.rule.percentiles if 0 < each < 100]
-        least = math.ceil(100 / min(shares)) if shares else 0
-        return [name for name, rows in self.rows.items() if 0 < rows < least]
+    def undersized_groups(self) -> list[str]:
+        """Name the groups that are too small to have a row on each side of every percentile."""
+        percentiles = [percent for percent in self.rule.percentiles if 0 < percent < 100]
+        if not percentiles:
+            return []
+        narrowest_side = min(min(percent, 100 - percent) for percent in percentiles)
+        min_rows = math.ceil(100 / narrowest_side)
+        return [name for name, count in self.row_counts.items() if 0 < count < min_rows]
 
-    def save(self, place: Location) -> None:
-        groups = {
-            name: {"rows": self.rows[name], "low": _number(low), "high": _number(high)}
-            | {"edges": list(map(_number, edges))}
-            for name, (low, high, edges) in self.groups.items()
-            if self.rows[name]
+    def save(self, location: Location) -> None:
+        """Write the cut-offs as JSON, leaving out any group that had no scored row."""
+        groups = {}
+        for name, bounds in self.bounds.items():
+            if self.row_counts[name] > 0:
+                groups[name] = {
+                    "rows": self.row_counts[name],
+                    "low": _json_number(bounds.low),
+                    "high": _json_number(bounds.high),
+                    "edges": [_json_number(edge) for edge in bounds.bucket_edges],
+                }
+        stored = {
+            "format": FORMAT_VERSION,
+            "rule": asdict(self.rule),
+            "models": self.models,
+            "unseen": self.unseen,
+            "groups": groups,
         }
-        stored = {"format": FORMAT, "rule": asdict(self.rule), "models": self.models}
-        stored |= {"unseen": self.unseen, "groups": groups}
-        place.replace_with(json.dumps(stored, indent=1).encode() + b"\n")
+        location.replace_with(json.dumps(stored, indent=1).encode() + b"\n")
 
     @classmethod
-    def load(cls, place: Location) -> Self:
+    def load(cls, location: Location) -> Self:
+        """Read a file that `save` wrote. Any other file, or a newer format, is an `InputError`."""
         try:
-            stored = json.loads(place.fs.cat_file(place.path))
-            if stored["format"] > FORMAT:
-                raise InputError(f"{place} has format {stored['format']}; upgrade Wayra to read it")
-            groups = {
-                name: Cuts(
-                    float(each["low"]), float(each["high"]), tuple(map(float, each["edges"]))
-                )
-                for name, each in stored["groups"].items()
-            }
-            rows = {name: int(each["rows"]) for name, each in stored["groups"].items()}
-            return cls(
-                Rule(**stored["rule"]), groups, rows, dict(stored["models"]), stored["unseen"]
-            )
-        except InputError:
+            stored = json.loads(location.fs.cat_file(location.path))
+            version = stored["format"]
+            if version > FORMAT_VERSION:
+                raise InputError(f"{location} has format {version}; upgrade Wayra to read it")
+            return cls._from_json(stored)
+        except InputError:  # it is also a ValueError, and must not be reworded below
             raise
         except OSError as error:
-            raise InputError(
-                f"can't read the cut-offs {place}: {error.strerror or error}"
-            ) from None
+            reason = error.strerror or error
+            raise InputError(f"can't read the cut-offs {location}: {reason}") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise InputError(f"{place} is not a file from --save-cutoffs ({error!r})") from None
+            raise InputError(f"{location} is not a file from --save-cutoffs ({error!r})") from None
+
+    @classmethod
+    def _from_json(cls, stored: dict[str, Any]) -> Self:
+        bounds = {}
+        row_counts = {}
+        for name, group in stored["groups"].items():
+            bounds[name] = Bounds(
+                low=float(group["low"]),
+                high=float(group["high"]),
+                bucket_edges=tuple(float(edge) for edge in group["edges"]),
+            )
+            row_counts[name] = int(group["rows"])
+        return cls(
+            rule=Rule(**stored["rule"]),
+            bounds=bounds,
+            row_counts=row_counts,
+            models=dict(stored["models"]),
+            unseen=stored["unseen"],
+        )
 
 
-def _number(value: float) -> float | str:
-    """JSON has no infinity."""
+def _digest_text(bounds_by_group: Mapping[str, Bounds]) -> str:
+    """Write the text that `Cutoffs.digest` hashes. For one group, "es", it looks like this:
+
+        [('es', _Cuts(low=-inf, high=7.0, edges=(3.0, 7.0)))]
+
+    Resume records since release 1 hold the hash of exactly this text. If one character changed,
+    no stored filter job would resume. The words in it are fixed, and name nothing in the code.
+    """
+    entries = []
+    for name in sorted(bounds_by_group):
+        bounds = bounds_by_group[name]
+        edges = ", ".join(str(edge) for edge in bounds.bucket_edges)
+        entries.append(f"({name!a}, _Cuts(low={bounds.low}, high={bounds.high}, edges=({edges})))")
+    return f"[{', '.join(entries)}]"
+
+
+def _check_order(low_flag: str, low: float | None, high_flag: str, high: float | None) -> None:
+    if low is not None and high is not None and low > high:
+        raise InputError(f"{low_flag} {low:g} is above {high_flag} {high:g}")
+
+
+def _json_number(value: float) -> float | str:
+    """Spell an infinity as the string "inf" or "-inf", because JSON has no number for it."""
     return value if math.isfinite(value) else str(value)

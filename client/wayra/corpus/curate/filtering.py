@@ -1,61 +1,84 @@
-"""Keeping, dropping or labelling rows by a rule."""
+"""Keeping, dropping and labelling rows: the step of `wayra filter` between reading and writing.
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+The job reads each input shard in batches (`RowBatch`), passes them through `Filter.apply`, and
+writes each batch that comes out to the `Output` that the batch names. A shard has one output for
+its kept rows and, with `--dropped`, a second for the others.
+
+A row is judged by the `Cutoffs`: the user's rule, and the range of scores that the rule keeps in
+each group. A group is the rows that share a value of the `--by` field. A group is "unseen" if the
+rule has percentiles but the cut-offs were chosen on a corpus that lacked that group.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from wayra.corpus.curate.cutoffs import Cutoffs, Cuts
-from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Measure, Scores, require_few
+from wayra.corpus.curate.cutoffs import Cutoffs
+from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, BUCKETS
+from wayra.corpus.curate.filter_summary import FilterSummary
+from wayra.corpus.curate.scores import BatchScores, ScoreReader
+from wayra.corpus.read.sources import Source
 from wayra.corpus.run.job import Output, RowBatch
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
-from wayra.terminal import counted, printable
+from wayra.terminal import printable
 
-_LISTED_GROUPS = 30
-_COUNTED = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)
 _KEPT = -1
+_NO_BUCKET = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Branch:
-    """An output, for the rows that are kept or for the others."""
+class Destination:
+    """One unfinished output of a shard."""
 
     output: Output
-    kept: bool
-    done: int
-    """The last place that it had when this run began."""
+    takes_kept_rows: bool
+    """This is False for the output of `--dropped`."""
+    resume_after: int
+    """An earlier run has dealt with the rows up to this row number. It is 0 for a new output."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Verdict:
-    scores: Scores
-    group: Array
-    reason: Array
-    """For each row, its place in `Filter._reasons`, or `_KEPT`."""
+class _Verdicts:
+    """What the rule says of a batch. Each array has one entry for each row."""
+
+    scores: BatchScores
+    group_index: Array
+    """The position of the row's group among the keys of `scores.groups`."""
+    drop_reason: Array
+    """An index into `Filter._drop_reasons`, or `_KEPT`."""
     bucket: Array
-    """-1 for none."""
+    """An index into `BUCKETS`, or `_NO_BUCKET`."""
 
 
 class Filter:
-    def __init__(self, cutoffs: Cutoffs, measure: Measure, prefix: str) -> None:
-        self._cutoffs, self._rule, self._measure = cutoffs, cutoffs.rule, measure
-        self._prefix, self._unseen = prefix, set[str]()
-        field, failures = self._rule.field, measure.where.reasons if measure.where else []
-        self._reasons = [f"{field} is {how}" for how in ("missing", "too low", "too high")]
-        self._reasons += ["its group has no cut-offs", *failures]
-        # Held here for the whole run: in the records they would take room for shards x groups.
-        self._tallies: defaultdict[str, NDArray[np.int64]] = defaultdict(
-            lambda: np.zeros(len(_COUNTED), np.int64)
-        )
+    """Applies cut-offs to batches of rows, and counts the outcome in `summary`."""
+
+    def __init__(self, cutoffs: Cutoffs, score_reader: ScoreReader, prefix: str) -> None:
+        """`prefix` is put before the names of the added fields, "bucket" and "reason"."""
+        self.summary = FilterSummary(cutoffs)
+        self._cutoffs = cutoffs
+        self._rule = cutoffs.rule
+        self._score_reader = score_reader
+        self._prefix = prefix
+        # `_judge` lists its checks in this order, and the clauses of `--where` come last.
+        self._drop_reasons = [
+            f"{self._rule.field} is missing",
+            f"{self._rule.field} is too low",
+            f"{self._rule.field} is too high",
+            "its group has no cut-offs",
+        ]
+        if score_reader.where:
+            self._drop_reasons += score_reader.where.drop_reasons
 
     @property
     def settings(self) -> dict[str, Any]:
-        rule, unseen = self._rule, self._cutoffs.unseen
+        """A job resumes only if these match its stored record, so their form must not change."""
+        rule = self._rule
+        unseen = self._cutoffs.unseen
         return {
             "command": "filter",
             "--where": rule.where,
@@ -71,110 +94,110 @@ class Filter:
         }
 
     def apply(
-        self, branches: Mapping[Output, list[Branch]], blocks: Iterator[RowBatch]
+        self, destinations: Mapping[Output, list[Destination]], batches: Iterator[RowBatch]
     ) -> Iterator[RowBatch]:
-        """`branches` has the unfinished outputs of each one that rows are read for."""
-        for block in blocks:
-            verdict = None if block.last else self._judge(block)
-            for branch in branches[block.output]:
-                own = replace(block, output=branch.output)
-                if verdict:
-                    fresh = np.array(block.rows.row_numbers, int) > branch.done
-                    (self._keep if branch.kept else self._drop)(own, verdict, fresh)
-                yield own
+        """Yield, for each batch that is read, one batch for each unfinished output of its shard.
 
-    def summary(self, total: Counter[str]) -> Iterator[str]:
-        cuts = self._cutoffs.groups
-        if self._measure.by:
-            tallies = self._tallies
-            largest = sorted(tallies, key=lambda name: (-tallies[name][0], name))
-            for name in largest[:_LISTED_GROUPS]:
-                yield f"{name}: {self._line(_named(tallies[name]), cuts.get(name))}"
-            if len(largest) > _LISTED_GROUPS:
-                yield f"and {len(largest) - _LISTED_GROUPS:,} smaller groups"
-            if earlier := total["rows"] - sum(int(tally[0]) for tally in tallies.values()):
-                yield f"only the total counts the {counted(earlier, 'row')} from an earlier run"
-        yield self._line(total, None if self._measure.by else next(iter(cuts.values()), None))
-        if self._unseen:
-            fate = "dropped" if self._cutoffs.unseen == "drop" else "kept, whatever the percentiles"
-            yield f"the cut-offs have not seen {listed(self._unseen)}, whose rows are {fate}"
+        The job reads a shard once, on behalf of just one of the shard's outputs. `destinations`
+        maps that output to all those that the shard's rows must be divided among.
+        """
+        for batch in batches:
+            if batch.last:  # it only marks the end of a shard, and each output needs that mark
+                for destination in destinations[batch.output]:
+                    yield replace(batch, output=destination.output)
+                continue
+            verdicts = self._judge(batch)
+            row_numbers = np.array(batch.rows.row_numbers, int)
+            for destination in destinations[batch.output]:
+                routed = replace(batch, output=destination.output)
+                is_new = row_numbers > destination.resume_after
+                if destination.takes_kept_rows:
+                    self._select_kept(routed, verdicts, is_new)
+                else:
+                    self._select_dropped(routed, verdicts, is_new)
+                yield routed
 
-    def _judge(self, block: RowBatch) -> _Verdict:
-        rule, cutoffs, source = self._rule, self._cutoffs, block.output.source
-        scores = self._measure.scores(block.rows, source)
-        values, group = scores.values, np.empty(len(block.rows), np.intp)
-        bounds = np.empty((len(scores.groups), 3 + len(BUCKET_EDGES)))
+    def _judge(self, batch: RowBatch) -> _Verdicts:
+        """Decide for each row whether it is dropped and why, and which bucket it is in."""
+        source = batch.output.source
+        scores = self._score_reader.read(batch.rows, source)
+        values = scores.values
+        is_unscored = np.isnan(values)
+
+        # For speed, each group's limits are gathered in a table and then spread over the rows,
+        # so that the comparisons below run once for the batch and not once for each group.
+        group_index = np.empty(len(values), np.intp)
+        group_is_unseen = np.zeros(len(scores.groups), bool)
+        group_limits = np.empty((len(scores.groups), 2 + len(BUCKET_PERCENTILES)))
+        absolute_bounds = self._rule.absolute_bounds
+        has_percentiles = bool(self._rule.percentiles)
         for index, (name, members) in enumerate(scores.groups.items()):
-            cuts = cutoffs.groups.get(name) or cutoffs.absolute
-            unknown = bool(rule.percentiles) and name not in cutoffs.groups
-            if unknown and not np.isnan(values[members]).all():
-                self._unseen.add(name)
-                if cutoffs.unseen == "error":
-                    problem = f'{source.label} has the group "{name}", which the cut-offs lack'
-                    raise InputError(printable(f"{problem}; give --unseen keep or drop"))
-            group[members], bounds[index] = index, (unknown, cuts.low, cuts.high, *cuts.edges)
-        unseen, low, high, *edges = bounds[group].T
-        unscored = np.isnan(values)
-        faults = [unscored & rule.is_bounded, values < low, values > high]
-        faults.append((unseen > 0) & ~unscored & (cutoffs.unseen == "drop"))
-        reason = np.select(faults, range(len(faults)), _KEPT)
-        reason = np.where(scores.failed < 0, reason, len(faults) + scores.failed)
-        bucket = np.where(unscored | (unseen > 0), -1, np.sum([values > e for e in edges], axis=0))
-        return _Verdict(scores, group, reason, bucket)
+            bounds = self._cutoffs.bounds.get(name, absolute_bounds)
+            group_index[members] = index
+            group_limits[index] = (bounds.low, bounds.high, *bounds.bucket_edges)
+            if has_percentiles and name not in self._cutoffs.bounds:
+                group_is_unseen[index] = True
+                if not is_unscored[members].all():
+                    self._report_unseen_group(name, source)
+        low, high, *bucket_edges = group_limits[group_index].T
+        is_unseen = group_is_unseen[group_index]
 
-    def _keep(self, block: RowBatch, verdict: _Verdict, fresh: Array) -> None:
-        scores, keep = verdict.scores, fresh & (verdict.reason == _KEPT)
+        failed_checks = [
+            is_unscored & self._rule.has_bounds,
+            values < low,
+            values > high,
+            is_unseen & ~is_unscored & (self._cutoffs.unseen == "drop"),
+        ]
+        drop_reason = np.select(failed_checks, range(len(failed_checks)), default=_KEPT)
+        fails_where = scores.failed_clause >= 0
+        drop_reason[fails_where] = len(failed_checks) + scores.failed_clause[fails_where]
+
+        bucket = np.sum([values > edge for edge in bucket_edges], axis=0)
+        bucket[is_unscored | is_unseen] = _NO_BUCKET
+        return _Verdicts(scores, group_index, drop_reason, bucket)
+
+    def _report_unseen_group(self, name: str, source: Source) -> None:
+        """List the group in the summary, or stop the job if `--unseen error` asks for that."""
+        self.summary.unseen_groups.add(name)
+        if self._cutoffs.unseen == "error":
+            problem = f'{source.label} has the group "{name}", which the cut-offs lack'
+            raise InputError(printable(f"{problem}; give --unseen keep or drop"))
+
+    def _select_kept(self, batch: RowBatch, verdicts: _Verdicts, is_new: Array) -> None:
+        """Reduce a batch to its new rows that are kept, and count all its new rows."""
+        is_kept = is_new & (verdicts.drop_reason == _KEPT)
         if self._rule.buckets:
-            self._add(block, "bucket", BUCKETS, verdict.bucket[keep])
-        unscored = np.isnan(scores.values) & (scores.failed < 0) & self._rule.reads_score
-        shares = [fresh, keep, fresh & unscored, scores.tokens * fresh, scores.tokens * keep]
-        shares += [keep & (verdict.bucket == index) for index in range(len(BUCKETS))]
-        groups = len(scores.groups)
-        sums = np.array([np.bincount(verdict.group, each, groups) for each in shares], np.int64)
-        for name, tally in zip(scores.groups, sums.T, strict=True):
-            self._tallies[name] += tally
-        require_few(len(self._tallies))
-        block.rows, block.counts = (
-            block.rows.pick(np.flatnonzero(keep).tolist()),
-            _named(sums.sum(1)),
-        )
+            self._add_label_field(batch, "bucket", BUCKETS, verdicts.bucket[is_kept])
 
-    def _drop(self, block: RowBatch, verdict: _Verdict, fresh: Array) -> None:
-        drop = fresh & (verdict.reason != _KEPT)
-        self._add(block, "reason", self._reasons, verdict.reason[drop])
-        block.rows = block.rows.pick(np.flatnonzero(drop).tolist())
+        scores = verdicts.scores
+        # A row that fails `--where` has NaN for its score too, but may well have been scored.
+        lacks_score = np.isnan(scores.values) & (scores.failed_clause < 0) & self._rule.needs_score
+        row_counts = {
+            "rows": is_new,
+            "kept": is_kept,
+            "unscored": is_new & lacks_score,
+            "tokens": np.where(is_new, scores.tokens, 0),
+            "kept tokens": np.where(is_kept, scores.tokens, 0),
+        }
+        for index, bucket in enumerate(BUCKETS):
+            row_counts[bucket] = is_kept & (verdicts.bucket == index)
+        batch.counts = self.summary.add(scores.groups, verdicts.group_index, row_counts)
+        batch.rows = batch.rows.pick(np.flatnonzero(is_kept).tolist())
 
-    def _add(self, block: RowBatch, name: str, words: Sequence[str], chosen: Array) -> None:
-        block.rows.require_free([self._prefix + name], block.output.source.label, "new_")
-        column = pa.array(words).take(pa.array(chosen, mask=chosen < 0))
-        block.added = pa.table({self._prefix + name: column})
+    def _select_dropped(self, batch: RowBatch, verdicts: _Verdicts, is_new: Array) -> None:
+        """Reduce a batch to its new rows that are dropped, and give each its reason."""
+        is_dropped = is_new & (verdicts.drop_reason != _KEPT)
+        self._add_label_field(batch, "reason", self._drop_reasons, verdicts.drop_reason[is_dropped])
+        batch.rows = batch.rows.pick(np.flatnonzero(is_dropped).tolist())
 
-    def _line(self, tally: Counter[str], cuts: Cuts | None) -> str:
-        line = f"kept {_share(tally['kept'], tally['rows'], 'rows')}"
-        if tally["tokens"]:
-            line += f" and {_share(tally['kept tokens'], tally['tokens'], 'tokens')}"
-        line += f"; dropped {tally['rows'] - tally['kept']:,}"
-        if tally["unscored"]:
-            line += f"; {tally['unscored']:,} had no score"
-        if self._rule.buckets:
-            line += "; " + ", ".join(f"{tally[bucket]:,} {bucket}" for bucket in BUCKETS)
-        if cuts and tally["rows"] > tally["unscored"]:
-            ends = {"from": cuts.low, "up to": cuts.high}
-            if self._rule.buckets:
-                ends |= dict(zip(("head up to", "middle up to"), cuts.edges, strict=True))
-            shown = (f"{word} {end:.6g}" for word, end in ends.items() if abs(end) < 1e308)
-            line += f" ({', '.join(shown)})"
-        return line
+    def _add_label_field(
+        self, batch: RowBatch, name: str, labels: Sequence[str], label_indices: Array
+    ) -> None:
+        """Add a field that holds one of `labels` in each row, or null for a negative index.
 
-
-def listed(groups: Collection[str]) -> str:
-    more = f" and {len(groups) - _LISTED_GROUPS:,} more" * (len(groups) > _LISTED_GROUPS)
-    return ", ".join(sorted(groups)[:_LISTED_GROUPS]) + more
-
-
-def _named(tally: NDArray[np.int64]) -> Counter[str]:
-    return Counter(dict(zip(_COUNTED, tally.tolist(), strict=True)))
-
-
-def _share(part: int, whole: int, noun: str) -> str:
-    return f"{part:,} of {whole:,} {noun}" + (f" ({part / whole:.1%})" if whole else "")
+        It is an error if the rows have a field of that name already.
+        """
+        field_name = self._prefix + name
+        batch.rows.require_free([field_name], batch.output.source.label, "new_")
+        column = pa.array(labels).take(pa.array(label_indices, mask=label_indices < 0))
+        batch.added = pa.table({field_name: column})

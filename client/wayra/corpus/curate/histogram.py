@@ -1,4 +1,9 @@
-"""The geometry of the report's histograms, in percent of their width and height."""
+"""The geometry of the histograms in `wayra report`.
+
+The report draws one histogram of scores for each group of rows, such as each language. Its
+template asks an `Axis` for the ticks and the bars, and draws them as SVG. Positions and sizes are
+in percent of the plot's width or height.
+"""
 
 import math
 from bisect import bisect_left
@@ -6,64 +11,111 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from wayra.corpus.curate.scores import Distribution
+from wayra.corpus.curate.distribution import Distribution
 
-_BINS = 72
-_MOST_TICKS = 9
+_BIN_COUNT = 72
+_MAX_TICKS = 9
+_MAX_EXPONENT = 308
+"""A higher power of ten overflows a float."""
 
 
 @dataclass(frozen=True, slots=True)
 class Bar:
+    """One bar of a histogram: where it is drawn, and which rows it stands for."""
+
     left: float
     width: float
     height: float
-    rows: int
-    low: float
-    high: float
+    row_count: int
+    lowest_score: float
+    highest_score: float
 
 
 class Axis:
-    """Shared by all groups, so that their shapes compare. The rarest scores join the end bars."""
+    """The score axis. All groups share it, so that the shapes of their histograms compare.
 
-    def __init__(self, groups: Sequence[Distribution]) -> None:
-        low = min(group.percentile(0.1) for group in groups)
-        high = max(group.percentile(99.9) for group in groups)
-        self.logarithmic = min(group.values[0] for group in groups) > 0
-        low, high = self._scaled(low), self._scaled(high)
-        margin = (high - low) / 50 or max(abs(low) / 10, 0.5)
-        self._low, self._span = low - margin, high - low + 2 * margin
+    It is logarithmic if every score is positive, and linear otherwise. It spans each group's
+    0.1th to 99.9th percentile, and the rare scores beyond that join the bars at its ends.
+    """
 
-    def position(self, value: float) -> float:
-        return min(100, max(0, 100 * (self._scaled(value) - self._low) / self._span))
+    def __init__(self, distributions: Sequence[Distribution]) -> None:
+        """Each distribution holds one group's sorted scores, and must not be empty."""
+        self.logarithmic = all(group.values[0] > 0 for group in distributions)
+        low = self._to_scale(min(group.percentile(0.1) for group in distributions))
+        high = self._to_scale(max(group.percentile(99.9) for group in distributions))
+        margin = (high - low) / 50
+        if margin == 0:  # the scores are all the same, but the axis still needs a length
+            margin = max(abs(low) / 10, 0.5)
+        self._start = low - margin
+        self._length = high - low + 2 * margin
+
+    def position(self, score: float) -> float:
+        """Return how far along the axis a score lies, from 0 to 100."""
+        percent = 100 * (self._to_scale(score) - self._start) / self._length
+        return min(100, max(0, percent))
 
     def ticks(self) -> list[float]:
-        low, high = self._value(0), self._value(1)
+        """Return the round scores at which the axis is labelled."""
+        low = self._score_at(0)
+        high = self._score_at(1)
         if self.logarithmic and high / low > 10:
-            powers = range(math.floor(math.log10(low)), min(308, math.ceil(math.log10(high)) + 1))
-            for steps in ((1, 2, 5), (1, 3), (1,)):
-                values = [step * 10.0**power for power in powers for step in steps]
-                ticks = [value for value in values if low <= value <= high]
-                if len(ticks) <= _MOST_TICKS:
-                    break
-            return ticks[:: math.ceil(len(ticks) / _MOST_TICKS)]
-        unit = 10.0 ** math.floor(math.log10(high - low) - 1)
-        step = next(unit * n for n in (1, 2, 5, 10, 20) if (high - low) / (unit * n) < _MOST_TICKS)
-        return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+            return _logarithmic_ticks(low, high)
+        return _linear_ticks(low, high)
 
-    def bars(self, group: Distribution) -> list[Bar]:
-        inner = [self._value(index / _BINS) for index in range(1, _BINS)]
-        ends = [0, *(bisect_left(group.values, edge) for edge in inner), len(group)]
-        tallest = max(end - start for start, end in pairwise(ends))
+    def bars(self, distribution: Distribution) -> list[Bar]:
+        """Return a bar for each bin that has any of a group's rows. The tallest fills the plot."""
+        scores = distribution.values
+        inner_edges = [self._score_at(index / _BIN_COUNT) for index in range(1, _BIN_COUNT)]
+        # The scores are sorted, so each bin is the slice between two of these offsets.
+        offsets = [0, *(bisect_left(scores, edge) for edge in inner_edges), len(scores)]
+        max_row_count = max(end - start for start, end in pairwise(offsets))
         bars = []
-        for index, (start, end) in enumerate(pairwise(ends)):
-            if rows := end - start:
-                box = 100 * index / _BINS, 100 / _BINS, max(1, 100 * rows / tallest)
-                bars.append(Bar(*box, rows, *group.values[[start, end - 1]].tolist()))
+        for index, (start, end) in enumerate(pairwise(offsets)):
+            row_count = end - start
+            if row_count == 0:
+                continue
+            bars.append(
+                Bar(
+                    left=100 * index / _BIN_COUNT,
+                    width=100 / _BIN_COUNT,
+                    height=max(1, 100 * row_count / max_row_count),  # so that one row is visible
+                    row_count=row_count,
+                    lowest_score=float(scores[start]),
+                    highest_score=float(scores[end - 1]),
+                )
+            )
         return bars
 
-    def _scaled(self, value: float) -> float:
-        return math.log10(value) if self.logarithmic else value
+    def _to_scale(self, score: float) -> float:
+        """Convert a score to the unit in which the axis is evenly spaced."""
+        return math.log10(score) if self.logarithmic else score
 
-    def _value(self, share: float) -> float:
-        scaled = self._low + share * self._span
-        return 10.0 ** min(scaled, 308) if self.logarithmic else scaled
+    def _score_at(self, fraction: float) -> float:
+        """Return the score that lies this fraction of the way along the axis."""
+        scaled = self._start + fraction * self._length
+        if self.logarithmic:
+            return math.pow(10, min(scaled, _MAX_EXPONENT))
+        return scaled
+
+
+def _logarithmic_ticks(low: float, high: float) -> list[float]:
+    """Return ticks such as 1, 2, 5, 10, 20, with fewer to a decade the wider the range is."""
+    first_exponent = math.floor(math.log10(low))
+    end_exponent = min(_MAX_EXPONENT, math.ceil(math.log10(high)) + 1)
+    for multiples in ((1, 2, 5), (1, 3), (1,)):
+        candidates = []
+        for exponent in range(first_exponent, end_exponent):
+            candidates += [multiple * 10.0**exponent for multiple in multiples]
+        ticks = [tick for tick in candidates if low <= tick <= high]
+        if len(ticks) <= _MAX_TICKS:
+            break
+    # If even one tick to a decade is too many, some decades are skipped.
+    return ticks[:: math.ceil(len(ticks) / _MAX_TICKS)]
+
+
+def _linear_ticks(low: float, high: float) -> list[float]:
+    """Return evenly spaced ticks, at the smallest round step that does not give too many."""
+    unit = 10.0 ** math.floor(math.log10(high - low) - 1)
+    round_steps = [unit * multiple for multiple in (1, 2, 5, 10, 20)]
+    step = next(step for step in round_steps if (high - low) / step < _MAX_TICKS)
+    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]

@@ -1,4 +1,12 @@
-"""Which models scored some shards, by the records that were written beside them."""
+"""Finding out which models scored a corpus, so that cut-offs are applied only to like scores.
+
+Each shard that Wayra writes has a record beside it, which lists the models that scored its rows.
+Here, "models" is a dict from a model's identity to its name. The identity is the model's
+fingerprint followed by any options that change its scores, as in "3fa9c1 --max-tokens 512".
+
+`wayra filter` saves the models with its cut-offs and checks them when it applies those, and
+`wayra report` prints them.
+"""
 
 from collections.abc import Sequence
 
@@ -8,25 +16,42 @@ from wayra.protocol.errors import InputError
 from wayra.terminal import note
 
 
-def models(sources: Sequence[Source]) -> dict[str, str]:
-    """By fingerprint and options, each one's name. Shards that have no record add none."""
-    return {key: name for each in sources for key, name in mixing.scored_by(each).items()}
+def scoring_models(sources: Sequence[Source]) -> dict[str, str]:
+    """Return the models that scored any of the shards. A shard with no record adds none."""
+    models: dict[str, str] = {}
+    for source in sources:
+        models.update(mixing.scored_by(source))
+    return models
 
 
-def require(chosen: dict[str, str], sources: Sequence[Source], cutoffs: str) -> None:
-    """Either side may have been through more models than the other."""
-    unknown = []
-    for source in sources if chosen else ():
-        if not (own := mixing.scored_by(source)):
-            unknown.append(source.label)
-        elif own.keys() - chosen.keys() and chosen.keys() - own.keys():
+def check_same_models(
+    cutoffs_models: dict[str, str], sources: Sequence[Source], cutoffs_path: str
+) -> None:
+    """Raise `InputError` if a shard was scored by other models than the cut-offs were chosen on.
+
+    Either side may have been through more models than the other, so they conflict only if each has
+    a model that the other lacks. A shard with no record can't be checked, and gets a note.
+    """
+    if not cutoffs_models:
+        return
+    unrecorded = []
+    for source in sources:
+        shard_models = mixing.scored_by(source)
+        if not shard_models:
+            unrecorded.append(source.label)
+            continue
+        only_in_shard = shard_models.keys() - cutoffs_models.keys()
+        only_in_cutoffs = cutoffs_models.keys() - shard_models.keys()
+        if only_in_shard and only_in_cutoffs:
             raise InputError(
-                f"{cutoffs} was chosen on scores of {describe(chosen)}, and "
-                f"{source.label} was scored with {describe(own)}"
+                f"{cutoffs_path} was chosen on scores of {describe_models(cutoffs_models)}, and "
+                f"{source.label} was scored with {describe_models(shard_models)}"
             )
-    if unknown:
-        note(f"can't tell whether {unknown[0]} was scored with {describe(chosen)}")
+    if unrecorded:
+        expected = describe_models(cutoffs_models)
+        note(f"can't tell whether {unrecorded[0]} was scored with {expected}")
 
 
-def describe(found: dict[str, str]) -> str:
-    return " and ".join(f"{name} (fingerprint {each})" for each, name in found.items())
+def describe_models(models: dict[str, str]) -> str:
+    """Name the models for a message or the report. The text is empty if there are none."""
+    return " and ".join(f"{name} (fingerprint {identity})" for identity, name in models.items())

@@ -1,4 +1,10 @@
-"""One self-contained page on which a person chooses a cut-off by reading."""
+"""Rendering `wayra report`: one self-contained HTML page on which a person chooses a cut-off.
+
+For each group of rows (the values of the `--by` field), the page shows the distribution of scores,
+what each cut-off would keep, and example texts from low scores to high. This file gathers that
+data, and `report.html.jinja` lays it out. The corpus is read up to three times: for the scores,
+for the example texts, and for the grid of the `junk` signal against the score.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -6,64 +12,102 @@ from importlib.resources import files
 
 import jinja2
 
-from wayra.corpus.curate import corners, provenance, samples
+from wayra.corpus.curate import provenance
+from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, BUCKETS, read_distributions
+from wayra.corpus.curate.excerpts import find_percentile_excerpts
 from wayra.corpus.curate.histogram import Axis
-from wayra.corpus.curate.scores import BUCKET_EDGES, BUCKETS, Measure, distributions
+from wayra.corpus.curate.junk_grid import build_junk_grid
+from wayra.corpus.curate.scores import ScoreReader
 from wayra.corpus.read import readers
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
 from wayra.terminal import note
 
-_CUT_OFFS = (5, 10, 20, 30, 50, 60, 80, 90, 95, 99)
-_LISTED, _DETAILED = 2000, 50
+_CUTOFF_PERCENTILES = (5, 10, 20, 30, 50, 60, 80, 90, 95, 99)
+"""A group's table says how much a cut at each of these percentiles keeps."""
+_MAX_LISTED_GROUPS = 2000
+"""This many of the largest groups get a line in the table at the top of the page."""
+_MAX_DETAILED_GROUPS = 50
+"""This many of the largest groups get a section with a histogram and example texts."""
 
 
-def page(
+def render_report(
     sources: Sequence[Source],
     read_options: readers.ReadOptions,
-    measure: Measure,
-    text: Field,
+    score_reader: ScoreReader,
+    text_field: Field,
     quiet: bool,
 ) -> bytes:
-    assert measure.field is not None
-    everything = distributions(sources, read_options, measure, quiet)
-    names = sorted(everything, key=lambda name: (-len(everything[name]), name))
-    groups = {name: everything[name] for name in names if everything[name]}
+    """Return the page as UTF-8. Each source must be one that can be read more than once."""
+    assert score_reader.score_field is not None
+    score_name = score_reader.score_field.path
+
+    distributions = read_distributions(sources, read_options, score_reader, quiet)
+    largest_first = sorted(distributions, key=lambda name: (-len(distributions[name]), name))
+    groups = {name: distributions[name] for name in largest_first if len(distributions[name]) > 0}
     if not groups:
-        raise InputError(
-            f'no row has a value for "{measure.field.path}", so there is nothing to show'
+        raise InputError(f'no row has a value for "{score_name}", so there is nothing to show')
+    detailed_groups = dict(list(groups.items())[:_MAX_DETAILED_GROUPS])
+
+    excerpts = find_percentile_excerpts(
+        sources,
+        read_options,
+        score_reader=score_reader,
+        text_field=text_field,
+        distributions=detailed_groups,
+        quiet=quiet,
+    )
+    if not any(excerpts.values()):
+        note(
+            f'the report has no samples: "{text_field.path}" holds no text; '
+            f"name one with {text_field.option}"
         )
-    detailed = {name: groups[name] for name in list(groups)[:_DETAILED]}
-    found = samples.find(sources, read_options, measure, text, detailed, quiet)
-    if not any(found.values()):
-        note(f'the report has no samples: "{text.path}" holds no text; name one with {text.option}')
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    junk_grid = build_junk_grid(
+        sources,
+        read_options,
+        score_reader=score_reader,
+        text_field=text_field,
+        distributions=groups,
+        quiet=quiet,
     )
-    environment.filters.update(score=_score, count="{:,.0f}".format, share="{:.1%}".format)
-    template = files(__package__).joinpath("report.html.jinja").read_text("utf-8")
-    html = environment.from_string(template).render(
-        field=measure.field.path,
-        by=measure.by and measure.by.path,
+
+    html = _load_template().render(
+        field=score_name,
+        by=score_reader.group_field.path if score_reader.group_field else None,
+        where=score_reader.where.sql if score_reader.where else None,
         sources=sources,
-        model=provenance.describe(provenance.models(sources)),
-        where=measure.where and measure.where.text,
-        corners=corners.find(sources, read_options, measure, text, groups, quiet),
-        rows=sum(map(len, groups.values())),
-        tokens=sum(group.tokens.sum() for group in groups.values()),
-        unscored=sum(group.unscored for group in everything.values()),
+        models=provenance.describe_models(provenance.scoring_models(sources)),
+        total_rows=sum(len(group) for group in groups.values()),
+        total_tokens=sum(group.tokens.sum() for group in groups.values()),
+        unscored_rows=sum(group.unscored_rows for group in distributions.values()),
         groups=list(groups.items()),
-        listed=_LISTED,
-        samples=found,
-        axis=Axis(list(detailed.values())),
-        cut_offs=_CUT_OFFS,
+        max_listed_groups=_MAX_LISTED_GROUPS,
+        detailed_groups=detailed_groups,
+        excerpts=excerpts,
+        junk_grid=junk_grid,
+        axis=Axis(list(detailed_groups.values())),
+        cutoff_percentiles=_CUTOFF_PERCENTILES,
         buckets=BUCKETS,
-        bucket_edges=BUCKET_EDGES,
-        bucket_of=bisect_left,
+        bucket_percentiles=BUCKET_PERCENTILES,
+        bucket_index=bisect_left,
     )
+    # A text from JSON may hold half a surrogate pair, which UTF-8 can't encode.
     return html.encode(errors="backslashreplace")
 
 
-def _score(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+def _load_template() -> jinja2.Template:
+    """Load the page's template. It escapes every value, since texts may hold markup."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(score=_format_score, count="{:,.0f}".format, share="{:.1%}".format)
+    source = files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    return environment.from_string(source)
+
+
+def _format_score(score: float) -> str:
+    """Show four significant digits, but write out thousands and millions in full."""
+    if 1000 <= abs(score) < 1e9:
+        return f"{score:,.0f}"
+    return f"{score:.4g}"

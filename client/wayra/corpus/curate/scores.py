@@ -1,184 +1,175 @@
-"""Reading scores back from scored rows, group by group, and their exact distribution."""
+"""Reading the score, the token count and the group of each row in a scored corpus.
 
-import math
+`wayra filter`, `report` and `evaluate` share three options, which a `ScoreReader` applies to one
+batch of rows at a time:
+
+- `--field` names the score. It may be any numeric field.
+- `--by` names a field whose values divide the rows into groups, such as languages. Scores are
+  ranked only within a group.
+- `--where` is a SQL condition. A row that fails it is treated as having no score.
+
+A `Field` is a path into a row, such as `meta.lang`, together with the option that named it.
+`rows.values(field)` gives one value for each row, which is `ABSENT` if the row lacks the field.
+"""
+
 import unicodedata
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wayra.corpus.read import json_text, readers
+from wayra.corpus.read import json_text
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.read.sources import Source
 from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
-from wayra.terminal import printable, progress_bar
+from wayra.terminal import printable
 
 if TYPE_CHECKING:  # DuckDB is slow to import
     from wayra.corpus.curate.where import Where
 
 Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
 
-BUCKETS = ("head", "middle", "tail")
-BUCKET_EDGES = (30, 60)
-"""CCNet's percentiles."""
-EVERYTHING, NO_GROUP = "all", "(none)"
-_GROUP_LIMIT = 100_000
-_NUMERIC = {float, int, type(None)}
+# Saved cut-offs hold the names of groups, so these two must not change.
+_DEFAULT_GROUP = "all"
+"""Every row is in this group when there is no `--by`."""
+_UNTAGGED_GROUP = "(none)"
+"""A row is in this group when its `--by` field is absent, null or blank."""
+
+_MAX_GROUPS = 100_000
+_PLAIN_NUMBER_TYPES = {float, int, type(None)}
 
 
 @dataclass(frozen=True, slots=True)
-class Scores:
-    """The scores of a run of rows. NaN stands for a row with none."""
+class BatchScores:
+    """The scores of one batch of rows. Each array has one entry for each row."""
 
     values: Floats
+    """The score, or NaN if the row has none or fails `--where`."""
     tokens: Floats
-    groups: dict[str, NDArray[np.intp]]
-    """Which rows are in each group."""
-    failed: NDArray[np.intp]
-    """The part of the condition that each row fails, or -1. A row that fails has no score."""
+    """The token count, or 0 if the row has none."""
+    failed_clause: Indices
+    """The index of the first `and` clause of `--where` that the row fails, or -1 if it passes."""
+    groups: dict[str, Indices]
+    """The indices of each group's rows, by the group's name."""
 
 
 @dataclass(frozen=True, slots=True)
-class Measure:
-    """Which number is looked at, and what the rows are grouped by."""
+class ScoreReader:
+    """Extracts `BatchScores` from rows, as `--field`, `--by` and `--where` ask."""
 
-    field: Field | None
-    by: Field | None
+    score_field: Field | None
+    """This is None for a filter that has only a condition, and so needs no score."""
+    group_field: Field | None
     where: "Where | None" = None
 
-    @property
-    def tokens(self) -> Field:
-        """The token count that was written together with the score, under the same prefix."""
-        path = self.field.path if self.field else ""
-        prefixes = (path.removesuffix(name) for name in MEASURES if path.endswith(name))
+    def sibling_field(self, name: str) -> Field:
+        """Return an optional field that was written together with the score.
+
+        Such a field has the same `--prefix`: `small_perplexity` goes with `small_n_tokens`.
+        """
+        path = self.score_field.path if self.score_field else ""
+        prefixes = [path.removesuffix(measure) for measure in MEASURES if path.endswith(measure)]
+        # "unrepeated_perplexity" also ends in "perplexity", so the shortest prefix is the true one.
         prefix = min(prefixes, key=len, default="")
-        return Field(f"{prefix}n_tokens", "", required=False)
+        return Field(prefix + name, "", required=False)
+
+    @property
+    def tokens_field(self) -> Field:
+        return self.sibling_field("n_tokens")
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        named = self.field, self.tokens, self.by, *(self.where.fields if self.where else ())
-        return tuple(filter(None, named))
+        """These are all the fields that `read` looks at, so a file's reader may skip the others."""
+        fields = [self.score_field, self.tokens_field, self.group_field]
+        if self.where:
+            fields.extend(self.where.fields)
+        return tuple(field for field in fields if field is not None)
 
-    def scores(self, rows: Rows, source: Source) -> Scores:
-        label = source.label
-        for place, fault in rows.faults.items():
-            raise InputError(f"{label}, {rows.unit} {place}: {fault.reason}")
-        failed = self.where.failures(rows, source) if self.where else np.full(len(rows), -1)
-        values = np.full(len(rows), np.nan)
-        if self.field:
-            values = np.where(failed < 0, _numbers(rows, self.field, label), values)
-        tokens = _numbers(rows, self.tokens, label)
-        groups = _groups(rows.values(self.by)) if self.by else {EVERYTHING: np.arange(len(rows))}
-        return Scores(values, np.nan_to_num(tokens), groups, failed)
+    def read(self, rows: Rows, source: Source) -> BatchScores:
+        """Return a batch's scores. A malformed row, or a score that is no number, is an error."""
+        if rows.faults:
+            row_number, fault = next(iter(rows.faults.items()))
+            raise InputError(f"{source.label}, {rows.unit} {row_number}: {fault.reason}")
 
+        if self.where:
+            failed_clause = self.where.first_failed_clause(rows, source)
+        else:
+            failed_clause = np.full(len(rows), -1)
 
-class Distribution:
-    """One group's scores, at 16 bytes a row."""
+        if self.score_field:
+            values = _read_numbers(rows, self.score_field, source)
+            values[failed_clause >= 0] = np.nan
+        else:
+            values = np.full(len(rows), np.nan)
+        tokens = np.nan_to_num(_read_numbers(rows, self.tokens_field, source))
 
-    def __init__(self) -> None:
-        self.unscored = 0
-        self._buffer = bytearray()
-
-    def add(self, values: Floats, tokens: Floats) -> None:
-        scored = ~np.isnan(values)
-        self.unscored += len(values) - int(scored.sum())
-        self._buffer += np.stack([values[scored], tokens[scored]], axis=1).tobytes()
-
-    def close(self) -> None:
-        # As a complex number, a score and its tokens sort together, in place, with no index.
-        pairs = np.frombuffer(self._buffer, np.complex128)
-        pairs.sort()
-        self.values, self.tokens = pairs.real, pairs.imag
-
-    def __len__(self) -> int:
-        return len(self._buffer) // 16
-
-    def percentile(self, percent: float) -> float:
-        """The lowest score that this share of the rows do not exceed."""
-        rank = math.ceil(Fraction(str(percent)) * len(self) / 100)
-        return float(self.values[rank - 1]) if rank else -math.inf
-
-    def rank(self, value: float) -> int:
-        """How many rows score no more than this."""
-        return bisect_right(self.values, value)  # numpy's own search would copy the strided array
-
-    def up_to(self, value: float) -> tuple[int, int]:
-        """How many rows and tokens score no more than this."""
-        rows = self.rank(value)
-        return rows, int(self.tokens[:rows].sum())
+        if self.group_field:
+            groups = _group_rows(rows.values(self.group_field))
+        else:
+            groups = {_DEFAULT_GROUP: np.arange(len(rows))}
+        return BatchScores(values, tokens, failed_clause, groups)
 
 
-def scan(
-    sources: Sequence[Source], read_options: readers.ReadOptions, quiet: bool
-) -> Iterator[tuple[Rows, Source]]:
-    """Every run of rows with its source, under a progress bar."""
-    with progress_bar([source.size for source in sources], quiet=quiet) as bar:
-        for source in sources:
-            done = 0.0
-            for rows, offset in readers.read(source, read_options):
-                yield rows, source
-                bar.update(offset - done)
-                done = offset
+def check_group_count(group_count: int) -> None:
+    """Refuse a `--by` field with too many values, since every group is held in memory."""
+    if group_count > _MAX_GROUPS:
+        raise InputError(f"--by gives over {_MAX_GROUPS:,} groups; name a field with fewer values")
 
 
-def distributions(
-    sources: Sequence[Source], read_options: readers.ReadOptions, measure: Measure, quiet: bool
-) -> dict[str, Distribution]:
-    found: defaultdict[str, Distribution] = defaultdict(Distribution)
-    for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
-        scores = measure.scores(rows, source)
-        for name, members in scores.groups.items():
-            found[name].add(scores.values[members], scores.tokens[members])
-        require_few(len(found))
-    for each in found.values():
-        each.close()
-    return dict(found)
-
-
-def require_few(groups: int) -> None:
-    if groups > _GROUP_LIMIT:
-        raise InputError(f"--by gives over {_GROUP_LIMIT:,} groups; name a field with fewer values")
-
-
-def _numbers(rows: Rows, field: Field, label: str) -> Floats:
+def _read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
+    """Return a field's values as floats, with NaN for those that are null, empty or infinite."""
     values = rows.values(field)
-    if not set(map(type, values)) <= _NUMERIC:
+    # For speed, the loop is skipped when numpy can convert every value as it is.
+    if not set(map(type, values)) <= _PLAIN_NUMBER_TYPES:
         for index, value in enumerate(values):
             if value is ABSENT and field.required:
-                names = rows.pick(slice(index, index + 1)).names()
-                raise field.missing(f"{label}, {rows.unit} {rows.row_numbers[index]},", names)
+                row = rows.pick(slice(index, index + 1))
+                raise field.missing(f"{row_location(rows, index, source)},", row.names())
             try:
                 values[index] = None if value in (None, ABSENT, "") else float(value)
             except (TypeError, ValueError):
-                where = f"{label}, {rows.unit} {rows.row_numbers[index]}"
-                raise InputError(
-                    printable(f'{where}: "{field.path}" is {value!r:.40}, not a number like 1234.5')
-                ) from None
+                location = row_location(rows, index, source)
+                problem = f'"{field.path}" is {value!r:.40}, not a number like 1234.5'
+                raise InputError(printable(f"{location}: {problem}")) from None
     numbers = np.array(values, np.float64)
     numbers[np.isinf(numbers)] = np.nan
     return numbers
 
 
-def _groups(values: list[Any]) -> dict[str, NDArray[np.intp]]:
-    if set(map(type, values)) != {str}:
-        values = list(map(_group_name, values))
-    # A row tagged "ES" would otherwise be alone in its group, and so its very best.
-    names = {each: unicodedata.normalize("NFKC", each).strip().lower() for each in set(values)}
+def row_location(rows: Rows, index: int, source: Source) -> str:
+    """Say where a row of a batch is, for an error message: "a.jsonl, line 12"."""
+    return f"{source.label}, {rows.unit} {rows.row_numbers[index]}"
+
+
+def _group_rows(tags: list[Any]) -> dict[str, Indices]:
+    """Return the indices of each group's rows, given each row's value of the `--by` field."""
+    if set(map(type, tags)) != {str}:
+        tags = list(map(_tag_as_text, tags))
+    group_of_tag = {tag: _group_name(tag) for tag in set(tags)}
     members = defaultdict(list)
-    for index, value in enumerate(values):
-        members[names[value] or NO_GROUP].append(index)
+    for index, tag in enumerate(tags):
+        members[group_of_tag[tag]].append(index)
     return {name: np.array(indices) for name, indices in members.items()}
 
 
-def _group_name(value: Any) -> str:
-    """Text, so that shards of different formats agree on it."""
-    if value is None or value is ABSENT:
-        return NO_GROUP
-    return value if isinstance(value, str) else json_text.dumps(value).decode().strip('"')
+def _tag_as_text(tag: Any) -> str:
+    """Convert a value to text, so that the 1 of a Parquet shard and the "1" of a CSV one agree."""
+    if tag is None or tag is ABSENT:
+        return _UNTAGGED_GROUP
+    if isinstance(tag, str):
+        return tag
+    return json_text.dumps(tag).decode().strip('"')
+
+
+def _group_name(tag: str) -> str:
+    """Normalize a tag's spelling.
+
+    A row tagged "ES" among rows tagged "es" would otherwise be alone in its group, and so would
+    have that group's best score whatever its text.
+    """
+    return unicodedata.normalize("NFKC", tag).strip().lower() or _UNTAGGED_GROUP

@@ -1,87 +1,70 @@
-"""How well a score separates true rows from false ones."""
+"""Measuring how well a score separates the rows labelled true from those labelled false.
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+`wayra evaluate` prints these metrics, and the scripts that judge the junk signal and the grounding
+check use them too. A high score is taken to predict "true".
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-
-from wayra.corpus.curate.scores import Floats, Measure, require_few, scan
-from wayra.corpus.read import readers
-from wayra.corpus.read.fields import ABSENT, Field
-from wayra.corpus.read.rows import Rows
-from wayra.corpus.read.sources import Source
-from wayra.protocol.errors import InputError
-from wayra.terminal import printable
-
-_LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), 1.0)
-_LABELS |= dict.fromkeys(("false", "no", "0", "0.0"), 0.0) | {"": np.nan}
+from numpy.typing import NDArray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BinaryMetrics:
-    """The first three are None unless both labels occur."""
+    """The quality of a score as a binary classifier.
 
-    auc: float | None
-    """The chance that a true row scores above a false one; a tie counts half."""
-    threshold: float | None
-    """Calling the rows that score this or more true gives the best balanced accuracy."""
-    balanced_accuracy: float | None
+    The first three fields are None unless both labels occur. The fields' names are the keys that
+    `wayra evaluate --json` prints, so they must not change.
+    """
+
+    auc: float | None = None
+    """The probability that a true row scores above a false one. A tie counts half."""
+    threshold: float | None = None
+    """Predicting "true" for this score and above gives the best balanced accuracy."""
+    balanced_accuracy: float | None = None
+    """The mean of the accuracy on the true rows and that on the false rows, at `threshold`."""
     rows: int
+    """The number of rows that have both a score and a label."""
     true: int
+    """The number of those rows that are labelled true."""
     false: int
+    """The number of those rows that are labelled false."""
     skipped: int
-    """For having no score or no label."""
+    """The number of rows that lack a score or a label."""
 
 
-def separation(scores: Floats, labels: Floats) -> BinaryMetrics:
-    known = ~np.isnan(scores) & ~np.isnan(labels)
-    values, which = np.unique(scores[known], return_inverse=True)
-    true, false = (np.bincount(which[labels[known] == each], None, len(values)) for each in (1, 0))
-    counts = len(which), int(true.sum()), int(false.sum()), int((~known).sum())
-    if not (true.any() and false.any()):
-        return BinaryMetrics(None, None, None, *counts)
-    true, false = true / true.sum(), false / false.sum()
-    false_below, true_below = false.cumsum() - false, true.cumsum() - true
-    balanced = (1 - true_below + false_below) / 2
-    best = balanced.argmax()
-    auc = min(float(true @ (false_below + false / 2)), 1.0)
-    return BinaryMetrics(auc, float(values[best]), float(balanced[best]), *counts)
+def separation(scores: NDArray[np.float64], labels: NDArray[np.float64]) -> BinaryMetrics:
+    """Compare scores with labels of 1.0 (true) and 0.0 (false). A row with a NaN is skipped."""
+    is_usable = ~np.isnan(scores) & ~np.isnan(labels)
+    labels = labels[is_usable]
 
+    # Every distinct score is a candidate threshold. The arrays below have an entry for each one,
+    # in ascending order.
+    thresholds, threshold_index = np.unique(scores[is_usable], return_inverse=True)
+    true_counts = np.bincount(threshold_index[labels == 1], minlength=len(thresholds))
+    false_counts = np.bincount(threshold_index[labels == 0], minlength=len(thresholds))
+    totals = {
+        "rows": len(labels),
+        "true": int(true_counts.sum()),
+        "false": int(false_counts.sum()),
+        "skipped": len(scores) - len(labels),
+    }
+    if totals["true"] == 0 or totals["false"] == 0:
+        return BinaryMetrics(**totals)
 
-def evaluate(
-    sources: Sequence[Source],
-    read_options: readers.ReadOptions,
-    measure: Measure,
-    label: Field,
-    quiet: bool,
-) -> tuple[BinaryMetrics, dict[str, BinaryMetrics]]:
-    """Of all rows, and of each group of `--by`."""
-    groups: defaultdict[str, list[Floats]] = defaultdict(list)
-    for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
-        scores = measure.scores(rows, source)
-        pairs = np.stack([scores.values, _labels(rows, label, source.label)])
-        for name, members in scores.groups.items():
-            groups[name].append(pairs[:, members])
-        require_few(len(groups))
-    whole = {name: np.hstack(parts) for name, parts in sorted(groups.items())}
-    overall = separation(*np.hstack([np.empty((2, 0)), *whole.values()]))
-    if overall.auc is None:
-        raise InputError(
-            f'"{label.path}" must be true in some scored rows and false in others, but '
-            f"{overall.true:,} are true and {overall.false:,} false"
-        )
-    by_group = whole if measure.by else {}
-    return overall, {name: separation(*pairs) for name, pairs in by_group.items()}
+    # These are the shares of the true rows, and of the false rows, at and below each threshold.
+    true_at = true_counts / totals["true"]
+    false_at = false_counts / totals["false"]
+    true_below = true_at.cumsum() - true_at
+    false_below = false_at.cumsum() - false_at
 
-
-def _labels(rows: Rows, field: Field, where: str) -> Floats:
-    def number(value: Any, place: int) -> float:
-        word = "" if value is None or value is ABSENT else str(value).strip().lower()
-        if word not in _LABELS:
-            found = f'{where}, {rows.unit} {place}: "{field.path}" is {value!r:.40}'
-            raise InputError(printable(f"{found}, not true or false"))
-        return _LABELS[word]
-
-    return np.fromiter(map(number, rows.values(field), rows.row_numbers), np.float64, len(rows))
+    auc = float(true_at @ (false_below + false_at / 2))
+    balanced_accuracies = (1 - true_below + false_below) / 2
+    best = balanced_accuracies.argmax()
+    return BinaryMetrics(
+        auc=min(auc, 1.0),  # rounding can take the sum just above 1
+        threshold=float(thresholds[best]),
+        balanced_accuracy=float(balanced_accuracies[best]),
+        **totals,
+    )

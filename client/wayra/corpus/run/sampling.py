@@ -1,4 +1,12 @@
-"""A random sample of all the inputs' rows, and what it says of the time that all would take."""
+"""The `--sample N` option of the scoring commands: N random rows from all the inputs together.
+
+The inputs are read twice. The first pass gives every row a random key, and remembers where the N
+rows with the lowest keys are, which is a uniform sample. In the second pass the job reads the
+inputs as usual, and the sample removes all other rows. The time that the sample takes to score
+then gives an estimate for the whole corpus.
+
+A source is one input, usually a file, and a row number says where a row is in its source.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -6,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wayra.corpus.curate.scores import scan
+from wayra.corpus.curate.scan import scan
 from wayra.corpus.read import readers
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.read.sources import Source
@@ -15,54 +23,101 @@ from wayra.protocol.schema import Array
 
 
 class Sample:
-    """The same inputs always give the same rows."""
+    """A random choice of rows. The same inputs always give the same rows, so a job can resume."""
 
     def __init__(
         self, sources: Sequence[Source], read_options: readers.ReadOptions, size: int, quiet: bool
     ) -> None:
-        self._fields, self.rows, self._characters = read_options.fields, 0, 0
-        numbers = {source.label: number for number, source in enumerate(sources)}
-        chance, began = np.random.default_rng(0), time.monotonic()
-        held, count, bar = [np.empty((0, 3))], 0, 1.0  # each row's lot, source and place
-        for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
-            self.rows, self._characters = self.rows + len(rows), self._characters + self._size(rows)
-            lots = chance.random(len(rows))
-            drawn = np.column_stack([lots, [numbers[source.label]] * len(rows), rows.row_numbers])
-            held.append(drawn[lots < bar])
-            if (count := count + len(held[-1])) > 2 * size:
-                held, count = [_lowest(held, size)], size
-                bar = held[0][-1, 0]
-        self._reading_seconds = time.monotonic() - began
-        self._places: dict[str, set[int]] = {source.label: set() for source in sources}
-        for _, number, place in _lowest(held, size).astype(int).tolist():
-            self._places[sources[number].label].add(place)
-        self._taken, self.began = 0, began
-
-    def of(self, blocks: Iterator[RowBatch]) -> Iterator[RowBatch]:
-        """All are read before any is given, so that only their scoring is timed."""
-        kept = []
-        for block in blocks:
-            places = self._places[block.output.source.label]
-            chosen = [
-                index for index, place in enumerate(block.rows.row_numbers) if place in places
-            ]
-            block.rows = block.rows.pick(chosen)
-            self._taken += self._size(block.rows)
-            kept.append(block)
+        """Read all the sources, and choose `size` of their rows."""
+        self.rows = 0
+        """The number of rows in all the sources."""
         self.began = time.monotonic()
-        yield from kept
+        """The time at which reading began, and later that at which scoring began."""
+        self._text_fields = read_options.fields
+        self._total_characters = 0
+        self._sampled_characters = 0
 
-    def seconds_for_all(self, seconds: float) -> float | None:
-        """If the sample took `seconds`. None if this run scored no text."""
-        if not self._taken:
+        reservoir = _Reservoir(size)
+        source_indices = {source.label: index for index, source in enumerate(sources)}
+        for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
+            self.rows += len(rows)
+            self._total_characters += self._count_characters(rows)
+            reservoir.add(source_indices[source.label], rows.row_numbers)
+        self._reading_seconds = time.monotonic() - self.began
+
+        self._chosen_row_numbers: dict[str, set[int]] = {source.label: set() for source in sources}
+        for source_index, row_number in reservoir.chosen_rows():
+            self._chosen_row_numbers[sources[source_index].label].add(row_number)
+
+    def of(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
+        """Yield the job's batches with only the chosen rows left in them.
+
+        All batches are read before the first is yielded, so that only their scoring is timed.
+        """
+        sampled_batches = []
+        for batch in batches:
+            chosen = self._chosen_row_numbers[batch.output.source.label]
+            row_numbers = batch.rows.row_numbers
+            indices = [index for index, number in enumerate(row_numbers) if number in chosen]
+            batch.rows = batch.rows.pick(indices)
+            self._sampled_characters += self._count_characters(batch.rows)
+            sampled_batches.append(batch)
+        self.began = time.monotonic()
+        yield from sampled_batches
+
+    def seconds_for_all(self, sample_seconds: float) -> float | None:
+        """Estimate how long all rows would take to score, or return None if this run scored none.
+
+        The sample's time is scaled by the amount of text. The estimate is never less than the time
+        that it took just to read the sources.
+        """
+        if self._sampled_characters == 0:
             return None
-        return max(seconds * self._characters / self._taken, self._reading_seconds)
+        scoring_seconds = sample_seconds * self._total_characters / self._sampled_characters
+        return max(scoring_seconds, self._reading_seconds)
 
-    def _size(self, rows: Rows) -> int:
-        values = (value for field in self._fields for value in rows.values(field))
-        return sum(len(str(value)) for value in values if isinstance(value, str | list))
+    def _count_characters(self, rows: Rows) -> int:
+        """Measure the text in the fields that are scored. A list, such as a chat, is text too."""
+        characters = 0
+        for field in self._text_fields:
+            values = rows.values(field)
+            characters += sum(len(str(value)) for value in values if isinstance(value, str | list))
+        return characters
 
 
-def _lowest(parts: list[Array], size: int) -> Array:
-    table = np.concatenate(parts)
-    return table.take(table[:, 0].argsort()[:size], axis=0)
+class _Reservoir:
+    """Gives each row a random key, and keeps the `size` rows with the lowest in bounded memory."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._rng = np.random.default_rng(0)
+        # Each of these tables has three columns: the key, the source's index and the row number.
+        self._candidates = [np.empty((0, 3))]
+        self._candidate_count = 0
+        # A row whose key is not below this can no longer be among the lowest.
+        self._threshold = 1.0
+
+    def add(self, source_index: int, row_numbers: Sequence[int]) -> None:
+        """Offer one batch of a source's rows."""
+        keys = self._rng.random(len(row_numbers))
+        table = np.column_stack([keys, np.full(len(keys), source_index), row_numbers])
+        candidates = table[keys < self._threshold]
+        self._candidates.append(candidates)
+        self._candidate_count += len(candidates)
+        # Sorting after every batch would be slow, so candidates pile up to twice the size first.
+        if self._candidate_count > 2 * self._size:
+            lowest = self._lowest()
+            self._candidates = [lowest]
+            self._candidate_count = self._size
+            self._threshold = lowest[-1, 0]
+
+    def chosen_rows(self) -> list[list[int]]:
+        """Return a [source index, row number] pair for each row of the sample."""
+        pairs: list[list[int]] = self._lowest()[:, 1:].astype(int).tolist()
+        return pairs
+
+    def _lowest(self) -> Array:
+        """Return the `size` candidates with the lowest keys, in ascending order of key."""
+        table = np.concatenate(self._candidates)
+        keys = table[:, 0]
+        return table.take(keys.argsort()[: self._size], axis=0)

@@ -1,4 +1,13 @@
-"""Adding the signals to a job's rows, on every core."""
+"""Computing the signals of a job's rows on every core, and adding them as new fields.
+
+The signals are a text's `language`, its `repetition` (the share of its characters that repeat an
+earlier passage) and its `junk` (from 0 for prose to 1 for boilerplate). `wayra signals` adds only
+these, and `wayra score --signals` adds them after the scores.
+
+A job passes its rows through here as a stream of `RowBatch`. The fields that are to be added to a
+batch's rows travel beside them, as the Arrow table `batch.added`. The signals of a chat are those
+of the assistant's turns.
+"""
 
 import multiprocessing
 from collections import deque
@@ -6,6 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +24,7 @@ from wayra.corpus.read.fields import Field
 from wayra.corpus.read.rows import Rows, joined
 from wayra.corpus.run import processes, rejects
 from wayra.corpus.run.job import RowBatch
-from wayra.corpus.signals import language, shares
+from wayra.corpus.signals import features, language
 from wayra.corpus.signals.junk import JunkModel
 from wayra.protocol import chat
 from wayra.protocol.constants import TEXT_BYTES
@@ -22,92 +32,126 @@ from wayra.protocol.errors import InputError, WayraError
 from wayra.transport.batching import text_fault
 
 VERSION = 1
-"""Of the signals' values. A job is not resumed across a change of them."""
-_ALONE = 2_000_000
-"""Characters that take less time than starting other processes."""
+"""Raise this when the signals' values change, so that no job is resumed across the change."""
+_CHARACTERS_BEFORE_POOL = 2_000_000
+"""This much text is handled in the job's own process, which is quicker than starting others."""
+_PENDING_BATCHES_PER_CORE = 2
 
 
 def compute(texts: list[str], with_language: bool) -> pa.Table:
-    counts, lengths = shares.counts(texts), np.fromiter(map(len, texts), np.int64, len(texts))
-    blank = np.fromiter((not text or text.isspace() for text in texts), bool, len(texts))
-    columns = {
-        "repetition": pa.array(counts[:, 0] / np.maximum(lengths, 1)),
-        "junk": pa.array(np.where(blank, 1.0, JunkModel.shipped()(counts, lengths))),
-    }
+    """Return a table with a row for each text, and a column for each signal."""
+    counts = features.count_features(texts)
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    is_blank = np.fromiter((not text or text.isspace() for text in texts), bool, len(texts))
+    repeated_characters = counts[:, features.NAMES.index("repetition")]
+    junk = JunkModel.shipped().predict(counts, lengths)
+
+    columns = {}
     if with_language:
-        columns = {"language": pa.array(map(language.identify, texts), pa.string())} | columns
+        columns["language"] = pa.array(map(language.identify, texts), pa.string())
+    columns["repetition"] = pa.array(repeated_characters / np.maximum(lengths, 1))
+    columns["junk"] = pa.array(np.where(is_blank, 1.0, junk))
     return pa.table(columns)
+
+
+class _PendingBatch(NamedTuple):
+    """A batch whose signals may not be ready yet."""
+
+    batch: RowBatch
+    get_signals: Callable[[], pa.Table]
+    """This waits for a worker's result, or computes the signals if no worker was given them."""
 
 
 @dataclass(frozen=True)
 class Signals:
-    text: Field
+    """The step of a job that adds the signals. It is pickled for each process of the job."""
+
+    text_field: Field
     prefix: str
+    """This is put before the name of each added field."""
     with_language: bool
 
     @cached_property
-    def names(self) -> list[str]:
+    def field_names(self) -> list[str]:
+        """These are the names of the added fields, in order."""
         return [self.prefix + name for name in compute([], self.with_language).column_names]
 
     @property
     def settings(self) -> dict[str, object]:
-        return {"--signals": VERSION, "--no-language": not self.with_language or None}
+        """A job resumes only if these match its stored record, so their form must not change."""
+        return {"--signals": VERSION, "--no-language": None if self.with_language else True}
 
-    def require_free(self, rows: Rows, where: str) -> None:
+    def require_free(self, rows: Rows, source_label: str) -> None:
+        """Raise `InputError` if the rows already have a field that would be added."""
         try:
-            rows.require_free(self.names, where, "new_")
+            rows.require_free(self.field_names, source_label, "new_")
         except InputError as error:
-            own = f'"{self.prefix}language"' in str(error)
-            raise InputError(f"{error}{', or keep its own with --no-language' * own}") from None
+            if self.with_language and f"{self.prefix}language" in rows.names():
+                raise InputError(f"{error}, or keep its own with --no-language") from None
+            raise
 
-    def alone(self, blocks: Iterator[RowBatch], cores: int) -> Iterator[RowBatch]:
-        """`add`, where no scorer has rejected the rows that have no text."""
-        return self.add(self._with_texts(blocks), cores)
+    def validate_and_add(self, batches: Iterator[RowBatch], cores: int) -> Iterator[RowBatch]:
+        """Reject the rows that have no usable text, and add the signals to the others.
 
-    def _with_texts(self, blocks: Iterator[RowBatch]) -> Iterator[RowBatch]:
-        for block in blocks:
-            faults = (
-                text_fault("text", text, TEXT_BYTES)
-                for text in map(chat.prose, block.rows.values(self.text))
-            )
-            reasons = {index: fault for index, fault in enumerate(faults) if fault}
-            rejects.reject(block, reasons, [self.text])
-            block.counts = {"rows": len(block.rows), "rejects": len(reasons)}
-            yield block
+        This is the whole of `wayra signals`. In a scoring job the scorer rejects such rows.
+        """
+        return self.add(self._reject_rows_without_text(batches), cores)
 
-    def add(self, blocks: Iterator[RowBatch], cores: int) -> Iterator[RowBatch]:
-        """Every row must have a text. Blocks that came before an error are still given."""
-        waiting: deque[tuple[RowBatch, Callable[[], pa.Table]]] = deque()
-        seen, names = 0, self.names
+    def add(self, batches: Iterator[RowBatch], cores: int) -> Iterator[RowBatch]:
+        """Yield the batches in order, with their signals added. Every row must have a text.
 
-        def finished() -> RowBatch:
-            block, result = waiting.popleft()
-            columns = result().rename_columns(names)
-            block.added = columns if block.added is None else joined(block.added, columns)
-            return block
-
+        If there is an error, the batches that came before it are still yielded, so that the job
+        can write them.
+        """
+        pending: deque[_PendingBatch] = deque()
+        characters_seen = 0
+        # The pool starts no process until it is given work.
         pool = ProcessPoolExecutor(
-            cores, multiprocessing.get_context("spawn"), processes.follow_parent
+            max_workers=cores,
+            mp_context=multiprocessing.get_context("spawn"),
+            initializer=processes.follow_parent,
         )
         try:
-            for block in blocks:
-                self.require_free(block.rows, block.output.source.label)
-                texts = list(map(chat.prose, block.rows.values(self.text))) if block.rows else []
-                work, seen = (
-                    partial(compute, texts, self.with_language),
-                    seen + sum(map(len, texts)),
-                )
-                shared = cores > 1 and seen > _ALONE
-                waiting.append((block, pool.submit(work).result if shared else work))
-                while len(waiting) > 2 * cores * shared:
-                    yield finished()
-            while waiting:
-                yield finished()
+            for batch in batches:
+                self.require_free(batch.rows, batch.output.source.label)
+                texts = self._texts(batch.rows) if batch.rows else []
+                characters_seen += sum(map(len, texts))
+                task = partial(compute, texts, self.with_language)
+                if cores > 1 and characters_seen > _CHARACTERS_BEFORE_POOL:
+                    pending.append(_PendingBatch(batch, pool.submit(task).result))
+                    max_pending = _PENDING_BATCHES_PER_CORE * cores
+                else:
+                    pending.append(_PendingBatch(batch, task))
+                    max_pending = 0
+                yield from self._finish_oldest(pending, leave=max_pending)
+            yield from self._finish_oldest(pending, leave=0)
         except BrokenExecutor:
             raise WayraError(processes.CRASHED) from None
         except Exception:
-            while waiting:
-                yield finished()
+            yield from self._finish_oldest(pending, leave=0)
             raise
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _finish_oldest(self, pending: deque[_PendingBatch], leave: int) -> Iterator[RowBatch]:
+        """Yield the oldest batches with their signals, until only `leave` batches are pending."""
+        while len(pending) > leave:
+            batch, get_signals = pending.popleft()
+            signals = get_signals().rename_columns(self.field_names)
+            batch.added = signals if batch.added is None else joined(batch.added, signals)
+            yield batch
+
+    def _reject_rows_without_text(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
+        """Move each row whose text could not be scored to its batch's rejects, with the reason."""
+        for batch in batches:
+            reasons = {}
+            for index, text in enumerate(self._texts(batch.rows)):
+                reason = text_fault("text", text, TEXT_BYTES)
+                if reason:
+                    reasons[index] = reason
+            rejects.reject(batch, reasons, [self.text_field])
+            batch.counts = {"rows": len(batch.rows), "rejects": len(reasons)}
+            yield batch
+
+    def _texts(self, rows: Rows) -> list[str]:
+        return list(map(chat.prose, rows.values(self.text_field)))

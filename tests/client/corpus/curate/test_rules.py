@@ -1,13 +1,13 @@
-"""`filter --where`, `--dropped` and saved cut-offs, and `evaluate`."""
+"""`wayra filter` with `--where`, `--dropped` and saved cut-offs."""
 
 import json
+import math
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from shards import column, load, save
-from wayra.corpus.curate.separation import separation
+from wayra.corpus.curate.cutoffs import Bounds, Cutoffs, Rule
 from wayra.corpus.run import job
 
 ROWS = [
@@ -25,20 +25,19 @@ def ids(rows):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
 def test_a_condition_means_the_same_in_every_format(wayra, suffix):
-    save(file := f"in.{suffix}", ROWS)
+    file = save(f"in.{suffix}", ROWS)
     assert ids(wayra("filter", file, "--where", WHERE).rows) == ids(PASSING)
-    found = wayra("filter", file, "--where", "Checked and not ID between 3 and 200 -- a remark")
-    assert ids(found.rows) == [0, 2]
+    result = wayra("filter", file, "--where", "Checked and not ID between 3 and 200 -- a remark")
+    assert ids(result.rows) == [0, 2]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_a_condition_needs_only_the_fields_that_it_names(wayra, suffix):
     rows = [{"id": 0, "meta": {"url": "a.org"}, "tags": ["x"], "a b": None}]
     rows += [{"id": 1, "meta": {"url": "b.com"}, "tags": [], "a b": None}, {"id": 2}]
-    save(
-        file := f"in.{suffix}",
-        [dict.fromkeys(rows[0]) | r for r in rows] if suffix == "parquet" else rows,
-    )
+    if suffix == "parquet":  # every row of a table has every column
+        rows = [dict.fromkeys(rows[0]) | row for row in rows]
+    file = save(f"in.{suffix}", rows)
     for where, kept in {
         "meta.url like '%.org'": [0],
         "len(list_filter(tags, lambda t: t = 'x')) = 0": [1],
@@ -72,7 +71,9 @@ def test_percentiles_are_of_the_rows_that_pass_and_the_others_get_a_reason(wayra
     rule = "--where", WHERE, "--max-percentile", 50, "--min", 12
     wayra("filter", "in", *rule, "-o", "kept", "--dropped", "dropped")
     kept, dropped = (load(f"{f}/a.jsonl") + load(f"{f}/b.parquet") for f in ("kept", "dropped"))
-    assert kept == [row for row in PASSING[: -(-len(PASSING) // 2)] if row["perplexity"] >= 12]
+    assert kept == [
+        row for row in PASSING[: math.ceil(len(PASSING) / 2)] if row["perplexity"] >= 12
+    ]
     assert sorted(ids(kept + dropped)) == ids(ROWS)
     reasons = dict(zip(ids(dropped), column(dropped, "reason"), strict=True))
     assert [reasons[n] for n in (5, 0, 10, 114)] == [
@@ -91,11 +92,11 @@ def test_two_outputs_resume_from_where_each_stands(wayra, monkeypatch, behind):
     command += "--dropped", "dropped.jsonl"
     write, calls = job.Output.write, []
 
-    def failing(self, block):
+    def failing(self, batch):
         calls.append(self.target.name)
         if calls.count(f"{behind}.jsonl") == 3:
             raise OSError("the disk is full")
-        write(self, block)
+        write(self, batch)
 
     with monkeypatch.context() as patch:
         patch.setattr(job.Output, "write", failing)
@@ -115,7 +116,7 @@ RULE = "--where=junk < 0.5", "--by=language", "--min-percentile=10", "--max-perc
 def test_saved_cutoffs_give_the_same_rows_in_one_pass(wayra, monkeypatch):
     expected = wayra("filter", save("in.jsonl", ROWS), *RULE, "--buckets").rows
     assert not wayra("filter", "in.jsonl", *RULE, "--buckets", "--save-cutoffs", "c.json").out
-    monkeypatch.delattr("wayra.corpus.curate.scores.Distribution.add")
+    monkeypatch.delattr("wayra.corpus.curate.distribution.Distribution.add")
     halves = save("a.jsonl", ROWS[:50]), save("b.jsonl", ROWS[50:])
     assert [r for f in halves for r in wayra("filter", f, "--cutoffs=c.json").rows] == expected
     assert "drop --max" in wayra("filter", "a.jsonl", "--cutoffs=c.json", "--max=3", status=1).err
@@ -135,8 +136,8 @@ def test_a_group_that_the_cutoffs_have_not_seen(wayra):
 
 def test_a_group_too_small_for_a_percentile_is_named(wayra):
     save("in.jsonl", [*ROWS, *[{"language": "gl", "perplexity": 1}] * 9])
-    told = wayra("filter", "in.jsonl", "--by=language", "--max-percentile=90").err
-    assert "too few rows for these percentiles in gl\n" in told
+    summary = wayra("filter", "in.jsonl", "--by=language", "--max-percentile=90").err
+    assert "too few rows for these percentiles in gl\n" in summary
 
 
 def test_cutoffs_of_format_1_are_read(wayra):
@@ -149,6 +150,54 @@ def test_cutoffs_of_format_1_are_read(wayra):
     for text, message in ((stored.replace(": 1,", ": 2,"), "upgrade"), ("[]", "--save-cutoffs")):
         Path("c.json").write_text(text)
         assert message in wayra("filter", "in.jsonl", "--cutoffs=c.json", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("bounds", "digest"),
+    [
+        ({}, "4f53cda18c2b"),
+        ({"all": Bounds(-math.inf, 7.0, (3.0, 7.0))}, "a87149e2103e"),
+        (
+            {
+                "pt": Bounds(1.0000000000000002, 1e16, (1e-05, 0.1)),
+                "(none)": Bounds(-1.7976931348623157e308, -math.inf, (-math.inf, -math.inf)),
+                "español": Bounds(-0.0, math.inf),
+                "l'中": Bounds(0.5, 2.5, (1.0, 2.0)),
+            },
+            "1a2c1e566703",
+        ),
+    ],
+)
+def test_the_digest_is_that_of_release_2(bounds, digest):
+    """Stored resume records hold these digests, so a job resumes only while they stay the same."""
+    assert Cutoffs(Rule("perplexity", high_percentile=60.0), bounds).digest == digest
+
+
+def test_a_record_holds_the_settings_and_counts_of_release_2(wayra):
+    wayra("filter", save("in.jsonl", ROWS), *RULE, "--buckets", "-o", "kept.jsonl")
+    record = json.loads(Path(".wayra/kept.jsonl.record").read_text())
+    assert {name: value for name, value in record["settings"].items() if value is not None} == {
+        "command": "filter",
+        "--field": "perplexity",
+        "--by": "language",
+        "--where": "junk < 0.5",
+        "--min-percentile": 10.0,
+        "--max-percentile": 80.0,
+        "--buckets": "bucket",
+        "cut-offs": "222dff7f7f62",
+        "--format": "jsonl",
+        "output": "jsonl",
+    }
+    assert record["counts"] == {
+        "rows": 120,
+        "kept": 42,
+        "unscored": 0,
+        "tokens": 71400,
+        "kept tokens": 21420,
+        "head": 12,
+        "middle": 18,
+        "tail": 12,
+    }
 
 
 def test_cutoffs_and_the_report_know_their_model(served, client):
@@ -209,7 +258,7 @@ def test_a_cell_that_is_no_number_is_named(wayra):
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_nan_passes_no_comparison(wayra, suffix):
-    save(file := f"in.{suffix}", [{"id": 0, "x": float("nan")}, {"id": 1, "x": 2.0}])
+    file = save(f"in.{suffix}", [{"id": 0, "x": float("nan")}, {"id": 1, "x": 2.0}])
     assert ids(wayra("filter", file, "--where=x > 1").rows) == [1]
 
 
@@ -217,55 +266,3 @@ def test_a_reason_says_like(wayra):
     save("in.jsonl", [{"url": "a ~~ b"}])
     wayra("filter", "in.jsonl", "--where=url not like '% ~~ %'", "--dropped=d.jsonl")
     assert column(load(Path("d.jsonl")), "reason") == ["not (url NOT LIKE '% ~~ %')"]
-
-
-def test_the_report_shows_the_replies_of_chats(wayra):
-    turns = [{"from": "human", "value": "Why?"}, {"from": "chatgpt", "value": "Because."}]
-    save("in.jsonl", [{"messages": turns, "perplexity": 3}])
-    assert "Because." in wayra("report", "in.jsonl", "--text-field=messages", "-o-").out
-
-
-def test_the_report_shows_texts_from_each_corner(wayra):
-    rows = [row | {"text": f"<i>page {row['id']}."} for row in ROWS]
-    page = wayra("report", save("in.jsonl", rows), "--by=language", "-o", "-").out
-    corners = page[page.index('id="junk"') : page.index("</section>")].split("<h3>")[1:]
-    assert len(corners) == 4 and "<i>" not in page
-    for corner in corners:
-        shown = [row for row in ROWS if f"page {row['id']}." in corner]
-        assert len(shown) == 3
-        assert {row["junk"] >= 0.5 for row in shown} == {corner.startswith("junk")}
-        assert all(row["id"] >= 96 if ", high" in corner else row["id"] < 24 for row in shown)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_separation_is_what_counting_gives(seed):
-    pick = np.random.default_rng(seed)
-    labels = np.r_[0, 1, pick.integers(0, 2, 60)].astype(float)
-    scores = (labels + pick.normal(0, 1, 62)).round()  # with many ties
-    true, false = scores[labels == 1], scores[labels == 0]
-
-    def balanced(threshold):
-        return ((true >= threshold).mean() + (false < threshold).mean()) / 2
-
-    found = separation(scores, labels)
-    assert found.auc == pytest.approx((np.sign(true[:, None] - false).mean() + 1) / 2)
-    assert found.balanced_accuracy == pytest.approx(max(map(balanced, scores)))
-    assert found.balanced_accuracy == pytest.approx(balanced(found.threshold))
-
-
-@pytest.mark.parametrize(("suffix", "no", "yes"), [("jsonl", False, True), ("csv", "0", " Yes")])
-def test_evaluate(wayra, suffix, no, yes):
-    cases = [("a", 1, no), ("a", 2, yes), ("a", 3, no), ("a", 4, yes), ("b", 0, no), ("b", 9, None)]
-    save(file := f"in.{suffix}", [dict(zip("gsl", case, strict=True)) for case in cases])
-    found = json.loads(wayra("evaluate", file, "--field=s", "--label=l", "--by=g", "--json").out)
-    groups = found.pop("groups")
-    assert found == pytest.approx(
-        {"auc": 5 / 6, "threshold": 2, "balanced_accuracy": 5 / 6}
-        | {"rows": 5, "true": 2, "false": 3, "skipped": 1}
-    )
-    assert (groups["a"]["auc"], groups["b"]["auc"]) == (0.75, None)
-    last = wayra("evaluate", file, "--field=s", "--label=l").out.splitlines()[-1]
-    assert last.split() == ["all", "0.833", "2", "83.3%", "2", "3", "1"]
-    assert "not true or false" in wayra("evaluate", file, "--field=s", "--label=g", status=1).err
-    only = "--field=s", "--label=l", "--where=g = 'b'"
-    assert "0 are true" in wayra("evaluate", file, *only, status=1).err

@@ -1,0 +1,77 @@
+"""The work of `wayra evaluate`: comparing a corpus's scores with its true-or-false labels.
+
+It reads one score and one label from each row, and measures how well the scores predict the labels
+(AUC and balanced accuracy). It does so for all rows together, and for each group of rows that
+share a value of the `--by` field.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wayra.corpus.curate.scan import scan
+from wayra.corpus.curate.scores import Floats, ScoreReader, check_group_count, row_location
+from wayra.corpus.curate.separation import BinaryMetrics, separation
+from wayra.corpus.read import readers
+from wayra.corpus.read.fields import ABSENT, Field
+from wayra.corpus.read.rows import Rows
+from wayra.corpus.read.sources import Source
+from wayra.protocol.errors import InputError
+from wayra.terminal import printable
+
+_LABEL_BY_SPELLING = {
+    **dict.fromkeys(("true", "yes", "1", "1.0"), 1.0),
+    **dict.fromkeys(("false", "no", "0", "0.0"), 0.0),
+    "": np.nan,
+}
+
+
+def evaluate(
+    sources: Sequence[Source],
+    read_options: readers.ReadOptions,
+    score_reader: ScoreReader,
+    label_field: Field,
+    quiet: bool,
+) -> tuple[BinaryMetrics, dict[str, BinaryMetrics]]:
+    """Return the metrics of all rows, and those of each group by name if there is a `--by`.
+
+    It is an `InputError` unless both labels occur among the scored rows.
+    """
+    # Each table has the shape [2, rows]: the scores, and then the labels.
+    batch_tables: defaultdict[str, list[Floats]] = defaultdict(list)
+    for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
+        scores = score_reader.read(rows, source)
+        table = np.stack([scores.values, _read_labels(rows, label_field, source)])
+        for name, members in scores.groups.items():
+            batch_tables[name].append(table[:, members])
+        check_group_count(len(batch_tables))
+    group_tables = {name: np.hstack(batch_tables[name]) for name in sorted(batch_tables)}
+
+    no_rows = np.empty((2, 0))  # np.hstack needs one array, and an empty corpus has no group
+    all_scores, all_labels = np.hstack([no_rows, *group_tables.values()])
+    overall = separation(all_scores, all_labels)
+    if overall.auc is None:
+        raise InputError(
+            f'"{label_field.path}" must be true in some scored rows and false in others, but '
+            f"{overall.true:,} are true and {overall.false:,} false"
+        )
+
+    by_group = {}
+    if score_reader.group_field:
+        for name, (group_scores, group_labels) in group_tables.items():
+            by_group[name] = separation(group_scores, group_labels)
+    return overall, by_group
+
+
+def _read_labels(rows: Rows, field: Field, source: Source) -> Floats:
+    """Return 1.0 for each true row, 0.0 for each false row, and NaN for a row with no label."""
+    labels = []
+    for index, value in enumerate(rows.values(field)):
+        spelling = "" if value is None or value is ABSENT else str(value).strip().lower()
+        if spelling not in _LABEL_BY_SPELLING:
+            problem = f'"{field.path}" is {value!r:.40}, not true or false'
+            raise InputError(printable(f"{row_location(rows, index, source)}: {problem}"))
+        labels.append(_LABEL_BY_SPELLING[spelling])
+    return np.array(labels, np.float64)

@@ -1,0 +1,130 @@
+"""Counting what `wayra filter` keeps, and wording the summary that it prints at the end.
+
+The `Filter` adds the counts of each batch here. The summary has a line for each of the largest
+groups (the values of the `--by` field), and then one for the whole job:
+
+    es: kept 60 of 100 rows (60.0%) and 1,830 of 5,050 tokens (36.2%); dropped 40 (up to 60)
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from wayra.corpus.curate.cutoffs import Bounds, Cutoffs
+from wayra.corpus.curate.distribution import BUCKETS
+from wayra.corpus.curate.scores import check_group_count
+from wayra.protocol.schema import Array
+from wayra.terminal import counted
+
+_COUNT_NAMES = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)
+"""Resume records store a shard's counts under these names, so they must not change."""
+_MAX_LISTED_GROUPS = 30
+_UNBOUNDED = 1e308
+"""A bound this far from zero is an infinity, or the float next to one, and is not shown."""
+
+
+class FilterSummary:
+    """The counts of each group in this run.
+
+    They are held in memory only. In the shards' resume records they would take room for every
+    group in every shard, so a record has only its shard's totals.
+    """
+
+    def __init__(self, cutoffs: Cutoffs) -> None:
+        self.unseen_groups: set[str] = set()
+        """The groups that have scored rows in this corpus, but no bounds in the cut-offs."""
+        self._cutoffs = cutoffs
+        # Each group's counts are an array in the order of `_COUNT_NAMES`, which is fast to add to.
+        self._group_counts: defaultdict[str, Array] = defaultdict(
+            lambda: np.zeros(len(_COUNT_NAMES), np.int64)
+        )
+
+    def add(
+        self, groups: Collection[str], group_index: Array, row_counts: Mapping[str, Array]
+    ) -> Counter[str]:
+        """Count one batch, and return its totals over all groups.
+
+        `group_index` gives the position of each row's group in `groups`. For each name in
+        `_COUNT_NAMES`, `row_counts` gives the amount that each row adds to that count.
+        """
+        sums = [
+            np.bincount(group_index, weights=row_counts[name], minlength=len(groups))
+            for name in _COUNT_NAMES
+        ]
+        counts_by_group = np.array(sums, np.int64).T
+        for group, counts in zip(groups, counts_by_group, strict=True):
+            self._group_counts[group] += counts
+        check_group_count(len(self._group_counts))
+        return _by_name(counts_by_group.sum(axis=0))
+
+    def lines(self, totals: Counter[str]) -> Iterator[str]:
+        """Yield the summary. `totals` are the counts of the whole job, earlier runs included."""
+        if self._cutoffs.rule.by is None:
+            # All rows are in one group, which has bounds only if the rule has percentiles.
+            bounds = next(iter(self._cutoffs.bounds.values()), None)
+            yield self._describe(totals, bounds)
+        else:
+            yield from self._group_lines(totals["rows"])
+            yield self._describe(totals, None)
+        if self.unseen_groups:
+            names = list_groups(self.unseen_groups)
+            fate = "dropped" if self._cutoffs.unseen == "drop" else "kept, whatever the percentiles"
+            yield f"the cut-offs have not seen {names}, whose rows are {fate}"
+
+    def _group_lines(self, total_rows: int) -> Iterator[str]:
+        """Yield a line for each of the largest groups, and say what those lines leave out."""
+        rows_column = _COUNT_NAMES.index("rows")
+        sizes = {name: int(counts[rows_column]) for name, counts in self._group_counts.items()}
+        largest_first = sorted(sizes, key=lambda name: (-sizes[name], name))
+        for name in largest_first[:_MAX_LISTED_GROUPS]:
+            counts = _by_name(self._group_counts[name])
+            yield f"{name}: {self._describe(counts, self._cutoffs.bounds.get(name))}"
+        if len(sizes) > _MAX_LISTED_GROUPS:
+            yield f"and {len(sizes) - _MAX_LISTED_GROUPS:,} smaller groups"
+        earlier_rows = total_rows - sum(sizes.values())
+        if earlier_rows:
+            yield f"only the total counts the {counted(earlier_rows, 'row')} from an earlier run"
+
+    def _describe(self, counts: Counter[str], bounds: Bounds | None) -> str:
+        """Word the counts of one group, or of the whole job, as one line."""
+        line = f"kept {_describe_share(counts['kept'], counts['rows'], 'rows')}"
+        if counts["tokens"]:
+            line += f" and {_describe_share(counts['kept tokens'], counts['tokens'], 'tokens')}"
+        line += f"; dropped {counts['rows'] - counts['kept']:,}"
+        if counts["unscored"]:
+            line += f"; {counts['unscored']:,} had no score"
+        if self._cutoffs.rule.buckets:
+            line += "; " + ", ".join(f"{counts[bucket]:,} {bucket}" for bucket in BUCKETS)
+        if bounds is not None and counts["rows"] > counts["unscored"]:
+            line += f" ({self._describe_bounds(bounds)})"
+        return line
+
+    def _describe_bounds(self, bounds: Bounds) -> str:
+        limits = {"from": bounds.low, "up to": bounds.high}
+        if self._cutoffs.rule.buckets:
+            head_edge, middle_edge = bounds.bucket_edges
+            limits["head up to"] = head_edge
+            limits["middle up to"] = middle_edge
+        return ", ".join(
+            f"{words} {score:.6g}" for words, score in limits.items() if abs(score) < _UNBOUNDED
+        )
+
+
+def list_groups(names: Collection[str]) -> str:
+    """List groups in alphabetical order for a message, and only count those past the limit."""
+    text = ", ".join(sorted(names)[:_MAX_LISTED_GROUPS])
+    if len(names) > _MAX_LISTED_GROUPS:
+        text += f" and {len(names) - _MAX_LISTED_GROUPS:,} more"
+    return text
+
+
+def _by_name(counts: Array) -> Counter[str]:
+    return Counter(dict(zip(_COUNT_NAMES, counts.tolist(), strict=True)))
+
+
+def _describe_share(part: int, whole: int, noun: str) -> str:
+    text = f"{part:,} of {whole:,} {noun}"
+    if whole:
+        text += f" ({part / whole:.1%})"
+    return text

@@ -1,0 +1,44 @@
+"""`wayra evaluate`, and the metrics that it prints."""
+
+import json
+
+import numpy as np
+import pytest
+
+from shards import save
+from wayra.corpus.curate.separation import separation
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_metrics_are_what_counting_gives(seed):
+    rng = np.random.default_rng(seed)
+    labels = np.r_[0, 1, rng.integers(0, 2, 60)].astype(float)
+    scores = (labels + rng.normal(0, 1, 62)).round()  # with many ties
+    true, false = scores[labels == 1], scores[labels == 0]
+
+    def balanced(threshold):
+        return ((true >= threshold).mean() + (false < threshold).mean()) / 2
+
+    metrics = separation(scores, labels)
+    assert metrics.auc == pytest.approx((np.sign(true[:, None] - false).mean() + 1) / 2)
+    assert metrics.balanced_accuracy == pytest.approx(max(map(balanced, scores)))
+    assert metrics.balanced_accuracy == pytest.approx(balanced(metrics.threshold))
+
+
+@pytest.mark.parametrize(("suffix", "no", "yes"), [("jsonl", False, True), ("csv", "0", " Yes")])
+def test_the_command_prints_json_or_a_table(wayra, suffix, no, yes):
+    cases = [("a", 1, no), ("a", 2, yes), ("a", 3, no), ("a", 4, yes), ("b", 0, no), ("b", 9, None)]
+    file = f"in.{suffix}"
+    save(file, [dict(zip("gsl", case, strict=True)) for case in cases])
+    metrics = json.loads(wayra("evaluate", file, "--field=s", "--label=l", "--by=g", "--json").out)
+    groups = metrics.pop("groups")
+    assert metrics == pytest.approx(
+        {"auc": 5 / 6, "threshold": 2, "balanced_accuracy": 5 / 6}
+        | {"rows": 5, "true": 2, "false": 3, "skipped": 1}
+    )
+    assert (groups["a"]["auc"], groups["b"]["auc"]) == (0.75, None)
+    last = wayra("evaluate", file, "--field=s", "--label=l").out.splitlines()[-1]
+    assert last.split() == ["all", "0.833", "2", "83.3%", "2", "3", "1"]
+    assert "not true or false" in wayra("evaluate", file, "--field=s", "--label=g", status=1).err
+    only = "--field=s", "--label=l", "--where=g = 'b'"
+    assert "0 are true" in wayra("evaluate", file, *only, status=1).err

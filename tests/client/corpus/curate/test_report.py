@@ -1,0 +1,86 @@
+"""The HTML page of `wayra report`."""
+
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from shards import save
+
+
+class Page(HTMLParser):
+    """The tags, the attributes and the visible text of a report."""
+
+    def __init__(self, path="report.html"):
+        super().__init__()
+        self.tags = set()
+        self.attributes = set()
+        self.texts = []
+        self.feed(Path(path).read_text("utf-8"))
+        self.text = " ".join(" ".join(self.texts).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(attributes)
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_the_report_tells_what_each_cut_off_keeps(wayra, scored):
+    wayra("report", "scored", "--by", "meta.lang")
+    text = Page().text
+    assert "200 documents and 10,100 tokens in 2 shards" in text
+    assert "no score: 1." in text and "log scale" in text
+    assert "es 100 5,050 5 30 50 60 95 pt 100 5,050 5,000 30,000" in text
+    assert "30 30,000 30 30.0% 465 9.2%" in text
+    order = ["head up to 30 ", "es text 5 ", "middle up to 60 ", "es text 42"]
+    positions = [text.rindex(phrase) for phrase in order]
+    assert positions == sorted(positions)
+    assert positions[-1] < text.index("tail above 60 ") < text.index("es text 99")
+
+
+def test_texts_stay_text_in_the_report(wayra):
+    markup = '"><script>alert(1)</script><img src=x onerror=alert(1)>{{ 7*7 }}'
+    save("<b>.jsonl", [{"text": markup, "lang": markup, "perplexity": 5}])
+    wayra("report", "<b>.jsonl", "--by", "lang")
+    page = Page()
+    assert page.text.count(markup) == 3 and "<b>.jsonl" in page.text
+    assert not page.tags & {"script", "img", "link"}
+    assert {value for name, value in page.attributes if name in ("href", "src")} == {"#group-1"}
+
+
+@pytest.mark.parametrize("values", [[7.0], [7.0, 7.0001], [1e-300, 1e300], [-50.0, 0.0], [0.0]])
+def test_the_report_draws_any_range(wayra, values):
+    save("in.jsonl", [{"text": "t", "score": value} for value in values])
+    wayra("report", "in.jsonl", "--field", "score", "-o", "pages/a.html")
+    assert Path("pages/a.html").read_text("utf-8").count("<rect") == len(values)
+
+
+def test_the_report_needs_scores_but_not_texts(wayra):
+    assert "--text-field" in wayra("report", save("in.jsonl", [{"perplexity": 1}])).err
+    assert "No sample." in Page().text
+    save("in.jsonl", [{"text": "", "perplexity": None}])
+    assert "nothing to show" in wayra("report", "in.jsonl", status=1).err
+
+
+def test_the_report_shows_the_replies_of_chats(wayra):
+    turns = [{"from": "human", "value": "Why?"}, {"from": "chatgpt", "value": "Because."}]
+    save("in.jsonl", [{"messages": turns, "perplexity": 3}])
+    assert "Because." in wayra("report", "in.jsonl", "--text-field=messages", "-o-").out
+
+
+def test_the_report_shows_texts_from_each_corner(wayra):
+    rows = [
+        {"id": n, "text": f"<i>page {n}.", "language": ("es", "pt", "en")[n % 3]}
+        | {"junk": n % 10 / 10, "perplexity": n + 1.0, "n_tokens": 10 * n}
+        for n in range(120)
+    ]
+    page = wayra("report", save("in.jsonl", rows), "--by=language", "-o", "-").out
+    corners = page[page.index('id="junk"') : page.index("</section>")].split("<h3>")[1:]
+    assert len(corners) == 4 and "<i>" not in page
+    for corner in corners:
+        shown = [row for row in rows if f"page {row['id']}." in corner]
+        assert len(shown) == 3
+        assert {row["junk"] >= 0.5 for row in shown} == {corner.startswith("junk")}
+        assert all(row["id"] >= 96 if ", high" in corner else row["id"] < 24 for row in shown)
