@@ -1,6 +1,8 @@
-"""Score a folder of JSON Lines with datatrove, and keep the texts below a perplexity.
+"""Score a folder of JSON Lines with datatrove, and keep the texts up to some perplexity.
 
-WAYRA_URL=localhost:8001 python examples/datatrove_pipeline.py raw kept 100
+    WAYRA_URL=localhost:8001 python examples/datatrove_pipeline.py raw kept 100
+
+This reads the folder `raw`, and writes the documents whose perplexity is at most 100 to `kept`.
 """
 
 import sys
@@ -14,18 +16,18 @@ from datatrove.pipeline.writers import JsonlWriter
 from wayra.datatrove import PerplexityScorer
 
 
-def main(source: str, target: str, highest: float) -> None:
+def main(input_folder: str, output_folder: str, max_perplexity: float) -> None:
     def is_fluent(document: Document) -> bool:
-        perplexity = document.metadata["perplexity"]
-        return perplexity is not None and perplexity <= highest
+        perplexity = document.metadata["perplexity"]  # None if the text could not be scored
+        return perplexity is not None and perplexity <= max_perplexity
 
     pipeline = [
-        JsonlReader(source),
-        PerplexityScorer(),
+        JsonlReader(input_folder),
+        PerplexityScorer(),  # each task connects to $WAYRA_URL
         LambdaFilter(is_fluent),
-        JsonlWriter(target),
+        JsonlWriter(output_folder),
     ]
-    LocalPipelineExecutor(pipeline, tasks=2, logging_dir=f"{target}-logs").run()
+    LocalPipelineExecutor(pipeline, tasks=2, logging_dir=f"{output_folder}-logs").run()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""Add perplexity to a folder of Parquet with Ray Data.
+"""Add `perplexity` and `n_tokens` columns to a folder of Parquet files, with Ray Data.
 
-WAYRA_URL=gpu-host:8001 python examples/ray_data.py raw scored
+    WAYRA_URL=gpu-host:8001 python examples/ray_data.py raw scored
+
+The server does the computing, so Ray's workers need no GPU.
 """
 
 import sys
@@ -12,13 +14,14 @@ from wayra import WayraClient
 
 
 class Scorer:
-    """An actor, so that each worker keeps one connection."""
+    """Scores batches of rows. Ray runs a class as an actor, so each worker keeps one connection."""
 
     def __init__(self, client: WayraClient) -> None:
         self.client = client
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         scores = self.client.score(batch["text"].to_pylist())
+        # An empty text's perplexity is NaN, which `from_pandas` stores as null.
         perplexity = pa.array(
             [score.perplexity for score in scores], pa.float64(), from_pandas=True
         )
@@ -26,15 +29,16 @@ class Scorer:
         return batch.append_column("perplexity", perplexity).append_column("n_tokens", n_tokens)
 
 
-def main(source: str, target: str) -> None:
-    ray.data.read_parquet(source).map_batches(
+def main(input_folder: str, output_folder: str) -> None:
+    scored = ray.data.read_parquet(input_folder).map_batches(
         Scorer,
         fn_constructor_args=[WayraClient()],
         batch_format="pyarrow",
         batch_size=4096,
         compute=ray.data.ActorPoolStrategy(size=2),
         num_cpus=0.25,  # the workers mostly wait for the server
-    ).write_parquet(target)
+    )
+    scored.write_parquet(output_folder)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,22 @@
-"""Rank endings of a sentence, and find a text's most surprising token."""
+"""Use a language model to choose a sentence's ending, and to find a text's most surprising token.
+
+WAYRA_URL=localhost:8001 python examples/token_detail.py
+"""
 
 from wayra import WayraClient
 
-context, endings = "She poured the coffee into a", [" cup.", " mountain.", " Tuesday."]
+context = "She poured the coffee into a"
+endings = [" cup.", " mountain.", " Tuesday."]
 text = "The train left the station and stopped at the next banana."
 
 with WayraClient() as client:
-    scores = client.score(endings, contexts=context)
-    tokens = client.score(text, tokens=True).tokens or []
+    ending_scores = client.score(endings, contexts=context)  # the context is read, but not scored
+    tokens = client.score(text, tokens=True).tokens
 
-ranked = sorted(zip(scores, endings, strict=True), key=lambda pair: -(pair[0].log_likelihood or 0))
-print(f"most likely:{ranked[0][1]}")
-surprise = min(tokens, key=lambda token: token.log_probability)
-print(f"most surprising:{text[slice(*surprise.span)]}")
+log_likelihoods = [score.log_likelihood for score in ending_scores]
+best_index = log_likelihoods.index(max(log_likelihoods))
+print(f"most likely:{endings[best_index]}")
+
+least_likely_token = min(tokens, key=lambda token: token.log_probability)
+start, end = least_likely_token.span  # in the characters of the text
+print(f"most surprising:{text[start:end]}")
