@@ -1,4 +1,15 @@
-"""Interactive, bulk and mixed users of a Wayra server. docs/operations.md says how to run them."""
+"""A Locust load test of a Wayra server. docs/operations.md says how to run it.
+
+Before the load starts, a fixed pool of texts and NLI pairs is scored once by the idle ("calm")
+server. Simulated users then keep sending items from that pool, and every answer is checked against
+the recorded one. There are two kinds of call:
+
+- An "interactive" call has one sentence or one short pair, and its latency is judged.
+- A "bulk" call has `--bulk-size` documents or long pairs.
+
+The run fails on a wrong answer, on too many errors, on a slow interactive p99, or if some kind of
+call never finishes. Locust's users are greenlets of one thread, so they share state without locks.
+"""
 
 import itertools
 import random
@@ -28,28 +39,37 @@ SENTENCES = (
     "Os pesquisadores mediram o nível do rio durante três anos antes de publicar o estudo.",
     "Depois do jantar, a avó contava histórias da viagem que fez de trem até o litoral.",
 )
-POOL_SIZE = 200
 HYPOTHESES = ("It rains.", "Hay música.", "O rio subiu.")
 SHORT_PAIRS = list(itertools.product(SENTENCES, HYPOTHESES))
+INTERACTIVE_ITEMS: dict[str, Sequence[Any]] = {"perplexity": SENTENCES, "nli": SHORT_PAIRS}
+
+DOCUMENT_COUNT = 200
+LONG_PAIR_COUNT = 50
+MAX_SENTENCES_PER_DOCUMENT = 300
+MAX_SENTENCES_PER_PREMISE = 40
 
 
 @dataclass
-class Run:
-    """What the users share: texts, the answers that a calm server gave for them, and the tally."""
+class SharedState:
+    """What all the users share: the items, their right scores, and the totals of the run."""
 
-    texts: list[str] = field(default_factory=list)
-    pairs: list[tuple[str, str]] = field(default_factory=list)
-    expected: dict[Any, float] = field(default_factory=dict)
+    bulk_items: dict[str, list[Any]] = field(default_factory=dict)
+    """The documents or the long pairs, for each task that the server has."""
+    expected_scores: dict[Any, float] = field(default_factory=dict)
+    """The calm server's score for each text and each pair."""
     tolerances: dict[str, float] = field(default_factory=dict)
-    scored: int = 0
-    tokens: int = 0
-    in_flight: int = 0
-    most_in_flight: int = 0
-    began: float = 0.0
-    kinds: set[str] = field(default_factory=set)
+    """How far a score may be from the expected one, by task."""
+    start_time: float = 0.0
+    items_scored: int = 0
+    tokens_scored: int = 0
+    wrong_answers: int = 0
+    calls_in_flight: int = 0
+    max_calls_in_flight: int = 0
+    kinds_started: set[str] = field(default_factory=set)
+    """Which of "interactive" and "bulk" some user has sent."""
 
 
-run = Run()
+state = SharedState()
 
 
 def connect(environment: Environment) -> WayraClient:
@@ -59,20 +79,22 @@ def connect(environment: Environment) -> WayraClient:
     )
 
 
-def document(chance: random.Random, most: int = 300) -> str:
-    """Lengths are log-normal, as on the web: most have a few sentences, and a few have hundreds."""
-    count = min(max(round(chance.lognormvariate(1.4, 1.2)), 1), most)
-    return " ".join(chance.choices(SENTENCES, k=count))
+def random_document(rng: random.Random, max_sentences: int) -> str:
+    """Return a text of log-normal length: as on the web, most are short and a few are very long."""
+    sentence_count = min(max(round(rng.lognormvariate(1.4, 1.2)), 1), max_sentences)
+    return " ".join(rng.choices(SENTENCES, k=sentence_count))
 
 
-def ask(client: WayraClient, model: str, items: Sequence[Any]) -> tuple[list[float], int]:
-    """A number for each item, and the tokens scored, which only perplexity reports."""
-    if model == "nli":
+def score_items(client: WayraClient, task: str, items: Sequence[Any]) -> tuple[list[float], int]:
+    """Return each item's log perplexity or probability of entailment, and the tokens scored.
+
+    Only perplexity reports its tokens, so the count is 0 for NLI.
+    """
+    if task == "nli":
         return [result.entailment for result in client.nli(items)], 0
-    scores = client.score(items)
-    return np.log([each.perplexity for each in scores]).tolist(), sum(
-        each.n_tokens for each in scores
-    )
+    results = client.score(items)
+    log_perplexities = np.log([result.perplexity for result in results]).tolist()
+    return log_perplexities, sum(result.n_tokens for result in results)
 
 
 def add_options(parser: Any) -> None:
@@ -83,121 +105,153 @@ def add_options(parser: Any) -> None:
     parser.add_argument("--tls-ca", default="", help="certificate to trust")
 
 
-def prepare(environment: Environment, **_: object) -> None:
-    chance = random.Random(0)
+def record_expected_scores(environment: Environment, **_: object) -> None:
+    """Make the items for each task that the server has, and score them before any load."""
+    rng = random.Random(0)
     with connect(environment) as client:
         info = client.info()
-        run.tolerances = {task: each.tolerances[info.dtype] for task, each in SCHEMAS.items()}
         if "perplexity" in info.models:
-            run.texts = [document(chance) for _ in range(POOL_SIZE)]
-        if "nli" in info.models:
-            run.pairs = [
-                (document(chance, 40), chance.choice(HYPOTHESES)) for _ in range(POOL_SIZE // 4)
+            state.bulk_items["perplexity"] = [
+                random_document(rng, MAX_SENTENCES_PER_DOCUMENT) for _ in range(DOCUMENT_COUNT)
             ]
-        pools: dict[str, Sequence[Any]] = {
-            "perplexity": [*run.texts, *SENTENCES],
-            "nli": [*run.pairs, *SHORT_PAIRS],
-        }
-        for model in sorted(pools.keys() & info.models.keys()):
-            print(f"Recording the calm server's {len(pools[model])} {model} answers", flush=True)
-            run.expected.update(zip(pools[model], ask(client, model, pools[model])[0], strict=True))
+        if "nli" in info.models:
+            state.bulk_items["nli"] = [
+                (random_document(rng, MAX_SENTENCES_PER_PREMISE), rng.choice(HYPOTHESES))
+                for _ in range(LONG_PAIR_COUNT)
+            ]
+        for task in sorted(state.bulk_items):
+            state.tolerances[task] = SCHEMAS[task].tolerances[info.dtype]
+            items = [*state.bulk_items[task], *INTERACTIVE_ITEMS[task]]
+            print(f"Recording the calm server's {len(items)} {task} answers", flush=True)
+            scores, _token_count = score_items(client, task, items)
+            state.expected_scores.update(zip(items, scores, strict=True))
 
 
 def start_clock(**_: object) -> None:
-    run.began = time.monotonic()
+    state.start_time = time.monotonic()
 
 
-def judge(environment: Environment, **_: object) -> None:
-    options: Any = environment.parsed_options
-    stats, seconds = environment.stats, time.monotonic() - run.began
+def report_and_set_exit_code(environment: Environment, **_: object) -> None:
+    """Print the totals and each reason that the run failed, and exit with 1 if there is any."""
+    seconds = time.monotonic() - state.start_time
     print(
-        f"{run.scored} texts ({run.scored / seconds:.0f}/s), {run.tokens} perplexity tokens "
-        f"({run.tokens / seconds:.0f}/s), at most {run.most_in_flight} calls at once"
+        f"{state.items_scored} texts ({state.items_scored / seconds:.0f}/s), "
+        f"{state.tokens_scored} perplexity tokens ({state.tokens_scored / seconds:.0f}/s), "
+        f"at most {state.max_calls_in_flight} calls at once"
     )
-    missed = [
-        f"{entry.name}: p99 is {p99:.0f} ms, above {options.max_p99_ms:g}"
-        for entry in stats.entries.values()
-        if entry.method == "interactive"
-        and (p99 := entry.get_response_time_percentile(0.99)) > options.max_p99_ms
-    ]
+    failures = failure_reasons(environment)
+    for reason in failures:
+        print(f"FAILED: {reason}")
+    environment.process_exit_code = 1 if failures else 0
+
+
+def failure_reasons(environment: Environment) -> list[str]:
+    """Describe each requirement that the run missed."""
+    options: Any = environment.parsed_options
+    stats = environment.stats
+    reasons = []
+    # In Locust's statistics, an entry's `method` is the kind of call, and its `name` is the task.
+    for entry in stats.entries.values():
+        if entry.method == "interactive":
+            p99_ms = entry.get_response_time_percentile(0.99)
+            if p99_ms > options.max_p99_ms:
+                reasons.append(
+                    f"{entry.name}: p99 is {p99_ms:.0f} ms, above {options.max_p99_ms:g}"
+                )
     if stats.total.fail_ratio > options.max_error_rate:
-        missed.append(f"{stats.total.fail_ratio:.2%} of calls failed")
-    if any("wrong answer" in str(each.error) for each in stats.errors.values()):
-        missed.append("there were wrong answers")
-    finished = {entry.method for entry in stats.entries.values()}
-    missed += [f"no {kind} call finished" for kind in (run.kinds or {"single"}) - finished]
-    for line in missed:
-        print(f"FAILED: {line}")
-    environment.process_exit_code = int(bool(missed))
+        reasons.append(f"{stats.total.fail_ratio:.2%} of calls failed")
+    if state.wrong_answers:
+        reasons.append("there were wrong answers")
+    if not state.kinds_started:
+        reasons.append("no single call finished")
+    kinds_finished = {entry.method for entry in stats.entries.values()}
+    for kind in state.kinds_started - kinds_finished:
+        reasons.append(f"no {kind} call finished")
+    return reasons
 
 
 events.init_command_line_parser.add_listener(add_options)
-events.init.add_listener(prepare)
+events.init.add_listener(record_expected_scores)
 events.test_start.add_listener(start_clock)
-events.quitting.add_listener(judge)
+events.quitting.add_listener(report_and_set_exit_code)
 
 
 class Caller(User):
+    """A user with its own connection. Subclasses choose which calls it makes, and how often."""
+
     abstract = True
 
     def on_start(self) -> None:
         self.wayra = connect(self.environment)
 
     def on_stop(self) -> None:
-        self.wayra.close()  # or locust hangs at exit
+        self.wayra.close()  # or Locust hangs at exit
 
     def interactive(self) -> None:
-        self._call("interactive", SENTENCES, 1)
+        task = self._choose_task()
+        self._call("interactive", task, [random.choice(INTERACTIVE_ITEMS[task])])
 
     def bulk(self) -> None:
-        self._call("bulk", run.texts, self.environment.parsed_options.bulk_size)
+        task = self._choose_task()
+        bulk_size = self.environment.parsed_options.bulk_size
+        pool = state.bulk_items[task]
+        if task == "nli" and bulk_size == 1:  # a pair that is sent alone is always a short one
+            pool = SHORT_PAIRS
+        self._call("bulk", task, random.choices(pool, k=bulk_size))
 
-    def _call(self, kind: str, texts: Sequence[str], count: int) -> None:
-        if not run.expected:
+    def _choose_task(self) -> str:
+        """Return one of the server's tasks at random, or end the run if no score was recorded."""
+        if not state.expected_scores:
             self.environment.runner.quit()  # the server was not reached, or has neither task
-        model = random.choice(["perplexity"] * bool(run.texts) + ["nli"] * bool(run.pairs))
-        pool: Sequence[Any] = (
-            texts if model == "perplexity" else run.pairs if count > 1 else SHORT_PAIRS
-        )
-        items, began = random.choices(pool, k=count), time.perf_counter()
+        return random.choice(list(state.bulk_items))
+
+    def _call(self, kind: str, task: str, items: list[Any]) -> None:
+        """Score the items, check the answers, and report the call to Locust."""
+        start = time.perf_counter()
         failure: Exception | None = None
-        run.kinds.add(kind)
-        run.in_flight += 1
-        run.most_in_flight = max(run.most_in_flight, run.in_flight)
+        state.kinds_started.add(kind)
+        state.calls_in_flight += 1
+        state.max_calls_in_flight = max(state.max_calls_in_flight, state.calls_in_flight)
         try:
-            found, tokens = ask(self.wayra, model, items)
-            run.scored, run.tokens = run.scored + count, run.tokens + tokens
-            if not np.allclose(
-                found, [run.expected[item] for item in items], 0, run.tolerances[model]
-            ):
+            scores, token_count = score_items(self.wayra, task, items)
+            state.items_scored += len(items)
+            state.tokens_scored += token_count
+            expected = [state.expected_scores[item] for item in items]
+            if not np.allclose(scores, expected, rtol=0, atol=state.tolerances[task]):
+                state.wrong_answers += 1
                 failure = ValueError("wrong answer: it differs from the calm server's")
         except WayraError as error:
             failure = error
         finally:
-            run.in_flight -= 1
+            state.calls_in_flight -= 1
         events.request.fire(
             request_type=kind,
-            name=model,
-            response_time=1000 * (time.perf_counter() - began),
-            response_length=count,
+            name=task,
+            response_time=1000 * (time.perf_counter() - start),
+            response_length=len(items),
             exception=failure,
         )
 
 
 class Interactive(Caller):
-    """A person or an application waiting for one short answer."""
+    """A person or an application that waits for one short answer at a time."""
 
-    weight, wait_time = 8, between(0.05, 0.25)
+    weight = 8
+    wait_time = between(0.05, 0.25)
     tasks = [Caller.interactive]  # noqa: RUF012
 
 
 class Bulk(Caller):
-    """A corpus job."""
+    """A corpus job, which sends one large call after another."""
 
-    weight, wait_time = 1, constant(0)
+    weight = 1
+    wait_time = constant(0)
     tasks = [Caller.bulk]  # noqa: RUF012
 
 
 class Mixed(Caller):
-    weight, wait_time = 1, between(0.05, 0.25)
+    """An application that makes one bulk call for every nine interactive ones."""
+
+    weight = 1
+    wait_time = between(0.05, 0.25)
     tasks = [*[Caller.interactive] * 9, Caller.bulk]  # noqa: RUF012

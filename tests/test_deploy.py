@@ -1,4 +1,7 @@
-"""The compose file, the Kubernetes manifests and the load test."""
+"""Tests of the deployment files: compose, the Dockerfiles, Kubernetes and the Locust load test.
+
+No image is built and no cluster is needed. Only the load test is run, against a local server.
+"""
 
 import json
 import os
@@ -13,85 +16,81 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).parents[1]
+KUBERNETES_VERSION = "1.34"
+
+
+@pytest.fixture(scope="module")
+def compose():
+    """Give the command that runs Docker Compose. Without one, tests skip, except in CI."""
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if not shutil.which(command[0]):
+            continue
+        if subprocess.run([*command, "version"], capture_output=True).returncode == 0:
+            return command
+    if os.environ.get("CI"):
+        pytest.fail("needs Docker Compose")
+    pytest.skip("needs Docker Compose")
+
+
+def copied_paths(dockerfile):
+    """Return the sources of a Dockerfile's COPY instructions."""
+    source_lists = re.findall(r"^COPY (.*) \S+$", dockerfile.read_text(), re.MULTILINE)
+    return " ".join(source_lists).split()
 
 
 @pytest.mark.parametrize(
     ("profile", "service"),
     [("", "wayra"), ("cpu", "cpu"), ("loadtest", "locust"), ("monitoring", "prometheus")],
 )
-def test_compose_accepts_each_profile(profile, service):
-    commands = [
-        each for each in (["docker", "compose"], ["docker-compose"]) if shutil.which(each[0])
-    ]
-    working = [
-        each
-        for each in commands
-        if subprocess.run([*each, "version"], capture_output=True).returncode == 0
-    ]
-    if not working and not os.environ.get("CI"):
-        pytest.skip("needs Docker Compose")
+def test_compose_accepts_each_profile(compose, profile, service):
     printed = subprocess.check_output(
-        [*working[0], "config", "--format", "json"],
+        [*compose, "config", "--format", "json"],
         cwd=ROOT,
         env={**os.environ, "COMPOSE_PROFILES": profile},
     )
     services = json.loads(printed)["services"]
     assert set(services) == {"wayra", service}
-    assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {
-        "127.0.0.1"
-    }
+
+    ports = [port for config in services.values() for port in config.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
     if build := services[service].get("build"):
-        for line in re.findall(
-            r"^COPY (.*) \S+$", (ROOT / build["dockerfile"]).read_text(), re.MULTILINE
-        ):
-            assert all((ROOT / source).exists() for source in line.split())
+        for path in copied_paths(ROOT / build["dockerfile"]):
+            assert (ROOT / path).exists()
 
 
 @pytest.mark.parametrize("name", ["deployment", "service", "autoscaler"])
 def test_kubernetes_manifests_fit_the_schema(name):
     manifest = yaml.safe_load((ROOT / f"deploy/kubernetes/{name}.yaml").read_text())
-    assert kubernetes_validate.validate(manifest, "1.34", strict=True)
+    assert kubernetes_validate.validate(manifest, KUBERNETES_VERSION, strict=True)
+
+    # The validator must be able to fail, or the check above shows nothing.
+    manifest["spec"]["typo"] = 1
     with pytest.raises(kubernetes_validate.ValidationError):
-        kubernetes_validate.validate(
-            {**manifest, "spec": {**manifest["spec"], "typo": 1}}, "1.34", strict=True
-        )
+        kubernetes_validate.validate(manifest, KUBERNETES_VERSION, strict=True)
 
 
 @pytest.mark.parametrize(
-    ("which", "p99", "seconds", "status"),
+    ("server_fixture", "max_p99_ms", "seconds", "exit_code"),
     [("several_server", 20_000, 6, 0), ("server", 0.01, 4, 1)],
 )
-def test_locust_users_are_concurrent_and_thresholds_count(request, which, p99, seconds, status):
-    server = request.getfixturevalue(which)
-    command = [
-        sys.executable,
-        "-m",
-        "locust",
-        "--config",
-        "loadtests/locust.conf",
-        "--host",
-        server.url,
-    ]
-    options = ["--users=20", f"--run-time={seconds}s", "--bulk-size=4", f"--max-p99-ms={p99}"]
-    result = subprocess.run(
-        [*command, *options], cwd=ROOT, capture_output=True, text=True, timeout=90
-    )
-    assert result.returncode == status, result.stdout + result.stderr
-    texts, tokens, at_once = map(
-        int,
-        re.search(
-            r"(\d+) texts .*, (\d+) perplexity tokens .* at most (\d+)", result.stdout
-        ).groups(),
-    )
-    assert texts > 20 and tokens > 0 and at_once >= 5
+def test_locust_users_are_concurrent_and_thresholds_count(
+    request, server_fixture, max_p99_ms, seconds, exit_code
+):
+    server = request.getfixturevalue(server_fixture)
+    command = [sys.executable, "-m", "locust", "--config", "loadtests/locust.conf"]
+    command += ["--host", server.url, "--users=20", f"--run-time={seconds}s"]
+    command += ["--bulk-size=4", f"--max-p99-ms={max_p99_ms}"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=90)
+    assert result.returncode == exit_code, result.stdout + result.stderr
+
+    totals = re.search(r"(\d+) texts .*, (\d+) perplexity tokens .* at most (\d+)", result.stdout)
+    texts, tokens, concurrent_calls = map(int, totals.groups())
+    assert texts > 20 and tokens > 0 and concurrent_calls >= 5
 
 
-@pytest.mark.parametrize("name", ["Dockerfile", "deploy/Dockerfile.slim"])
-def test_health_checks_use_only_the_options_of_docker_24(name):
-    (line,) = re.findall(r"^HEALTHCHECK .*", (ROOT / name).read_text(), re.MULTILINE)
-    assert set(re.findall(r"--([a-z-]+)", line)) <= {
-        "interval",
-        "timeout",
-        "start-period",
-        "retries",
-    }
+@pytest.mark.parametrize("dockerfile", ["Dockerfile", "deploy/Dockerfile.slim"])
+def test_health_checks_use_only_the_options_of_docker_24(dockerfile):
+    (health_check,) = re.findall(r"^HEALTHCHECK .*", (ROOT / dockerfile).read_text(), re.MULTILINE)
+    options = set(re.findall(r"--([a-z-]+)", health_check))
+    assert options <= {"interval", "timeout", "start-period", "retries"}
