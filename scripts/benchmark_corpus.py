@@ -1,8 +1,15 @@
-"""Measure the corpus commands on generated rows.
+"""Measure the memory and the speed of the commands that process files of texts.
 
-python scripts/benchmark_corpus.py memory --url HOST:PORT     peak memory of `score`
-python scripts/benchmark_corpus.py curate                     peak memory of `filter` and `report`
-python scripts/benchmark_corpus.py rate FILE --url HOST:PORT  the command's rate beside the client's
+    python scripts/benchmark_corpus.py memory --url HOST:PORT
+        The peak memory of `wayra score` on generated rows, which should not grow with their number.
+
+    python scripts/benchmark_corpus.py curate
+        The peak memory of `wayra filter` and `wayra report` on ten million generated rows.
+
+    python scripts/benchmark_corpus.py rate FILE --url HOST:PORT
+        The rate of `wayra score` or `wayra nli` on your file, beside that of the Python client.
+
+Each is measured from JSON Lines and from Parquet.
 """
 
 import argparse
@@ -10,7 +17,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,91 +34,128 @@ from wayra.cli.options import positive_int
 from wayra.corpus.read.lines import LINE_LIMIT
 
 WORDS = ("el", "río", "não", "casa", "the", "water", "niño", "coração", "de", "a", "sol", "and")
-BATCH = 100_000
-# A child starts with its parent's peak, so a small process in between does the measuring.
-MEASURE = (
+WORDS_PER_TEXT = 8
+ROWS_PER_TABLE = 100_000
+SCORE_ROW_COUNTS = (100_000, 1_000_000)
+CURATE_ROW_COUNT = 10_000_000
+
+PRINT_PEAK_MEMORY = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
+"""A program that runs the command in its arguments, and prints that command's peak memory.
+
+A child process inherits its parent's peak, so the parent has to be a small process like this one.
+"""
+BYTES_PER_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-def generated(rows: int, scored: bool) -> Iterator[pa.Table]:
-    pick = np.random.default_rng(0)
-    for start in range(0, rows, BATCH):
-        size = min(BATCH, rows - start)
+def generate_tables(row_count: int, *, with_scores: bool) -> Iterator[pa.Table]:
+    """Yield random rows, the same on every run. `with_scores` adds what `wayra score` would."""
+    rng = np.random.default_rng(0)
+    for start in range(0, row_count, ROWS_PER_TABLE):
+        size = min(ROWS_PER_TABLE, row_count - start)
+        languages = rng.choice(["es", "pt", "en"], size)
+        word_lists = rng.choice(WORDS, (size, WORDS_PER_TEXT)).tolist()
         columns: dict[str, Any] = {
             "id": np.arange(start, start + size),
-            "lang": pick.choice(["es", "pt", "en"], size),
-            "text": list(map(" ".join, pick.choice(WORDS, (size, 8)).tolist())),
+            "lang": languages,
+            "text": [" ".join(words) for words in word_lists],
         }
-        if scored:
-            columns["perplexity"] = pick.lognormal(4, 1, size)
-            columns["n_tokens"] = pick.integers(1, 2000, size)
+        if with_scores:
+            columns["perplexity"] = rng.lognormal(4, 1, size)
+            columns["n_tokens"] = rng.integers(1, 2000, size)
         yield pa.table(columns)
 
 
-def save(tables: Iterator[pa.Table], folder: Path) -> list[Path]:
-    first, paths = next(tables), [folder / "in.jsonl", folder / "in.parquet"]
-    with paths[0].open("wb") as lines, pq.ParquetWriter(paths[1], first.schema) as parquet:
-        for table in chain([first], tables):
+def write_both_formats(tables: Iterable[pa.Table], folder: Path) -> list[Path]:
+    """Write the tables as one JSON Lines file and as one Parquet file, and return both paths."""
+    jsonl_path = folder / "in.jsonl"
+    parquet_path = folder / "in.parquet"
+    remaining = iter(tables)
+    first = next(remaining)
+    with jsonl_path.open("wb") as jsonl, pq.ParquetWriter(parquet_path, first.schema) as parquet:
+        for table in chain([first], remaining):
             parquet.write_table(table)
-            lines.writelines(orjson.dumps(row) + b"\n" for row in table.to_pylist())
-    return paths
+            jsonl.writelines(orjson.dumps(row) + b"\n" for row in table.to_pylist())
+    return [jsonl_path, parquet_path]
 
 
-def measure(rows: int, command: str, source: Path, *options: str) -> None:
+def print_peak_memory(command: str, source: Path, row_count: int, *options: str) -> None:
+    """Run a `wayra` command on a file in a new process, and print its peak memory and time."""
     with TemporaryDirectory() as folder:
         output = Path(folder, "report.html" if command == "report" else source.name)
         wayra = [sys.executable, "-m", "wayra", command, str(source), "-qo", str(output), *options]
-        started = time.monotonic()
-        peak = int(subprocess.check_output([sys.executable, "-c", MEASURE, *wayra]))
-        seconds = time.monotonic() - started
-    megabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e6
-    print(f"{command:7}{source.suffix:9}{rows:>11,} rows {megabytes:5.0f} MB {seconds:6.1f} s")
+        start = time.monotonic()
+        maxrss = int(subprocess.check_output([sys.executable, "-c", PRINT_PEAK_MEMORY, *wayra]))
+        seconds = time.monotonic() - start
+    megabytes = maxrss * BYTES_PER_MAXRSS_UNIT / 1e6
+    print(f"{command:7}{source.suffix:9}{row_count:>11,} rows {megabytes:5.0f} MB {seconds:6.1f} s")
 
 
-def memory(args: argparse.Namespace, folder: Path) -> None:
-    for rows in (100_000, 1_000_000):
-        for source in save(generated(rows, scored=False), folder):
-            measure(rows, "score", source)
+def measure_score_memory(scratch: Path) -> None:
+    for row_count in SCORE_ROW_COUNTS:
+        tables = generate_tables(row_count, with_scores=False)
+        for source in write_both_formats(tables, scratch):
+            print_peak_memory("score", source, row_count)
 
 
-def curate(args: argparse.Namespace, folder: Path) -> None:
-    for source in save(generated(10_000_000, scored=True), folder):
-        measure(10_000_000, "filter", source, "--by=lang", "--max-percentile=60", "--buckets")
-        measure(10_000_000, "report", source, "--by=lang")
+def measure_curate_memory(scratch: Path) -> None:
+    tables = generate_tables(CURATE_ROW_COUNT, with_scores=True)
+    filter_options = ["--by=lang", "--max-percentile=60", "--buckets"]
+    for source in write_both_formats(tables, scratch):
+        print_peak_memory("filter", source, CURATE_ROW_COUNT, *filter_options)
+        print_peak_memory("report", source, CURATE_ROW_COUNT, "--by=lang")
 
 
-def rate(args: argparse.Namespace, folder: Path) -> None:
-    """Both run in this process after a warm-up, so that neither pays for starting Python."""
+def measure_rate(file: Path, repeat: int, scratch: Path) -> None:
+    """Print the client's rate on `repeat` copies of a file, and then the command's.
+
+    Both run in this process after a warm-up, so that neither pays for starting Python.
+    """
     try:
-        table = pyarrow.json.read_json(args.file, pyarrow.json.ReadOptions(block_size=LINE_LIMIT))
+        table = pyarrow.json.read_json(file, pyarrow.json.ReadOptions(block_size=LINE_LIMIT))
     except pa.ArrowInvalid as error:
-        sys.exit(f"{args.file} is not JSON Lines: {error}")
-    sources = save(iter([pa.concat_tables([table] * args.repeat)]), folder)
-    command = "score" if "text" in table.column_names else "nli"
-    fields = ["text"] if command == "score" else ["premise", "hypothesis"]
-    if not set(fields) <= set(table.column_names):
-        sys.exit(f"{args.file} needs text, or premise and hypothesis")
-    columns = [table[name].to_pylist() * args.repeat for name in fields]
-    items = columns[0] if command == "score" else list(zip(*columns, strict=True))
+        sys.exit(f"{file} is not JSON Lines: {error}")
+    sources = write_both_formats([pa.concat_tables([table] * repeat)], scratch)
+
+    # The command and the client's method have the same name.
+    if "text" in table.column_names:
+        command = "score"
+        items = table["text"].to_pylist()
+    elif {"premise", "hypothesis"} <= set(table.column_names):
+        command = "nli"
+        premises, hypotheses = table["premise"].to_pylist(), table["hypothesis"].to_pylist()
+        items = list(zip(premises, hypotheses, strict=True))
+    else:
+        sys.exit(f"{file} needs text, or premise and hypothesis")
+    repeated_items = items * repeat
+    row_count = len(repeated_items)
+
     with WayraClient() as client:
-        call: Any = getattr(client, command)
-        call(items[: len(table)])
-        started = time.monotonic()
-        call(items)
-        alone = time.monotonic() - started
-    print(f"client  {len(items) / alone:10,.0f} rows/s over {alone:.1f} s")
-    cli.main([command, str(args.file), "--prefix=new_", "-qo", str(folder / "warm.parquet")])
+        score = getattr(client, command)
+        score(items)
+        start = time.monotonic()
+        score(repeated_items)
+        client_seconds = time.monotonic() - start
+    print(f"client  {row_count / client_seconds:10,.0f} rows/s over {client_seconds:.1f} s")
+
+    run_command(command, file, scratch / "warm.parquet")
     for source in sources:
-        started = time.monotonic()
-        status = cli.main(
-            [command, str(source), "--prefix=new_", "-qo", str(folder / source.suffix[1:])]
-        )
-        seconds = time.monotonic() - started
+        start = time.monotonic()
+        status = run_command(command, source, scratch / source.suffix.removeprefix("."))
+        seconds = time.monotonic() - start
         if status:
             sys.exit(status)
-        print(f"{source.suffix:8}{len(items) / seconds:10,.0f} rows/s, {alone / seconds:.0%}")
+        print(
+            f"{source.suffix:8}{row_count / seconds:10,.0f} rows/s, {client_seconds / seconds:.0%}"
+        )
+
+
+def run_command(command: str, source: Path, output: Path) -> int:
+    """Run a scoring command in this process, and return its exit status."""
+    # The prefix lets it run on a file that already has scores.
+    return cli.main([command, str(source), "--prefix=new_", "-qo", str(output)])
 
 
 def main() -> None:
@@ -120,14 +164,22 @@ def main() -> None:
     )
     parser.add_argument("benchmark", choices=("memory", "curate", "rate"))
     parser.add_argument("file", nargs="?", type=Path, help="JSON Lines of texts, or of pairs")
-    parser.add_argument("--repeat", type=positive_int, default=1, help="times over the file")
+    parser.add_argument(
+        "--repeat", type=positive_int, default=1, help="copies of the file to score"
+    )
     parser.add_argument("--url", default=os.environ.get("WAYRA_URL", "localhost:8001"))
     args = parser.parse_intermixed_args()
     if args.benchmark == "rate" and args.file is None:
         parser.error("rate needs a file")
-    os.environ["WAYRA_URL"] = args.url
-    with TemporaryDirectory() as folder:
-        {"memory": memory, "curate": curate, "rate": rate}[args.benchmark](args, Path(folder))
+
+    os.environ["WAYRA_URL"] = args.url  # for the client, and for the commands that are run
+    with TemporaryDirectory() as scratch:
+        if args.benchmark == "memory":
+            measure_score_memory(Path(scratch))
+        elif args.benchmark == "curate":
+            measure_curate_memory(Path(scratch))
+        else:
+            measure_rate(args.file, args.repeat, Path(scratch))
 
 
 if __name__ == "__main__":

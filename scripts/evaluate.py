@@ -1,7 +1,15 @@
 #!/usr/bin/env python3
-"""Measure an NLI model or a checker on labelled data, through the server.
+"""Measure the accuracy of an NLI model or of a grounding checker, on labelled JSON Lines.
 
-docs/models.md and docs/grounding.md have the results.
+A checker says whether an answer is supported by its sources. An answer that it calls unsupported
+is "flagged". There are three kinds of file:
+
+  by default   NLI pairs, with premise, hypothesis and label
+  --grounding  the claims of the WiCE data set, with claim, evidence (a list) and label
+  --answers    whole answers, with answer, sources, supported, and perhaps question
+
+The script calls the server at --url, or else starts a private one. docs/models.md and
+docs/grounding.md have the results.
 """
 
 import argparse
@@ -16,143 +24,207 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from wayra import WayraClient, WayraError
+from wayra import Grounding, WayraClient, WayraError
 from wayra.cli import options
 from wayra.corpus.curate.separation import separation
 from wayra.protocol.nli import LABELS, SCHEMA
-from wayra.protocol.schema import Array
 
-_PARAGRAPHS = 8
-_CALLS = 100
+Row = dict[str, Any]
+
+_FILLER_PARAGRAPHS = 8
+"""How many unrelated paragraphs `--bury-in` puts around each premise."""
+_WARM_UP_ANSWERS = 100
+_LATENCY_CALLS = 100
 
 
-def read(path: Path, *fields: str) -> list[dict[str, Any]]:
+def read_rows(path: Path, required_fields: list[str]) -> list[Row]:
+    """Read a JSON Lines file, or exit with a message unless every row has the fields."""
     try:
         rows = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     except ValueError as error:
         sys.exit(f"{path} is not JSON Lines: {error}")
-    if not rows or not all(isinstance(row, dict) and row.keys() >= set(fields) for row in rows):
-        sys.exit(f"{path} needs rows that each have {', '.join(fields)}")
+    complete = all(isinstance(row, dict) and row.keys() >= set(required_fields) for row in rows)
+    if not rows or not complete:
+        sys.exit(f"{path} needs rows that each have {', '.join(required_fields)}")
     return rows
 
 
-def accuracy(
-    client: WayraClient, rows: list[dict[str, Any]], args: argparse.Namespace
-) -> Iterator[str]:
-    truth = np.array([str(row["label"]).strip().lower() for row in rows])
-    if unknown := set(truth) - set(LABELS):
+def group_of(row: Row, group_field: str | None) -> str:
+    """Return the name of the group that a row is reported in."""
+    return str(row[group_field]) if group_field else "all"
+
+
+def evaluate_nli(client: WayraClient, rows: list[Row], args: argparse.Namespace) -> Iterator[str]:
+    """Yield a line for each group, with its accuracy and the recall of each label."""
+    true_labels = np.array([str(row["label"]).strip().lower() for row in rows])
+    if unknown := set(true_labels) - set(LABELS):
         sys.exit(f"the label {min(unknown)!r} is not one of {', '.join(LABELS)}")
     premises = [row["premise"] for row in rows]
     if args.bury_in:
-        premises = list(buried(premises, args.bury_in))
-    pairs = zip(premises, (row["hypothesis"] for row in rows), strict=True)
-    right = truth == [result.label for result in client.iter_nli(pairs, passages=args.passages)]
-    groups = np.array([str(row[args.by]) if args.by else "all" for row in rows])
+        premises = bury_premises(premises, args.bury_in)
+    hypotheses = [row["hypothesis"] for row in rows]
+    results = client.iter_nli(zip(premises, hypotheses, strict=True), passages=args.passages)
+    correct = true_labels == [result.label for result in results]
+
+    groups = np.array([group_of(row, args.by) for row in rows])
     for group in np.unique(groups):
-        inside = groups == group
-        found = (
-            f"{label} {right[inside & (truth == label)].mean():.1%}"
-            for label in np.unique(truth[inside])
-        )
-        overall = f"{inside.sum()} pairs, accuracy {right[inside].mean():.2%}"
-        yield f"{group}: {overall}; found: {', '.join(found)}"
+        in_group = groups == group
+        recalls = [
+            f"{label} {correct[in_group & (true_labels == label)].mean():.1%}"
+            for label in np.unique(true_labels[in_group])
+        ]
+        overall = f"{in_group.sum()} pairs, accuracy {correct[in_group].mean():.2%}"
+        yield f"{group}: {overall}; found: {', '.join(recalls)}"
 
 
-def buried(premises: list[str], texts: Path) -> Iterator[str]:
-    english = (row["text"] for row in read(texts, "text") if row.get("lang", "en") == "en")
-    paragraphs = [paragraph for text in english for paragraph in text.split("\n\n")]
-    chance = random.Random(0)
+def bury_premises(premises: list[str], texts_file: Path) -> list[str]:
+    """Hide each premise among random English paragraphs, to test the reading of long sources."""
+    paragraphs = []
+    for row in read_rows(texts_file, ["text"]):
+        if row.get("lang", "en") == "en":
+            paragraphs += row["text"].split("\n\n")
+    rng = random.Random(0)
+    long_premises = []
     for premise in premises:
-        around = chance.sample(paragraphs, _PARAGRAPHS)
-        around.insert(chance.randint(0, _PARAGRAPHS), premise)
-        yield "\n\n".join(around)
+        parts = rng.sample(paragraphs, _FILLER_PARAGRAPHS)
+        parts.insert(rng.randint(0, _FILLER_PARAGRAPHS), premise)
+        long_premises.append("\n\n".join(parts))
+    return long_premises
 
 
-def grounding(
-    client: WayraClient, rows: list[dict[str, Any]], args: argparse.Namespace
-) -> Iterator[str]:
+def evaluate_claims(client: WayraClient, rows: list[Row]) -> Iterator[str]:
+    """Yield one line on how well the checker finds the unsupported claims of WiCE."""
+    # An answer that is given as a list is taken as its claims, and is not split again.
     results = client.grounding_many(([row["claim"]], " ".join(row["evidence"])) for row in rows)
-    scores = np.array([result.score for result in results])
-    supported = np.array([row["label"] == "supported" for row in rows])
-    flagged = np.array([not result.supported for result in results])
-    yield f"{len(rows)} claims, {verdicts(scores, flagged, supported)}"
+    metrics = describe_flagging(
+        scores=np.array([result.score for result in results]),
+        flagged=np.array([not result.supported for result in results]),
+        supported=np.array([row["label"] == "supported" for row in rows]),
+    )
+    yield f"{len(rows)} claims, {metrics}"
 
 
-def answers(
-    client: WayraClient, rows: list[dict[str, Any]], args: argparse.Namespace
+def evaluate_answers(
+    client: WayraClient, rows: list[Row], group_field: str | None
 ) -> Iterator[str]:
-    groups: dict[str, list[dict[str, Any]]] = {}
+    """Yield the checker's accuracy and rate for each group and for all, and then its latency."""
+    groups: dict[str, list[Row]] = {}
     for row in rows:
-        groups.setdefault(str(row[args.by]) if args.by else "all", []).append(row)
-    items = [(row["answer"], row["sources"], row.get("question")) for row in rows]
-    client.grounding_many(items[:: len(items) // _CALLS + 1])  # warms the server
-    tables, took = {}, {}
-    for name, own in groups.items():
-        began = time.perf_counter()
-        results = client.grounding_many((r["answer"], r["sources"], r.get("question")) for r in own)
-        took[name] = time.perf_counter() - began
-        paired = zip(results, own, strict=True)
-        tables[name] = np.array([(g.confidence, g.supported, r["supported"]) for g, r in paired])
-    tables["all"], took["all"] = np.vstack(list(tables.values())), sum(took.values())
-    for name, table in tables.items():
-        found = verdicts(table[:, 0], table[:, 1] == 0, table[:, 2] == 1)
-        yield f"{name}: {len(table)} answers, {found}; {len(table) / took[name]:,.0f} a second"
-    alone = random.Random(0).sample(items, min(_CALLS, len(items)))
-    seconds = [timeit.timeit(partial(client.grounding, *item), number=1) for item in alone]
-    yield f"one answer a call: median {1000 * np.median(seconds):.1f} ms"
+        groups.setdefault(group_of(row, group_field), []).append(row)
+    items = [grounding_item(row) for row in rows]
+    warm_up_step = len(items) // _WARM_UP_ANSWERS + 1
+    client.grounding_many(items[::warm_up_step])
+
+    all_rows: list[Row] = []
+    all_results: list[Grounding] = []
+    total_seconds = 0.0
+    for name, group_rows in groups.items():
+        start = time.perf_counter()
+        results = client.grounding_many(grounding_item(row) for row in group_rows)
+        seconds = time.perf_counter() - start
+        if name != "all":
+            yield f"{name}: {describe_answers(group_rows, results, seconds)}"
+        all_rows += group_rows
+        all_results += results
+        total_seconds += seconds
+    yield f"all: {describe_answers(all_rows, all_results, total_seconds)}"
+
+    latencies = []
+    for item in random.Random(0).sample(items, min(_LATENCY_CALLS, len(items))):
+        latencies.append(timeit.timeit(partial(client.grounding, *item), number=1))
+    yield f"one answer a call: median {1000 * np.median(latencies):.1f} ms"
 
 
-def verdicts(scores: Array, flagged: Array, supported: Array) -> str:
-    """F1 is that of flagging the unsupported."""
-    if supported.all() or not supported.any():
+def grounding_item(row: Row) -> tuple[Any, Any, Any]:
+    """Return a row's answer, sources and question, as the client's `grounding` takes them."""
+    return row["answer"], row["sources"], row.get("question")
+
+
+def describe_answers(rows: list[Row], results: list[Grounding], seconds: float) -> str:
+    """Describe the checker's results on labelled answers, which took it `seconds`."""
+    metrics = describe_flagging(
+        scores=np.array([result.confidence for result in results]),
+        flagged=np.array([not result.supported for result in results]),
+        supported=np.array([row["supported"] == 1 for row in rows]),  # true, or the number 1
+    )
+    return f"{len(rows)} answers, {metrics}; {len(rows) / seconds:,.0f} a second"
+
+
+def describe_flagging(
+    scores: NDArray[Any], flagged: NDArray[np.bool_], supported: NDArray[np.bool_]
+) -> str:
+    """Describe how well the checker's scores and flags match the true labels, `supported`.
+
+    A higher score means better supported. For F1, the positive class is the unsupported one.
+    """
+    if supported.all() or not supported.any():  # the other metrics need both classes
         return f"{flagged.mean():.1%} flagged"
-    false_alarms, caught = flagged[supported].mean(), flagged[~supported].mean()
-    f1 = 2 * flagged[~supported].sum() / (flagged.sum() + (~supported).sum())
+    unsupported = ~supported
+    auc = separation(scores, supported.astype(float)).auc
+    false_alarm_rate = flagged[supported].mean()
+    recall = flagged[unsupported].mean()
+    balanced_accuracy = (1 - false_alarm_rate + recall) / 2
+    f1 = 2 * flagged[unsupported].sum() / (flagged.sum() + unsupported.sum())
     return (
-        f"AUC {separation(scores, supported.astype(float)).auc:.3f}, "
-        f"flagged {false_alarms:.1%} of the supported and {caught:.1%} of the others, "
-        f"balanced accuracy {(1 - false_alarms + caught) / 2:.1%}, F1 {f1:.3f}"
+        f"AUC {auc:.3f}, "
+        f"flagged {false_alarm_rate:.1%} of the supported and {recall:.1%} of the others, "
+        f"balanced accuracy {balanced_accuracy:.1%}, F1 {f1:.3f}"
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, help="JSON Lines with premise, hypothesis and label")
-    parser.add_argument("--by", metavar="FIELD", help="report each value of this field apart")
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("file", type=Path, help="the labelled JSON Lines")
+    parser.add_argument("--by", metavar="FIELD", help="report each value of this field separately")
     parser.add_argument(
-        "--sample", type=options.positive_int, help="this many rows, drawn with a fixed seed"
+        "--sample", type=options.positive_int, help="use this many rows, drawn with a fixed seed"
     )
     parser.add_argument(
         "--bury-in",
         type=Path,
         metavar="TEXTS",
-        help="hide each premise among eight of their English paragraphs",
+        help="hide each premise among eight English paragraphs of these JSON Lines",
     )
-    parser.add_argument(
-        "--grounding",
-        action="store_true",
-        help="the file is WiCE's: claim, evidence (a list) and label",
-    )
+    parser.add_argument("--grounding", action="store_true", help="the file has WiCE's claims")
     parser.add_argument(
         "--answers",
         action="store_true",
-        help="the file has answer, sources, perhaps question, and supported; for a checker, --url",
+        help="the file has whole answers; to use a checker other than NLI, serve it and give --url",
     )
-    parser.add_argument("--passages", action="store_true", help="split premises that fit, too")
+    parser.add_argument(
+        "--passages", action="store_true", help="split even the premises that fit the model"
+    )
     options.add_connection(parser)
     options.add_private_server(parser, SCHEMA)
-    args = parser.parse_args()
-    measure, fields = accuracy, ["premise", "hypothesis", "label"]
-    if args.grounding:
-        measure, fields = grounding, ["claim", "evidence", "label"]
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = parse_arguments()
     if args.answers:
-        measure, fields = answers, ["answer", "sources", "supported"]
-    rows = read(args.file, *fields, *filter(None, [args.by]))
+        fields = ["answer", "sources", "supported"]
+    elif args.grounding:
+        fields = ["claim", "evidence", "label"]
+    else:
+        fields = ["premise", "hypothesis", "label"]
+    if args.by:
+        fields.append(args.by)
+    rows = read_rows(args.file, fields)
     if args.sample and args.sample < len(rows):
         rows = random.Random(0).sample(rows, args.sample)
+
     with options.connect_or_start(args, "nli") as client:
-        for line in measure(client, rows, args):
+        if args.answers:
+            lines = evaluate_answers(client, rows, args.by)
+        elif args.grounding:
+            lines = evaluate_claims(client, rows)
+        else:
+            lines = evaluate_nli(client, rows, args)
+        for line in lines:
             print(line)
 
 
