@@ -1,4 +1,4 @@
-"""Making and reading corpus files without Wayra's own readers and writers."""
+"""Helpers with which tests make and read corpus files, without Wayra's own readers and writers."""
 
 import csv
 import io
@@ -15,18 +15,20 @@ WORDS = ["el", "río", "não", "casa", "the", "water", "niño", "coração", "de
 
 
 def corpus(count, seed=0):
-    pick = random.Random(seed)
+    """Return `count` rows, each with an id, a language and a short random text."""
+    rng = random.Random(seed)
     return [
         {
             "id": f"{index:03}",
-            "lang": pick.choice(["es", "pt"]),
-            "text": " ".join(pick.choices(WORDS, k=pick.randint(1, 6))),
+            "lang": rng.choice(["es", "pt"]),
+            "text": " ".join(rng.choices(WORDS, k=rng.randint(1, 6))),
         }
         for index in range(count)
     ]
 
 
 def save(path, rows):
+    """Write dicts in the format that the path's suffixes tell, and return the path."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".parquet":
@@ -45,6 +47,7 @@ def save(path, rows):
 
 
 def load(path):
+    """Return the rows of a Parquet, JSON Lines, rejects, CSV or TSV file, as dicts."""
     path = Path(path)
     if path.suffix == ".parquet":
         return pq.read_table(path).to_pylist()
@@ -57,6 +60,7 @@ def load(path):
 
 
 def column(rows, name):
+    """Return one field's value from each row."""
     return [row[name] for row in rows]
 
 

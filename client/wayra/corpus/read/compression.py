@@ -1,4 +1,9 @@
-"""The codecs. Each allows compressed pieces end to end, which is how an output is continued."""
+"""Reading and writing compressed files, with the codecs "gzip", "bz2", "xz" and "zstd".
+
+Each of these formats allows separately compressed pieces to be concatenated into one valid file.
+That is how an interrupted JSON Lines output is continued: its writer compresses each batch with
+one of `COMPRESSORS`, and appends it.
+"""
 
 import bz2
 import gzip
@@ -17,14 +22,16 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_LONGEST_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # as in `zstd --long=31`
-_READERS: dict[str, Callable[[IO[bytes]], Any]] = {
-    "gzip": lambda raw: pa.CompressedInputStream(raw, "gzip"),
-    "bz2": lambda raw: pa.CompressedInputStream(raw, "bz2"),
+_READ_BUFFER_BYTES = 64 << 10
+# By default zstd refuses the 2 GiB window of files that were made with `zstd --long=31`.
+_ZSTD_OPTIONS = {zstd.DecompressionParameter.window_log_max: 31}
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gzip": lambda file: pa.CompressedInputStream(file, "gzip"),
+    "bz2": lambda file: pa.CompressedInputStream(file, "bz2"),
     "xz": lzma.LZMAFile,
-    "zstd": partial(zstd.ZstdFile, options=_LONGEST_WINDOW),
+    "zstd": partial(zstd.ZstdFile, options=_ZSTD_OPTIONS),
 }
-# The usual levels of gzip and xz are slower than a GPU.
+# At their default levels, gzip and xz compress rows more slowly than a GPU scores them.
 COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "gzip": partial(gzip.compress, compresslevel=4, mtime=0),
     "bz2": bz2.compress,
@@ -33,8 +40,12 @@ COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 }
 
 
-class _Decompressed(io.RawIOBase):
-    """Damage is always an OSError. A parser could take an EOFError for the end of its input."""
+class _DecompressedStream(io.RawIOBase):
+    """A wrapper around a decompressor that reports every kind of damage as an OSError.
+
+    Some codecs raise EOFError for a truncated file, which a parser could mistake for the normal
+    end of its input.
+    """
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -49,10 +60,14 @@ class _Decompressed(io.RawIOBase):
             raise OSError(str(error)) from None
 
 
-def reader(raw: IO[bytes], codec: str | None) -> io.BufferedReader:
-    stream: Any = _Decompressed(_READERS[codec](raw)) if codec else raw
-    return io.BufferedReader(stream, 64 << 10)
+def open_reader(file: IO[bytes], codec: str | None) -> io.BufferedReader:
+    """Return a buffered stream of the file's content, decompressed unless `codec` is None."""
+    stream: Any = _DecompressedStream(_DECOMPRESSORS[codec](file)) if codec else file
+    return io.BufferedReader(stream, _READ_BUFFER_BYTES)
 
 
-def writer(path: Path, codec: str | None) -> Any:
-    return lzma.open(path, "wb", preset=1) if codec == "xz" else pa.output_stream(path, codec)
+def open_writer(path: Path, codec: str | None) -> Any:
+    """Open a binary file for writing, with compression unless `codec` is None."""
+    if codec == "xz":  # Arrow has no xz codec.
+        return lzma.open(path, "wb", preset=1)
+    return pa.output_stream(path, codec)

@@ -1,153 +1,206 @@
-"""CSV and TSV as spreadsheets and people save them. Every cell stays text: 007 is not 7."""
+"""Reading CSV and TSV files as spreadsheets and people save them.
+
+Such a file may have title lines above its header, any of four separators, padded rows and stray
+quotation marks. The header is recognized by the fields that the job needs, and it shows which
+separator the file uses. Every cell stays text, so that the id 007 does not become 7.
+
+A record is one parsed row. It spans several lines if a quoted cell holds a line break, and its row
+number is the number of the line on which it begins, from 1.
+"""
 
 import csv
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from typing import TypeAlias
 
 import pyarrow as pa
 
-from wayra.corpus.read.fields import Field
-from wayra.corpus.read.lines import LINE_LIMIT, runs
+from wayra.corpus.read.batching import group_by_size
+from wayra.corpus.read.fields import Field, require_distinct
+from wayra.corpus.read.lines import LINE_LIMIT
 from wayra.corpus.read.rows import Fault, TableRows
 from wayra.protocol.errors import InputError
 from wayra.terminal import printable
 
 _SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
-_NO_SEPARATOR = "\uffff"  # a noncharacter, so that a single column takes the whole line
-_HEADER_WITHIN = 20
+"""The separators to try for each kind of file. The earlier one wins a tie."""
+_NO_SEPARATOR = "\uffff"
+"""A Unicode noncharacter. As the separator, it lets a single column take the whole line."""
+_HEADER_SEARCH_LINES = 20
 
-Record = tuple[int, list[str]]
+_Record: TypeAlias = tuple[int, list[str]]
+"""A record's row number and its cells."""
 
 
 def read(
     lines: Iterator[str],
     label: str,
+    *,
     kind: str,
     fields: Sequence[Field],
     quotes: bool | None,
-    after: int,
+    after_row: int,
 ) -> Iterator[TableRows]:
+    """Yield the file's rows in batches. A header with no rows gives one empty batch.
+
+    Args:
+        lines: The file's lines, with their endings.
+        label: What messages call the file.
+        kind: "csv" or "tsv".
+        fields: The job's fields. The header is the line that names all the required ones.
+        quotes: Whether quotation marks enclose cells. None means that they do, but that a record
+            which looks like several rows joined by a stray quotation mark is an error.
+        after_row: Rows up to this row number are skipped.
+    """
     csv.field_size_limit(LINE_LIMIT)
-    top = list(islice(lines, _HEADER_WITHIN))
-    if not any(map(str.strip, chain(top, lines))):
+    first_lines = list(islice(lines, _HEADER_SEARCH_LINES))
+    if not any(line.strip() for line in chain(first_lines, lines)):
         return
-    above, separator = _find_header(top, _SEPARATORS[kind], fields, label)
-    records = _records(chain(top[above:], lines), separator, quotes, above, label)
-    header = _trimmed(next(records)[1], 0)
+    header_index, separator = _find_header(first_lines, _SEPARATORS[kind], fields, label)
+    records = _parse_records(
+        chain(first_lines[header_index:], lines),
+        label,
+        separator=separator,
+        quotes=quotes,
+        lines_above=header_index,
+    )
+    _, header = next(records)
+    header = _strip_padding(header, min_cells=0)
     names = [cell.strip() or f"column_{number}" for number, cell in enumerate(header, 1)]
     require_distinct(names, label)
-    repeated = header if len(header) > 1 else None  # as in files that were joined with cat
-    remaining = (
-        ((place, cells), sum(map(len, cells)) + max(len(cells), len(names)))  # empty ones take room
-        for place, cells in records
-        if place > after and cells != repeated and any(map(str.strip, cells))
+
+    # Files that were joined with cat repeat their header. With one column, it could be a text.
+    repeated_header = header if len(header) > 1 else None
+    # Empty and missing cells take room in a table too, so each cell adds one to a record's size.
+    sized_records = (
+        ((row_number, cells), sum(map(len, cells)) + max(len(cells), len(names)))
+        for row_number, cells in records
+        if row_number > after_row and cells != repeated_header and any(map(str.strip, cells))
     )
-    empty = True
-    for run in runs(remaining):
-        empty = False
-        yield _rows(run, names, separator)
-    if empty:
-        yield _rows([], names, separator)
-
-
-def require_distinct(names: Sequence[str], label: str) -> None:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(printable(f'{label} has two columns named "{twice[0]}"; rename one'))
+    has_rows = False
+    for batch in group_by_size(sized_records):
+        has_rows = True
+        yield _to_rows(batch, names, separator)
+    if not has_rows:
+        yield _to_rows([], names, separator)
 
 
 def _find_header(
-    top: list[str], separators: str, fields: Sequence[Field], label: str
+    first_lines: list[str], separators: str, fields: Sequence[Field], label: str
 ) -> tuple[int, str]:
-    """The header names the job's fields, has only titles above it, and shows the separator."""
+    """Return the index of the header among the file's first lines, and the separator.
+
+    The header is the first line that names every required field and has only titles above it.
+    A title starts in the first cell, and fills at most half as many cells as the header. A line
+    that breaks this rule is itself the header, so a match below it would be a row of data.
+    """
     required = [field for field in fields if field.required]
-    likeliest: list[str] = []
-    least = 0.0
-    for index, line in enumerate(top):
-        splits = {
-            each: next(csv.reader([line], delimiter=each, skipinitialspace=True), [])
-            for each in separators
-        }
-        for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            if _filled(cells) >= least and all(field.start(cells) for field in required):
+    likely_names: list[str] = []  # for the error message, if no line is the header
+    min_filled_cells = 0.0
+    for index, line in enumerate(first_lines):
+        cells_by_separator = {separator: _split_line(line, separator) for separator in separators}
+        most_cells_first = sorted(cells_by_separator.items(), key=lambda item: -len(item[1]))
+        for separator, cells in most_cells_first:
+            is_wide_enough = _count_filled(cells) >= min_filled_cells
+            if is_wide_enough and all(field.start(cells) for field in required):
                 return index, separator if len(cells) > 1 else _NO_SEPARATOR
-            if len(likeliest) < 2 and len(list(filter(None, cells))) > len(likeliest):
-                likeliest = list(filter(None, cells))
-        widest = max(splits.values(), key=_filled)
-        # A title starts in the first cell and fills at most half as many as the header. A line
-        # that does not is the header itself, and a match below it would be a row of data.
-        is_indented = _filled(widest) and not widest[0].strip()
-        least = math.inf if is_indented else max(least, 2 * _filled(widest))
-    lacking = next((field for field in required if not field.start(likeliest)), required[0])
-    raise lacking.missing(label, likeliest)
+            names = [cell for cell in cells if cell]
+            if len(likely_names) < 2 and len(names) > len(likely_names):
+                likely_names = names
+
+        widest = max(cells_by_separator.values(), key=_count_filled)
+        if _count_filled(widest) and not widest[0].strip():
+            min_filled_cells = math.inf  # This line is no title, so no header can follow.
+        else:
+            min_filled_cells = max(min_filled_cells, 2 * _count_filled(widest))
+
+    absent = [field for field in required if not field.start(likely_names)]
+    culprit = absent[0] if absent else required[0]
+    raise culprit.missing(label, likely_names)
 
 
-def _filled(cells: list[str]) -> int:
+def _split_line(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _count_filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _records(
-    lines: Iterator[str], separator: str, quotes: bool | None, above: int, label: str
-) -> Iterator[Record]:
-    quoting = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
+def _parse_records(
+    lines: Iterator[str], label: str, *, separator: str, quotes: bool | None, lines_above: int
+) -> Iterator[_Record]:
+    """Yield every record, the header first. `lines` begins `lines_above` lines into the file."""
     header = next(lines)
-    # A text may begin with a space, unless the header shows that spaces are only layout.
-    spaced = header.count(f"{separator} ") == header.count(separator) > 0
+    # A text may begin with a space, unless the header shows that such spaces are only layout.
+    spaces_are_layout = header.count(f"{separator} ") == header.count(separator) > 0
     reader = csv.reader(
         chain([header], lines),
         delimiter=separator,
-        quoting=quoting,  # type: ignore[arg-type]
-        skipinitialspace=spaced,
+        quoting=csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL,
+        skipinitialspace=spaces_are_layout,
         strict=True,
     )
-    # Whatever quoted the header also quoted the cells.
-    in_doubt = quotes is None and not header.startswith('"')
-    place = above + 1
+    # A program that quoted the header also quoted the cells, and left no stray quotation marks.
+    suspect_stray_quotes = quotes is None and not header.startswith('"')
+    first_line = lines_above + 1
     try:
         for cells in reader:
-            end = above + reader.line_num
-            if in_doubt and end > place and _are_rows(cells, separator):
+            last_line = lines_above + reader.line_num
+            if suspect_stray_quotes and last_line > first_line and _joins_rows(cells, separator):
                 raise InputError(
-                    f"{label}, line {place}: a quotation mark joins lines {place} to {end} into "
-                    "one row, yet each looks like a row of its own; add --no-quotes if quotation "
-                    "marks are ordinary text in this file, or --quotes if it is one row"
+                    f"{label}, line {first_line}: a quotation mark joins lines {first_line} to "
+                    f"{last_line} into one row, yet each looks like a row of its own; add "
+                    "--no-quotes if quotation marks are ordinary text in this file, or --quotes "
+                    "if it is one row"
                 )
-            yield place, cells
-            place = end + 1
+            yield first_line, cells
+            first_line = last_line + 1
     except csv.Error as error:
-        # Past a stray quote nobody can tell where rows begin, so this is no mere reject.
+        # After a stray quotation mark nobody can tell where rows begin, so the whole file fails.
         raise InputError(
-            f"{label}, line {place}: a quoted cell ends badly ({printable(str(error))}); "
+            f"{label}, line {first_line}: a quoted cell ends badly ({printable(str(error))}); "
             "if quotation marks are ordinary text in this file, add --no-quotes"
         ) from None
 
 
-def _are_rows(cells: list[str], separator: str) -> bool:
-    """Whether each line of one record has as many separators as the whole of it."""
+def _joins_rows(cells: list[str], separator: str) -> bool:
+    """Return whether each line of a record has enough separators to be a whole row by itself."""
     lines = [line for line in re.split("[\r\n]", separator.join(cells)) if line.strip()]
-    # Before a space, a comma or semicolon is punctuation.
-    pattern = re.compile(re.escape(separator) + ("" if separator == "\t" else "(?! )"))
-    counts = {len(pattern.findall(line)) for line in lines}
-    return len(lines) > 1 and len(cells) > 1 and counts == {len(cells) - 1}
+    pattern = re.escape(separator)
+    if separator != "\t":
+        pattern += "(?! )"  # Before a space, a comma or a semicolon is only punctuation.
+    find_separators = re.compile(pattern).findall
+    separator_counts = {len(find_separators(line)) for line in lines}
+    return len(lines) > 1 and len(cells) > 1 and separator_counts == {len(cells) - 1}
 
 
-def _rows(run: list[Record], names: list[str], separator: str) -> TableRows:
-    width, faults = len(names), {}
+def _to_rows(records: list[_Record], names: list[str], separator: str) -> TableRows:
+    """Build a batch. A short record is filled with nulls, and one that is too long is a fault."""
+    width = len(names)
+    faults = {}
     table: list[Sequence[str | None]] = []
-    for place, cells in run:
-        if len(cells) > width and len(cells := _trimmed(cells, width)) > width:
+    for row_number, cells in records:
+        if len(cells) > width:
+            cells = _strip_padding(cells, min_cells=width)
+        if len(cells) == width:
+            table.append(cells)
+        elif len(cells) < width:
+            table.append([*cells, *[None] * (width - len(cells))])
+        else:
             reason = f"{len(cells)} cells under a header of {width}; quote any with {separator!r}"
-            faults[place], cells = Fault(reason, separator.join(cells)), []
-        table.append(cells if len(cells) == width else [*cells, *[None] * (width - len(cells))])
+            faults[row_number] = Fault(reason, separator.join(cells))
+            table.append([None] * width)
     columns = zip(*table, strict=True) if table else [()] * width
     data = pa.table([pa.array(column, pa.string()) for column in columns], names=names)
-    return TableRows(row_numbers=[place for place, _ in run], data=data, faults=faults)
+    row_numbers = [row_number for row_number, _ in records]
+    return TableRows(row_numbers=row_numbers, data=data, faults=faults)
 
 
-def _trimmed(cells: list[str], least: int) -> list[str]:
-    """Spreadsheets pad every row to the widest one."""
-    while len(cells) > least and not cells[-1].strip():
+def _strip_padding(cells: list[str], min_cells: int) -> list[str]:
+    """Drop, in place, the trailing blank cells with which spreadsheets pad rows to one width."""
+    while len(cells) > min_cells and not cells[-1].strip():
         cells.pop()
     return cells

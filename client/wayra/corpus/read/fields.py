@@ -1,6 +1,12 @@
-"""Finding the field that an option names: `text`, `Text`, `meta.lang` or `messages.0.content`."""
+"""Finding the field of a row that a command-line option names.
 
-from collections.abc import Collection, Iterable
+A field is named by a dotted path, such as `text`, `meta.lang` or `messages.0.content`. Each step
+is a key of an object or an index into a list. A key may itself hold dots, and it matches in any
+letter case unless that is ambiguous.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -9,23 +15,37 @@ from wayra.protocol.errors import InputError
 from wayra.terminal import printable
 
 ABSENT: Any = object()
-_LISTED = 20
+"""The value of a field that a row does not have. None is the value of a field that is null."""
+
+_MAX_LISTED_NAMES = 20
+_MAX_LISTED_NAME_CHARS = 40
 
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """A field that a job reads from each row."""
+
     path: str
     option: str
-    """The flag that chooses it."""
+    """The option that names the field, such as "--text-field". Error messages suggest it."""
     required: bool = True
 
     def start(self, names: Collection[str]) -> tuple[str, str] | None:
-        """The name that the path begins with, and the rest of the path."""
-        return _step(self.path, names)
+        """Return which of the top-level `names` the path begins with, and the rest of the path.
+
+        For the path "meta.lang" and the names ["id", "Meta"], the result is ("Meta", "lang").
+        It is None if no name matches.
+        """
+        return _match_first_key(self.path, names)
 
     def missing(self, where: str, names: Iterable[str]) -> InputError:
-        found = list(islice(names, _LISTED + 1))
-        listed = ", ".join(name[:40] for name in found[:_LISTED]) + ", ..." * (len(found) > _LISTED)
+        """Return the error that says that the file or row `where` has only the fields `names`."""
+        first_names = list(islice(names, _MAX_LISTED_NAMES + 1))
+        listed = ", ".join(
+            name[:_MAX_LISTED_NAME_CHARS] for name in first_names[:_MAX_LISTED_NAMES]
+        )
+        if len(first_names) > _MAX_LISTED_NAMES:
+            listed += ", ..."
         return InputError(
             printable(
                 f'{where} has no field "{self.path}" (found: {listed or "none"}); '
@@ -34,11 +54,12 @@ class Field:
         )
 
 
-def follow(value: Any, path: str) -> Any:
-    """What lies at `path` within a value, or ABSENT."""
+def value_at(value: Any, path: str) -> Any:
+    """Return what lies at a dotted path within nested dicts and lists, or ABSENT."""
     while path:
-        if isinstance(value, dict) and (found := _step(path, value)):
-            value, path = value[found[0]], found[1]
+        if isinstance(value, dict) and (match := _match_first_key(path, value)):
+            key, path = match
+            value = value[key]
             continue
         index, _, path = path.partition(".")
         if not (isinstance(value, list) and index.isdecimal() and int(index) < len(value)):
@@ -47,17 +68,28 @@ def follow(value: Any, path: str) -> Any:
     return value
 
 
-def _step(path: str, names: Collection[str]) -> tuple[str, str] | None:
-    """A name may hold dots, so the longest is tried first, and the exact before the loose."""
-    if path in names:
+def require_distinct(column_names: Sequence[str], label: str) -> None:
+    """Raise InputError if the file that messages call `label` has two columns of one name."""
+    repeated = [name for name, count in Counter(column_names).items() if count > 1]
+    if repeated:
+        raise InputError(printable(f'{label} has two columns named "{repeated[0]}"; rename one'))
+
+
+def _match_first_key(path: str, keys: Collection[str]) -> tuple[str, str] | None:
+    """Return the key that a path begins with and the rest of the path, or None.
+
+    A key may hold dots, so longer prefixes of the path are tried first. Any exact match goes
+    before a match that ignores letter case and surrounding spaces.
+    """
+    if path in keys:
         return path, ""
     parts = path.split(".")
     splits = [(".".join(parts[:n]), ".".join(parts[n:])) for n in range(len(parts), 0, -1)]
-    for head, rest in splits:
-        if head in names:
-            return head, rest
-    for head, rest in splits:
-        alike = [name for name in names if name.strip().casefold() == head.casefold()]
-        if len(alike) == 1:
-            return alike[0], rest
+    for prefix, rest in splits:
+        if prefix in keys:
+            return prefix, rest
+    for prefix, rest in splits:
+        loose_matches = [key for key in keys if key.strip().casefold() == prefix.casefold()]
+        if len(loose_matches) == 1:
+            return loose_matches[0], rest
     return None

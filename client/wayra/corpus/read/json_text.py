@@ -1,7 +1,11 @@
-"""Arrow columns as JSON, a column at a time: a dict for each row would cost more than its score."""
+"""Serializing Python values and Arrow tables as JSON.
+
+A batch of rows uses this module to turn itself into JSON Lines. A table is serialized a column at
+a time, and the pieces are then interleaved, because building a dict for each row would cost more
+than scoring the row.
+"""
 
 import base64
-import re
 from collections.abc import Iterable
 from itertools import chain, repeat
 from typing import Any
@@ -9,84 +13,79 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
-TEXT_TYPES = (pa.string(), pa.large_string())
+from wayra.corpus.read.arrow_values import TEXT_TYPES, is_number_or_bool, to_python
 
 
 def dumps(value: Any) -> bytes:
-    """NaN becomes null, a date ISO 8601, bytes base64, and a decimal or a duration a string."""
-    return orjson.dumps(value, default=_stand_in)
+    """Serialize a value as compact JSON.
+
+    NaN becomes null, a date ISO 8601, bytes base64, and a decimal or a duration a string.
+    """
+    return orjson.dumps(value, default=_to_string)
 
 
-def lines(table: pa.Table, heads: Iterable[bytes] | None = None) -> bytes:
-    """One JSON object a row. `heads` are objects without their closing brace, to be extended."""
-    pieces: list[Iterable[bytes]] = [] if heads is None else [heads]
+def table_to_lines(table: pa.Table, open_objects: Iterable[bytes] | None = None) -> bytes:
+    """Serialize a table as JSON Lines.
+
+    `open_objects`, if given, has for each row the text of a non-empty JSON object without its
+    closing brace. The table's fields are then added to those objects.
+    """
+    # Each element yields one piece of every line: a key, a value or the closing brace.
+    pieces: list[Iterable[bytes]] = [] if open_objects is None else [open_objects]
     for name, column in zip(table.column_names, table.columns, strict=True):
-        key = (b"," if pieces else b"{") + dumps(name) + b":"
-        pieces += [repeat(key), _values(column)]
-    return b"".join(chain.from_iterable(zip(*pieces, repeat(b"}\n", len(table)), strict=False)))
+        opening = b"," if pieces else b"{"
+        pieces.append(repeat(opening + dumps(name) + b":"))
+        pieces.append(_serialize_column(column))
+    pieces.append(repeat(b"}\n", len(table)))
+    return b"".join(chain.from_iterable(zip(*pieces, strict=False)))
 
 
-def python_values(column: pa.ChunkedArray) -> list[Any]:
-    """`to_pylist`, by way of numpy where that is exact, which is several times as fast."""
-    if getattr(column.type, "unit", None) == "ns":  # finer than Python's own dates and times
-        column = pc.replace_substring(column.cast(pa.string()), " ", "T")
-    if column.type in TEXT_TYPES or (_is_plain(column.type) and not column.null_count):
-        return column.to_numpy().tolist()  # type: ignore[no-any-return]
-    try:
-        return column.to_pylist()  # type: ignore[no-any-return]
-    except (OverflowError, ValueError):
-        return list(map(_python_value, column))
+def _serialize_column(column: pa.ChunkedArray) -> Iterable[bytes]:
+    """Return the JSON text of each value.
 
-
-def _python_value(scalar: pa.Scalar) -> Any:
-    """As `as_py`, with text for the times that Python's own types can't hold."""
-    try:
-        return scalar.as_py()
-    except (OverflowError, ValueError):
-        kind = scalar.type
-    if pa.types.is_struct(kind):
-        return {name: _python_value(value) for name, value in scalar.items()}
-    if pa.types.is_map(kind):
-        return [tuple(_python_value(pair).values()) for pair in scalar.values]
-    if pa.types.is_nested(kind):
-        return list(map(_python_value, scalar.values))
-    if not pa.types.is_temporal(kind):
-        return _python_value(scalar.value)  # of a dictionary or an extension
-    if pa.types.is_date(kind):
-        return str(np.datetime64(scalar.value // (1 if kind == pa.date32() else 86_400_000), "D"))
-    if not pa.types.is_timestamp(kind):
-        return str(np.timedelta64(scalar.value, kind.unit))
-    text = re.sub(r"\.0+$", "", str(np.datetime64(scalar.value, kind.unit)))
-    return f"{text}+00:00" if kind.tz else text
-
-
-def _values(column: pa.ChunkedArray) -> Iterable[bytes]:
-    kind = column.type
+    For speed, the common types are serialized as one JSON array, which is then split.
+    """
+    data_type = column.type
     if column.null_count == len(column):
         return repeat(b"null")
-    if _is_plain(kind):
-        return dumps(python_values(column))[1:-1].split(b",")
-    if pa.types.is_list(kind) and _is_plain(kind.value_type) and not column.null_count:
-        lists = column.combine_chunks()
-        items, lengths = lists.flatten(), np.diff(lists.offsets)
-        if lengths.min() == lengths.max() and not items.null_count:  # as spans are
-            grid = items.to_numpy(zero_copy_only=False).reshape(len(lists), lengths[0])
-            text = orjson.dumps(grid, option=orjson.OPT_SERIALIZE_NUMPY)
-            return text[1:-1].replace(b"],", b"] ").split()
-    if kind in TEXT_TYPES:
-        # Indenting puts each on a line, and a line break within a string is escaped.
-        return orjson.dumps(python_values(column), option=orjson.OPT_INDENT_2)[4:-2].split(b",\n  ")
-    # Each of orjson's results holds on to kilobytes of spare room; a copy does not.
-    return (b"null" if v is None else bytes(memoryview(dumps(v))) for v in python_values(column))
+    if is_number_or_bool(data_type):
+        return dumps(to_python(column))[1:-1].split(b",")
+    if data_type in TEXT_TYPES:
+        # Indenting puts each string on its own line, and a line break within one is escaped.
+        array = orjson.dumps(to_python(column), option=orjson.OPT_INDENT_2)
+        return array[len(b"[\n  ") : -len(b"\n]")].split(b",\n  ")
+    matrix = _as_matrix(column)
+    if matrix is not None:
+        array = orjson.dumps(matrix, option=orjson.OPT_SERIALIZE_NUMPY)
+        return array[1:-1].replace(b"],", b"] ").split()
+    # Each of orjson's results holds on to kilobytes of spare room, which a copy does not.
+    return (
+        b"null" if value is None else bytes(memoryview(dumps(value))) for value in to_python(column)
+    )
 
 
-def _is_plain(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
+def _as_matrix(column: pa.ChunkedArray) -> Any:
+    """Return a column of equally long lists of numbers, such as spans, as a 2-D numpy array.
+
+    The result is None for any other column, and for one that has nulls.
+    """
+    if not pa.types.is_list(column.type) or column.null_count:
+        return None
+    if not is_number_or_bool(column.type.value_type):
+        return None
+    lists = column.combine_chunks()
+    items = lists.flatten()
+    lengths = np.diff(lists.offsets)
+    if items.null_count or lengths.min() != lengths.max():
+        return None
+    return items.to_numpy(zero_copy_only=False).reshape(len(lists), lengths[0])
 
 
-def _stand_in(value: Any) -> str:
+def _to_string(value: Any) -> str:
+    """Return the string that stands for a value of a type that orjson does not know."""
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    return str(value.isoformat() if hasattr(value, "isoformat") else value)
+    if hasattr(value, "isoformat"):
+        return str(value.isoformat())
+    return str(value)

@@ -1,4 +1,4 @@
-"""Paths on any of fsspec's file systems."""
+"""Paths on any of fsspec's file systems, so that local files and object stores work alike."""
 
 import os
 import posixpath
@@ -17,30 +17,37 @@ from wayra.terminal import note, printable
 
 @dataclass(frozen=True, slots=True)
 class Location:
+    """A file or a folder, which need not exist. `str` gives its name as messages show it."""
+
     fs: Any
+    """The fsspec file system."""
     path: str
+    """The full path within `fs`, with forward slashes and without a protocol."""
 
     @classmethod
     def parse(cls, url: str) -> Self:
+        """Return the location of a local path or of a URL, such as s3://bucket/key."""
         if "://" not in url:
             # fsspec would read "::" in a file's name as a chain of file systems.
             return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(url))
         try:
-            return cls(*fsspec.url_to_fs(url))
+            fs, path = fsspec.url_to_fs(url)
         except (ImportError, ValueError) as error:
             raise InputError(printable(f"can't open {url}: {error}")) from None
+        return cls(fs, path)
 
     def __str__(self) -> str:
         return printable(self.url)
 
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=posixpath.join(self.path, name))
+
     @property
     def url(self) -> str:
+        """The full URL, or a local path, which is relative if it is below the working folder."""
         if not self.is_local:
             return str(self.fs.unstrip_protocol(self.path))
         return self.path.removeprefix(f"{Path.cwd().as_posix()}/")
-
-    def __truediv__(self, name: str) -> Self:
-        return replace(self, path=posixpath.join(self.path, name))
 
     @property
     def is_local(self) -> bool:
@@ -56,54 +63,73 @@ class Location:
 
     @property
     def identity(self) -> str:
-        """Equal for two names of one file."""
+        """A canonical name with links resolved, which is equal for two paths to one file."""
         return Path(os.path.realpath(self.path)).as_posix() if self.is_local else self.url
 
-    def receive(self, path: Path) -> None:
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+    def is_dir(self) -> bool:
+        return bool(self.fs.isdir(self.path))
+
+    def open(self) -> IO[bytes]:
+        """Open the file for reading bytes."""
+        return Path(self.path).open("rb") if self.is_local else self.fs.open(self.path, "rb")
+
+    def move_from(self, local_path: Path) -> None:
         """Move a local file here, where it appears whole or not at all."""
         if self.is_local:
-            path.replace(self.path)
+            local_path.replace(self.path)
             return
-        with self._partial() as partial:
-            self.fs.put_file(str(path), partial)
-        path.unlink()
+        with self._atomic_write() as temporary_path:
+            self.fs.put_file(str(local_path), temporary_path)
+        local_path.unlink()
 
     def replace_with(self, content: bytes) -> None:
-        with self._partial() as partial:
-            self.fs.pipe_file(partial, content)
+        """Write `content` to this file, which appears whole or not at all."""
+        with self._atomic_write() as temporary_path:
+            self.fs.pipe_file(temporary_path, content)
 
     @contextmanager
-    def _partial(self) -> Iterator[str]:
+    def _atomic_write(self) -> Iterator[str]:
+        """Yield a hidden path to write to, and afterwards give that file this location's name."""
         self.fs.makedirs(self.parent.path, exist_ok=True)
-        partial = (self.parent / f".{self.name}.partial").path
-        yield partial
-        # The general `mv` reads [ ] in a name as a glob. Stores that can't copy have their own.
-        if self.is_local or type(self.fs).cp_file is fsspec.AbstractFileSystem.cp_file:
-            self.fs.mv(partial, self.path)
+        temporary_path = (self.parent / f".{self.name}.partial").path
+        yield temporary_path
+        # fsspec's generic `mv` reads [ ] in a name as a glob, so a copy is made where possible.
+        # The stores that can't copy have an `mv` of their own.
+        can_copy = type(self.fs).cp_file is not fsspec.AbstractFileSystem.cp_file
+        if can_copy and not self.is_local:
+            self.fs.cp_file(temporary_path, self.path)
+            self.fs.rm_file(temporary_path)
         else:
-            self.fs.cp_file(partial, self.path)
-            self.fs.rm_file(partial)
+            self.fs.mv(temporary_path, self.path)
 
 
-def open_file(file: Location) -> IO[bytes]:
-    return Path(file.path).open("rb") if file.is_local else file.fs.open(file.path, "rb")
+def list_files(folder: Location) -> list[str]:
+    """Return the paths of the files below a folder, at any depth.
 
-
-def walk(folder: Location) -> list[str]:
-    """The files below a folder. One that links lead to in several ways is entered once."""
+    On a local disk, hidden files and folders are left out, and links are followed. A folder that
+    links lead to in several ways is entered only once.
+    """
     if not folder.is_local:
         return list(folder.fs.find(folder.path))
     paths = []
-    seen = set(map(str, Path(folder.identity).parents))  # a link to one of those is a loop too
-
-    def left_out(error: OSError) -> None:
-        note(f"left out the folder {error.filename}: {error.strerror}")
-
-    for here, folders, names in os.walk(folder.path, onerror=left_out, followlinks=True):
-        if (real := os.path.realpath(here)) in seen:
-            folders.clear()
+    # A link to a folder above this one would be a loop too.
+    visited = {str(parent) for parent in Path(folder.identity).parents}
+    walk = os.walk(folder.path, onerror=_note_unreadable_folder, followlinks=True)
+    for current, subfolders, file_names in walk:
+        real_path = os.path.realpath(current)
+        if real_path in visited:
+            subfolders.clear()
             continue
-        seen.add(real)
-        folders[:] = sorted((each for each in folders if each[0] != "."), key="{}/".format)
-        paths += [Path(here, name).as_posix() for name in names if name[0] != "."]
+        visited.add(real_path)
+        # With the slash, folders are visited in the order in which their files' paths sort.
+        visible = [name for name in subfolders if not name.startswith(".")]
+        subfolders[:] = sorted(visible, key=lambda name: f"{name}/")
+        paths += [Path(current, name).as_posix() for name in file_names if not name.startswith(".")]
     return paths
+
+
+def _note_unreadable_folder(error: OSError) -> None:
+    note(f"left out the folder {error.filename}: {error.strerror}")

@@ -1,22 +1,31 @@
-"""Reading any source as a series of small runs of rows, from any place on."""
+"""Reading an input of any format as a series of small batches of rows.
 
-from collections.abc import Iterator
+Every command reads its inputs through `read`. It chooses the format's reader, adds the fields
+that `name=value` folders give, checks that the job's fields exist, and turns low-level errors
+into messages that name the file.
+
+Each row has a row number, from 1: its line in a text format, and otherwise its position. A job
+resumes by passing the last row number that it finished as `after_row`.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 
-from wayra.corpus.read import compression
-from wayra.corpus.read import delimited as read_csv
-from wayra.corpus.read import json_array as read_array
-from wayra.corpus.read import lines as read_lines
-from wayra.corpus.read import tables as read_tables
-from wayra.corpus.read import wet as read_wet
+from wayra.corpus.read import (
+    compression,
+    delimited,
+    json_array,
+    json_lines,
+    plain_text,
+    tables,
+    wet,
+)
 from wayra.corpus.read.fields import Field
-from wayra.corpus.read.formats import codec_of
-from wayra.corpus.read.lines import LINE_LIMIT
-from wayra.corpus.read.locations import open_file
-from wayra.corpus.read.rows import Fault, Rows, TableRows
+from wayra.corpus.read.lines import decode_lines, explain_decode_error
+from wayra.corpus.read.rows import Rows, TableRows
 from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError, WayraError
 from wayra.terminal import note, printable
@@ -24,124 +33,154 @@ from wayra.terminal import note, printable
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
-    """How to read, and the fields that the job will ask for. Plain text fills the first."""
+    """How a job reads all of its inputs."""
 
     fields: tuple[Field, ...]
+    """The fields that the job will ask the rows for. Plain text is read into the first one."""
     encoding: str | None = None
+    """The encoding of the text formats. None means UTF-8."""
     quotes: bool | None = None
-    """Whether quotation marks enclose cells. None is yes, but to stop where that is in doubt."""
+    """Whether quotation marks enclose CSV cells. None means yes, with an error where in doubt."""
     whole_files: bool = False
+    """Whether each file is a single text, which becomes one row."""
     fields_only: bool = False
-    """Whether other columns may be left unread."""
+    """Whether the columns that hold none of `fields` may be left unread."""
     skipped: dict[str, str] | None = None
-    """If given, a bad file ends where it goes wrong, and the reason is put here by its label."""
+    """If this is None, a bad file is an error. Otherwise its rows end where it goes wrong, and
+    `read` stores the reason here, under the source's label."""
 
 
-def read(source: Source, read_options: ReadOptions, after: int = 0) -> Iterator[tuple[Rows, float]]:
-    """The rows past place `after`, each run with the offset of its end in the source."""
-    if read_options.skipped is None:
-        yield from _checked(source, read_options, after)
+def read(
+    source: Source, read_options: ReadOptions, after_row: int = 0
+) -> Iterator[tuple[Rows, float]]:
+    """Yield batches of the rows after `after_row`, each with the source's bytes read so far.
+
+    The count of bytes is an estimate for progress bars. An unreadable source raises WayraError,
+    unless `read_options.skipped` collects such errors.
+    """
+    skipped = read_options.skipped
+    if skipped is None:
+        yield from _read_and_check(source, read_options, after_row)
         return
-    earlier = read_options.skipped.pop(source.label, None)
+    # A command may read its inputs twice, and should name a bad file only once.
+    already_reported = skipped.pop(source.label, None) is not None
+    has_rows = after_row > 0
     try:
-        for rows, offset in _checked(source, read_options, after):
-            after = rows.row_numbers[-1] if rows else after
-            yield rows, offset
+        for rows, bytes_read in _read_and_check(source, read_options, after_row):
+            if rows:
+                has_rows = True
+            yield rows, bytes_read
     except WayraError as error:
-        read_options.skipped[source.label] = str(error)
-        if earlier is None:
-            note(f"skipped {'the rest of ' if after else ''}a bad file: {error}")
+        skipped[source.label] = str(error)
+        if not already_reported:
+            note(f"skipped {'the rest of ' if has_rows else ''}a bad file: {error}")
 
 
-def _checked(source: Source, read_options: ReadOptions, after: int) -> Iterator[tuple[Rows, float]]:
-    checked = bool(after) or read_options.whole_files
+def _read_and_check(
+    source: Source, read_options: ReadOptions, after_row: int
+) -> Iterator[tuple[Rows, float]]:
+    """Add the partition's fields to each batch, check the first batch, and explain any error."""
+    needs_check = after_row == 0 and not read_options.whole_files
     try:
-        for rows, offset in _runs(source, read_options, after):
-            rows = replace(rows, asked=read_options.fields) if isinstance(rows, TableRows) else rows
-            rows = rows.with_partition(source.partition) if source.partition else rows
-            if not checked:
-                _require_fields(rows, read_options, source.label)
-                checked = True
-            yield rows, offset
+        for rows, bytes_read in _read_source(source, read_options, after_row):
+            if isinstance(rows, TableRows):
+                rows = replace(rows, job_fields=read_options.fields)
+            if source.partition:
+                rows = rows.with_partition(source.partition)
+            if needs_check:
+                _check_first_batch(rows, read_options.fields, source.label)
+                needs_check = False
+            yield rows, bytes_read
     except UnicodeError as error:
-        reason = read_lines.undecodable(error, read_options.encoding)
+        reason = explain_decode_error(error, read_options.encoding)
         raise InputError(f"{source.label} is {reason}") from None
     except (OSError, pa.ArrowException) as error:
         message = f"can't read {source.label} as {source.format}: {str(error).strip()}"
         raise WayraError(printable(message)) from None
 
 
-def _runs(source: Source, read_options: ReadOptions, after: int) -> Iterator[tuple[Rows, float]]:
-    kind, label, encoding = source.format.kind, source.label, read_options.encoding
-    if read_options.whole_files:
-        yield from _whole_files(source, read_options.fields[0].path, encoding, after)
-        return
-    given = dict(source.partition)
-    fields = [replace(f, required=False) if f.start(given) else f for f in read_options.fields]
-    with source.open() as raw:
-        if kind == "parquet":
-            if source.size is None:
-                raise InputError(f"Parquet can't be read from a pipe; save {label} to a file")
-            only = fields if read_options.fields_only else None
-            for table, share in read_tables.parquet(raw, label, only, after):
-                yield table, source.size * share
-            return
-        stream = compression.reader(raw, None if source.size == 0 else source.format.codec)
-        runs: Iterator[Rows]
-        if kind == "jsonl" and read_array.begins(stream, encoding):
-            runs = read_array.read(stream, label, encoding, after)
-        elif kind == "jsonl":
-            runs = read_lines.json_lines(stream, label, encoding, after)
-        elif kind == "txt":
-            runs = read_lines.text_lines(stream, label, encoding, after, fields[0].path)
-        elif kind == "wet":
-            runs = read_wet.read(stream, label, encoding, after)
-        elif kind == "arrow":
-            runs = read_tables.arrow(stream, label, after)
-        else:
-            lines = read_lines.decoded(stream, label, encoding)
-            runs = read_csv.read(lines, label, kind, fields, read_options.quotes, after)
-        for rows in runs:
-            # A decompressor closes what it reads once it is done.
-            known = source.size is not None and not raw.closed
-            yield rows, raw.tell() if known else source.size or 0
-
-
-def _require_fields(rows: Rows, read_options: ReadOptions, label: str) -> None:
-    """A first run without a single usable row means a wrong option, not a few bad rows."""
+def _check_first_batch(rows: Rows, fields: Sequence[Field], label: str) -> None:
+    """Raise InputError if no row is usable, which points to a wrong option and not to bad rows."""
     if rows and len(rows.faults) == len(rows):
-        place = rows.row_numbers[0]
-        raise InputError(printable(f"{label}, {rows.unit} {place}: {rows.faults[place].reason}"))
-    for field in read_options.fields:
+        row_number = rows.row_numbers[0]
+        reason = rows.faults[row_number].reason
+        raise InputError(printable(f"{label}, {rows.unit} {row_number}: {reason}"))
+    for field in fields:
         if field.required and not rows.has(field):
             raise field.missing(label, rows.names())
 
 
-def _whole_files(
-    source: Source, column: str, encoding: str | None, after: int
+def _read_source(
+    source: Source, read_options: ReadOptions, after_row: int
 ) -> Iterator[tuple[Rows, float]]:
-    files: list[Any] = list(source.files) or [None]
-    for place, file in enumerate(files[after:], after + 1):
-        path = source.label if file is None else file.url
-        path, text, reason = path.encode(errors="backslashreplace").decode(), None, None
-        try:
-            with source.open() if file is None else open_file(file) as raw:
-                stream = compression.reader(raw, source.format.codec or codec_of(path))
-                text = _text(stream.read(LINE_LIMIT + 1), encoding)
-        except UnicodeError as error:
-            reason = f"{path} is {read_lines.undecodable(error, encoding)}"
-        except (OSError, InputError) as error:
-            reason = f"can't read {path}: {error}"
-        data = pa.table({"path": [path], column: pa.array([text], pa.string())})
-        faults = {place: Fault(reason, path)} if reason else {}
-        offset = (source.size or 0) * place / len(files)
-        yield TableRows(row_numbers=[place], unit="row", data=data, faults=faults), offset
+    if read_options.whole_files:
+        column = read_options.fields[0].path
+        return plain_text.read_whole_files(source, read_options.encoding, after_row, column)
+    if source.format.kind == "parquet":
+        return _read_parquet(source, read_options, after_row)
+    return _read_stream(source, read_options, after_row)
 
 
-def _text(content: bytes, encoding: str | None) -> str:
-    if len(content) > LINE_LIMIT:
-        raise InputError(f"it is over {LINE_LIMIT:,} bytes, too long for one text")
-    text = content.decode(encoding or "utf-8")
-    if "\0" in text:
-        raise InputError("it holds NUL, so it is not text, or needs --encoding utf-16")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+def _read_parquet(
+    source: Source, read_options: ReadOptions, after_row: int
+) -> Iterator[tuple[Rows, float]]:
+    only_fields = _fields_in_file(source, read_options) if read_options.fields_only else None
+    with source.open() as file:
+        if source.size is None:
+            raise InputError(f"Parquet can't be read from a pipe; save {source.label} to a file")
+        for rows, share_read in tables.read_parquet(file, source.label, only_fields, after_row):
+            yield rows, source.size * share_read
+
+
+def _read_stream(
+    source: Source, read_options: ReadOptions, after_row: int
+) -> Iterator[tuple[Rows, float]]:
+    """Read any format but Parquet, from a stream that may be compressed."""
+    # A file of no bytes is not valid in any codec, but is taken as a file with no rows.
+    codec = None if source.size == 0 else source.format.codec
+    with source.open() as file:
+        stream = compression.open_reader(file, codec)
+        for rows in _parse_stream(stream, source, read_options, after_row):
+            if source.size is None:
+                yield rows, 0
+            elif file.closed:  # A decompressor closes its file once it has read all of it.
+                yield rows, source.size
+            else:
+                yield rows, file.tell()
+
+
+def _parse_stream(
+    stream: io.BufferedReader, source: Source, read_options: ReadOptions, after_row: int
+) -> Iterator[Rows]:
+    """Hand the decompressed stream to the reader of the source's format."""
+    kind = source.format.kind
+    label = source.label
+    encoding = read_options.encoding
+    if kind == "jsonl" and json_array.is_array(stream, encoding):
+        return json_array.read(stream, label, encoding, after_row)
+    if kind == "jsonl":
+        return json_lines.read(stream, label, encoding, after_row)
+    if kind == "txt":
+        column = read_options.fields[0].path
+        return plain_text.read_lines(stream, label, encoding, after_row, column)
+    if kind == "wet":
+        return wet.read(stream, label, encoding, after_row)
+    if kind == "arrow":
+        return tables.read_arrow(stream, label, after_row)
+    return delimited.read(
+        decode_lines(stream, label, encoding),
+        label,
+        kind=kind,
+        fields=_fields_in_file(source, read_options),
+        quotes=read_options.quotes,
+        after_row=after_row,
+    )
+
+
+def _fields_in_file(source: Source, read_options: ReadOptions) -> list[Field]:
+    """Return the job's fields, with those that the source's folders supply made optional."""
+    partition_names = [name for name, _ in source.partition]
+    return [
+        replace(field, required=False) if field.start(partition_names) else field
+        for field in read_options.fields
+    ]

@@ -1,4 +1,8 @@
-"""Turning the files, folders, globs and URLs that a user names into a list of inputs."""
+"""Turning the files, folders, globs and URLs that a user names into a list of inputs.
+
+Each input is a `Source`. Commands call `find` once, and then read each source into one output
+file, which is called a shard.
+"""
 
 import glob
 import hashlib
@@ -16,52 +20,65 @@ from typing import IO
 
 from wayra.corpus.read import formats, layouts, partitions
 from wayra.corpus.read.formats import Format
-from wayra.corpus.read.locations import Location, open_file, walk
+from wayra.corpus.read.locations import Location, list_files
 from wayra.corpus.read.partitions import Partition
 from wayra.protocol.errors import InputError
 from wayra.terminal import note, printable
 
-REJECTS = ".rejects"
+REJECTS_SUFFIX = ".rejects"
+"""Wayra keeps the rows that it could not score beside their shard, in a file with this suffix."""
 WORK_FOLDER = ".wayra"
+"""Wayra keeps unfinished shards and resume records in a folder of this name, beside the shards."""
+
 _STANDARD_INPUT = "-"
-# What each store calls the property that changes with a file's content, the surest first.
-_VERSIONS = ("ETag", "etag", "blob_id", "md5Hash", "mtime", "LastModified", "created")
+# These are the stores' names for the property that changes with a file's content, surest first.
+_VERSION_KEYS = ("ETag", "etag", "blob_id", "md5Hash", "mtime", "LastModified", "created")
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """What becomes one output shard: a file, or all the files that are one text each."""
+    """One input: a file, a pipe, or, under --whole-files, all the files that are one text each."""
 
     label: str
-    """How messages call it."""
+    """What messages call the source."""
     name: str
-    """Its path below the folder that all the inputs share."""
+    """The path below the folder that all the inputs share. The source's shard is named after it."""
     format: Format
     files: tuple[Location, ...]
+    """The source's files. Standard input and the copy of a pipe have none."""
     size: int | None = None
+    """The size in bytes, or None for a pipe."""
     stamp: str | None = None
-    """Changes when the content does. None for a pipe, which can be read only once."""
+    """A hash of the files' names, sizes and versions, which changes when their content does.
+
+    It is None for a pipe, which can be read only once, and so can't be resumed.
+    """
     partition: Partition = ()
-    """The fields that the folders in `name` give to every row."""
-    copy: IO[bytes] | None = None
-    """What a pipe held, if it is to be read again."""
+    """The fields that the `key=value` folders in `name` give to every row."""
+    pipe_copy: IO[bytes] | None = None
+    """A temporary file with what a pipe held, if the pipe must be read more than once."""
 
     @property
     def origin(self) -> str | None:
-        """Where it is, however it was named. None for a pipe."""
+        """The canonical path or URL of the first file, or None for a pipe."""
         return self.files[0].identity if self.stamp else None
 
     def open(self) -> IO[bytes]:
-        if self.copy:
-            os.lseek(self.copy.fileno(), 0, os.SEEK_SET)
-            return open(self.copy.fileno(), "rb", closefd=False)
+        """Open the source for reading its raw bytes."""
+        if self.pipe_copy:
+            os.lseek(self.pipe_copy.fileno(), 0, os.SEEK_SET)
+            return open(self.pipe_copy.fileno(), "rb", closefd=False)
         if not self.files:
-            # Not sys.stdin, whose lock a waiting thread would hold while Python exits.
+            # With sys.stdin itself, a waiting thread would hold its lock while Python exits.
             return open(sys.stdin.fileno(), "rb", closefd=False)
-        return open_file(self.files[0])
+        return self.files[0].open()
 
     def has_changed(self) -> bool:
-        return self.stamp is not None and _describe(self.files)[1] != self.stamp
+        """Return whether any of the files has changed since `find` listed it."""
+        if self.stamp is None:
+            return False
+        _, current_stamp = _size_and_stamp(self.files)
+        return current_stamp != self.stamp
 
 
 def find(
@@ -70,110 +87,168 @@ def find(
     whole_files: bool = False,
     ignore_table_log: bool = False,
 ) -> list[Source]:
-    """Every input once, in the order given, and by name within a folder or glob."""
+    """Return every input once, in the order given, and sorted by name within a folder or glob.
+
+    Args:
+        inputs: Files, folders, globs and URLs, or only "-" for standard input.
+        format: The format of all the files, or None to tell each file's from its suffix.
+        whole_files: Whether each file is one text. All the files then make a single source.
+        ignore_table_log: Whether to accept the files of a Delta Lake, Iceberg or Hudi table,
+            which may hold deleted rows.
+    """
     if _STANDARD_INPUT in inputs:
         if len(inputs) > 1:
             raise InputError("standard input (-) can't be combined with other inputs")
         format = format or Format("txt" if whole_files else "jsonl")
-        return [Source("standard input", f"stdin.{format}", format, ())]
-    files: dict[str, Location] = {}
-    folders = []
-    checked: set[Location] = set()
-    for given in inputs:
-        folder, found = _expand(given, format is not None, whole_files)
+        return [Source(label="standard input", name=f"stdin.{format}", format=format, files=())]
+
+    files_by_identity: dict[str, Location] = {}
+    base_folders = []
+    checked_folders: set[Location] = set()
+    for argument in inputs:
+        base_folder, matches = _expand(argument, format, whole_files)
         if not (whole_files or ignore_table_log):
-            layouts.refuse_tables(folder, found, checked)
-        folders.append(folder.lstrip("/"))
-        for file in found:
-            files.setdefault(file.identity, file)
+            layouts.refuse_logged_tables(base_folder, matches, checked_folders)
+        base_folders.append(base_folder.lstrip("/"))
+        for file in matches:
+            files_by_identity.setdefault(file.identity, file)
+    files = tuple(files_by_identity.values())
+
     if whole_files:
-        members = tuple(files.values())
+        size, stamp = _size_and_stamp(files)
         label = printable(inputs[0])
-        return [Source(label, "texts.txt", Format("txt"), members, *_describe(members))]
-    shared = posixpath.commonpath(folders)
-    names = [file.path.lstrip("/").removeprefix(shared).lstrip("/") for file in files.values()]
-    return [
-        Source(str(file), name, _format_of(file, format), (file,), *_describe([file]), partition)
-        for file, name, partition in zip(files.values(), names, partitions.of(names), strict=True)
-    ]
+        return [Source(label, "texts.txt", Format("txt"), files, size=size, stamp=stamp)]
+    return _source_per_file(files, posixpath.commonpath(base_folders), format)
 
 
 @contextmanager
 def rereadable(sources: Sequence[Source]) -> Iterator[list[Source]]:
-    """The same sources, with each pipe copied to a file that has no name, so no kill leaves it."""
+    """Yield the same sources, with each pipe copied to a file so that it can be read twice.
+
+    The temporary files have no names, so they are not left behind even if the process is killed.
+    """
     with ExitStack() as stack:
+        result = []
+        for source in sources:
+            if source.stamp is None:
+                copy = stack.enter_context(TemporaryFile(prefix="wayra-"))
+                with source.open() as pipe:
+                    shutil.copyfileobj(pipe, copy)
+                copy.flush()
+                source = replace(source, files=(), pipe_copy=copy, size=copy.tell())
+            result.append(source)
+        yield result
 
-        def copied(source: Source) -> Source:
-            copy = stack.enter_context(TemporaryFile(prefix="wayra-"))
-            with source.open() as pipe:
-                shutil.copyfileobj(pipe, copy)
-            copy.flush()
-            return replace(source, files=(), copy=copy, size=copy.tell())
 
-        yield [source if source.stamp else copied(source) for source in sources]
+def _source_per_file(
+    files: Sequence[Location], shared_folder: str, format: Format | None
+) -> list[Source]:
+    names = [file.path.lstrip("/").removeprefix(shared_folder).lstrip("/") for file in files]
+    sources = []
+    for file, name, partition in zip(files, names, partitions.from_paths(names), strict=True):
+        file_format = _format_of(file, format)
+        size, stamp = _size_and_stamp([file])
+        source = Source(
+            label=str(file),
+            name=name,
+            format=file_format,
+            files=(file,),
+            size=size,
+            stamp=stamp,
+            partition=partition,
+        )
+        sources.append(source)
+    return sources
 
 
-def _expand(given: str, any_suffix: bool, whole_files: bool) -> tuple[str, list[Location]]:
-    """The files that one argument names, and the folder that their names start from."""
-    place, given = Location.parse(given), printable(given)
-    if place.fs.isdir(place.path):
-        folder, paths = place.path, walk(place)
-        if place.is_local and any(Path(folder).rglob(f"{WORK_FOLDER}/*.rows")):
-            note(f"{given}: left out the shards that are not finished yet")
-    elif place.fs.exists(place.path):
-        return place.parent.path, [place]
-    elif glob.has_magic(given):
-        folder = "/".join(takewhile(lambda part: not glob.has_magic(part), place.path.split("/")))
-        paths = []
-        for path in place.fs.glob(place.path):
-            paths += walk(replace(place, path=path)) if place.fs.isdir(path) else [path]
+def _expand(argument: str, format: Format | None, whole_files: bool) -> tuple[str, list[Location]]:
+    """Return the folder that one argument starts from, and the files that the argument names.
+
+    A file that is named directly is always taken. In a folder or a glob, the files that hold no
+    rows are left out.
+    """
+    location = Location.parse(argument)
+    label = printable(argument)
+    if location.is_dir():
+        folder = location.path
+        paths = list_files(location)
+        if location.is_local and any(Path(folder).rglob(f"{WORK_FOLDER}/*.rows")):
+            note(f"{label}: left out the shards that are not finished yet")
+    elif location.exists():
+        return location.parent.path, [location]
+    elif glob.has_magic(label):
+        folder, paths = _expand_glob(location)
     else:
-        raise InputError(f"{given} does not exist")
+        raise InputError(f"{label} does not exist")
+
     paths = [path for path in sorted(set(paths)) if not _is_bookkeeping(path.removeprefix(folder))]
 
-    def leave_out(others: set[str], which: str) -> list[str]:
-        if others:
-            example = min(others).removeprefix(folder).lstrip("/")
-            note(f"{given}: left out {len(others):,} {which}, such as {example}")
-        return [path for path in paths if path not in others]
+    def leave_out(unwanted: set[str], description: str) -> list[str]:
+        """Return `paths` without the unwanted ones, and tell the user about those."""
+        if unwanted:
+            example = min(unwanted).removeprefix(folder).lstrip("/")
+            note(f"{label}: left out {len(unwanted):,} {description}, such as {example}")
+        return [path for path in paths if path not in unwanted]
 
-    litter = {path for path in paths if layouts.is_litter(path.removeprefix(folder))}
-    paths = leave_out(litter, "of another program's working files")
+    working_files = {path for path in paths if layouts.is_working_file(path.removeprefix(folder))}
+    paths = leave_out(working_files, "of another program's working files")
     if not whole_files:
-        if not any_suffix:
-            unknown = {path for path in paths if not formats.split(path)[1]}
+        if format is None:
+            unknown = {path for path in paths if formats.format_of(path) is None}
             paths = leave_out(unknown, "with no known suffix")
-        paths = leave_out(layouts.beside_the_rows(place.fs, paths), "that accompany the data")
+        paths = leave_out(layouts.accompanying_files(location.fs, paths), "that accompany the data")
     if not paths:
-        raise InputError(f"{given} holds no file to read; the formats are {formats.NAMES}")
-    return folder, [replace(place, path=path) for path in paths]
+        raise InputError(f"{label} holds no file to read; the formats are {formats.DESCRIPTION}")
+    return folder, [Location(location.fs, path) for path in paths]
+
+
+def _expand_glob(pattern: Location) -> tuple[str, list[str]]:
+    """Return the folder above the first wildcard, and the files that match or lie in a match."""
+    literal_parts = takewhile(lambda part: not glob.has_magic(part), pattern.path.split("/"))
+    paths = []
+    for path in pattern.fs.glob(pattern.path):
+        match = Location(pattern.fs, path)
+        if match.is_dir():
+            paths += list_files(match)
+        else:
+            paths.append(path)
+    return "/".join(literal_parts), paths
 
 
 def _is_bookkeeping(path: str) -> bool:
-    hidden = any(part.startswith(".") for part in path.split("/"))
-    return hidden or path.endswith((REJECTS, "/_SUCCESS"))
+    """Return whether a file is hidden, holds rejects or is a marker, and so needs no mention."""
+    is_hidden = any(part.startswith(".") for part in path.split("/"))
+    return is_hidden or path.endswith((REJECTS_SUFFIX, "/_SUCCESS"))
 
 
-def _format_of(file: Location, given: Format | None) -> Format:
-    if given is not None:
-        return Format(given.kind, given.codec or formats.codec_of(file.name))
-    if found := formats.split(file.name)[1]:
-        return found
-    raise InputError(f"the name of {file} does not tell its format; add --format {formats.NAMES}")
+def _format_of(file: Location, requested: Format | None) -> Format:
+    """Return a file's format. If --format names no codec, the file's suffix may still tell one."""
+    if requested is not None:
+        return Format(requested.kind, requested.codec or formats.codec_of(file.name))
+    format = formats.format_of(file.name)
+    if format is None:
+        raise InputError(
+            f"the name of {file} does not tell its format; add --format {formats.DESCRIPTION}"
+        )
+    return format
 
 
-def _describe(files: Sequence[Location]) -> tuple[int | None, str | None]:
-    """The files' total size and their stamp."""
-    size, digest = 0, hashlib.sha256()
+def _size_and_stamp(files: Sequence[Location]) -> tuple[int | None, str | None]:
+    """Return the files' total size and their stamp, or two Nones if one of them is a pipe.
+
+    Resume records store the stamp, so a change to what is hashed would stop jobs from resuming.
+    """
+    total_size = 0
+    digest = hashlib.sha256()
     for file in files:
         file.fs.invalidate_cache(file.path)
         try:
             info = file.fs.info(file.path)
-        except OSError:  # such as a link to nothing, which reading it will report
+        except OSError:  # It may be a link to nothing. Reading it will report that.
             info = {"type": "file", "size": 0}
         if info["type"] != "file" or info["size"] is None:
             return None, None
-        size += info["size"]
-        version = next((info[key] for key in _VERSIONS if info.get(key)), None)
+        total_size += info["size"]
+        version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
         digest.update(f"{file.name!a} {info['size']} {version}\n".encode())
-    return size, digest.hexdigest()
+    return total_size, digest.hexdigest()

@@ -1,87 +1,44 @@
-"""Driving rows from the sources, through a transformation, into the outputs.
+"""The main loop of a job: read batches of rows, transform them, and write them.
+
+Each `Output` knows its source, which is its input, and has a record of how far it has got. A job
+reads each unfinished output's source from that point on. All the batches, of one source after
+another, pass through a single transform, such as scoring or filtering, and each batch names the
+output that it is written to.
 
 Reading, transforming and writing each have a thread, so that neither a slow read nor a checkpoint
-nor the change from one shard to the next leaves the server without requests. One local file of
+nor the change from one file to the next leaves the server without requests. A single local file of
 plain JSON Lines has little of that to wait for, and its rows are Python objects that are slow to
 pass between cores, so it stays on one thread.
 """
 
 import gc
-import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
 from functools import reduce
-from queue import SimpleQueue
-from typing import Any
+from typing import TypeAlias
 
 import pyarrow as pa
 
-from wayra.corpus.read import json_text, readers, schemas
-from wayra.corpus.read.locations import Location
-from wayra.corpus.read.rows import JsonRows, Rows
-from wayra.corpus.read.sources import Source
-from wayra.corpus.write.record import BAD_FILES, Record
+from wayra.corpus.read import json_text, readers
+from wayra.corpus.read.rows import JsonRows
+from wayra.corpus.run.prefetch import prefetch
+from wayra.corpus.write import schemas
+from wayra.corpus.write.base import Output, RowBatch
+from wayra.corpus.write.record import BAD_FILES
 from wayra.protocol.errors import InputError
 from wayra.terminal import note, progress_bar
 
-_READ_AHEAD, _WRITE_BEHIND = 4, 32
-_QUEUED_BYTES = 32 << 20
-_END = object()
+Transform: TypeAlias = Callable[[Iterator[RowBatch]], Iterator[RowBatch]]
+"""Turns the batches that were read into those to write. It must keep their order, and pass on the
+empty batch that ends each source."""
+ProgressCallback: TypeAlias = Callable[[float, float], None]
+"""Is called after each write, with the bytes of input and the number of rows that it covered."""
 
-
-class Output:
-    def __init__(self, source: Source) -> None:
-        self.source, self.record = source, Record({}, None)
-
-    @property
-    def rejects(self) -> Location:
-        raise NotImplementedError
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether uncompressed JSON Lines go from a local file to a local file."""
-        return False
-
-    def write(self, block: "RowBatch") -> None:
-        self.record.place = max(self.record.place, block.place)
-        self.record.input_bytes += block.size
-        for name, count in block.counts.items():
-            self.record.counts[name] = self.record.counts.get(name, 0) + count
-
-    def schema(self) -> pa.Schema | None:
-        """The columns of the finished output, if its format has any."""
-        return None
-
-    def widen(self, schema: pa.Schema) -> None:
-        """Write the finished output again, with these columns."""
-
-    def finish(self) -> None: ...
-    def close(self) -> None: ...
-
-
-@dataclass(slots=True)
-class RowBatch:
-    """Rows bound for an output. They account for `size` bytes of the source, up to `place`."""
-
-    output: Output
-    rows: Rows
-    place: int
-    size: float
-    last: bool = False
-    """Marks the end of a source, and has no rows."""
-    added: pa.Table | None = None
-    rejects: bytes = b""
-    counts: Mapping[str, float] = field(default_factory=dict)
-    skipped: str | None = None
-    """Why the source could not be read to its end. Only on the last block."""
-
-
-Transform = Callable[[Iterator[RowBatch]], Iterator[RowBatch]]
-Report = Callable[[float, float], None]
-"""Told of the input's bytes and the rows that have just been written."""
+_READ_AHEAD_BATCHES = 4
+_WRITE_BEHIND_BATCHES = 32
+_GC_THRESHOLD_ALLOCATIONS = 200_000
 
 
 def run(
@@ -91,144 +48,141 @@ def run(
     quiet: bool,
     corpora: Sequence[Sequence[Output]] = (),
 ) -> None:
-    """Complete every output, each from where it stands.
+    """Complete every output in this process, with a progress bar unless `quiet` is set.
 
-    A transform that also writes to other outputs names all in `corpora`, a list for each folder.
+    Afterwards the outputs that are Parquet files are given one schema. A transform may write to
+    more outputs than are read for, as a filter does with its dropped rows. `corpora` then lists
+    all of them, in one group for each output folder, and each group gets its own schema.
     """
-    with progress(outputs, quiet) as report:
-        alone = len(outputs) == 1 and outputs[0].is_plain
-        drive(outputs, read_options, transform, report, threads=not alone)
+    is_one_plain_file = len(outputs) == 1 and outputs[0].is_local_plain_jsonl
+    with show_progress(outputs, quiet) as on_progress:
+        run_pipeline(outputs, read_options, transform, on_progress, threads=not is_one_plain_file)
     for corpus in corpora or [outputs]:
-        give_one_schema(corpus)
+        unify_schemas(corpus)
 
 
-@contextmanager
-def progress(outputs: Sequence[Output], quiet: bool) -> Iterator[Report]:
-    rows, started = 0.0, time.monotonic()
-    done = sum(output.record.input_bytes for output in outputs)
-
-    def report(size: float, more_rows: float) -> None:
-        nonlocal rows
-        rows += more_rows
-        rate = rows / (time.monotonic() - started)
-        bar.set_postfix_str(f"{rows:,.0f} rows, {rate:,.0f}/s", refresh=False)
-        bar.update(size)
-
-    with progress_bar([output.source.size for output in outputs], done, quiet) as bar:
-        yield report
-
-
-def drive(
+def run_pipeline(
     outputs: Iterable[Output],
     read_options: readers.ReadOptions,
     transform: Transform,
-    report: Report,
+    on_progress: ProgressCallback,
     *,
     threads: bool = True,
 ) -> None:
+    """Read, transform and write the rows of each output.
+
+    An output is taken from `outputs` only when reading reaches it, so that several processes can
+    draw on one list. All that were taken are closed at the end, even after an error.
+    """
     with ExitStack() as stack:
         # Rows hold no cycles, yet at the usual threshold the collector keeps walking over them.
         stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(200_000)
-        opened = stack.enter_context(ExitStack())
-        begun = (opened.enter_context(closing(output)) for output in outputs)
-        ahead = _ahead if threads else _in_turn
-        results = ahead(transform(ahead(_read(begun, read_options), _READ_AHEAD)), _WRITE_BEHIND)
-        for block in stack.enter_context(closing(results)):
-            if block.last:
-                if block.skipped:
-                    block.output.write(_bad_file(block))
-                block.output.finish()
-                continue
-            block.output.write(block)
-            report(block.size, block.counts.get("rows", 0))
+        gc.set_threshold(_GC_THRESHOLD_ALLOCATIONS)
+        # The outputs have a stack of their own, so that they close after the threads have stopped.
+        open_outputs = stack.enter_context(ExitStack())
+        taken_outputs = (open_outputs.enter_context(closing(output)) for output in outputs)
+
+        batches = _read_batches(taken_outputs, read_options)
+        if threads:
+            transformed = transform(prefetch(batches, _READ_AHEAD_BATCHES))
+            results = prefetch(transformed, _WRITE_BEHIND_BATCHES)
+        else:
+            results = _as_generator(transform(batches))
+        stack.callback(results.close)
+
+        for batch in results:
+            if batch.last:
+                _finish_output(batch)
+            else:
+                batch.output.write(batch)
+                on_progress(batch.size, batch.counts.get("rows", 0))
 
 
-def give_one_schema(outputs: Sequence[Output]) -> None:
-    """Which fields a corpus has, and their types, is known only once all of it is read."""
+@contextmanager
+def show_progress(outputs: Sequence[Output], quiet: bool) -> Iterator[ProgressCallback]:
+    """Show a progress bar over the sources' bytes, and yield the function that advances it."""
+    start_time = time.monotonic()
+    rows_written = 0.0
+    source_sizes = [output.source.size for output in outputs]
+    bytes_done_earlier = sum(output.record.input_bytes for output in outputs)
+    with progress_bar(source_sizes, bytes_done_earlier, quiet) as bar:
+
+        def on_progress(input_bytes: float, rows: float) -> None:
+            nonlocal rows_written
+            rows_written += rows
+            rate = rows_written / (time.monotonic() - start_time)
+            bar.set_postfix_str(f"{rows_written:,.0f} rows, {rate:,.0f}/s", refresh=False)
+            bar.update(input_bytes)
+
+        yield on_progress
+
+
+def unify_schemas(outputs: Sequence[Output]) -> None:
+    """Give all the finished Parquet outputs one schema, so that their folder loads as one table.
+
+    Which fields a corpus has, and their types, is known only once all of it is read. So the files
+    that lack a column, or have a narrower type, are written again here.
+    """
     if len(outputs) < 2:
         return
-    found = [(each, own) for each in outputs if (own := each.schema()) is not None]
-    filled = [own for _, own in found if own.names]
+    schema_by_output = {}
+    for output in outputs:
+        schema = output.schema()
+        if schema is not None:
+            schema_by_output[output] = schema
+    with_columns = [schema for schema in schema_by_output.values() if schema.names]
     try:
-        schema = reduce(schemas.widened, filled) if filled else pa.schema([])
-        for output, own in found:
-            if not own.equals(schema):
-                output.widen(schema.with_metadata(own.metadata or {}))
+        unified = reduce(schemas.unify, with_columns) if with_columns else pa.schema([])
+        for output, schema in schema_by_output.items():
+            if not schema.equals(unified):
+                output.widen(unified.with_metadata(schema.metadata or {}))
     except InputError as error:
         note(f"the Parquet shards are whole, but can't all be given one schema: {error}")
 
 
 def totals(outputs: Sequence[Output]) -> Counter[str]:
-    """The counts of the whole job, earlier runs included."""
+    """Return the job's counts, such as "rows" and "rejects", with those of earlier runs."""
     counts: Counter[str] = Counter()
     for output in outputs:
         counts.update(output.record.counts)
     return counts
 
 
-def _read(outputs: Iterable[Output], read_options: readers.ReadOptions) -> Iterator[RowBatch]:
+def _read_batches(
+    outputs: Iterable[Output], read_options: readers.ReadOptions
+) -> Iterator[RowBatch]:
+    """Yield the remaining rows of each output's source, and then an empty batch marked `last`."""
     for output in outputs:
         if output.record.complete:
             continue
-        done = output.record.input_bytes
-        for rows, offset in readers.read(output.source, read_options, output.record.place):
-            yield RowBatch(output, rows, rows.row_numbers[-1] if rows else 0, max(0, offset - done))
-            done = max(done, offset)
-        skipped = (read_options.skipped or {}).get(output.source.label)
-        nothing = JsonRows(row_numbers=(), lines=(), objects=())
-        yield RowBatch(output, nothing, 0, 0, last=True, skipped=skipped)
+        bytes_done = output.record.input_bytes
+        for rows, bytes_read in readers.read(output.source, read_options, output.record.place):
+            last_row_number = rows.row_numbers[-1] if rows else 0
+            new_bytes = max(0, bytes_read - bytes_done)
+            yield RowBatch(output, rows, place=last_row_number, size=new_bytes)
+            bytes_done = max(bytes_done, bytes_read)
+        skip_reason = (read_options.skipped or {}).get(output.source.label)
+        no_rows = JsonRows(row_numbers=(), lines=(), objects=())
+        yield RowBatch(output, no_rows, place=0, size=0, last=True, skip_reason=skip_reason)
 
 
-def _bad_file(last: RowBatch) -> RowBatch:
-    output = last.output
-    entry = {"file": output.source.label, "after": output.record.place, "reason": last.skipped}
-    rejects = json_text.dumps(entry) + b"\n"
-    return RowBatch(output, last.rows, 0, 0, rejects=rejects, counts={BAD_FILES: 1})
+def _finish_output(last_batch: RowBatch) -> None:
+    """Complete an output. If its source was a bad file, say so at the end of its rejects first."""
+    output = last_batch.output
+    if last_batch.skip_reason:
+        entry = {
+            "file": output.source.label,
+            "after": output.record.place,
+            "reason": last_batch.skip_reason,
+        }
+        rejects = json_text.dumps(entry) + b"\n"
+        counts = {BAD_FILES: 1}
+        output.write(
+            RowBatch(output, last_batch.rows, place=0, size=0, rejects=rejects, counts=counts)
+        )
+    output.finish()
 
 
-def _in_turn(blocks: Iterator[RowBatch], depth: int) -> Generator[RowBatch, None, None]:
-    yield from blocks
-
-
-def _ahead(blocks: Iterator[RowBatch], depth: int) -> Generator[RowBatch, None, None]:
-    """The same blocks, and then the same error, made in advance by another thread."""
-    queue: SimpleQueue[Any] = SimpleQueue()
-    weights: deque[int] = deque()
-    room, abandoned = threading.Condition(), threading.Event()
-
-    def has_room() -> bool:
-        return abandoned.is_set() or (len(weights) < depth and sum(weights) < _QUEUED_BYTES)
-
-    def produce() -> None:
-        try:
-            for block in blocks:
-                with room:
-                    weights.append(block.rows.memory_bytes)
-                    queue.put(block)
-                    room.wait_for(has_room)
-                if abandoned.is_set():
-                    return
-            queue.put(_END)
-        except BaseException as error:
-            queue.put(error)
-        finally:
-            if isinstance(blocks, Generator):
-                blocks.close()
-
-    thread = threading.Thread(target=produce, daemon=True)
-    thread.start()
-    try:
-        while (item := queue.get()) is not _END:
-            if isinstance(item, BaseException):
-                raise item
-            with room:
-                weights.popleft()
-                room.notify()
-            yield item
-    finally:
-        with room:
-            abandoned.set()
-            room.notify()
-        # Arrow aborts if Python exits beneath it. A thread that takes longer is only waiting.
-        thread.join(1)
+def _as_generator(batches: Iterator[RowBatch]) -> Generator[RowBatch, None, None]:
+    """Wrap any iterator in a generator, which has a `close` and passes it on."""
+    yield from batches

@@ -1,4 +1,15 @@
-"""Sharing a job's shards among processes, where one can't read and write them fast enough."""
+"""Sharing a job's shards among processes, where one can't read and write them fast enough.
+
+A shard is the output file of one input. Each worker process runs the job's usual pipeline once,
+and claims another whole shard whenever its reader has finished the last. Its requests to the
+server therefore never pause between shards. Through a pipe, a worker sends the parent its progress,
+and at the end either its shards' resume records or an error.
+
+`concurrent.futures.ProcessPoolExecutor` does not serve here. On Ctrl-C or an error, the workers
+must stop at once, and before Python 3.14 an executor can only wait for its running tasks. It may
+also miss the death of the worker that it started last until another task ends, and here a task
+lasts as long as the job. Progress and the claiming of shards would need their own channels anyway.
+"""
 
 import multiprocessing
 import os
@@ -7,110 +18,160 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
-from wayra.corpus.read import readers
+from wayra.corpus.read.readers import ReadOptions
 from wayra.corpus.run import job
-from wayra.corpus.run.job import Output, Transform
+from wayra.corpus.write.base import Output
 from wayra.corpus.write.shard import Shard
 from wayra.protocol.cores import cores as cores
 from wayra.protocol.errors import WayraError
 
-_BYTES_EACH = 32 << 20
-"""Of input, that repay the start of a process."""
-_MOST, _SECONDS_TO_EXIT = 16, 5
 CORES_EACH = 3
-"""That one process which reads and writes keeps supplied with texts."""
+"""One process that reads and writes can keep about this many cores supplied with texts."""
 CRASHED = "a process of this job was killed or crashed; the same command carries on"
+
+_MIN_BYTES_PER_PROCESS = 32 << 20
+"""Start another process only for at least this many bytes of input."""
+_MAX_DEFAULT_PROCESSES = 16
+_WORKER_EXIT_SECONDS = 5
 
 
 def resumable(outputs: Sequence[Output]) -> bool:
-    """Whether another process, now or later, can read their inputs and take them up."""
-    return all(isinstance(each, Shard) and each.source.stamp for each in outputs)
+    """Return whether another process, now or later, could take over all of these outputs.
+
+    That needs outputs that are files, and inputs that are not pipes. A pipe has no stamp.
+    """
+    return all(isinstance(output, Shard) and output.source.stamp for output in outputs)
 
 
 def count(outputs: Sequence[Output], wanted: int, asked: int | None) -> int:
-    """As many as were asked for, or else as are wanted and worth it; but no more than shards."""
-    left = [each for each in outputs if not each.record.complete]
-    if not resumable(left):
+    """Return how many processes to use, which is never more than there are unfinished shards.
+
+    `asked` is the value of --processes. Without it, the result is `wanted`, the number that the
+    command could keep busy, or fewer if too little input is left to repay starting them.
+    """
+    unfinished = [output for output in outputs if not output.record.complete]
+    if not resumable(unfinished):
         return 1
-    size = sum((each.source.size or 0) - each.record.input_bytes for each in left)
-    return max(min(asked or min(wanted, int(size // _BYTES_EACH), _MOST), len(left)), 1)
+    if asked:
+        processes = asked
+    else:
+        bytes_left = sum(
+            (output.source.size or 0) - output.record.input_bytes for output in unfinished
+        )
+        processes = min(wanted, int(bytes_left // _MIN_BYTES_PER_PROCESS), _MAX_DEFAULT_PROCESSES)
+    return max(1, min(processes, len(unfinished)))
 
 
 def run(
     outputs: Sequence[Output],
-    read_options: readers.ReadOptions,
-    transform: Transform,
+    read_options: ReadOptions,
+    transform: job.Transform,
     quiet: bool,
     processes: int,
 ) -> None:
-    """As `job.run`. The transform is pickled for each process, which takes whole shards."""
+    """Complete every output, with this many worker processes, or in this process if that is 1.
+
+    Each worker gets a pickled copy of the outputs and of the transform. The first error of any
+    worker is raised here, and stops all of them.
+    """
     if processes == 1:
         job.run(outputs, read_options, transform, quiet)
         return
     context = multiprocessing.get_context("spawn")
-    taken, workers = context.Value("i", 0), {}
+    claimed_count = context.Value("i", 0)
+    worker_by_pipe: dict[Any, BaseProcess] = {}
     with ExitStack() as stack:
-        report = stack.enter_context(job.progress(outputs, quiet))
+        on_progress = stack.enter_context(job.show_progress(outputs, quiet))
         for _ in range(processes):
-            own, other = context.Pipe()
-            workers[own] = worker = context.Process(target=_work, args=(other, taken))
+            parent_end, worker_end = context.Pipe()
+            worker = context.Process(target=_worker_main, args=(worker_end, claimed_count))
             worker.start()
-            other.close()
+            worker_end.close()  # The worker's death now closes the pipe.
+            worker_by_pipe[parent_end] = worker
+            # On the way out, kill the worker and then join it. A shard survives that at any moment.
             stack.callback(worker.join)
-            stack.callback(worker.kill)  # a shard survives that at any moment
-        for pipe in workers:  # not as arguments, for which each start would wait in turn
+            stack.callback(worker.kill)
+        # As arguments of the process, these would make each start wait for that worker's imports.
+        for pipe in worker_by_pipe:
             pipe.send((outputs, read_options, transform))
-        while workers:
-            ready = wait(list(workers))
-            for pipe in [each for each in workers if each in ready]:
-                try:
-                    kind, *values = pipe.recv()
-                except (EOFError, ConnectionError):
-                    raise WayraError(CRASHED) from None
-                if kind == "error":
-                    raise values[0]
-                if kind == "progress":
-                    report(*values)
-                    continue
-                workers.pop(pipe).join(_SECONDS_TO_EXIT)
-                for index, record in values:
+        _await_workers(worker_by_pipe, outputs, on_progress)
+    job.unify_schemas(outputs)
+
+
+def _await_workers(
+    worker_by_pipe: dict[Any, BaseProcess],
+    outputs: Sequence[Output],
+    on_progress: job.ProgressCallback,
+) -> None:
+    """Handle the workers' messages until all are done, and copy their records into `outputs`."""
+    running = dict(worker_by_pipe)
+    while running:
+        ready = wait(list(running))
+        for pipe in [pipe for pipe in running if pipe in ready]:
+            try:
+                kind, payload = pipe.recv()
+            except (EOFError, ConnectionError):
+                raise WayraError(CRASHED) from None
+            if kind == "progress":
+                on_progress(*payload)
+            elif kind == "error":
+                raise payload
+            else:
+                running.pop(pipe).join(_WORKER_EXIT_SECONDS)
+                for index, record in payload.items():
                     outputs[index].record = record
-    job.give_one_schema(outputs)
 
 
-def _work(pipe: Any, taken: Any) -> None:
+def _worker_main(pipe: Any, claimed_count: Any) -> None:
+    """Run in a worker: receive the job, and write shards until none is left to claim."""
     follow_parent()
     outputs, read_options, transform = pipe.recv()
-    order = sorted(range(len(outputs)), key=lambda index: -(outputs[index].source.size or 0))
-    own: list[int] = []
+    claimed_indices: list[int] = []
 
-    def take() -> Iterator[Output]:
-        """The largest first, so that the processes end together."""
-        while True:
-            with taken.get_lock():
-                taken.value = (turn := taken.value) + 1
-            if turn >= len(order):
-                return
-            own.append(order[turn])
-            yield outputs[order[turn]]
+    def claim_outputs() -> Iterator[Output]:
+        for index in _claim_indices(outputs, claimed_count):
+            claimed_indices.append(index)
+            yield outputs[index]
+
+    def send_progress(input_bytes: float, rows: float) -> None:
+        pipe.send(("progress", (input_bytes, rows)))
 
     try:
-        job.drive(take(), read_options, transform, lambda *done: pipe.send(("progress", *done)))
-        pipe.send(("done", *((index, outputs[index].record) for index in own)))
+        job.run_pipeline(claim_outputs(), read_options, transform, send_progress)
+        pipe.send(("done", {index: outputs[index].record for index in claimed_indices}))
     except (WayraError, OSError) as error:
         pipe.send(("error", error))
 
 
+def _claim_indices(outputs: Sequence[Output], claimed_count: Any) -> Iterator[int]:
+    """Yield the indices of outputs that no other worker has, by a counter that all of them share.
+
+    The largest inputs are claimed first, so that the workers end at about the same time.
+    """
+    order = sorted(range(len(outputs)), key=lambda index: -(outputs[index].source.size or 0))
+    while True:
+        with claimed_count.get_lock():
+            position = claimed_count.value
+            claimed_count.value += 1
+        if position >= len(order):
+            return
+        yield order[position]
+
+
 def follow_parent() -> None:
-    """A worker would outlive a parent that is killed."""
+    """Make this worker process exit when its parent does, even if the parent is killed.
 
-    def watch() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
+    The worker also ignores Ctrl-C, which the parent handles for the whole job.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,34 +1,58 @@
-"""Taking the rows that can't be scored out of a block, into its rejects."""
+"""Moving the rows that can't be scored out of a batch, and into the batch's rejects.
+
+A job's transform calls `reject`, so that one bad row does not stop the job. Each reject is a line
+of JSON that says where the row was, why it was rejected, and what it held:
+
+    {"file": "a.jsonl", "line": 4, "reason": "...", "content": "..."}
+
+An input whose rows are not lines has "row" in place of "line".
+"""
 
 from collections.abc import Mapping, Sequence
 
 from wayra.corpus.read import json_text
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.rows import Rows
-from wayra.corpus.run.job import RowBatch
+from wayra.corpus.write.base import RowBatch
 
 
-def reject(block: RowBatch, reasons: Mapping[int, str], fields: Sequence[Field]) -> None:
-    """`reasons` are by index in the block."""
+def reject(batch: RowBatch, reasons: Mapping[int, str], fields: Sequence[Field]) -> None:
+    """Remove some rows from `batch.rows`, and describe them in `batch.rejects`.
+
+    `reasons` maps the index of each such row in the batch to why it could not be scored. `fields`
+    are those that the job read from the rows.
+    """
     if not reasons:
         return
-    rows, lines = block.rows, []
+    rows = batch.rows
+    lines = []
     for index, reason in sorted(reasons.items()):
         row = rows.pick(slice(index, index + 1))
-        fault, reason = row.faults.get(row.row_numbers[0]), why(row, reason, fields)
-        content = fault.content if fault else row.json_lines().decode().rstrip("\n")
-        where = {"file": block.output.source.label, row.unit: row.row_numbers[0]}
-        lines.append(json_text.dumps({**where, "reason": reason, "content": content}) + b"\n")
-    block.rejects = b"".join(lines)
-    block.rows = rows.pick([index for index in range(len(rows)) if index not in reasons])
+        row_number = row.row_numbers[0]
+        fault = row.faults.get(row_number)  # A row that could not be parsed keeps its text here.
+        entry = {
+            "file": batch.output.source.label,
+            row.unit: row_number,
+            "reason": why(row, reason, fields),
+            "content": fault.content if fault else row.json_lines().decode().rstrip("\n"),
+        }
+        lines.append(json_text.dumps(entry) + b"\n")
+    batch.rejects = b"".join(lines)
+    batch.rows = rows.pick([index for index in range(len(rows)) if index not in reasons])
 
 
 def why(row: Rows, reason: str, fields: Sequence[Field]) -> str:
-    """The given reason, unless it is of a mere stand-in for a broken row or an absent field."""
-    if fault := row.faults.get(row.row_numbers[0]):
+    """Return the most useful explanation of why a single row could not be scored.
+
+    If the row could not be parsed, or lacks a field, the scorer saw only a placeholder, and its
+    `reason` is about that. The real cause is then returned, as it is for bytes that are not text.
+    """
+    fault = row.faults.get(row.row_numbers[0])
+    if fault:
         return fault.reason
     for field in fields:
-        if (value := row.values(field)[0]) is ABSENT and field.required:
+        value = row.values(field)[0]
+        if value is ABSENT and field.required:
             return f'no field "{field.path}"'
         if isinstance(value, bytes):
             return f'"{field.path}" holds bytes that are not UTF-8 text'

@@ -1,82 +1,109 @@
-"""Tables into Parquet, CSV and TSV files."""
+"""Encoding Arrow tables as a Parquet, CSV or TSV file.
+
+For CSV and TSV, the caller first turns its values into a table of text with `to_csv_cells`.
+"""
 
 import csv
 import io
 import re
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wayra.corpus.read import compression, json_text, schemas
+from wayra.corpus.read import compression, json_text
 from wayra.corpus.read.formats import Format
+from wayra.corpus.write import schemas
 
-_GROUP_BYTES = 8 << 20
-_GROUP_PIECES = 4096
-_FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
+_ROW_GROUP_BYTES = 8 << 20
+_MAX_BUFFERED_TABLES = 4096
+# A spreadsheet runs a cell that begins with one of these, in its ASCII or its full-width form.
+_FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 class Encoder:
-    """Takes tables whose columns fit `schema`, and writes them in groups of a useful size."""
+    """Writes one file from tables whose columns fit a schema that is known in advance.
+
+    Small tables are buffered, so that Parquet's row groups have a useful size. The file is valid
+    only after `finish`.
+    """
 
     def __init__(self, path: Path, format: Format, schema: pa.Schema) -> None:
-        self._schema = pa.schema(map(schemas.storable, schema), schema.metadata)
-        self._waiting: list[pa.Table] = []
-        self._waiting_bytes = 0
-        self._files = ExitStack()
-        stream = self._files.enter_context(compression.writer(path, format.codec))
+        self._schema = schemas.storable(schema)
+        self._buffered_tables: list[pa.Table] = []
+        self._buffered_bytes = 0
+        self._open_files = ExitStack()
+        stream = self._open_files.enter_context(compression.open_writer(path, format.codec))
         if format.kind == "parquet":
-            writer = pq.ParquetWriter(stream, self._schema, compression="zstd")
-            self._encode = self._files.enter_context(writer).write_table
-            return
-        text = self._files.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
-        # Some spreadsheets also split at semicolons, but never within quotes.
-        rows = csv.writer(
-            text, "excel-tab" if format.kind == "tsv" else "excel", quoting=csv.QUOTE_ALL
-        )
-        if schema.names:
-            rows.writerow(map(_cell, schema.names))
-        self._encode = lambda table: rows.writerows(zip(*table.to_pydict().values(), strict=True))
+            self._write_table = self._start_parquet(stream)
+        else:
+            self._write_table = self._start_csv(stream, format.kind)
 
     def write(self, table: pa.Table) -> None:
+        """Add a table, which may lack some of the schema's columns or have narrower types."""
         if table.schema != self._schema:
-            table = schemas.conformed(table, self._schema)
-        self._waiting.append(table)
-        self._waiting_bytes += table.nbytes
-        if self._waiting_bytes >= _GROUP_BYTES or len(self._waiting) >= _GROUP_PIECES:
+            table = schemas.cast_table(table, self._schema)
+        self._buffered_tables.append(table)
+        self._buffered_bytes += table.nbytes
+        if (
+            self._buffered_bytes >= _ROW_GROUP_BYTES
+            or len(self._buffered_tables) >= _MAX_BUFFERED_TABLES
+        ):
             self._flush()
 
     def finish(self) -> None:
+        """Write what is still buffered, and complete the file."""
         self._flush()
-        self._files.close()
+        self._open_files.close()
 
     def close(self) -> None:
-        """Give up the file. A failure here would only hide the one that led to it."""
+        """Abandon the file. An error here is ignored, since it would hide the one that led here."""
         with suppress(OSError):
-            self._files.close()
+            self._open_files.close()
+
+    def _start_parquet(self, stream: IO[bytes]) -> Callable[[pa.Table], None]:
+        writer = pq.ParquetWriter(stream, self._schema, compression="zstd")
+        self._open_files.enter_context(writer)
+        return writer.write_table  # type: ignore[no-any-return]
+
+    def _start_csv(self, stream: IO[bytes], kind: str) -> Callable[[pa.Table], None]:
+        """Write the header, and return the function that writes a table's rows."""
+        text = self._open_files.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
+        # Every cell is quoted, because some spreadsheets also split at unquoted semicolons.
+        writer = csv.writer(text, "excel-tab" if kind == "tsv" else "excel", quoting=csv.QUOTE_ALL)
+        if self._schema.names:
+            writer.writerow(map(_to_cell, self._schema.names))
+        return lambda table: writer.writerows(zip(*table.to_pydict().values(), strict=True))
 
     def _flush(self) -> None:
-        if self._waiting:
-            self._encode(pa.concat_tables(self._waiting))
-        self._waiting, self._waiting_bytes = [], 0
+        if self._buffered_tables:
+            self._write_table(pa.concat_tables(self._buffered_tables))
+        self._buffered_tables = []
+        self._buffered_bytes = 0
 
 
-def as_cells(columns: dict[str, list[Any]]) -> pa.Table:
-    """Every value as the text of a CSV cell."""
-    cells = {name: list(map(_cell, values)) for name, values in columns.items()}
-    return pa.table({name: pa.array(values, pa.string()) for name, values in cells.items()})
+def to_csv_cells(columns: dict[str, list[Any]]) -> pa.Table:
+    """Return a table in which every value is the text of a CSV cell, or null for an empty one."""
+    cells = {name: list(map(_to_cell, values)) for name, values in columns.items()}
+    return pa.table({name: pa.array(texts, pa.string()) for name, texts in cells.items()})
 
 
-def _cell(value: Any) -> str | None:
-    if isinstance(value, int) and not isinstance(value, bool):
-        return str(value)
-    if not isinstance(value, str):
+def _to_cell(value: Any) -> str | None:
+    """Return a value's text. Anything but a string is written as it would be in JSON."""
+    text: str | None
+    if isinstance(value, str):
+        text = value
+    elif isinstance(value, int) and not isinstance(value, bool):
+        return str(value)  # orjson refuses integers beyond 64 bits.
+    else:
         encoded = json_text.dumps(value)
-        value = orjson.loads(encoded) if encoded.startswith((b'"', b"null")) else encoded.decode()
-    if value is not None and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"  # or a spreadsheet would run it
-    return value  # type: ignore[no-any-return]
+        # A date loses the quotation marks that JSON gives it, and None or NaN becomes None.
+        text = orjson.loads(encoded) if encoded.startswith((b'"', b"null")) else encoded.decode()
+    if text is not None and _FORMULA_START.match(text) and not _NUMBER.fullmatch(text):
+        return f"'{text}"  # The apostrophe keeps a spreadsheet from running the cell.
+    return text

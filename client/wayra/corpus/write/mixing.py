@@ -1,17 +1,23 @@
-"""Noticing shards that don't belong together, by the records of how they were made."""
+"""Noticing shards that don't belong together.
+
+A shard is the output file of one source, that is, of one input. Beside each shard, Wayra keeps a
+record of the source and the settings (the model and the options) that it was made from. Commands
+compare those records, so that a folder does not hold the same rows twice, or scores that were
+computed in different ways.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wayra.corpus.read import formats
-from wayra.corpus.read.locations import Location, walk
+from wayra.corpus.read.locations import Location, list_files
 from wayra.corpus.read.sources import Source
-from wayra.corpus.write.record import Record, difference, record_of
+from wayra.corpus.write.record import Record, first_difference, record_of
 from wayra.protocol.errors import InputError
 from wayra.terminal import counted, note
 
-# These describe one file, not what was done to its rows.
-_PER_FILE = ("--format", "output", "--encoding", "--no-quotes")
+_PER_FILE_SETTINGS = ("--format", "output", "--encoding", "--no-quotes")
+"""These describe one file, and not what was done to its rows, so shards may differ in them."""
 
 
 def check_folder(
@@ -20,69 +26,104 @@ def check_folder(
     targets: Sequence[Location],
     settings: dict[str, Any],
 ) -> None:
-    """Shards that a run leaves alone may share its folder if made alike, from other inputs."""
-    if not folder.fs.isdir(folder.path):
+    """Raise InputError if the output folder holds a shard that conflicts with this run.
+
+    The run will write `sources` to `targets`, with `settings`. Any other shard in the folder must
+    come from another input, and must have been made with the same settings.
+    """
+    if not folder.is_dir():
         return
-    origins = {source.origin: source for source in sources if source.stamp}
-    stamps = {source.stamp: source for source in origins.values()}
-    own = {*origins, *(target.identity for target in targets)}
-    others, objections = [], []
-    for path in sorted(walk(folder)):
+    source_by_origin = {source.origin: source for source in sources if source.stamp}
+    source_by_stamp = {source.stamp: source for source in source_by_origin.values()}
+    files_of_this_run = {*source_by_origin, *(target.identity for target in targets)}
+    other_shards = []
+    conflicts = []
+    for path in sorted(list_files(folder)):
         file = Location(folder.fs, path)
-        if (
-            not formats.split(path)[1]
-            or file.identity in own
-            or not (record := record_beside(file))
-        ):
+        if formats.format_of(path) is None or file.identity in files_of_this_run:
             continue
-        others.append(file)
-        if source := origins.get(record.origin) or _moved(record, stamps):
-            objections.append(f"{file} already holds the rows of {source.label}")
-        elif change := difference(_shared(record.settings), _shared(settings)):
-            objections.append(f"{file} was made with {change[0]}, and this run has {change[1]}")
-    if objections:
-        more = f" and {len(objections) - 1:,} more like it" if objections[1:] else ""
+        record = _record_beside(file)
+        if record is None:
+            continue
+        other_shards.append(file)
+        source = source_by_origin.get(record.origin) or _moved_source(record, source_by_stamp)
+        if source:
+            conflicts.append(f"{file} already holds the rows of {source.label}")
+        elif difference := _compare_settings(record.settings, settings):
+            old, new = difference
+            conflicts.append(f"{file} was made with {old}, and this run has {new}")
+    if conflicts:
+        more = f" and {len(conflicts) - 1:,} more like it" if len(conflicts) > 1 else ""
         raise InputError(
-            f"{objections[0]}; this run would not replace it, so delete it{more}, "
-            "or write elsewhere"
+            f"{conflicts[0]}; this run would not replace it, so delete it{more}, or write elsewhere"
         )
-    if others:
-        count = counted(len(others), "shard")
-        note(f"{folder} also holds {count} from other inputs, such as {others[0]}")
+    if other_shards:
+        count = counted(len(other_shards), "shard")
+        note(f"{folder} also holds {count} from other inputs, such as {other_shards[0]}")
 
 
 def note_unlike(sources: Sequence[Source]) -> None:
-    """Only a note, since a model for each language is a fair way to score a corpus."""
-    first: tuple[Source, dict[str, Any]] | None = None
+    """Print a note if the inputs are shards that were made with different settings.
+
+    This is no error, since a model for each language is a fair way to score a corpus.
+    """
+    first_label = ""
+    first_settings = None
     for source in sources:
-        if source.stamp and (record := record_beside(source.files[0])):
-            first = first or (source, _shared(record.settings))
-            if change := difference(first[1], _shared(record.settings)):
-                note(
-                    f"{first[0].label} was made with {change[0]}, and {source.label} with "
-                    f"{change[1]}; their scores may not compare"
-                )
-                return
+        record = _record_of_source(source)
+        if record is None:
+            continue
+        if first_settings is None:
+            first_label = source.label
+            first_settings = record.settings
+        elif difference := _compare_settings(first_settings, record.settings):
+            first_value, other_value = difference
+            note(
+                f"{first_label} was made with {first_value}, and {source.label} with "
+                f"{other_value}; their scores may not compare"
+            )
+            return
 
 
 def scored_by(source: Source) -> dict[str, str]:
-    record = record_beside(source.files[0]) if source.stamp else None
-    return record.scored_by if record else {}
+    """Return the models that have scored an input, which is nothing unless it is a shard.
+
+    Each key is a model's fingerprint with the options that change its scores, and each value is
+    that model's name.
+    """
+    record = _record_of_source(source)
+    return record.models if record else {}
 
 
-def _shared(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name not in _PER_FILE}
+def _compare_settings(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, str] | None:
+    """Describe the first difference that affects the rows, as in ("--stride 8", "none")."""
+    return first_difference(_without_per_file_settings(old), _without_per_file_settings(new))
 
 
-def _moved(record: Record, stamps: Mapping[str | None, Source]) -> Source | None:
-    """Two files can have one name, size and time, so a stamp tells only if the first is gone."""
-    if record.origin is None or record.input not in stamps:
+def _without_per_file_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in _PER_FILE_SETTINGS}
+
+
+def _moved_source(record: Record, source_by_stamp: Mapping[str | None, Source]) -> Source | None:
+    """Return the source that a record's shard was made from, if that file has since been moved.
+
+    A stamp hashes a file's name, size and time, which two files can share. So an equal stamp
+    counts only if the original file is gone.
+    """
+    if record.origin is None or record.input_stamp not in source_by_stamp:
         return None
-    origin = Location.parse(record.origin)
-    return None if origin.fs.exists(origin.path) else stamps[record.input]
+    if Location.parse(record.origin).exists():
+        return None
+    return source_by_stamp[record.input_stamp]
 
 
-def record_beside(file: Location) -> Record | None:
+def _record_of_source(source: Source) -> Record | None:
+    is_pipe = source.stamp is None
+    return None if is_pipe else _record_beside(source.files[0])
+
+
+def _record_beside(file: Location) -> Record | None:
+    """Return a shard's record, or None if the file has none that can be read."""
     try:
         return Record.read(record_of(file))
     except (OSError, ValueError, LookupError, TypeError):

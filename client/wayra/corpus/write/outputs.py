@@ -1,7 +1,13 @@
-"""Choosing where each input's rows go: a shard of its own, or standard output."""
+"""Choosing where each input's rows go: to a file of their own, or to standard output.
+
+An input is called a source, and its output file a shard. A command calls `choose` early, so that
+a wrong -o is refused before a model is loaded. Once it knows the job's settings, which include the
+model's fingerprint, it calls `plan` to decide which shards are resumed.
+"""
 
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -9,80 +15,96 @@ from typing import Any
 from wayra.corpus.read import formats
 from wayra.corpus.read.formats import Format
 from wayra.corpus.read.locations import Location
-from wayra.corpus.read.sources import REJECTS, Source
-from wayra.corpus.run.job import Output, RowBatch
+from wayra.corpus.read.sources import REJECTS_SUFFIX, Source
 from wayra.corpus.write import mixing
+from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.shard import Shard
 from wayra.protocol.errors import InputError
 from wayra.terminal import printable
 
-_STANDARD_OUTPUT = (None, "-", "/dev/stdout")
+_STANDARD_OUTPUT_NAMES = ("-", "/dev/stdout")
 
 
-class Printed(Output):
-    """JSON Lines on standard output. Rejects go to a temporary file, made when it is needed."""
+class _TemporaryRejects:
+    """The one rejects file of a job that prints its rows. Its folder is made when first needed."""
 
-    def __init__(self, source: Source, rejects: list[Path]) -> None:
+    @cached_property
+    def path(self) -> Path:
+        return Path(mkdtemp(prefix="wayra-"), f"stdout{REJECTS_SUFFIX}")
+
+
+class StandardOutput(Output):
+    """Prints a source's rows as JSON Lines, and appends its rejects to a temporary file."""
+
+    def __init__(self, source: Source, rejects: _TemporaryRejects) -> None:
         super().__init__(source)
         self._rejects = rejects
 
     @property
     def rejects(self) -> Location:
-        if not self._rejects:
-            self._rejects.append(Path(mkdtemp(prefix="wayra-"), f"stdout{REJECTS}"))
-        return Location.parse(str(self._rejects[0]))
+        return Location.parse(str(self._rejects.path))
 
-    def write(self, block: RowBatch) -> None:
-        sys.stdout.buffer.write(block.rows.json_lines(block.added))
+    def write(self, batch: RowBatch) -> None:
+        sys.stdout.buffer.write(batch.rows.json_lines(batch.added))
         sys.stdout.buffer.flush()
-        if block.rejects:
-            with Path(self.rejects.path).open("ab") as file:
-                file.write(block.rejects)
-        super().write(block)
+        if batch.rejects:
+            with self._rejects.path.open("ab") as file:
+                file.write(batch.rejects)
+        super().write(batch)
 
 
 def choose(
     sources: Sequence[Source], inputs: Sequence[str], output: str | None, format: Format | None
 ) -> Sequence[Output]:
-    """One output a source. `output` is a file if its suffix is a format's, and else a folder."""
-    if output is None or output in _STANDARD_OUTPUT:
+    """Return one output for each source, or raise InputError. Nothing is written yet.
+
+    Args:
+        sources: The job's sources.
+        inputs: The files, folders and globs as the user named them. No output may lie in one.
+        output: The value of -o. It names a file if it ends in a format's suffix, and otherwise a
+            folder. None and "-" mean standard output.
+        format: The value of --output-format. By default, a shard in a folder has the format of
+            its source.
+    """
+    if output is None or output in _STANDARD_OUTPUT_NAMES:
         if format not in (None, Format("jsonl")):
             raise InputError(f"standard output takes JSON Lines; for {format}, add -o")
-        rejects: list[Path] = []
-        return [Printed(source, rejects) for source in sources]
-    place, output = Location.parse(output), printable(output)
-    is_folder = output.endswith("/") or place.fs.isdir(place.path)
-    by_suffix = None if is_folder else formats.split(place.name)[1]
-    kinds = {each.kind for each in (by_suffix, format) if each}
+        rejects = _TemporaryRejects()
+        return [StandardOutput(source, rejects) for source in sources]
+
+    location = Location.parse(output)
+    label = printable(output)
+    is_folder = label.endswith("/") or location.is_dir()
+    file_format = None if is_folder else formats.format_of(location.name)
+    kinds = {candidate.kind for candidate in (file_format, format) if candidate}
     if "txt" in kinds:
         raise InputError("plain text has no room for scores; write jsonl, parquet, csv or tsv")
-    if kinds & formats.WRITTEN_AS.keys() or (not is_folder and formats.is_unsupported(place.name)):
+    is_read_only_format = any(kind in formats.WRITTEN_AS for kind in kinds)
+    if is_read_only_format or (not is_folder and formats.is_unsupported(location.name)):
         raise InputError(
-            f"can't write the format {format or f'of {output}'}; choose jsonl, csv or tsv (with "
+            f"can't write the format {format or f'of {label}'}; choose jsonl, csv or tsv (with "
             ".gz, .zst, .xz or .bz2 to compress) or parquet, or end a folder's name with /"
         )
-    if by_suffix:
+
+    if file_format:
         if len(sources) > 1:
             raise InputError(
-                f"{len(sources):,} inputs give one shard each, so -o must be a folder: {output}"
+                f"{len(sources):,} inputs give one shard each, so -o must be a folder: {label}"
             )
-        if format not in (None, by_suffix):
-            raise InputError(f"--output-format {format} contradicts the name {output}")
-        shards = [Shard(sources[0], place, by_suffix)]
+        if format not in (None, file_format):
+            raise InputError(f"--output-format {format} contradicts the name {label}")
+        shards = [Shard(sources[0], location, file_format)]
     else:
-        if place.fs.exists(place.path) and not place.fs.isdir(place.path):
-            raise InputError(f"{output} is no folder, and its name does not end in a format")
-        shards = [_shard_in(place, source, format) for source in sources]
-    protect(sources, [place for shard in shards for place in (shard.target, shard.rejects)])
-    require_outside(output, inputs)
+        if location.exists() and not location.is_dir():
+            raise InputError(f"{label} is no folder, and its name does not end in a format")
+        shards = [_shard_in_folder(location, source, format) for source in sources]
+
+    files_to_write = []
+    for shard in shards:
+        files_to_write += [shard.target, shard.rejects]
+    protect(sources, files_to_write)
+    require_outside(label, inputs)
     return shards
-
-
-def require_outside(output: str, inputs: Sequence[str]) -> None:
-    place = Location.parse(output)
-    for folder in (Location.parse(given) for given in inputs if given != "-"):
-        if f"{place.identity}/".startswith(f"{folder.identity.rstrip('/')}/"):
-            raise InputError(f"{place} lies within the input {folder}; write somewhere else")
 
 
 def plan(
@@ -92,32 +114,60 @@ def plan(
     overwrite: bool,
     model: str | None = None,
 ) -> None:
-    """Decide where each of the outputs chosen for `output` starts, or refuse them all."""
-    if output is not None and (shards := [each for each in outputs if isinstance(each, Shard)]):
-        for shard in shards:
-            shard.plan(settings, overwrite, model)
-        sources, targets = [each.source for each in shards], [each.target for each in shards]
-        mixing.check_folder(Location.parse(output), sources, targets, settings)
+    """Decide for each shard whether it is started, resumed or already done.
+
+    Raise InputError, before any row is written, if an existing file conflicts with this run.
+
+    Args:
+        outputs: What `choose` returned.
+        output: The value of -o that `choose` was given.
+        settings: The model's fingerprint and the options that change what an output holds. A
+            shard is resumed only if it was begun with the same ones.
+        overwrite: Whether to replace a conflicting shard.
+        model: The name of the model that scores the rows, if there is one.
+    """
+    shards = [candidate for candidate in outputs if isinstance(candidate, Shard)]
+    if output is None or not shards:
+        return
+    for shard in shards:
+        shard.plan(settings, overwrite, model)
+    sources = [shard.source for shard in shards]
+    targets = [shard.target for shard in shards]
+    mixing.check_folder(Location.parse(output), sources, targets, settings)
 
 
 def protect(sources: Sequence[Source], targets: Sequence[Location]) -> None:
-    """No output may replace an input, or another output."""
-    inputs = {file.identity for source in sources for file in source.files}
+    """Raise InputError if writing the targets would replace an input, or one another."""
+    input_identities = {file.identity for source in sources for file in source.files}
     if any(source.stamp is None for source in sources):
-        inputs.add(Location.parse("/dev/stdin").identity)  # the file behind a shell's <
-    seen = set()
+        # A source without a stamp is a pipe, or a file that the shell redirected with <.
+        input_identities.add(Location.parse("/dev/stdin").identity)
+    target_identities = set()
     for target in targets:
-        if (identity := target.identity) in inputs:
+        identity = target.identity
+        if identity in input_identities:
             raise InputError(f"{target} is an input, which is never overwritten; write elsewhere")
-        if identity in seen:
+        if identity in target_identities:
             raise InputError(f"two inputs would both become {target}; rename one")
-        seen.add(identity)
+        target_identities.add(identity)
 
 
-def _shard_in(folder: Location, source: Source, format: Format | None) -> Shard:
-    stem, by_suffix = formats.split(source.name)
+def require_outside(output: str, inputs: Sequence[str]) -> None:
+    """Raise InputError if the output lies in an input folder, where a later run would read it."""
+    location = Location.parse(output)
+    for name in inputs:
+        if name == "-":
+            continue
+        folder = Location.parse(name)
+        if f"{location.identity}/".startswith(f"{folder.identity.rstrip('/')}/"):
+            raise InputError(f"{location} lies within the input {folder}; write somewhere else")
+
+
+def _shard_in_folder(folder: Location, source: Source, format: Format | None) -> Shard:
+    """Return a shard under the source's relative path, with new suffixes if its format changes."""
     if format is None:
         kind = source.format.kind
         format = Format(formats.WRITTEN_AS.get(kind, kind), source.format.codec)
-    name = source.name if format == by_suffix else f"{stem}.{format}"
-    return Shard(source, folder / name, format, partitioned=True)
+    stem, format_in_name = formats.split_suffixes(source.name)
+    name = source.name if format == format_in_name else f"{stem}.{format}"
+    return Shard(source, folder / name, format, in_folder=True)

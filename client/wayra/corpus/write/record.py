@@ -1,65 +1,136 @@
-"""The resume record: how much of an output counts, and what it was made from."""
+"""The resume record: what an output file is made from, and how much of it is done.
+
+Each output file NAME has its record, as JSON, in .wayra/NAME.record beside it. While the file is
+unfinished, its rows and its rejects are in two append-only files called journals, and the record
+says how much of them is valid. docs/files.md describes the stored format, which later releases
+must go on reading.
+"""
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.sources import WORK_FOLDER
 
 VERSION = 1
-"""Of the record, the journals and the fields of the output and its rejects; see docs/files.md."""
+"""The version of the record, of the journals, and of the fields of an output and its rejects."""
 BAD_FILES = "bad files"
-"""The count that is 1 if the input could not be read to its end."""
-_CHANGE_SCORES = ("--max-tokens", "--stride", "--passages")
-_IN_EVERY_RECORD = ("place", "rows_bytes", "rejects_bytes", "counts", "complete", "output_bytes")
-"""Any other field that has a default takes it, in a record from before the field was added."""
+"""The key in `Record.counts` whose value is 1 if the input could not be read to its end."""
+
+_OPTIONS_THAT_CHANGE_SCORES = ("--max-tokens", "--stride", "--passages")
 
 
 @dataclass(slots=True)
 class Record:
+    """The state of one output, as of its last checkpoint if it was read from disk."""
+
     settings: dict[str, Any]
-    input: str | None
+    """The command, the model's fingerprint and the options that change what the output holds."""
+    input_stamp: str | None
+    """A hash of the input's name, size and version, or None for a pipe."""
     version: int = VERSION
     origin: str | None = None
+    """The input's canonical path or URL, or None for a pipe."""
     place: int = 0
+    """The row number of the last input row that is done. A resumed job continues after it."""
     input_bytes: float = 0
+    """About how many bytes of the input are done, for the progress bar."""
     rows_bytes: int = 0
+    """How many bytes of the rows' journal are valid."""
     rejects_bytes: int = 0
+    """How many bytes of the rejects' journal are valid."""
     counts: dict[str, float] = field(default_factory=dict)
+    """The totals for the job's summary, such as "rows" and "rejects"."""
     complete: bool = False
     output_bytes: int = 0
+    """The size of the complete output, by which a later change to it is noticed."""
     models: dict[str, str] = field(default_factory=dict)
-    """The names of those that scored the rows, in this job or an earlier one, by `scored_as`."""
-
-    @property
-    def scored_by(self) -> dict[str, str]:
-        """A record of release 1 has only its own model's fingerprint."""
-        return dict.fromkeys(filter(None, [scored_as(self.settings)]), "a model") | self.models
+    """The names of the models that scored the rows, in this job or before, by `scoring_key`."""
 
     @classmethod
-    def read(cls, place: Location) -> Self:
-        stored = json.loads(place.fs.cat_file(place.path))
+    def read(cls, location: Location) -> Self:
+        """Load a record of any release. A damaged one raises ValueError, LookupError or TypeError.
+
+        Keys that this release does not know are ignored. Of a record of a later version, only
+        that version is returned, so that the caller can refuse it.
+        """
+        stored = json.loads(location.fs.cat_file(location.path))
         if stored["version"] > VERSION:
-            return cls({}, None, stored["version"])
-        known = {each.name for each in fields(cls)} & stored.keys()
-        return cls(**{name: stored[name] for name in known.union(_IN_EVERY_RECORD)})
+            return cls(settings={}, input_stamp=None, version=stored["version"])
+        stored = _migrate(stored)
+        return cls(
+            settings=stored["settings"],
+            input_stamp=stored["input"],
+            version=stored["version"],
+            origin=stored["origin"],
+            place=stored["place"],
+            input_bytes=stored["input_bytes"],
+            rows_bytes=stored["rows_bytes"],
+            rejects_bytes=stored["rejects_bytes"],
+            counts=stored["counts"],
+            complete=stored["complete"],
+            output_bytes=stored["output_bytes"],
+            models=stored["models"],
+        )
+
+    def to_json(self) -> str:
+        """Return the text to store. Its keys are part of the format, and never change."""
+        stored = {
+            "settings": self.settings,
+            "input": self.input_stamp,
+            "version": self.version,
+            "origin": self.origin,
+            "place": self.place,
+            "input_bytes": self.input_bytes,
+            "rows_bytes": self.rows_bytes,
+            "rejects_bytes": self.rejects_bytes,
+            "counts": self.counts,
+            "complete": self.complete,
+            "output_bytes": self.output_bytes,
+            "models": self.models,
+        }
+        return json.dumps(stored, indent=2)
 
 
-def scored_as(settings: dict[str, Any]) -> str:
-    """A job's fingerprint, and the options that change its scores. Empty if it has no model."""
-    options = (f"{name} {settings[name]}" for name in _CHANGE_SCORES if settings.get(name))
-    return " ".join([settings["model"], *options]) if "model" in settings else ""
+def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the keys that the records of earlier releases may lack."""
+    stored = {"origin": None, "input_bytes": 0, "models": {}} | stored
+    # Release 1 stored its own model's fingerprint in the settings, but no model's name.
+    key = scoring_key(stored["settings"])
+    if key:
+        stored["models"] = {key: "a model"} | stored["models"]
+    return stored
 
 
 def record_of(target: Location) -> Location:
+    """Return where the record of an output file is kept."""
     return target.parent / WORK_FOLDER / f"{target.name}.record"
 
 
-def difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, str] | None:
-    """The first setting that differs, as in ("--stride 8", "none")."""
-    for name in other | one:
-        if one.get(name) != other.get(name):
-            old, new = ("none" if each.get(name) is None else each[name] for each in (one, other))
-            return f"{name} {old}", str(new)
+def scoring_key(settings: dict[str, Any]) -> str:
+    """Return the model's fingerprint and the options that change its scores, as one string.
+
+    An example is "0a1b2c --stride 8". The result is empty for a job that has no model.
+    """
+    if "model" not in settings:
+        return ""
+    options = [
+        f"{name} {settings[name]}" for name in _OPTIONS_THAT_CHANGE_SCORES if settings.get(name)
+    ]
+    return " ".join([settings["model"], *options])
+
+
+def first_difference(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, str] | None:
+    """Describe the first setting that differs, or return None if none does.
+
+    The result is the setting with its old value, and its new value: ("--stride 8", "none").
+    """
+    for name in new | old:
+        if old.get(name) != new.get(name):
+            return f"{name} {_describe(old.get(name))}", _describe(new.get(name))
     return None
+
+
+def _describe(value: Any) -> str:
+    return "none" if value is None else str(value)

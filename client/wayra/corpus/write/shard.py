@@ -1,272 +1,279 @@
-"""One output file that survives being killed.
+"""A shard: the output file of one input, written so that it survives being killed.
 
-Rows and rejects are appended to journals in a work folder. A checkpoint syncs them and then
-replaces the record, which says how much of them counts and what they were made from. The last one
-says `complete`, and only then do files move to their final names, a step that can be repeated.
+Rows and rejected rows are appended to two files in a work folder, called journals. A checkpoint
+syncs the journals and then replaces the resume record, which says how much of them is valid and
+what they were made from. A later run truncates the journals to those sizes, and continues.
+
+The last checkpoint marks the record as complete. Only then are the files published, that is, moved
+to their final names. A run that is killed while publishing leaves that step for the next run.
 """
 
-import hashlib
-import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
-from wayra.corpus.read import tables as read_tables
 from wayra.corpus.read.formats import Format
-from wayra.corpus.read.locations import Location, open_file
-from wayra.corpus.read.sources import REJECTS, WORK_FOLDER, Source
-from wayra.corpus.run.job import Output, RowBatch
+from wayra.corpus.read.locations import Location
+from wayra.corpus.read.sources import Source
+from wayra.corpus.read.tables import read_parquet
 from wayra.corpus.write import mixing
+from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.encoders import Encoder
-from wayra.corpus.write.record import BAD_FILES, VERSION, Record, difference, record_of, scored_as
+from wayra.corpus.write.record import BAD_FILES, VERSION, Record, first_difference, scoring_key
 from wayra.corpus.write.sinks import JsonSink, TableSink
+from wayra.corpus.write.work_files import WorkFiles
 from wayra.protocol.errors import InputError, WayraError
 from wayra.terminal import note, printable
 
 _CHECKPOINT_SECONDS = 1.0
 _COMPARED_BYTES = 1 << 20
+"""Two inputs of one name, size and time are taken for copies if they begin with the same bytes."""
 
 
 class Shard(Output):
+    """Writes the rows of `source` to the file `target`.
+
+    Call `plan`, then `write` for each batch, then `finish`, and `close` in any case. No file is
+    opened before the first write, so a planned shard can be pickled for another process.
+
+    `in_folder` says that the target lies in an output folder, under the source's relative path.
+    That path repeats the source's `key=value` folders, so the rows are written without the fields
+    that came from those.
+    """
+
+    # These exist from `_open` on.
+    _rows_journal: IO[bytes]
+    _rejects_journal: IO[bytes]
+    _next_checkpoint_time: float
+
     def __init__(
-        self, source: Source, target: Location, format: Format, partitioned: bool = False
+        self, source: Source, target: Location, format: Format, in_folder: bool = False
     ) -> None:
-        """`partitioned` says that the target's folders name the source's partition again."""
         super().__init__(source)
-        self.target, self._format, self._partitioned = target, format, partitioned
-        self._published_record = record_of(target)
-        self._folder = _work_folder(target)
-        self._found: Record | None = None
-        self._files = ExitStack()
+        self.target = target
+        self._format = format
+        self._in_folder = in_folder
+        self._work_files = WorkFiles(target, format)
+        self._stored_record: Record | None = None  # If the shard is resumed, this is `record`.
+        self._open_files = ExitStack()
         self._sink: JsonSink | TableSink | None = None
 
     @property
     def rejects(self) -> Location:
-        return self.target.parent / f"{self.target.name}{REJECTS}"
+        return self._work_files.rejects_target
 
     @property
-    def is_plain(self) -> bool:
+    def is_local_plain_jsonl(self) -> bool:
         source = self.source
-        on_disk = source.stamp is not None and source.files[0].is_local and self.target.is_local
-        return on_disk and source.format == self._format == Format("jsonl")
+        is_local = source.stamp is not None and source.files[0].is_local and self.target.is_local
+        return is_local and source.format == self._format == Format("jsonl")
 
     def plan(self, settings: dict[str, Any], overwrite: bool, model: str | None) -> None:
-        """Decide between starting, continuing and leaving as it is."""
-        settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
-        self.record = fresh = Record(settings, self.source.stamp, origin=self.source.origin)
-        fresh.models = mixing.scored_by(self.source) | (
-            {scored_as(settings): model} if model else {}
-        )
-        self._found = found = self._load()
-        if found and found.complete and self._unpublished(found):
-            with self._lock():
-                self._publish(found)
-        exists = self.target.fs.exists(self.target.path)
-        if found is None or (found.complete and not exists):
-            objection = "already exists" if exists else None
-        elif other := self._other_origin(found):
-            objection = None
+        """Decide whether to start the shard, to resume it, or to leave it as it is.
+
+        Afterwards `record` is either new, or the stored record of an earlier run with the same
+        input and `settings`. Anything else that exists at the target raises InputError, unless
+        `overwrite` is set. `model` is the name of the model that scores the rows, if one does.
+        """
+        self.record = self._new_record(settings, model)
+        stored = self._work_files.load_record()
+        self._stored_record = stored
+        if stored and stored.complete and self._work_files.awaits_publishing(stored):
+            with self._work_files.lock(stored):
+                self._work_files.publish(stored)
+
+        target_exists = self.target.exists()
+        conflict = None
+        if stored is None or (stored.complete and not target_exists):
+            if target_exists:
+                conflict = "already exists"
+        elif other_input := self._other_input(stored):
             if not overwrite:
                 raise InputError(
-                    f"{self.target} holds the rows of {other}, not of {self.source.label}; "
-                    f"to keep both, write this input elsewhere{self._elsewhere()}"
+                    f"{self.target} holds the rows of {other_input}, not of {self.source.label}; "
+                    f"to keep both, write this input elsewhere{self._advice_for_other_input()}"
                 )
-            note(f"{self.target} holds the rows of {other}, which --overwrite replaces")
-        elif found.counts.get(BAD_FILES) and fresh.input and found.origin == fresh.origin:
-            # The file may have been mended, or its store be back, so it is read again.
-            objection = self._objection(replace(found, input=fresh.input), fresh)
+            note(f"{self.target} holds the rows of {other_input}, which --overwrite replaces")
+        elif self._was_skipped_as_bad(stored):
+            # The file may have been mended, or its store may be back, so it is read from its
+            # start, and a change to it is no conflict.
+            conflict = self._find_conflict(replace(stored, input_stamp=self.source.stamp))
         else:
-            objection = self._objection(found, fresh)
-            if objection is None and (found.complete or self._journals_hold(found)):
-                self.record = found
-        if objection and not overwrite:
-            raise InputError(f"{self.target} {objection}; write elsewhere, or add --overwrite")
+            conflict = self._find_conflict(stored)
+            if conflict is None and (stored.complete or self._work_files.journals_cover(stored)):
+                self.record = stored
+        if conflict and not overwrite:
+            raise InputError(f"{self.target} {conflict}; write elsewhere, or add --overwrite")
 
-    def write(self, block: RowBatch) -> None:
-        with self._explained():
+    def write(self, batch: RowBatch) -> None:
+        """Append a batch to the journals, and make a checkpoint if one is due."""
+        with self._explain_errors():
             sink = self._sink or self._open()
-            bare = block.rows.bare if self._partitioned else None
-            sink.write(block.rows if bare is None else bare, block.added)
-            self._rejected.write(block.rejects)
-            super().write(block)
-            if time.monotonic() >= self._due:
+            rows = batch.rows
+            if self._in_folder and rows.without_partition is not None:
+                rows = rows.without_partition
+            sink.write(rows, batch.added)
+            self._rejects_journal.write(batch.rejects)
+            super().write(batch)
+            if time.monotonic() >= self._next_checkpoint_time:
                 self._checkpoint()
 
     def finish(self) -> None:
+        """Complete the file, make the last checkpoint, and publish."""
         if self.source.has_changed():
             raise InputError(f"{self.source.label} changed while it was being read")
-        with self._explained():
-            (self._sink or self._open()).finish()
-            self._journal.flush()
-            self.record.output_bytes = _synced_size(self._staged())
+        with self._explain_errors():
+            sink = self._sink or self._open()
+            sink.finish()
+            self._rows_journal.flush()
+            self.record.output_bytes = _sync_and_measure(self._work_files.staged)
             self.record.complete = True
             self._checkpoint()
-            self._journal.close()
-            self._rejected.close()
-            self._publish(self.record)
+            self._rows_journal.close()
+            self._rejects_journal.close()
+            self._work_files.publish(self.record)
         self.close()
 
+    def close(self) -> None:
+        """Close the journals and release the lock."""
+        with suppress(OSError):  # What a full disk could not take lies past the last checkpoint.
+            self._open_files.close()
+        self._sink = None
+
     def schema(self) -> pa.Schema | None:
+        """Return the columns of the published file, if it is Parquet."""
         if self._format.kind != "parquet":
             return None
-        with open_file(self.target) as file:
+        with self.target.open() as file:
             return pq.read_schema(file)
 
     def widen(self, schema: pa.Schema) -> None:
-        self._found = self._load()
-        with self._lock(), open_file(self.target) as file:
-            wider = self._path("wider")
-            encoder = Encoder(wider, self._format, schema)
+        """Write the published Parquet file again with a wider schema, and publish that."""
+        work_files = self._work_files
+        self._stored_record = work_files.load_record()
+        with work_files.lock(self._stored_record), self.target.open() as file:
+            encoder = Encoder(work_files.widened, self._format, schema)
             try:
-                for rows, _ in read_tables.parquet(file, str(self.target), None, 0):
+                for rows, _ in read_parquet(file, str(self.target)):
                     encoder.write(rows.table())
                 encoder.finish()
-                self.record.output_bytes = _synced_size(wider)
-                wider.replace(self._staged())
+                self.record.output_bytes = _sync_and_measure(work_files.widened)
+                work_files.widened.replace(work_files.staged)
             finally:
                 encoder.close()
-                wider.unlink(missing_ok=True)
-            self._save()
-            self._publish(self.record)
+                work_files.widened.unlink(missing_ok=True)
+            work_files.save_record(self.record)
+            work_files.publish(self.record)
 
-    def close(self) -> None:
-        with suppress(OSError):  # what a full disk could not take lies past the checkpoint
-            self._files.close()
-        self._sink = None
+    def _new_record(self, settings: dict[str, Any], model: str | None) -> Record:
+        """Return the record with which this run would start the shard from its first row."""
+        settings = {**settings, "--format": str(self.source.format), "output": str(self._format)}
+        models = mixing.scored_by(self.source)  # The input may be a shard of an earlier job.
+        if model:
+            models = models | {scoring_key(settings): model}
+        return Record(
+            settings=settings,
+            input_stamp=self.source.stamp,
+            origin=self.source.origin,
+            models=models,
+        )
 
-    def _path(self, suffix: str) -> Path:
-        return self._folder / f"{self.target.name}.{suffix}"
+    def _other_input(self, stored: Record) -> Location | None:
+        """Return the file that the stored shard was made from, if that is a different input.
 
-    def _staged(self) -> Path:
-        return self._path("rows" if self._format.kind == "jsonl" else "staged")
-
-    def _other_origin(self, found: Record) -> Location | None:
-        """The file that this shard was made from, unless it is this one, moved or copied."""
-        if not (found.origin and self.source.origin) or found.origin == self.source.origin:
+        The same input under another path, because it was moved or copied, does not count.
+        """
+        if not (stored.origin and self.source.origin) or stored.origin == self.source.origin:
             return None
-        other = Location.parse(found.origin)
-        if found.input != self.source.stamp:
+        other = Location.parse(stored.origin)
+        if stored.input_stamp != self.source.stamp:
             return other
         if not other.fs.isfile(other.path):
             return None
-        # Two dumps can have files of one name, size and time.
-        with open_file(other) as old, self.source.open() as new:
-            return None if old.read(_COMPARED_BYTES) == new.read(_COMPARED_BYTES) else other
+        # The stamps are equal, but two dumps can have files of one name, size and time.
+        with other.open() as other_file, self.source.open() as source_file:
+            is_copy = other_file.read(_COMPARED_BYTES) == source_file.read(_COMPARED_BYTES)
+        return None if is_copy else other
 
-    def _elsewhere(self) -> str:
-        if not self._partitioned:
+    def _advice_for_other_input(self) -> str:
+        """Return the end of the message about a target that holds another input's rows."""
+        if not self._in_folder:
             return "; --overwrite would replace them"
-        folder, dump = self.target, self.source.files[0]
+        # Suggest a subfolder of the output folder that is named after the input folder.
+        output_folder = self.target
+        input_folder = self.source.files[0]
         for _ in self.source.name.split("/"):
-            folder, dump = folder.parent, dump.parent
-        return f", such as -o {folder / (dump.name or 'more')}/"
+            output_folder = output_folder.parent
+            input_folder = input_folder.parent
+        return f", such as -o {output_folder / (input_folder.name or 'more')}/"
 
-    def _objection(self, found: Record, fresh: Record) -> str | None:
-        begun = "was made" if found.complete else "was begun"
-        if found.version > VERSION:
-            return f"{begun} by a later release of Wayra"
-        if fresh.input is None:
-            return f"{begun} by an earlier run, and a pipe can't be compared with its input"
-        if found.input != fresh.input:
-            return f"{begun} from another input, or {self.source.label} has changed since"
-        if change := difference(found.settings, fresh.settings):
-            return f"{begun} with {change[0]}, and this run has {change[1]}"
-        if found.complete and self.target.fs.size(self.target.path) != found.output_bytes:
+    def _was_skipped_as_bad(self, stored: Record) -> bool:
+        """Return whether an earlier run could not read this same file to its end."""
+        is_same_file = self.source.stamp is not None and stored.origin == self.source.origin
+        return is_same_file and bool(stored.counts.get(BAD_FILES))
+
+    def _find_conflict(self, stored: Record) -> str | None:
+        """Return why this run can't keep the stored shard, as the words after the file's name."""
+        verb = "was made" if stored.complete else "was begun"
+        if stored.version > VERSION:
+            return f"{verb} by a later release of Wayra"
+        if self.source.stamp is None:
+            return f"{verb} by an earlier run, and a pipe can't be compared with its input"
+        if stored.input_stamp != self.source.stamp:
+            return f"{verb} from another input, or {self.source.label} has changed since"
+        if difference := first_difference(stored.settings, self.record.settings):
+            old, new = difference
+            return f"{verb} with {old}, and this run has {new}"
+        if stored.complete and self.target.fs.size(self.target.path) != stored.output_bytes:
             return "has changed since it was written"
         return None
 
-    def _journals_hold(self, record: Record) -> bool:
-        sizes = {self._path("rows"): record.rows_bytes, self._path("bad"): record.rejects_bytes}
-        return all(path.exists() and path.stat().st_size >= size for path, size in sizes.items())
-
-    def _load(self) -> Record | None:
-        for place in (Location.parse(str(self._path("record"))), self._published_record):
-            try:
-                return Record.read(place)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except (ValueError, LookupError, TypeError):
-                raise InputError(f"{place} is damaged; delete it to start over") from None
-        return None
-
-    @contextmanager
-    def _lock(self) -> Iterator[None]:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self._path("lock")).acquire(blocking=False)
-        except Timeout:
-            raise WayraError(f"another run is writing {self.target}") from None
-        with held:
-            if self._load() != self._found:
-                raise WayraError(f"another run has worked on {self.target}; run this one again")
-            yield
-
     def _open(self) -> JsonSink | TableSink:
-        resumed = self.record is self._found
-        self._files.enter_context(self._lock())
-        if self._found and not resumed:
-            self._save()  # the old record must not outlive the journals that it describes
-        self._journal = self._reopen(self._path("rows"), self.record.rows_bytes)
-        self._rejected = self._reopen(self._path("bad"), self.record.rejects_bytes)
-        self._due = time.monotonic() + _CHECKPOINT_SECONDS
+        """Take the lock, cut the journals back to `record`, and return the sink for the rows."""
+        work_files = self._work_files
+        self._open_files.enter_context(work_files.lock(self._stored_record))
+        starts_over = self._stored_record is not None and self.record is not self._stored_record
+        if starts_over:
+            # The old record must not outlive the journals that it describes.
+            work_files.save_record(self.record)
+        self._rows_journal = self._open_journal(work_files.rows_journal, self.record.rows_bytes)
+        self._rejects_journal = self._open_journal(
+            work_files.rejects_journal, self.record.rejects_bytes
+        )
+        self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
         if self._format.kind == "jsonl":
-            self._sink = JsonSink(self._journal, self._format)
+            self._sink = JsonSink(self._rows_journal, self._format)
         else:
-            self._sink = TableSink(self._journal, self._format, self._staged())
-        self._files.callback(self._sink.close)
+            self._sink = TableSink(self._rows_journal, self._format, work_files.staged)
+        self._open_files.callback(self._sink.close)
         return self._sink
 
-    def _reopen(self, path: Path, size: int) -> IO[bytes]:
-        file = self._files.enter_context(path.open("ab"))
-        file.truncate(size)
-        file.seek(size)
+    def _open_journal(self, path: Path, valid_bytes: int) -> IO[bytes]:
+        file = self._open_files.enter_context(path.open("ab"))
+        file.truncate(valid_bytes)
+        file.seek(valid_bytes)
         return file
 
     def _checkpoint(self) -> None:
-        for file in (self._journal, self._rejected):
-            file.flush()
-            os.fsync(file.fileno())
-        self.record.rows_bytes = self._journal.tell()
-        self.record.rejects_bytes = self._rejected.tell()
-        self._save()
-        self._due = time.monotonic() + _CHECKPOINT_SECONDS
-
-    def _save(self) -> None:
-        with self._path("next").open("w") as file:
-            json.dump(asdict(self.record), file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        self._path("next").replace(self._path("record"))
-
-    def _unpublished(self, record: Record) -> bool:
-        awaits_upload = not self.target.is_local and self._path("record").exists()
-        staged = self._staged()
-        was_widened = staged.exists() and staged.stat().st_size == record.output_bytes
-        return awaits_upload or was_widened or self._path("rows").exists()
-
-    def _publish(self, record: Record) -> None:
-        if not record.rejects_bytes:
-            self._path("bad").unlink(missing_ok=True)
-            if self.rejects.fs.exists(self.rejects.path):
-                self.rejects.fs.rm_file(self.rejects.path)
-        moves = {self._path("bad"): self.rejects, self._staged(): self.target}
-        if not self.target.is_local:
-            moves[self._path("record")] = self._published_record
-        for path, destination in moves.items():
-            if path.exists():
-                destination.receive(path)
-        self._path("rows").unlink(missing_ok=True)
+        """Sync the journals first, so that the record never counts bytes that are not on disk."""
+        for journal in (self._rows_journal, self._rejects_journal):
+            journal.flush()
+            os.fsync(journal.fileno())
+        self.record.rows_bytes = self._rows_journal.tell()
+        self.record.rejects_bytes = self._rejects_journal.tell()
+        self._work_files.save_record(self.record)
+        self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
+        """Turn a failure of the disk, or a row that the format can't hold, into advice."""
         try:
             yield
         except OSError as error:
@@ -281,16 +288,8 @@ class Shard(Output):
             ) from None
 
 
-def _synced_size(path: Path) -> int:
+def _sync_and_measure(path: Path) -> int:
+    """Make sure that a file is on disk, and return its size in bytes."""
     with path.open("ab") as file:
         os.fsync(file.fileno())
         return file.tell()
-
-
-def _work_folder(target: Location) -> Path:
-    """Beside a local output, so that it can be renamed. An object store can't be appended to."""
-    if target.is_local:
-        return Path(target.parent.path, WORK_FOLDER)
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wayra")
-    digest = hashlib.sha256(target.parent.url.encode()).hexdigest()[:32]
-    return Path(os.environ.get("WAYRA_CACHE") or default, "uploads", digest)

@@ -1,8 +1,12 @@
 """Writing each output format so that it can be cut back to a checkpoint and continued.
 
-A sink appends to a journal, of which any checkpointed prefix is valid. JSON Lines is its own
-journal. Parquet and CSV need their columns in advance and Parquet a footer, so theirs is a series
-of Arrow streams, from which the file can be written again.
+A sink appends rows to a file called the journal. Cut off after any write, the journal is still
+valid, so a job resumes by truncating it to its size at the last checkpoint. The sink's owner
+opens, syncs and closes the journal, and gives the finished file its final name.
+
+For JSON Lines, the journal is the output itself. Parquet and CSV need their columns in advance,
+and Parquet a footer. So their journal is a series of Arrow streams, from which the output can be
+written again at any time.
 """
 
 from collections.abc import Iterator
@@ -11,64 +15,97 @@ from typing import IO
 
 import pyarrow as pa
 
-from wayra.corpus.read import compression, schemas
+from wayra.corpus.read import compression
 from wayra.corpus.read.formats import Format
 from wayra.corpus.read.rows import Rows, joined
-from wayra.corpus.write import encoders
+from wayra.corpus.write import schemas
+from wayra.corpus.write.encoders import Encoder, to_csv_cells
 
-_TABLE_ROWS = 2048  # as a table, rows take room for every field that any of them has
+_MAX_ROWS_PER_TABLE = 2048
+"""In a table, each row takes room for every field that any row has, so tables are kept short."""
 
 
 class JsonSink:
-    """Compresses each write on its own."""
+    """Appends JSON Lines to the journal. Each write is compressed by itself, to stand alone."""
 
     def __init__(self, journal: IO[bytes], format: Format) -> None:
         self._journal = journal
-        self._compress = compression.COMPRESSORS[format.codec] if format.codec else bytes
+        self._codec = format.codec
 
     def write(self, rows: Rows, added: pa.Table | None) -> None:
+        """Write the rows, each followed by the fields of its row in `added`."""
         if rows:
             self._append(rows.json_lines(added))
 
     def finish(self) -> None:
-        if not self._journal.tell():
-            self._append(b"")  # no bytes at all would not be a valid compressed file
+        if self._journal.tell() == 0:
+            self._append(b"")  # A file with no bytes at all would not be a valid compressed file.
 
     def close(self) -> None:
-        pass
+        """Do nothing, since this sink has no file but the journal."""
 
     def _append(self, data: bytes) -> None:
-        self._journal.write(self._compress(data))
+        if self._codec:
+            data = compression.COMPRESSORS[self._codec](data)
+        self._journal.write(data)
 
 
 class TableSink:
-    """Encodes as it goes, and starts over from the journal after a resume or a new column."""
+    """Appends Arrow tables to the journal, and writes a Parquet, CSV or TSV file at `staged_path`.
 
-    def __init__(self, journal: IO[bytes], format: Format, staged: Path) -> None:
-        self._journal, self._format, self._staged = journal, format, staged
-        self._schema: pa.Schema | None = None
-        self._encoder: encoders.Encoder | None = None
-        for table in self._replay():
-            self._widen(table.schema)
+    Usually the first table has all the columns, and the file is encoded as the rows arrive. After
+    a resume, a new column or a wider type, only the journal is written, and `finish` encodes the
+    whole file from it.
+    """
+
+    def __init__(self, journal: IO[bytes], format: Format, staged_path: Path) -> None:
+        self._journal = journal
+        self._format = format
+        self._staged_path = staged_path
+        self._schema: pa.Schema | None = None  # It holds all the tables in the journal.
+        self._encoder: Encoder | None = None
+        for table in self._read_journal():
+            self._widen_schema(table.schema)
 
     def write(self, rows: Rows, added: pa.Table | None) -> None:
-        for start in range(0, len(rows) or 1, _TABLE_ROWS):
-            part = slice(start, start + _TABLE_ROWS)
-            self._write(rows.pick(part), None if added is None else added[part])
+        """Write the rows, each followed by the fields of its row in `added`."""
+        # A batch with no rows is written too, since it may bring columns.
+        for start in range(0, max(len(rows), 1), _MAX_ROWS_PER_TABLE):
+            part = slice(start, start + _MAX_ROWS_PER_TABLE)
+            table = self._to_table(rows.pick(part), None if added is None else added[part])
+            if table.num_columns:
+                self._write_table(table)
 
-    def _write(self, rows: Rows, added: pa.Table | None) -> None:
+    def finish(self) -> None:
+        """Complete the file at `staged_path`."""
+        if self._encoder is None:
+            schema = pa.schema([]) if self._schema is None else self._schema
+            self._encoder = Encoder(self._staged_path, self._format, schema)
+            for table in self._read_journal():
+                self._encoder.write(table)
+        self._encoder.finish()
+
+    def close(self) -> None:
+        """Stop encoding the file. The journal stays open."""
+        if self._encoder:
+            self._encoder.close()
+            self._encoder = None
+
+    def _to_table(self, rows: Rows, added: pa.Table | None) -> pa.Table:
         if self._format.kind == "parquet":
-            table = joined(rows.table(), added)
-        else:
-            table = encoders.as_cells(rows.columns() | ({} if added is None else added.to_pydict()))
-        if not table.num_columns:
-            return
-        before = self._schema
-        self._widen(table.schema)
-        if before is None:
-            self._encoder = encoders.Encoder(self._staged, self._format, table.schema)
-        elif before != self._schema:
-            self.close()
+            return joined(rows.table(), added)
+        columns = rows.columns()
+        if added is not None:
+            columns |= added.to_pydict()
+        return to_csv_cells(columns)
+
+    def _write_table(self, table: pa.Table) -> None:
+        previous_schema = self._schema
+        self._widen_schema(table.schema)
+        if previous_schema is None:
+            self._encoder = Encoder(self._staged_path, self._format, table.schema)
+        elif previous_schema != self._schema:
+            self.close()  # What has been encoded so far has the wrong columns.
         stream = pa.BufferOutputStream()
         with pa.ipc.new_stream(stream, table.schema) as writer:
             writer.write_table(table)
@@ -76,26 +113,13 @@ class TableSink:
         if self._encoder:
             self._encoder.write(table)
 
-    def finish(self) -> None:
-        if self._encoder is None:
-            schema = pa.schema([]) if self._schema is None else self._schema
-            self._encoder = encoders.Encoder(self._staged, self._format, schema)
-            for table in self._replay():
-                self._encoder.write(table)
-        self._encoder.finish()
-
-    def close(self) -> None:
-        if self._encoder:
-            self._encoder.close()
-            self._encoder = None
-
-    def _widen(self, schema: pa.Schema) -> None:
+    def _widen_schema(self, schema: pa.Schema) -> None:
         if self._schema is None:
             self._schema = schema
         elif schema != self._schema:
-            self._schema = schemas.widened(self._schema, schema)
+            self._schema = schemas.unify(self._schema, schema)
 
-    def _replay(self) -> Iterator[pa.Table]:
+    def _read_journal(self) -> Iterator[pa.Table]:
         self._journal.flush()
         with pa.OSFile(self._journal.name) as file:
             while file.tell() < file.size():

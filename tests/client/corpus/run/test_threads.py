@@ -1,4 +1,4 @@
-"""Which jobs read and write beside their other work."""
+"""A job reads on a thread of its own, unless it has a single file of plain JSON Lines."""
 
 import threading
 
@@ -11,7 +11,7 @@ ROWS = [{"text": "año", "perplexity": "2"}]
 
 
 @pytest.mark.parametrize(
-    ("inputs", "output", "beside"),
+    ("inputs", "output", "uses_threads"),
     [
         (["a.jsonl"], "out/a.jsonl", False),
         (["a.jsonl"], "out/a.jsonl.gz", True),
@@ -20,8 +20,9 @@ ROWS = [{"text": "año", "perplexity": "2"}]
         (["a.jsonl", "b.jsonl"], "out/", True),
     ],
 )
-def test_only_one_plain_file_stays_on_one_thread(wayra, monkeypatch, inputs, output, beside):
-    read, threads = readers.read, []
+def test_only_one_plain_file_stays_on_one_thread(wayra, monkeypatch, inputs, output, uses_threads):
+    read = readers.read
+    threads = []
 
     def watched(*arguments):
         threads.append(threading.current_thread())
@@ -29,5 +30,5 @@ def test_only_one_plain_file_stays_on_one_thread(wayra, monkeypatch, inputs, out
 
     monkeypatch.setattr(readers, "read", watched)
     wayra("filter", *(save(name, ROWS) for name in inputs), "--min", 0, "-o", output)
-    assert (threads[-1] is not threading.current_thread()) == beside
+    assert (threads[-1] is not threading.current_thread()) == uses_threads
     assert load("out/a.jsonl" if output == "out/" else output) == ROWS

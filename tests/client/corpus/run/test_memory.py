@@ -1,4 +1,4 @@
-"""What is held at once is bounded in bytes, and nothing of it outlives the command."""
+"""The rows that a job holds at once are bounded in bytes, and no copy outlives the command."""
 
 import os
 import subprocess
@@ -11,13 +11,16 @@ import pytest
 from shards import column, load, save
 from wayra.corpus.read import readers, sources
 from wayra.corpus.read.fields import Field
-from wayra.corpus.run import job
+from wayra.corpus.read.rows import JsonRows
+from wayra.corpus.run import prefetch
 from wayra.corpus.run.scoring import Scorer
+from wayra.corpus.write.base import RowBatch
 
 LONG = "x" * 200_000
 
 
 def repeated(indices):
+    """Return a dictionary array, in which each index of 1 stands for the same long text."""
     return pa.DictionaryArray.from_arrays(indices, ["short", LONG])
 
 
@@ -38,7 +41,8 @@ def test_values_that_parquet_stores_once(tmp_path, make, options):
     table = pa.table({"text": make()})
     pq.write_table(table, tmp_path / "in.parquet", store_schema=False, **options)
     (source,) = sources.find([str(tmp_path / "in.parquet")], None)
-    before, count = pa.total_allocated_bytes(), 0
+    before = pa.total_allocated_bytes()
+    count = 0
     for rows, _ in readers.read(source, readers.ReadOptions((Field("text", ""),))):
         assert pa.total_allocated_bytes() - before < 100e6  # of 180 MB
         assert rows.memory_bytes < 3e6
@@ -74,15 +78,16 @@ def test_wide_rows_do_not_pile_up_behind_short_texts(served, monkeypatch):
 
 
 def test_a_thread_works_ahead_only_by_so_many_bytes(monkeypatch):
-    monkeypatch.setattr(job, "_QUEUED_BYTES", 2 * len(LONG))
-    rows, made = job.JsonRows(row_numbers=[1], lines=[LONG.encode()], objects=[{}]), []
+    monkeypatch.setattr(prefetch, "_MAX_QUEUED_BYTES", 2 * len(LONG))
+    rows = JsonRows(row_numbers=[1], lines=[LONG.encode()], objects=[{}])
+    produced = []
 
-    def blocks():
-        for place in range(99):
-            made.append(place)
-            yield job.RowBatch(None, rows, place, 0)
+    def batches():
+        for row_number in range(99):
+            produced.append(row_number)
+            yield RowBatch(None, rows, row_number, 0)
 
-    leads = [len(made) - block.place for block in job._ahead(blocks(), 32)]
+    leads = [len(produced) - batch.place for batch in prefetch.prefetch(batches(), 32)]
     assert len(leads) == 99 and max(leads) <= 3
 
 

@@ -1,3 +1,5 @@
+"""A job that is stopped at any moment resumes, and never mixes its rows with another job's."""
+
 import itertools
 import json
 import os
@@ -13,26 +15,32 @@ from filelock import FileLock
 from shards import column, corpus, load, save
 
 # The real command, but with a checkpoint after every write, so that a short job has many.
-EAGER = (
+ALWAYS_CHECKPOINT = (
     "import sys, wayra.cli, wayra.corpus.write.shard as shard; "
     "shard._CHECKPOINT_SECONDS = 0; sys.exit(wayra.cli.main())"
 )
 
 
-def start(*args, first=""):
-    return subprocess.Popen([sys.executable, "-c", first + EAGER, *args], stderr=subprocess.PIPE)
+def start(*args, prelude=""):
+    """Start the command in a new process, which first runs the Python code in `prelude`."""
+    return subprocess.Popen(
+        [sys.executable, "-c", prelude + ALWAYS_CHECKPOINT, *args], stderr=subprocess.PIPE
+    )
 
 
 def record(output):
+    """Return an output's resume record as it is stored, or a blank one before it exists."""
     path = Path(".wayra", f"{output}.record")
     return json.loads(path.read_text()) if path.exists() else {"place": 0, "complete": False}
 
 
-def assert_equal(found, expected):
-    found, expected = load(found), load(expected)
+def assert_same_rows(path, expected_path):
+    """Assert that two files hold the same rows, with scores that differ only by rounding."""
+    actual = load(path)
+    expected = load(expected_path)
     for name in expected[0].keys() - {"perplexity", "log_likelihood", "bits_per_byte"}:
-        assert column(found, name) == column(expected, name)
-    scores = [list(map(float, column(rows, "perplexity"))) for rows in (found, expected)]
+        assert column(actual, name) == column(expected, name)
+    scores = [list(map(float, column(rows, "perplexity"))) for rows in (actual, expected)]
     assert scores[0] == pytest.approx(scores[1], rel=1e-4)
 
 
@@ -58,7 +66,7 @@ def test_killed_again_and_again_it_equals_one_run(served, source, output):
     resumed = served("score", source, "-o", output, status=3)
     assert f"{done:,} rows came from an earlier run" in resumed.err
     assert resumed.err.splitlines()[0] == whole.err.splitlines()[0]
-    assert_equal(output, f"whole-{output}")
+    assert_same_rows(output, f"whole-{output}")
     assert load(f"{output}.rejects") == load(f"whole-{output}.rejects")
 
 
@@ -76,13 +84,13 @@ def test_after_a_full_disk_it_carries_on(served, source, output):
     limit = record(f"whole-{output}")["rows_bytes"] - 100
     # Set by the child, since a preexec_fn would fork this process along with its running gRPC.
     fill_disk = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({limit}, {limit})); "
-    with start("score", source, "-o", output, first=fill_disk) as process:
+    with start("score", source, "-o", output, prelude=fill_disk) as process:
         error = process.communicate()[1].decode()
     assert process.returncode == 1
     assert re.fullmatch(f"wayra: error: can't write {output}: .* same command carries on\n", error)
     assert not Path(output).exists()
     assert "came from an earlier run" in served("score", source, "-o", output).err
-    assert_equal(output, f"whole-{output}")
+    assert_same_rows(output, f"whole-{output}")
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
@@ -91,7 +99,8 @@ def test_a_stop_at_every_step_of_finishing(served, monkeypatch, suffix):
     save("in.jsonl", rows)
     served("score", "in.jsonl", "-o", f"whole.{suffix}", status=3)
     for step in itertools.count():
-        calls, output = itertools.count(), f"out{step}.{suffix}"
+        calls = itertools.count()
+        output = f"out{step}.{suffix}"
 
         def failing(real, calls=calls, step=step):
             def call(*args, **options):
@@ -111,9 +120,9 @@ def test_a_stop_at_every_step_of_finishing(served, monkeypatch, suffix):
             except SystemExit:
                 pass
         if Path(output).exists():
-            assert_equal(output, f"whole.{suffix}")
+            assert_same_rows(output, f"whole.{suffix}")
         served("score", "in.jsonl", "-o", output, status=3)
-        assert_equal(output, f"whole.{suffix}")
+        assert_same_rows(output, f"whole.{suffix}")
         assert column(load(f"{output}.rejects"), "line") == [4]
     assert step >= 7
 
@@ -156,8 +165,8 @@ def test_finished_shards_are_left_alone_and_missing_ones_made(served):
     assert "c.jsonl has changed" in served("score", "raw", "-o", "out", status=1).err
     served("score", "raw", "-o", "out", "--overwrite")
     assert Path("out/a.jsonl").stat().st_mtime_ns == written
-    assert_equal("out/b.jsonl", "out/a.jsonl")
-    assert_equal("out/c.jsonl", "out/a.jsonl")
+    assert_same_rows("out/b.jsonl", "out/a.jsonl")
+    assert_same_rows("out/c.jsonl", "out/a.jsonl")
 
 
 def test_a_record_may_gain_fields(served):

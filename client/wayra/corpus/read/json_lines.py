@@ -1,0 +1,105 @@
+"""Reading JSON Lines: a file with one JSON object on each line.
+
+A row's number is the number of its line, from 1. Blank lines are counted, but give no row. A line
+that is not a JSON object gives a row with no fields and a `Fault`, which the job later rejects.
+"""
+
+import codecs
+import json
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import IO, Any
+
+import orjson
+
+from wayra.corpus.read.batching import group_by_size
+from wayra.corpus.read.lines import byte_line_batches, decode_lines, explain_decode_error
+from wayra.corpus.read.rows import Fault, JsonRows
+
+_FORMAT_ADVICE = "JSON Lines has one object a line, and plain text needs --format txt"
+
+
+def read(stream: IO[bytes], label: str, encoding: str | None, after_row: int) -> Iterator[JsonRows]:
+    """Yield the rows after line `after_row` in batches. Messages call the file `label`.
+
+    An `encoding` of None means UTF-8, whose bytes go to the parser without being decoded.
+    """
+    if encoding is None:
+        batches = byte_line_batches(stream, label)
+    else:
+        decoded = decode_lines(stream, label, encoding)
+        batches = group_by_size((line.encode(), len(line)) for line in decoded)
+    lines_read = 0
+    for batch in batches:
+        lines_before = lines_read
+        lines_read += len(batch)
+        if lines_read <= after_row:
+            continue
+        skipped = max(0, after_row - lines_before)
+        lines = list(map(bytes.strip, batch[skipped:]))
+        row_numbers: Sequence[int] = range(lines_before + skipped + 1, lines_read + 1)
+        if not all(lines):
+            lines, row_numbers = _drop_empty(lines, row_numbers)
+        rows = parse(lines, row_numbers)
+        if rows:
+            yield rows
+
+
+def parse(lines: list[bytes], row_numbers: Sequence[int], unit: str = "line") -> JsonRows:
+    """Parse a batch of UTF-8 lines. `unit` is what messages say that the row numbers count.
+
+    orjson is fast but strict. If it fails on any line, the batch is parsed again with Python's
+    parser, which accepts NaN and half a surrogate pair.
+    """
+    try:
+        objects = list(map(orjson.loads, lines))
+    except orjson.JSONDecodeError:
+        return _parse_leniently(lines, row_numbers, unit)
+    if set(map(type, objects)) != {dict}:
+        return _parse_leniently(lines, row_numbers, unit)
+    return JsonRows(row_numbers=row_numbers, unit=unit, lines=lines, objects=objects)
+
+
+def _parse_leniently(lines: list[bytes], row_numbers: Sequence[int], unit: str) -> JsonRows:
+    lines = [line.removeprefix(codecs.BOM_UTF8).strip() for line in lines]
+    lines, row_numbers = _drop_empty(lines, row_numbers)
+    objects = []
+    faults = {}
+    for row_number, line in zip(row_numbers, lines, strict=True):
+        try:
+            objects.append(_parse_object(line))
+        except ValueError as error:
+            objects.append({})
+            faults[row_number] = Fault(str(error), line.decode(errors="backslashreplace"))
+    return JsonRows(
+        row_numbers=row_numbers,
+        unit=unit,
+        lines=lines,
+        objects=objects,
+        faults=faults,
+        parsed_leniently=True,
+    )
+
+
+def _parse_object(line: bytes) -> dict[str, Any]:
+    """Return the line's object, or raise a ValueError that tells the user why it has none."""
+    try:
+        value = json.loads(line.decode())
+    except UnicodeError as error:
+        raise ValueError(explain_decode_error(error, None)) from None
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, json.JSONDecodeError):
+            reason = f"broken JSON ({error.msg}: column {error.colno})"
+        else:
+            reason = f"broken JSON ({error})"
+        if not line.startswith(b'{"'):
+            reason += f"; {_FORMAT_ADVICE}"
+        raise ValueError(reason) from None
+    if not isinstance(value, dict):
+        raise ValueError(f"not a JSON object; {_FORMAT_ADVICE}")
+    return value
+
+
+def _drop_empty(lines: list[bytes], row_numbers: Sequence[int]) -> tuple[list[bytes], list[int]]:
+    """Return the lines that are not empty, and their row numbers."""
+    return list(filter(None, lines)), list(compress(row_numbers, lines))
