@@ -1,4 +1,8 @@
-"""The index arithmetic that stands in for loops over tokens."""
+"""Index arithmetic for runs of values that lie end to end in one flat array.
+
+The core keeps a batch of sequences as one flat array of tokens and an array of lengths. These
+functions turn such lengths into indices, so that no Python loop has to visit each token.
+"""
 
 import numpy as np
 
@@ -7,18 +11,26 @@ from wayra.protocol.schema import Tensors as Tensors
 
 
 def starts_of(lengths: Array) -> Array:
-    """Where each run begins, when runs of these lengths lie end to end."""
+    """Return the index at which each run begins: lengths `[2, 3, 1]` give `[0, 2, 5]`."""
     starts: Array = lengths.cumsum() - lengths
     return starts
 
 
 def ranges(starts: Array | int, lengths: Array) -> Array:
-    """`range(start, start + length)` for each start and length, end to end."""
+    """Concatenate `range(start, start + length)` for each start and length.
+
+    Starts `[10, 20]` and lengths `[2, 3]` give `[10, 11, 20, 21, 22]`.
+    """
     indices: Array = (starts - starts_of(lengths)).repeat(lengths)
     indices += np.arange(len(indices))
     return indices
 
 
 def counting(lengths: Array) -> Array:
-    """`range(length)` for each length, end to end."""
+    """Return each value's position in its own run: lengths `[2, 3]` give `[0, 1, 0, 1, 2]`."""
     return ranges(0, lengths)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    """Divide by a positive integer, and round up."""
+    return (numerator + denominator - 1) // denominator

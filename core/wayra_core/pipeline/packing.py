@@ -1,4 +1,15 @@
-"""How sequences are laid into the `[rows, width]` tensors that a forward model takes."""
+"""Lays token sequences into the `[rows, width]` tensors that a forward model takes.
+
+The runner and the engines call this before each forward pass. A *slot* is one cell of such a
+tensor, counted row after row. The model's `ModelSpec` lists the allowed widths and the most rows,
+and says which of three layouts the model takes:
+
+- Padded (`spec.padded`): each sequence has a row of its own, with an attention mask.
+- Ragged (`spec.ragged`): sequences lie end to end, and may run on from one row into the next.
+- Packed (neither): several sequences share a row, and none crosses the end of its row.
+
+In the last two, the model tells sequences apart by their positions, which restart at 0.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -6,104 +17,146 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wayra_core.arrays import Array, Tensors, ranges, starts_of
+from wayra_core.arrays import Array, Tensors, ceil_div, ranges, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import PADDING, Packed
 
-_LIKE_LENGTH = 0.6
+_MIN_PADDED_LENGTH_RATIO = 0.6
+"""In a padded batch, the shortest sequence is at least this share of the longest."""
 
 
 @dataclass(frozen=True, slots=True)
 class Placement:
+    """The shape of one batch's tensors, and where each sequence lies in them."""
+
     rows: int
     width: int
     offsets: Array
-    """Each sequence's first slot, counting row after row."""
+    """The first slot of each sequence."""
 
     def write(self, batch: Packed, spec: ModelSpec) -> tuple[Tensors, Array]:
-        """The model's inputs, and where in its flattened output each value that counts will be."""
+        """Write the batch's tokens into their slots, and fill the other slots with padding.
+
+        Returns the model's inputs by name, and the indices of the wanted values in the model's
+        flattened output.
+        """
         slots = ranges(self.offsets, batch.lengths)
+        # The three planes are token ids, positions, and either target ids or token types.
         table = np.empty((3, self.rows * self.width), spec.type_of(spec.inputs[1]))
-        for row, padding, values in zip(table, PADDING, batch.table, strict=True):
-            row.fill(padding)
-            row[slots] = values
-        planes = list(table.reshape(3, self.rows, self.width))
-        output_slots = slots[batch.has_output]
+        for plane, padding, values in zip(table, PADDING, batch.table, strict=True):
+            plane.fill(padding)
+            plane[slots] = values
+        ids, positions, extras = table.reshape(3, self.rows, self.width)
+        output_indices = slots[batch.has_output]
+
         if spec.padded:
-            planes = [planes[0], (planes[1] >= 0).astype(spec.input_type)]
-            output_slots //= self.width
+            attention_mask = (positions >= 0).astype(spec.input_type)
+            inputs = [ids, attention_mask]
+            output_indices //= self.width  # such a model gives one output for each row
         elif batch.contents is not None:
+            # A byte student reads a vector of values in each slot, in place of one token id.
             contents = np.zeros((table.shape[1], spec.token_width), spec.input_type)
             contents[slots] = batch.contents
-            planes = [contents.reshape(self.rows, self.width, -1), planes[1]]
-        return dict(zip(spec.inputs, planes, strict=True)), output_slots.astype(np.int32)
+            inputs = [contents.reshape(self.rows, self.width, -1), positions]
+        else:
+            inputs = [ids, positions, extras]
+        return dict(zip(spec.inputs, inputs, strict=True)), output_indices.astype(np.int32)
 
 
 def place(spec: ModelSpec, lengths: Array) -> Placement | None:
-    """The narrowest shape of the model's that holds these sequences, if one does."""
-    total = int(lengths.sum())
-    if total > spec.capacity:
+    """Place sequences of these lengths in the narrowest of the model's shapes that holds them.
+
+    Returns None if they don't fit into one forward pass.
+    """
+    total_tokens = int(lengths.sum())
+    if total_tokens > spec.capacity:
         return None
     if spec.ragged:
         # Rows mean nothing to the engine. They let Triton, which counts rows, bound the tokens.
-        rows = max(-(-total // spec.widths[-1]), 1)
-        return Placement(rows, max(-(-total // rows), 1), starts_of(lengths))
-    for width in spec.widths[bisect_left(spec.widths, lengths.max(initial=0)) :]:
-        if total <= width * spec.max_rows:
-            found = one_a_row(lengths, width) if spec.padded else pack(lengths, width)
-            if found.rows <= spec.max_rows:
-                return found
+        rows = max(ceil_div(total_tokens, spec.widths[-1]), 1)
+        width = max(ceil_div(total_tokens, rows), 1)
+        return Placement(rows, width, starts_of(lengths))
+    first_wide_enough = bisect_left(spec.widths, lengths.max(initial=0))
+    for width in spec.widths[first_wide_enough:]:
+        if total_tokens <= width * spec.max_rows:
+            placement = one_a_row(lengths, width) if spec.padded else pack(lengths, width)
+            if placement.rows <= spec.max_rows:
+                return placement
     return None
 
 
 def one_a_row(lengths: Array, width: int) -> Placement:
+    """Give each sequence a row of its own."""
     return Placement(max(len(lengths), 1), width, np.arange(len(lengths)) * width)
 
 
 def pack(lengths: Array, width: int) -> Placement:
-    """Open each row with the longest sequences left, and fill it up with the shortest."""
+    """Pack sequences into few rows of this width, which must hold the longest.
+
+    Each row starts with the longest sequences that are left, and is filled up with the shortest.
+    For speed, the loop takes one turn for each row, however many sequences the row holds.
+    """
     order = np.argsort(-lengths, kind="stable")
-    edges = np.concatenate([[0], lengths[order].cumsum()])
+    cumulative = np.concatenate([[0], lengths[order].cumsum()])
     offsets = np.empty_like(lengths)
-    first, last, rows = 0, len(lengths), 0
-    while first < last:
-        long_end = min(int(edges.searchsorted(edges[first] + width, "right")) - 1, last)
-        used = edges[long_end] - edges[first]
-        short_start = max(int(edges.searchsorted(edges[last] - (width - used))), long_end)
-        offsets[order[first:long_end]] = rows * width + edges[first:long_end] - edges[first]
-        offsets[order[short_start:last]] = (
-            rows * width + used + edges[short_start:last] - edges[short_start]
+    first, stop = 0, len(lengths)  # `order[first:stop]` are the sequences without a row
+    rows = 0
+    while first < stop:
+        row_start = rows * width
+
+        long_stop = min(int(cumulative.searchsorted(cumulative[first] + width, "right")) - 1, stop)
+        used = cumulative[long_stop] - cumulative[first]
+        offsets[order[first:long_stop]] = (
+            row_start + cumulative[first:long_stop] - cumulative[first]
         )
-        first, last, rows = long_end, short_start, rows + 1
+
+        free = width - used
+        short_first = max(int(cumulative.searchsorted(cumulative[stop] - free)), long_stop)
+        offsets[order[short_first:stop]] = (
+            row_start + used + cumulative[short_first:stop] - cumulative[short_first]
+        )
+
+        first, stop = long_stop, short_first
+        rows += 1
     return Placement(max(rows, 1), width, offsets)
 
 
-def slices(spec: ModelSpec, lengths: Array, budget: int) -> Iterator[tuple[Array, Placement]]:
-    """Any number of sequences, as groups of about `budget` tokens that each fit the model."""
-    for chosen in groups(lengths, budget, _LIKE_LENGTH if spec.padded else 0):
-        waiting = [chosen]
-        while waiting:
-            chosen = waiting.pop()
-            if placement := place(spec, lengths[chosen]):
-                yield chosen, placement
+def slices(spec: ModelSpec, lengths: Array, token_budget: int) -> Iterator[tuple[Array, Placement]]:
+    """Split any number of sequences into batches that each fit one forward pass.
+
+    Yields each batch's sequence indices and its placement. A batch has about `token_budget`
+    tokens, and is halved for as long as none of the model's shapes holds it.
+    """
+    min_length_ratio = _MIN_PADDED_LENGTH_RATIO if spec.padded else 0
+    for group in groups(lengths, token_budget, min_length_ratio):
+        pending = [group]
+        while pending:
+            indices = pending.pop()
+            placement = place(spec, lengths[indices])
+            if placement is None:
+                pending += np.array_split(indices, 2)
             else:
-                waiting += np.array_split(chosen, 2)
+                yield indices, placement
 
 
-def groups(lengths: Array, budget: int, likeness: float, short: int = 16) -> Iterator[Array]:
-    """Sequences, longest first, in groups whose shortest is `likeness` of their longest or more.
+def groups(
+    lengths: Array, token_budget: int, min_length_ratio: float, short_tokens: int = 16
+) -> Iterator[Array]:
+    """Yield the indices of the sequences, longest first, in groups that need little padding.
 
-    All those of up to `short` tokens count as alike.
+    A group has at most `token_budget` tokens, unless it is a single sequence. Its shortest
+    sequence is at least `min_length_ratio` of its longest, except that all sequences of up to
+    `short_tokens` may go together.
     """
     order = np.argsort(-lengths, kind="stable")
-    negated = -lengths[order]
-    edges = np.concatenate([[0], lengths[order].cumsum()])
+    negated_lengths = -lengths[order]  # ascending, as `searchsorted` needs
+    cumulative = np.concatenate([[0], lengths[order].cumsum()])
     first = 0
     while first < len(order):
-        longest = -int(negated[first])
-        shortest = int(longest * likeness) if longest > short else 0
-        alike = int(negated.searchsorted(-shortest, "right"))
-        within_budget = int(edges.searchsorted(edges[first] + budget, "right")) - 1
-        last = max(min(alike, within_budget), first + 1)
-        yield order[first:last]
-        first = last
+        longest = -int(negated_lengths[first])
+        shortest = int(longest * min_length_ratio) if longest > short_tokens else 0
+        similar_stop = int(negated_lengths.searchsorted(-shortest, "right"))
+        budget_stop = int(cumulative.searchsorted(cumulative[first] + token_budget, "right")) - 1
+        stop = max(min(similar_stop, budget_stop), first + 1)
+        yield order[first:stop]
+        first = stop

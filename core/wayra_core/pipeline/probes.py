@@ -1,7 +1,12 @@
-"""Texts for the self-check."""
+"""The texts from which each task makes its probes.
+
+A *probe* is an input for the self-check. A build stores what the reference model gives for each
+probe, and the built model must later give the same.
+"""
 
 from tokenizers import Tokenizer
 
+from wayra_core.arrays import ceil_div
 from wayra_core.manifest import ModelSpec
 
 SHORT = (
@@ -9,12 +14,22 @@ SHORT = (
     "El viento baja de la cordillera por la tarde, y los pescadores vuelven temprano al puerto.",
     "O vento desce da serra no fim da tarde, e as crianças soltam pipas à beira da lagoa.",
 )
-_LONG_TOKENS = 300  # reaches the wide profile of a plan, and several blocks of the kernels
-_MOST_TOKENS = 2048
+_MIN_LONG_TOKENS = 300
+"""This length reaches the wide profile of a TensorRT plan, and several blocks of the kernels."""
+_MAX_LONG_TOKENS = 2048
+"""A CPU would take too long to compute the reference for a longer text."""
 
 
 def texts(spec: ModelSpec, tokenizer: Tokenizer) -> list[str]:
-    """The last one is long, and outreaches a sliding layer if a CPU can soon check that."""
-    passage, sliding = " ".join(SHORT), spec.sliding_window * 5 // 4
-    tokens = max(_LONG_TOKENS, sliding if sliding <= _MOST_TOKENS else 0)
-    return [*SHORT, " ".join([passage] * -(-tokens // len(tokenizer.encode(passage))))]
+    """Return the short texts, and then one long text.
+
+    If the model has sliding-window attention, the long text is a quarter longer than that window,
+    so that the check covers the window's edge. A very wide window goes unchecked.
+    """
+    long_tokens = _MIN_LONG_TOKENS
+    past_sliding_window = spec.sliding_window * 5 // 4
+    if past_sliding_window <= _MAX_LONG_TOKENS:
+        long_tokens = max(long_tokens, past_sliding_window)
+    passage = " ".join(SHORT)
+    copies = ceil_div(long_tokens, len(tokenizer.encode(passage)))
+    return [*SHORT, " ".join([passage] * copies)]

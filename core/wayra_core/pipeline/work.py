@@ -1,4 +1,16 @@
-"""What a task is to the server, and what it makes of a request."""
+"""The contract between a task, such as perplexity or NLI, and the runner that executes it.
+
+A request is a dict of arrays that holds *items*, such as texts or pairs. It is served in 3 steps:
+
+1. The `Task` prepares a `Work`: the token *sequences* that the model must read. One item may
+   need several sequences, as a long text needs several windows.
+2. The runner batches the sequences, and puts them through the model.
+3. The `Task` reduces the model's outputs to one result for each item.
+
+Behind Triton, steps 1 and 3 may run in different processes. So all that step 3 knows of the request
+is a table of integers, the *layout*. A *one-stage* task needs more than that, such as the texts
+themselves. It runs in one process, and supplies `Work.finish` in place of `Task.reduce`.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,88 +26,132 @@ from wayra_core.packed import Packed
 
 @dataclass(frozen=True, slots=True)
 class Work:
+    """The sequences that a request needs the model to read, and what to do with their outputs."""
+
     lengths: Array
-    """Tokens in each sequence that the model must see."""
+    """The number of tokens in each sequence."""
     counts: Array
-    """Outputs that each sequence gives."""
+    """The number of outputs that each sequence gives."""
     items: Array
-    """The item that each sequence is of."""
+    """For each sequence, the index of the request's item that it belongs to."""
     gather: Callable[[Array], Packed]
-    """Writes out the chosen sequences. They may overlap, so all at once could be very large."""
+    """Writes out the tokens of the sequences with the given indices, in that order.
+
+    Sequences may overlap, so writing all of them at once could take far too much memory.
+    """
     layout: Array
-    """An int64 table: what the reducer needs to fold outputs back into texts."""
+    """An int64 table, whose columns the task defines, that is passed to `Task.reduce`."""
     outputs: Tensors = field(default_factory=dict)
-    """Results that need no model."""
+    """The results that are known without the model, such as the spans of tokens."""
     finish: Callable[[Array], Tensors] | None = None
-    """For a task of one stage, the results from the model's outputs, in the reducer's place."""
+    """For a one-stage task, turns the model's outputs into the results."""
     background_tasks: Sequence[Callable[[], object]] = ()
-    """What `finish` will need, and is spared if these are called while the model works."""
+    """Functions that the runner may call while it waits for the model, to spare `finish` time."""
     apart: "Work | None" = None
-    """Where a sequence is of several items, the same work with none that is."""
+    """If items share sequences, the same work without that, so a fault can be traced to an item."""
 
     @classmethod
-    def of(cls, lengths: Array, counts: Array, gather: Callable[[Array], Packed]) -> Self:
-        """For one item."""
-        return cls(lengths, counts, np.zeros_like(lengths), gather, lengths[:0])
+    def for_one_item(
+        cls, lengths: Array, n_outputs: Array, gather: Callable[[Array], Packed]
+    ) -> Self:
+        """Make the workload of a single item of a one-stage task, which has no layout."""
+        return cls(lengths, n_outputs, np.zeros_like(lengths), gather, layout=lengths[:0])
 
     @classmethod
-    def joined(cls, works: Sequence["Work"], finish: Callable[[Array], Tensors]) -> Self:
-        none = np.zeros(0, np.int64)
-        lengths, counts, items = (
-            np.concatenate([none, *(getattr(each, name) for each in works)])
-            for name in ("lengths", "counts", "items")
-        )
-        firsts = np.cumsum([0, *(len(each.lengths) for each in works)])
+    def concatenate(cls, parts: Sequence["Work"], finish: Callable[[Array], Tensors]) -> Self:
+        """Join the workloads of a one-stage task's items. `finish` gets all their outputs."""
+        empty = np.zeros(0, np.int64)
+        lengths = np.concatenate([empty, *(work.lengths for work in parts)])
+        part_offsets = np.cumsum([0, *(len(work.lengths) for work in parts)])
 
-        def gather(chosen: Array) -> Packed:
-            rising = chosen[order := chosen.argsort()]
-            shares = zip(
-                works, firsts, np.split(rising, rising.searchsorted(firsts[1:])), strict=False
-            )
-            parts = [work.gather(some - first) for work, first, some in shares if some.size]
-            whole = Packed(parts[0].head, np.hstack([each.table for each in parts]))
-            return whole.take(ranges(starts_of(lengths[rising])[order.argsort()], lengths[chosen]))
+        def gather(sequences: Array) -> Packed:
+            # Sorting lets each part write all its sequences in one call.
+            order = sequences.argsort()
+            ascending = sequences[order]
+            by_part = np.split(ascending, ascending.searchsorted(part_offsets[1:]))
+            batches = [
+                work.gather(indices - offset)
+                for work, offset, indices in zip(parts, part_offsets, by_part, strict=False)
+                if indices.size
+            ]
+            sorted_batch = Packed(batches[0].head, np.hstack([batch.table for batch in batches]))
+            starts_as_asked = starts_of(lengths[ascending])[order.argsort()]
+            return sorted_batch.take(ranges(starts_as_asked, lengths[sequences]))
 
-        background_tasks = [chore for each in works for chore in each.background_tasks]
         return cls(
-            lengths, counts, items, gather, none, finish=finish, background_tasks=background_tasks
+            lengths=lengths,
+            counts=np.concatenate([empty, *(work.counts for work in parts)]),
+            items=np.concatenate([empty, *(work.items for work in parts)]),
+            gather=gather,
+            layout=empty,
+            finish=finish,
+            background_tasks=[task for work in parts for task in work.background_tasks],
         )
 
 
-def _in_one_stage(*_: object) -> NoReturn:
+def _not_for_one_stage_tasks(*_: object) -> NoReturn:
     raise NotImplementedError
+
+
+def _keep_checkpoint_labels(
+    model: str, checkpoint_labels: list[str], user_labels: Sequence[str] | None
+) -> list[str]:
+    return checkpoint_labels
+
+
+def _no_format(model: str, config: dict[str, Any]) -> str:
+    return ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
+    """All that building and running need to know about one task, for one kind of model."""
+
     schema: Schema
+    """The task's name, and the inputs and results that callers see."""
     head: Head
+    """What the model must output: for example, a value for each token or for each sequence."""
     window: int | None
-    """The default, where the model's context allows it. None for what the checkpoint reads."""
+    """The default limit on a sequence's tokens, where the model's context allows it.
+
+    None stands for the length at which the checkpoint's own tokenizer truncates.
+    """
+
+    # Running a request.
     prepare: Callable[[ModelSpec, Any], Callable[[Tensors], Work]]
-    """Given the model's `Tokenizer`, or None for a student; and so is `probes`."""
+    """Takes the model's spec and `Tokenizer`, and returns the function that prepares a request.
+
+    A student reads bytes, so its tokenizer is None. Several threads may call the function at once.
+    """
     prepared: tuple[str, ...] = ()
-    """The outputs that come from `prepare`."""
+    """The names of the results that are known once a request is prepared."""
     layout_columns: int = 0
-    reduce: Callable[[ModelSpec, Array, Array], Tensors] = _in_one_stage
-    """The results, from a layout and the model's outputs."""
-    probes: Callable[[ModelSpec, Any], Iterator[list[str]]]
-    """Items for the self-check."""
-    expected: Callable[[ModelSpec, Array], Any] = _in_one_stage
-    """The schema's measure of one probe, from the plain model's outputs."""
-    labels: Callable[[str, list[str], Sequence[str] | None], list[str]] = lambda _, own, __: own
-    """Names for a model's classes, from its own or from those that the user gave."""
-    estimator: "Task | None" = None
-    """The task as a ready-made graph of padded rows does it."""
-    student: "Task | None" = None
-    """The task as a student does it."""
-    block_values: int = 0
+    """The width of the layout, which Triton's config must state."""
+    reduce: Callable[[ModelSpec, Array, Array], Tensors] = _not_for_one_stage_tasks
+    """Takes the spec, the layout and the model's outputs in order, and returns the results."""
     rereads: int = 1
-    """About how often it reads each token of a request."""
+    """About how many times each token of a request goes through the model. It sizes requests."""
+
+    # Building a model.
+    probes: Callable[[ModelSpec, Any], Iterator[list[str]]]
+    """Takes the spec and the tokenizer, and yields the items with which a build checks itself."""
+    expected: Callable[[ModelSpec, Array], Any] = _not_for_one_stage_tasks
+    """Turns the reference model's outputs for one probe into the value that the check expects."""
+    labels: Callable[[str, list[str], Sequence[str] | None], list[str]] = _keep_checkpoint_labels
+    """Takes a model's name, its own class names and any from the user, and returns those to use."""
+    format_of: Callable[[str, dict[str, Any]], str] = _no_format
+    """Tells a checkpoint's input format, a key of `formats`, from its name and its config.json."""
+    block_values: int = 0
+    """For a student, the number of values that it must output for each block of bytes."""
+
+    # The same task, for other kinds of model.
+    estimator: "Task | None" = None
+    """The variant for a ready-made graph that takes padded rows and outputs the result itself."""
+    student: "Task | None" = None
+    """The variant for a student, which is a small distilled model that reads bytes."""
     formats: Mapping[str, "Task"] = field(default_factory=dict)
-    """The task as the checkpoints of each of the schema's formats do it."""
-    format_of: Callable[[str, dict[str, Any]], str] = lambda *_: ""
-    """By a checkpoint's name and config.json."""
+    """The variant for each input format, where checkpoints differ in how they want their input."""
 
     def in_format(self, name: str) -> "Task":
+        """Return the variant for this input format, or the task itself if there is none."""
         return self.formats.get(name, self)

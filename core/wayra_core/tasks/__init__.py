@@ -1,4 +1,8 @@
-"""The server's side of each task: from texts to sequences, and from outputs to results."""
+"""The tasks that Wayra serves: perplexity, NLI, classification and grounding.
+
+Each task's module or package exports `TASK`, which says how a request's texts become token
+sequences, and how the model's outputs become results. To add a task, list its `TASK` here.
+"""
 
 from wayra.protocol import names
 from wayra_core.manifest import ModelSpec
@@ -6,11 +10,15 @@ from wayra_core.pipeline.work import Task
 from wayra_core.tasks import classify, grounding, nli, perplexity
 
 TASKS: dict[str, Task] = {
-    each.TASK.schema.name: each.TASK for each in (perplexity, nli, classify, grounding)
+    task.schema.name: task for task in (perplexity.TASK, nli.TASK, classify.TASK, grounding.TASK)
 }
 
 
 def served_by(model: str, spec: ModelSpec) -> Task:
+    """Return the task that the served name `model` stands for, in the variant that `spec` needs."""
     task = TASKS[names.task_of(model)].in_format(spec.format)
-    variant = task.student if spec.head == "block" else task.estimator if spec.padded else None
-    return variant or task
+    if spec.head == "block":  # a student, which reads blocks of bytes
+        return task.student or task
+    if spec.padded:  # an estimator, whose ready-made graph takes padded rows
+        return task.estimator or task
+    return task

@@ -1,4 +1,10 @@
-"""Classification: the start of each text or pair as one sequence, and its logits into scores."""
+"""The classification task: scores for a text, or a pair of texts, from a sequence classifier.
+
+Each item becomes one token sequence, which is truncated to the model's window as transformers
+would truncate it. The model gives a logit for each label, and the logits become scores. The
+layout, which is the table that preparing passes to reducing, has a row for each item and one
+column: whether the item was truncated.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,7 +17,7 @@ from wayra.protocol.classify import SCHEMA, compressed
 from wayra.protocol.errors import InputError, SetupError
 from wayra_core.arrays import Array, Tensors
 from wayra_core.manifest import ModelSpec
-from wayra_core.pipeline import probes, tokens, words
+from wayra_core.pipeline import probes, tokens, word_lookup
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline.template import Template
 from wayra_core.pipeline.work import Task, Work
@@ -19,107 +25,162 @@ from wayra_core.students import task as student
 from wayra_core.students.format import MEAN
 
 
-class _Prepare:
+class ClassifyPreparer:
+    """Turns a request's texts, or pairs of texts, into one sequence each."""
+
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
-        self._window, self._tokenizer = spec.window, tokenizer
-        self._encoder = words.encoder(tokenizer)
-        self._templates = {n: Template(tokenizer, n, spec.token_types) for n in (1, 2)}
+        self._window = spec.window
+        self._tokenizer = tokenizer
+        self._encoder = word_lookup.fastest_encoder(tokenizer)
+        self._templates = {
+            n_texts: Template(tokenizer, n_texts, spec.token_types) for n_texts in (1, 2)
+        }
 
     def __call__(self, request: Tensors) -> Work:
-        columns = checks.columns(request, [n for n in ("text", "text_pair") if n in request])
-        template = self._templates[len(columns)]
-        room = min(checks.number(request, "max_tokens", self._window), self._window)
-        if (room := room - template.length) < len(columns):
-            raise InputError(f"max_tokens must be at least {template.length + len(columns)}")
-        if len(columns) == 1:
-            found = tokens.encode_heads(self._encoder, columns[0], room)
-            starts, lengths = found.starts[None], found.lengths[None]
-            kept = np.minimum(lengths, room)
+        names = [name for name in ("text", "text_pair") if name in request]
+        columns = checks.text_columns(request, names)
+        n_texts = len(columns)
+        template = self._templates[n_texts]
+        max_tokens = min(checks.int_option(request, "max_tokens", self._window), self._window)
+        budget = max_tokens - template.n_special_tokens
+        if budget < n_texts:
+            raise InputError(f"max_tokens must be at least {template.n_special_tokens + n_texts}")
+
+        # `starts`, `lengths` and `kept` have the shape `[n_texts, items]`.
+        if n_texts == 1:
+            encoded = tokens.encode_prefixes(self._encoder, columns[0], budget)
+            ids, starts, lengths = encoded.ids, encoded.starts[None], encoded.lengths[None]
+            kept = np.minimum(lengths, budget)
         else:
-            different, which = tokens.distinct(columns[0] + columns[1])  # a query has many passages
-            found = tokens.encode_heads(self._encoder, different, room)
-            which = which.reshape(2, -1)
-            starts, lengths = found.starts[which], found.lengths[which]
-            if room % 2 and (both_long := lengths.min(axis=0) > room).any():
-                # The odd token goes to the longer text, and their heads don't tell which that is.
-                whole, places = np.unique(which[:, both_long], return_inverse=True)
-                exact = tokens.encode(self._tokenizer, [different[n] for n in whole])
-                lengths[:, both_long] = exact.lengths[places].reshape(2, -1)
-            kept = _longest_first(lengths, room)
-        sizes, gather = template.fill(found.ids, list(zip(starts, kept, strict=True)))
-        if not sizes.all():
-            raise InputError("the text has no tokens for the model to read", int(sizes.argmin()))
+            ids, starts, lengths = self._encode_pairs(columns[0], columns[1], budget)
+            kept = _truncate_longest_first(lengths, budget)
+
+        sequence_lengths, gather = template.fill(ids, list(zip(starts, kept, strict=True)))
+        if not sequence_lengths.all():
+            empty_item = int(sequence_lengths.argmin())
+            raise InputError("the text has no tokens for the model to read", empty_item)
         truncated = (kept < lengths).any(axis=0).astype(np.int64)
-        return Work(sizes, np.ones_like(sizes), np.arange(len(sizes)), gather, truncated[:, None])
+        return Work(
+            lengths=sequence_lengths,
+            counts=np.ones_like(sequence_lengths),
+            items=np.arange(len(sequence_lengths)),
+            gather=gather,
+            layout=truncated[:, None],
+        )
+
+    def _encode_pairs(
+        self, first_texts: list[str], second_texts: list[str], budget: int
+    ) -> tuple[Array, Array, Array]:
+        """Return a flat array of ids, and each text's start and length in it as `[2, pairs]`."""
+        # In reranking, one query is paired with many passages.
+        unique_texts, inverse = tokens.deduplicate(first_texts + second_texts)
+        inverse = inverse.reshape(2, -1)
+        encoded = tokens.encode_prefixes(self._encoder, unique_texts, budget)
+        lengths = encoded.lengths[inverse]
+        if budget % 2 == 1:
+            # The odd token goes to the longer text. Where both exceed the budget, their prefixes
+            # don't tell which that is, so those texts are tokenized whole.
+            both_long = lengths.min(axis=0) > budget
+            if both_long.any():
+                long_texts, position = np.unique(inverse[:, both_long].ravel(), return_inverse=True)
+                whole = tokens.encode(self._tokenizer, [unique_texts[i] for i in long_texts])
+                lengths[:, both_long] = whole.lengths[position].reshape(2, -1)
+        return encoded.ids, encoded.starts[inverse], lengths
 
 
-def _longest_first(lengths: Array, room: int) -> Array:
-    """What transformers keeps of each pair: the longer text is cut, until both must be."""
-    shorter = np.minimum(lengths.min(axis=0), room // 2)
-    longer = np.minimum(lengths.max(axis=0), room - shorter)
+def _truncate_longest_first(lengths: Array, budget: int) -> Array:
+    """Return how many tokens of each text of each pair are kept, given lengths `[2, pairs]`.
+
+    As in transformers, the longer text is cut first, and both only if that is not enough.
+    """
+    shorter = np.minimum(lengths.min(axis=0), budget // 2)
+    longer = np.minimum(lengths.max(axis=0), budget - shorter)
     return np.where(lengths[0] > lengths[1], [longer, shorter], [shorter, longer])
 
 
 def _scores(spec: ModelSpec, logits: Array) -> Array:
+    """Apply a softmax, a sigmoid for each label or nothing, as the kind of classifier requires."""
     if len(spec.labels) == 1 or spec.problem_type == "regression":
         return logits
     if spec.problem_type == "multi_label_classification":
-        total = np.logaddexp(logits, 0)
+        log_denominator = np.logaddexp(logits, 0)
     else:
-        total = np.logaddexp.reduce(logits, axis=-1, keepdims=True, dtype=np.float64)
-    scores: Array = np.exp(logits - total).astype(np.float32)
+        log_denominator = np.logaddexp.reduce(logits, axis=-1, keepdims=True, dtype=np.float64)
+    scores: Array = np.exp(logits - log_denominator).astype(np.float32)
     return scores
 
 
-def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
-    return {"scores": _scores(spec, values), "logits": values, "truncated": layout[:, 0] > 0}
+def _reduce(spec: ModelSpec, layout: Array, logits: Array) -> Tensors:
+    return {"scores": _scores(spec, logits), "logits": logits, "truncated": layout[:, 0] > 0}
 
 
-def _probes(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
+def _reduce_student(spec: ModelSpec, n_bytes: Array, sums: Array, _option: bool) -> Tensors:
+    """Make the results from a byte student's outputs, which are summed over each text.
+
+    The ratio of the two sums is the student's prediction. That is a number if the student has one
+    label, and the log-odds of `true` if it has two.
+    """
+    logits = (sums[:, :1] / sums[:, 1:]).astype(np.float32)
+    if len(spec.labels) > 1:
+        logits = np.hstack([np.zeros_like(logits), logits])
+    never_truncated = np.zeros((len(n_bytes), 1))
+    return _reduce(spec, never_truncated, logits)
+
+
+def _probe_items(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
+    """Yield single texts and one pair for the self-check, shortened until the window holds them."""
     texts = probes.texts(spec, tokenizer)
-    for item in (*([text] for text in texts), texts[:2]):
-        while (
-            any(item)
-            and len(tokenizer.encode(item[0], item[1] if item[1:] else None)) > spec.window
-        ):  # to be scored whole
+    singles = [[text] for text in texts]
+    for item in [*singles, texts[:2]]:
+        while any(item) and _count_tokens(tokenizer, item) > spec.window:
             item = [text[:-4] for text in item]
         if all(item):
             yield item
 
 
-def _labels(model: str, own: list[str], given: Sequence[str] | None) -> list[str]:
-    if given is not None and len(given) != len(own):
+def _count_tokens(tokenizer: Tokenizer, item: list[str]) -> int:
+    second_text = item[1] if len(item) > 1 else None
+    return len(tokenizer.encode(item[0], second_text))
+
+
+def _expected_scores(spec: ModelSpec, logits: Array) -> object:
+    """Turn the reference model's logits for one probe into what the self-check compares."""
+    return compressed(_scores(spec, logits)).tolist()
+
+
+def _resolve_labels(
+    model: str, checkpoint_labels: list[str], user_labels: Sequence[str] | None
+) -> list[str]:
+    """Return the names of the model's classes: the user's if given, and else the checkpoint's."""
+    if user_labels is not None and len(user_labels) != len(checkpoint_labels):
         raise SetupError(
-            f"--classify-labels names {len(given)} classes, and {model} has {len(own)}"
+            f"--classify-labels names {len(user_labels)} classes, and {model} has "
+            f"{len(checkpoint_labels)}"
         )
-    labels = [str(label).strip() if given else str(label) for label in given or own]
-    if given and not all(labels):
-        raise SetupError("--classify-labels has an empty name")
-    label, count = Counter(labels).most_common(1)[0]
+    if user_labels:
+        labels = [str(label).strip() for label in user_labels]
+        if not all(labels):
+            raise SetupError("--classify-labels has an empty name")
+    else:
+        labels = [str(label) for label in checkpoint_labels]
+    commonest, count = Counter(labels).most_common(1)[0]
     if count > 1:
         raise SetupError(
-            f"{count} classes of {model} are called {label!r}; name them in the checkpoint's "
+            f"{count} classes of {model} are called {commonest!r}; name them in the checkpoint's "
             "order with --classify-labels"
         )
     return labels
 
 
-def _of_student(spec: ModelSpec, sizes: Array, sums: Array, _: bool) -> Tensors:
-    """It gives a number, or the log-odds of `true`."""
-    value = (sums[:, :1] / sums[:, 1:]).astype(np.float32)
-    logits = np.hstack([np.zeros_like(value), value]) if spec.labels[1:] else value
-    return _reduce(spec, np.zeros((len(sizes), 1)), logits)
-
-
-_BY_CLASSIFIER = Task(
+_CLASSIFIER_TASK = Task(
     schema=SCHEMA,
     head="sequence",
     window=None,
-    prepare=_Prepare,
+    prepare=ClassifyPreparer,
     layout_columns=1,
     reduce=_reduce,
-    probes=_probes,
-    expected=lambda spec, logits: compressed(_scores(spec, logits)).tolist(),
-    labels=_labels,
+    probes=_probe_items,
+    expected=_expected_scores,
+    labels=_resolve_labels,
 )
-TASK = replace(_BY_CLASSIFIER, student=student.variant(_BY_CLASSIFIER, MEAN, _of_student))
+TASK = replace(_CLASSIFIER_TASK, student=student.variant(_CLASSIFIER_TASK, MEAN, _reduce_student))

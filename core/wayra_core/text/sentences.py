@@ -1,4 +1,9 @@
-"""Where sentences begin and end, in Spanish, Portuguese and English."""
+"""Finds where sentences begin and end, in Spanish, Portuguese and English.
+
+NLI uses this to cut a long premise into passages, and grounding to cut answers and sources. The
+text's language need not be known. A line break ends a sentence, unless it only wraps a long line.
+Within a line, the sentencex library decides.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,52 +14,63 @@ import sentencex
 from wayra.protocol.schema import Span
 
 _LANGUAGES = ("es", "pt", "en")
-# The splitter never cuts inside quotes, so one stray quote mark would join everything up to the
-# next. Reading a stretch at a time contains that, and keeps the time linear.
-_STRETCH = 1500
+_MAX_CHUNK_CHARACTERS = 1500
+"""The most text that sentencex reads at once.
+
+It never cuts inside quotes, so one stray quote mark would join everything up to the next. Reading
+a chunk at a time contains that, and keeps the time linear.
+"""
 # A line break that only wraps a sentence: none ended, and a lower-case word follows; or the line
 # ends in a comma or a short lower-case word such as "by", which no heading or list item does.
-_WRAP = re.compile(
+_WRAPPING_BREAK = re.compile(
     r"(?=[ \t]{0,80}+\r?\n)"  # which fails quickly nearly everywhere
     r"(?:(?<=[^\s.!?:])[ \t]*\r?\n(?=[ \t]*[a-zà-öø-ÿ]+\b(?![.)]))"
     r"|(?:(?<=,)|(?<= [a-zé])|(?<= [a-z]{2})|(?<= (?:the|and|for|was|del|los|las|por|con|com|que)))"
     r"[ \t]*\r?\n(?=\w(?!\w?[.)] )))"
 )
-_LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
+_TRIMMED_LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 
 
 def sentence_spans(text: str) -> list[Span]:
-    """Spans that cover all but the white space between sentences.
+    """Return each sentence's `(start, end)`. Only the white space between sentences is left out.
 
     Text without punctuation is cut between words, every 1,500 characters at most.
     """
     if "\n" in text:
-        text = _WRAP.sub(lambda wrap: " " * len(wrap[0]), text)
+        # As many spaces take the place of each wrapping break, so that positions stay valid.
+        text = _WRAPPING_BREAK.sub(lambda match: " " * len(match[0]), text)
     spans = []
-    for line in _LINE.finditer(text):
-        for start, end in pairwise([line.start(), *_cuts(text, *line.span())]):
-            if trimmed := _LINE.search(text, start, end):
+    for line in _TRIMMED_LINE.finditer(text):
+        boundaries = [line.start(), *_sentence_ends(text, *line.span())]
+        for start, end in pairwise(boundaries):
+            if trimmed := _TRIMMED_LINE.search(text, start, end):
                 spans.append(trimmed.span())
     return spans
 
 
-def _cuts(text: str, start: int, end: int) -> Iterator[int]:
-    while end - start > _STRETCH:
-        stop = start + _STRETCH
-        cuts = _boundaries(text, start, stop) or [text.rfind(" ", start + 1, stop) + 1 or stop]
-        yield from cuts
-        start = cuts[-1]
-    yield from _boundaries(text, start, end)
+def _sentence_ends(text: str, start: int, end: int) -> Iterator[int]:
+    """Yield the position after each sentence of the line `text[start:end]`."""
+    while end - start > _MAX_CHUNK_CHARACTERS:
+        chunk_end = start + _MAX_CHUNK_CHARACTERS
+        boundaries = _agreed_boundaries(text, start, chunk_end)
+        if not boundaries:
+            last_space = text.rfind(" ", start + 1, chunk_end)
+            boundaries = [last_space + 1 if last_space >= 0 else chunk_end]
+        yield from boundaries
+        start = boundaries[-1]
+    yield from _agreed_boundaries(text, start, end)
     yield end
 
 
-def _boundaries(text: str, start: int, end: int) -> list[int]:
-    """Each language knows its own abbreviations, so a sentence ends only where all three agree."""
-    stretch = text[start:end]
-    agreed = set.intersection(
-        *(
-            {found["start_index"] for found in sentencex.get_sentence_boundaries(language, stretch)}
-            for language in _LANGUAGES
-        )
-    )
-    return sorted(start + index for index in agreed - {0})
+def _agreed_boundaries(text: str, start: int, end: int) -> list[int]:
+    """Return the positions inside `text[start:end]` at which all the languages begin a sentence.
+
+    Each language knows its own abbreviations, so requiring agreement honours all of them.
+    """
+    chunk = text[start:end]
+    starts_by_language = []
+    for language in _LANGUAGES:
+        sentences = sentencex.get_sentence_boundaries(language, chunk)
+        starts_by_language.append({sentence["start_index"] for sentence in sentences})
+    agreed = set.intersection(*starts_by_language) - {0}
+    return sorted(start + offset for offset in agreed)

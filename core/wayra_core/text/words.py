@@ -1,4 +1,9 @@
-"""Which sentences of a text use a hypothesis's words."""
+"""Finds the sentences of a text that use the words of a hypothesis or a claim.
+
+NLI and grounding use this word overlap to tell which sentences are about a claim's subject. Words
+are compared by their *stems*: the first five letters, without case, accents or a plural "s". That
+is crude, but serves English, Spanish and Portuguese alike. Function words are ignored.
+"""
 
 import math
 import re
@@ -6,10 +11,14 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-_STEM = 5
-_WORD, _ACCENT = re.compile(r"\w+"), re.compile("[\u0300-\u036f]")
-_PART = re.compile(".{1,128}", re.DOTALL)
-"""Normalizing sorts each run of combining marks in quadratic time. No stem needs their order."""
+_STEM_CHARACTERS = 5
+_WORD = re.compile(r"\w+")
+_COMBINING_ACCENT = re.compile("[\u0300-\u036f]")
+_NORMALIZATION_CHUNK = re.compile(".{1,128}", re.DOTALL)
+"""Text is normalized in chunks, since that sorts each run of combining marks in quadratic time.
+
+No stem depends on the order of the marks.
+"""
 FUNCTION_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -22,25 +31,43 @@ FUNCTION_WORDS = frozenset(
     )
 )
 
+WordMatch = tuple[float, list[int]]
+"""A word's weight, and the indices of the sentences that have the word."""
+
 
 class WordIndex:
+    """An inverted index from stems to the sentences that have them."""
+
     def __init__(self, sentences: Iterable[str]) -> None:
         self._sentences_with: dict[str, list[int]] = defaultdict(list)
-        self.count = 0
+        self.n_sentences = 0
         for sentence in sentences:
             for stem in stems(sentence):
-                self._sentences_with[stem].append(self.count)
-            self.count += 1
+                self._sentences_with[stem].append(self.n_sentences)
+            self.n_sentences += 1
 
-    def look_up(self, hypothesis: str) -> list[tuple[float, list[int]]]:
-        """Each word's weight, which is more for a rare one, and the sentences that have it."""
-        found = (self._sentences_with.get(stem, []) for stem in sorted(stems(hypothesis)))
-        return [(math.log(1 + self.count / max(len(holders), 1)), holders) for holders in found]
+    def look_up(self, query: str) -> list[WordMatch]:
+        """Return a match for each distinct stem of the query, even if no sentence has the stem.
+
+        The weight is the stem's inverse document frequency, so a rare word counts for more.
+        """
+        matches = []
+        for stem in sorted(stems(query)):  # a fixed order, so that sums of weights round alike
+            sentences = self._sentences_with.get(stem, [])
+            weight = math.log(1 + self.n_sentences / max(len(sentences), 1))
+            matches.append((weight, sentences))
+        return matches
 
 
 def stems(text: str) -> set[str]:
-    if not (plain := text.casefold()).isascii():
-        parts = (unicodedata.normalize("NFD", part) for part in _PART.findall(plain))
-        plain = _ACCENT.sub("", "".join(parts))
-    words = _WORD.findall(plain)
-    return {word.removesuffix("s")[:_STEM] for word in words if word not in FUNCTION_WORDS}
+    """Return the stems of the text's words: "Las estaciones" gives `{"estac"}`."""
+    folded = text.casefold()
+    if not folded.isascii():
+        chunks = _NORMALIZATION_CHUNK.findall(folded)
+        decomposed = "".join(unicodedata.normalize("NFD", chunk) for chunk in chunks)
+        folded = _COMBINING_ACCENT.sub("", decomposed)
+    return {
+        word.removesuffix("s")[:_STEM_CHARACTERS]
+        for word in _WORD.findall(folded)
+        if word not in FUNCTION_WORDS
+    }

@@ -1,4 +1,4 @@
-"""Rows: every shape lies in a profile, and every token has its own slot."""
+"""Packing sequences into rows: every shape lies in a profile, and every token has its own slot."""
 
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -22,14 +22,18 @@ def for_graph(window, heads, profiles, labels=0):
     return shapes.for_graph(spec, heads)
 
 
-OWN = [[[1, 24], [2, 40], [3, 100]], [[4, 24], [8, 100], [9, 100]], [[1, 200], [4, 300], [6, 300]]]
+CUSTOM_PROFILES = [
+    [[1, 24], [2, 40], [3, 100]],
+    [[4, 24], [8, 100], [9, 100]],
+    [[1, 200], [4, 300], [6, 300]],
+]
 MODELS = [
     (False, for_graph(1024, 9, [])),
     (False, for_graph(8192, 32, [])),
     (False, for_graph(8, 2, [])),
     (False, for_graph(510, 12, [])),
     (False, for_graph(512, 12, [], labels=50_000)),
-    (False, for_graph(300, 4, OWN)),
+    (False, for_graph(300, 4, CUSTOM_PROFILES)),
     (True, shapes.for_estimator(512, None, False, [])),
     (True, shapes.within(512, [[[1, 1], [512, 512], [2048, 512]]])),
 ]
@@ -46,10 +50,10 @@ def test_every_shape_lies_in_a_profile(model, count, longest, seed):
         1, max(int(longest**3 * sizes.widths[-1]), 1) + 1, count
     )
     groups = list(packing.slices(spec, lengths, 32_768))
-    assert sorted(index for chosen, _ in groups for index in chosen) == list(range(count))
+    assert sorted(index for indices, _ in groups for index in indices) == list(range(count))
     if whole := packing.place(spec, lengths):
         groups.append((np.arange(count), whole))
-    for chosen, placement in groups:
+    for indices, placement in groups:
         # Triton may merge these rows with other callers', up to the batch size.
         assert 1 <= placement.rows <= sizes.max_rows
         for rows in {placement.rows, (placement.rows + sizes.max_rows) // 2, sizes.max_rows}:
@@ -57,11 +61,11 @@ def test_every_shape_lies_in_a_profile(model, count, longest, seed):
                 low[0] <= rows <= high[0] and low[1] <= placement.width <= high[1]
                 for low, _, high in sizes.profiles
             )
-        slots = ranges(placement.offsets, lengths[chosen])
+        slots = ranges(placement.offsets, lengths[indices])
         assert (
             len(np.unique(slots)) == len(slots) and (slots < placement.rows * placement.width).all()
         )
-        assert (placement.offsets % placement.width + lengths[chosen] <= placement.width).all()
+        assert (placement.offsets % placement.width + lengths[indices] <= placement.width).all()
 
 
 @pytest.mark.parametrize(
@@ -84,7 +88,8 @@ def test_a_batch_is_split_until_it_fits_in_memory():
 
     def batch(*lengths):
         return Packed(
-            "sequence", np.array([np.arange(sum(lengths)), *[counting(np.array(lengths))] * 2])
+            "sequence",
+            np.array([np.arange(sum(lengths)), *[counting(np.array(lengths))] * 2]),
         )
 
     engine = SimpleNamespace(start=start)

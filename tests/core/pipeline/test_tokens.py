@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 
 import tiny
-from wayra_core.pipeline import pieces, tokens
+from wayra_core.pipeline import long_text, tokens
 
 REAL = (
     "HuggingFaceTB/SmolLM2-135M",
@@ -36,33 +36,33 @@ def load(name):
     return tokenizer
 
 
-def text_of(chance):
+def random_text(rng):
     def stretch():
-        if chance.random() < 0.5:
-            return " ".join(chance.choices(tiny.CORPUS, k=chance.randrange(40)))
-        return chance.choice(RUNS) * chance.choice([1, 7, 100, 1000, 3001, 9000])
+        if rng.random() < 0.5:
+            return " ".join(rng.choices(tiny.CORPUS, k=rng.randrange(40)))
+        return rng.choice(RUNS) * rng.choice([1, 7, 100, 1000, 3001, 9000])
 
-    return "".join(stretch() for _ in range(chance.randrange(12)))
+    return "".join(stretch() for _ in range(rng.randrange(12)))
 
 
 @pytest.mark.parametrize("name", [*REAL, "digit triples", "one word"])
 @pytest.mark.parametrize("seed", [0, 1, 27, 216])
 def test_pieces_give_the_tokens_of_the_whole(monkeypatch, name, seed):
-    monkeypatch.setattr(tokens, "AT_ONCE", 5000)
-    monkeypatch.setattr(pieces, "_PIECE", 5000)
-    chance, tokenizer = random.Random(seed), load(name)
-    texts = [text_of(chance), "", "a", text_of(chance), text_of(chance)]
+    monkeypatch.setattr(tokens, "MAX_CHARACTERS_PER_BATCH", 5000)
+    monkeypatch.setattr(long_text, "_PIECE_CHARACTERS", 5000)
+    rng, tokenizer = random.Random(seed), load(name)
+    texts = [random_text(rng), "", "a", random_text(rng), random_text(rng)]
     whole = tokenizer.encode_batch(texts, add_special_tokens=False)
-    found = tokens.encode(tokenizer, texts, spans=True)
-    assert found.lengths.tolist() == list(map(len, whole))
-    assert found.ids.tolist() == [token for each in whole for token in each.ids]
-    assert found.spans.tolist() == [list(span) for each in whole for span in each.offsets]
-    assert np.array_equal(tokens.encode(tokenizer, texts).ids, found.ids)
+    encoded = tokens.encode(tokenizer, texts, spans=True)
+    assert encoded.lengths.tolist() == list(map(len, whole))
+    assert encoded.ids.tolist() == [token for encoding in whole for token in encoding.ids]
+    assert encoded.spans.tolist() == [list(span) for encoding in whole for span in encoding.offsets]
+    assert np.array_equal(tokens.encode(tokenizer, texts).ids, encoded.ids)
 
 
 @pytest.mark.parametrize("name", [REAL[0], "digit triples", "one word"])
 @pytest.mark.parametrize("run", [tiny.CORPUS[0], *RUNS])
 def test_no_piece_grows(monkeypatch, name, run):
-    monkeypatch.setattr(pieces, "_PIECE", 8000)
-    found = pieces.cut(load(name), run * (30_000 // len(run)))
-    assert {piece.end - piece.start for piece, _ in found} == {8000}
+    monkeypatch.setattr(long_text, "_PIECE_CHARACTERS", 8000)
+    pieces = long_text.encode_in_pieces(load(name), run * (30_000 // len(run)))
+    assert {piece.end - piece.start for piece, _ in pieces} == {8000}

@@ -44,7 +44,7 @@ def instruct(checkpoints, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def talker(instruct, _own_environment):
+def chat_client(instruct, _own_environment):
     with (
         Server("--perplexity", instruct, "--nli=none") as server,
         WayraClient(server.url) as client,
@@ -54,29 +54,30 @@ def talker(instruct, _own_environment):
 
 def expected(folder, messages):
     """The log-probabilities of the tokens that transformers marks as the assistant's."""
-    found = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+    encoded = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
         messages, return_assistant_tokens_mask=True, return_dict=True
     )
-    own = np.flatnonzero(found["assistant_masks"])
-    ids, values, half = found["input_ids"][: own[-1] + 1], {}, tiny.WINDOW // 2
-    start, end = own[0], max(tiny.WINDOW + 1, own[0] + half)
+    replies = np.flatnonzero(encoded["assistant_masks"])
+    ids, values, half = encoded["input_ids"][: replies[-1] + 1], {}, tiny.WINDOW // 2
+    start, end = replies[0], max(tiny.WINDOW + 1, replies[0] + half)
     while start < len(ids):
         end = min(end, len(ids))
         predicted = tiny.Reference(folder).predict(ids[max(end - 1 - tiny.WINDOW, 0) : end])
         values |= zip(range(start, end), predicted[start - end :], strict=True)
         start, end = end, end + half
-    return np.array([values[place] for place in own])
+    return np.array([values[position] for position in replies])
 
 
-def test_the_assistants_turns(talker, instruct):
-    for messages, score in zip(CHATS, talker.score(CHATS, chat=True, unrepeated=True), strict=True):
+def test_the_assistants_turns(chat_client, instruct):
+    scores = chat_client.score(CHATS, chat=True, unrepeated=True)
+    for messages, score in zip(CHATS, scores, strict=True):
         values = expected(instruct, messages)
         assert (score.n_tokens, score.truncated) == (len(values), False)
         assert score.log_likelihood == pytest.approx(values.sum(), abs=1e-4 * len(values))
-        size = sum(len(each["content"].strip().encode()) for each in messages[1::2])
+        size = sum(len(reply["content"].strip().encode()) for reply in messages[1::2])
         assert score.bits_per_byte == pytest.approx(-score.log_likelihood / size / math.log(2))
         assert score.unrepeated_perplexity > 1
-    (cut,) = talker.score(CHATS[2:], chat=True, max_tokens=5)
+    (cut,) = chat_client.score(CHATS[2:], chat=True, max_tokens=5)
     assert (cut.n_tokens, cut.truncated) == (5, True)
 
 
@@ -91,7 +92,7 @@ def test_special_tokens_in_a_message_stay_text(instruct, tmp_path):
         return np.zeros(rows["input_ids"].shape, np.float32)
 
     Stages(tmp_path, "perplexity")(model, text=[json.dumps(messages)], chat=True)
-    assert [each for each in seen if each < 4] == [0, 1, 2, 1]
+    assert [token for token in seen if token < 4] == [0, 1, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -105,9 +106,9 @@ def test_special_tokens_in_a_message_stay_text(instruct, tmp_path):
         ([*chat("a", "b"), {"role": "spy", "content": ""}], "refuses it: .*unsafe"),
     ],
 )
-def test_a_bad_chat_is_named(talker, bad, message):
+def test_a_bad_chat_is_named(chat_client, bad, message):
     with pytest.raises(InputError, match=f"index 1: .*{message}"):
-        talker.score([CHATS[0], bad], chat=True)
+        chat_client.score([CHATS[0], bad], chat=True)
 
 
 def test_a_model_without_a_template(client):
@@ -116,33 +117,34 @@ def test_a_model_without_a_template(client):
 
 
 @pytest.mark.parametrize("name", ["raw.jsonl", "raw.parquet", "raw.csv"])
-def test_files_of_chats(talker, tmp_path, name):
-    shared = [
+def test_files_of_chats(chat_client, tmp_path, name):
+    sharegpt = [
         [{"from": ("human", "GPT")[n % 2], "value": m["content"]} for n, m in enumerate(CHATS[1])]
     ]
-    chats = [*CHATS, *shared, chat("nobody answers")]
+    chats = [*CHATS, *sharegpt, chat("nobody answers")]
     save(tmp_path / name, [{"messages": json.dumps(c) if "csv" in name else c} for c in chats])
-    arguments = (name, "--text-field=messages", "--signals", "--url", talker.url, "-oout.jsonl")
+    url = chat_client.url
+    arguments = (name, "--text-field=messages", "--signals", "--url", url, "-oout.jsonl")
     assert wayra("score", *arguments, cwd=tmp_path).returncode == 3
-    found, scores = load(tmp_path / "out.jsonl"), talker.score([*CHATS, CHATS[1]], chat=True)
-    assert column(found, "perplexity") == pytest.approx([s.perplexity for s in scores], rel=1e-4)
-    assert found[1]["language"] == "es"
-    refused = wayra("score", *arguments[:2], "--explain", "--url", talker.url, cwd=tmp_path)
+    rows, scores = load(tmp_path / "out.jsonl"), chat_client.score([*CHATS, CHATS[1]], chat=True)
+    assert column(rows, "perplexity") == pytest.approx([s.perplexity for s in scores], rel=1e-4)
+    assert rows[1]["language"] == "es"
+    refused = wayra("score", *arguments[:2], "--explain", "--url", chat_client.url, cwd=tmp_path)
     assert "holds chats" in refused.stderr
 
 
-def test_chats_after_many_rows_that_have_none(talker, tmp_path):
+def test_chats_after_many_rows_that_have_none(chat_client, tmp_path):
     save(tmp_path / "a.jsonl", [{"text": None}] * 50)
     save(tmp_path / "b.jsonl", [{"text": None}] * 50 + [{"text": CHATS[0]}])
-    ran = wayra("score", "a.jsonl", "b.jsonl", "--url", talker.url, cwd=tmp_path)
-    assert json.loads(ran.stdout)["n_tokens"] == talker.score(CHATS[:1], chat=True)[0].n_tokens
+    ran = wayra("score", "a.jsonl", "b.jsonl", "--url", chat_client.url, cwd=tmp_path)
+    assert json.loads(ran.stdout)["n_tokens"] == chat_client.score(CHATS[:1], chat=True)[0].n_tokens
 
 
-@pytest.mark.parametrize(("given", "separator"), [(" ", " "), (r"\n\\n", "\n\\n")])
-def test_a_separator_after_the_context(client, server, tmp_path, given, separator):
+@pytest.mark.parametrize(("argument", "separator"), [(" ", " "), (r"\n\\n", "\n\\n")])
+def test_a_separator_after_the_context(client, server, tmp_path, argument, separator):
     save(tmp_path / "raw.jsonl", [{"text": "house", "q": q} for q in ("the", "")])
     arguments = ("raw.jsonl", "--url", server.url, "-oout.jsonl", "--context-field=q")
-    assert wayra("score", *arguments, "--context-separator", given, cwd=tmp_path).returncode == 0
+    assert wayra("score", *arguments, "--context-separator", argument, cwd=tmp_path).returncode == 0
     expected = client.perplexity(["house"] * 2, contexts=["the" + separator, ""])
     assert column(load(tmp_path / "out.jsonl"), "perplexity") == pytest.approx(expected, rel=1e-4)
     assert "was made with --context-separator" in wayra("score", *arguments, cwd=tmp_path).stderr

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import tiny
 from in_process import Stages, request
-from wayra_core.tasks.grounding.gathering import Gatherer
-from wayra_core.tasks.nli import verdict
+from wayra_core.tasks.grounding.sentence_index import SentenceIndex
+from wayra_core.tasks.nli.passage_choice import choose_passages
 from wayra_core.tasks.nli.passages import Passages
 from wayra_core.text.sentences import sentence_spans
 
@@ -37,9 +37,9 @@ def test_abbreviations_and_wrapped_lines_end_no_sentence(sentences):
 
 @given(prose, st.sampled_from([8, 96]))
 def test_no_part_of_a_premise_is_dropped(text, longest):
-    cut = Passages.cut(TOKENIZER, text, longest)
-    assert "".join("".join(cut.sentences).split()) == "".join(text.split())
-    assert cut.lengths[: len(cut.sentences)].max() <= longest
+    passages = Passages.cut(TOKENIZER, text, longest)
+    assert "".join("".join(passages.sentences).split()) == "".join(text.split())
+    assert passages.lengths[: len(passages.sentences)].max() <= longest
 
 
 @pytest.mark.parametrize("count", range(1, 6))
@@ -66,8 +66,8 @@ def test_distant_sentences_are_gathered_by_the_claims_words(between, claim, expe
 
 
 def gathered(source, claim):
-    gatherer = Gatherer({0: source})
-    return list(map(gatherer.text, gatherer.gather(claim)))
+    index = SentenceIndex({0: source})
+    return list(map(index.text, index.gather(claim)))
 
 
 def test_text_without_punctuation_is_gathered_in_short_pieces():
@@ -79,8 +79,8 @@ def test_text_without_punctuation_is_gathered_in_short_pieces():
 
 
 def test_relevance_ignores_case_accents_and_function_words():
-    cut = Passages.cut(TOKENIZER, "La estación está cerrada. El río es de la ciudad.", 96)
-    assert cut.relevance("Las ESTACIONES de la cerrada").tolist() == [1, 0, 1]
+    passages = Passages.cut(TOKENIZER, "La estación está cerrada. El río es de la ciudad.", 96)
+    assert passages.relevance("Las ESTACIONES de la cerrada").tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -98,15 +98,17 @@ def test_relevance_ignores_case_accents_and_function_words():
     ],
 )
 def test_which_passage_answers(passages, deciding, conflict):
+    # The first pair is not split, so the passages of the second begin at index 1.
     probabilities, relevance, sentences = map(np.array, zip((MAYBE, 0, 0), *passages, strict=True))
-    found = verdict.choose(np.array([0] + [1] * len(passages)), probabilities, relevance, sentences)
-    assert found[0].tolist() == [0, deciding + 1]
-    assert found[1].tolist() == [-1, conflict + (conflict >= 0)]
+    pair = np.array([0] + [1] * len(passages))
+    chosen, conflicting = choose_passages(pair, probabilities, relevance, sentences)
+    assert chosen.tolist() == [0, deciding + 1]
+    assert conflicting.tolist() == [-1, conflict + 1 if conflict >= 0 else -1]
 
 
 def test_passages_that_are_tokenized_again_are_the_same(repository, monkeypatch):
     premises = [" ".join(tiny.CORPUS * 2), "A dog.", " ".join(tiny.CORPUS[::-1]), ""]
-    asked = request(premise=premises, hypothesis=["A mill.", "El río.", "", "b"])
-    kept = Stages(repository, "nli").pipeline.tokenize(asked)
-    monkeypatch.setattr("wayra_core.tasks.nli._KEPT_CHARACTERS", 0)
-    np.testing.assert_equal(Stages(repository, "nli").pipeline.tokenize(asked), kept)
+    pairs = request(premise=premises, hypothesis=["A mill.", "El río.", "", "b"])
+    kept = Stages(repository, "nli").pipeline.tokenize(pairs)
+    monkeypatch.setattr("wayra_core.tasks.nli.prepare._MAX_CHARACTERS_TO_KEEP_IDS", 0)
+    np.testing.assert_equal(Stages(repository, "nli").pipeline.tokenize(pairs), kept)

@@ -1,5 +1,7 @@
 """Whatever a caller's text holds, it is read whole and in linear time."""
 
+import subprocess
+import sys
 import time
 import unicodedata
 from contextlib import contextmanager
@@ -9,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wayra_core.tasks.grounding.claims import statements
-from wayra_core.tasks.grounding.gathering import Gatherer
+from wayra_core.tasks.grounding.claims import split_statements
 from wayra_core.tasks.grounding.rules import lead_ins
+from wayra_core.tasks.grounding.sentence_index import SentenceIndex
 from wayra_core.text.sentences import sentence_spans
 from wayra_core.text.words import stems
 
@@ -31,7 +33,7 @@ def quickly():
 
 
 def claims(answer):
-    return statements(answer, lambda phrase: True)
+    return split_statements(answer, lambda phrase: True)
 
 
 def repeated(piece, size):
@@ -41,12 +43,12 @@ def repeated(piece, size):
 @settings(max_examples=300)
 @given(TEXTS)
 def test_claims_lie_in_the_answer_in_order(answer):
-    found = claims(answer)
-    for each in found:
-        start, end = each.span
+    statements = claims(answer)
+    for statement in statements:
+        start, end = statement.span
         assert 0 <= start < end <= len(answer)
-        assert answer[start:end] == each.text and each.hypothesis.strip()
-    for first, second in pairwise(found):
+        assert answer[start:end] == statement.text and statement.hypothesis.strip()
+    for first, second in pairwise(statements):
         assert not any(map(str.isalnum, answer[second.span[0] : first.span[1]]))
 
 
@@ -54,8 +56,8 @@ def test_claims_lie_in_the_answer_in_order(answer):
 @given(TEXTS | st.text(), st.sampled_from([1, 1, 60]))
 def test_sentences_cover_all_but_white_space(text, times):
     text *= times
-    found = "".join(text[start:end] for start, end in sentence_spans(text))
-    assert "".join(found.split()) == "".join(text.split())
+    joined = "".join(text[start:end] for start, end in sentence_spans(text))
+    assert "".join(joined.split()) == "".join(text.split())
 
 
 def test_no_item_of_a_deep_list_or_word_of_a_long_paragraph_is_lost():
@@ -63,8 +65,8 @@ def test_no_item_of_a_deep_list_or_word_of_a_long_paragraph_is_lost():
     stairs = "".join(f"{'  ' * depth}- It is {number}.\n" for depth, number in enumerate(numbers))
     paragraph = "".join(f"It is *{number}*. " + "So it is. " * 50 for number in numbers)
     for answer in (stairs, paragraph):
-        asked = " ".join(each.hypothesis for each in claims(answer))
-        assert all(number in asked for number in numbers)
+        hypotheses = " ".join(statement.hypothesis for statement in claims(answer))
+        assert all(number in hypotheses for number in numbers)
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
@@ -83,7 +85,7 @@ def test_a_run_of_combining_marks_takes_linear_time(marks):
 def test_a_source_or_lead_in_takes_linear_time(piece):
     text = repeated(piece, 200_000)
     with quickly():
-        Gatherer({0: text}).gather(text)
+        SentenceIndex({0: text}).gather(text)
         lead_ins.from_line(text)
 
 
@@ -112,3 +114,14 @@ def test_markdown_of_any_shape_takes_linear_time(shape):
 def test_any_repeated_markup_takes_linear_time(piece):
     with quickly():
         claims(repeated(piece, 30_000))
+
+
+def test_the_first_answer_changes_nothing_in_the_parsers_that_threads_share():
+    program = """
+from markdown_it.ruler import Ruler
+from wayra_core.tasks.grounding.claims import split_statements
+
+del Ruler.__compile__  # which builds a parser's lists of rules, and is not thread-safe
+split_statements("> It has:\\n- *free* [wifi](a)", lambda phrase: True)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

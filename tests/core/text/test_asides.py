@@ -13,12 +13,12 @@ from wayra_core.tasks.grounding.sources import Sources
 FACT = "It opened in 1952."
 
 
-def case(answer, sources=(FACT,), question="", claims=""):
+def make_case(answer, sources=(FACT,), question="", claims=""):
     return Case(answer, Sources(json.dumps(sources)), question, claims)
 
 
-def asked(*given, **named):
-    return [each.hypothesis for each in case(*given, **named).checked]
+def hypotheses(*args, **kwargs):
+    return [claim.hypothesis for claim in make_case(*args, **kwargs).claims]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def asked(*given, **named):
     ],
 )
 def test_an_aside(aside):
-    assert asked(f"{FACT}\n\n{aside}") == [FACT]
+    assert hypotheses(f"{FACT}\n\n{aside}") == [FACT]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_an_aside(aside):
     ],
 )
 def test_the_claim_beside_an_aside_is_checked(answer, left):
-    assert asked(answer) == [left or answer]
+    assert hypotheses(answer) == [left or answer]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_the_claim_beside_an_aside_is_checked(answer, left):
     ],
 )
 def test_yes_and_no(question, answer, expected):
-    assert asked(answer, question=question) == expected
+    assert hypotheses(answer, question=question) == expected
 
 
 @pytest.mark.parametrize(
@@ -113,14 +113,16 @@ def test_yes_and_no(question, answer, expected):
     ],
 )
 def test_subjects(answer, second):
-    assert asked(answer)[1] == second
+    assert hypotheses(answer)[1] == second
 
 
 def test_a_citation_by_the_callers_own_id():
     sources = [{"id": "faq-7", "text": FACT}, {"id": "b", "text": FACT}]
     answer = "It opened [faq-7, b] in 1952 (faq-7). It is old [faq-8]."
-    assert asked(answer, sources) == [FACT, "It is old [faq-8]."]
-    assert all(each.text == answer[slice(*each.span)] for each in case(answer, sources).checked)
+    assert hypotheses(answer, sources) == [FACT, "It is old [faq-8]."]
+    assert all(
+        claim.text == answer[slice(*claim.span)] for claim in make_case(answer, sources).claims
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,14 +143,14 @@ def test_a_citation_by_the_callers_own_id():
 )
 def test_time_is_linear(piece):
     text, began = piece * (60_000 // len(piece)), time.process_time()
-    own = case(text, [{"id": "a", "text": "www.b.example"}], text)
-    own.verdict((), 0.5)
+    case = make_case(text, [{"id": "a", "text": "www.b.example"}], text)
+    case.verdict((), 0.5)
     assert Sources(json.dumps([text + "."])).addresses is not None
     assert time.process_time() - began < 5
 
 
 def test_no_ready_made_claims_leave_the_answer_to_check():
-    assert asked(FACT, claims="[]") == [FACT]
+    assert hypotheses(FACT, claims="[]") == [FACT]
 
 
 LINKED = {
@@ -172,17 +174,24 @@ LINKED = {
     ],
 )
 def test_addresses(answer, source, invented):
-    own = case(answer, [source])
-    result = own.verdict(((n, Finding(1.0)) for n in range(len(own.checked))), 0.5)
+    case = make_case(answer, [source])
+    result = case.verdict(((n, Finding(1.0)) for n in range(len(case.claims))), 0.5)
     assert (not result.supported, bool(result.unsupported_spans)) == (invented, invented)
 
 
 def test_an_answer_is_cut_while_another_is_being_cut():
-    slow, begun, release = case(FACT), threading.Event(), threading.Event()
-    slow.sources.without_their_ids = lambda text: begun.set() or (release.wait(30) and text)
+    begun, release = threading.Event(), threading.Event()
+
+    def wait_for_release(answer):
+        begun.set()
+        release.wait(30)
+        return answer
+
+    slow = make_case(FACT)
+    slow.sources.blank_cited_ids = wait_for_release
     with ThreadPoolExecutor(2) as pool:
-        pool.submit(lambda: slow.checked)
+        pool.submit(lambda: slow.claims)
         try:
-            assert begun.wait(10) and pool.submit(asked, FACT).result(10) == [FACT]
+            assert begun.wait(10) and pool.submit(hypotheses, FACT).result(10) == [FACT]
         finally:
             release.set()

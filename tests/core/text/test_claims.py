@@ -12,8 +12,8 @@ from wayra_core.tasks.grounding.sources import Sources
 
 
 def statements(answer, source="", question="", role="claim"):
-    found = claims.statements(answer, Sources(json.dumps([source])).use, question)
-    return [each for each in found if each.role == role]
+    found = claims.split_statements(answer, Sources(json.dumps([source])).has_all_words, question)
+    return [statement for statement in found if statement.role == role]
 
 
 PLAIN = {
@@ -168,7 +168,9 @@ NOTHING = ["", "Here is the information:", "**Answer:**\n\n", "# A\n\n## B", "| 
     ("answer", "hypotheses"), [*(PLAIN | LEAD_INS | MARKUP).items(), *((a, []) for a in NOTHING)]
 )
 def test_claims_lose_their_markup_and_keep_their_facts(answer, hypotheses, line_end):
-    assert [each.hypothesis for each in statements(answer.replace("\n", line_end))] == hypotheses
+    assert [
+        statement.hypothesis for statement in statements(answer.replace("\n", line_end))
+    ] == hypotheses
 
 
 @pytest.mark.parametrize(
@@ -183,13 +185,13 @@ def test_claims_lose_their_markup_and_keep_their_facts(answer, hypotheses, line_
     ],
 )
 def test_a_title_that_the_sources_use_is_the_subject_of_what_follows(layout):
-    def asked(title, sentence):
+    def hypothesis(title, sentence):
         (only,) = statements(layout.format(title, sentence), "Marie Curie won a prize.")
         return only.hypothesis
 
-    assert asked("Marie Curie", "Won the prize twice.") == "Marie Curie: Won the prize twice."
-    assert asked("Main Prizes", "Won the prize twice.") == "Won the prize twice."
-    assert asked("Prizes", "The first came in May.") == "The first came in May."
+    assert hypothesis("Marie Curie", "Won the prize twice.") == "Marie Curie: Won the prize twice."
+    assert hypothesis("Main Prizes", "Won the prize twice.") == "Won the prize twice."
+    assert hypothesis("Prizes", "The first came in May.") == "The first came in May."
 
 
 ASIDES = """Sure, happy to help!
@@ -221,14 +223,14 @@ Não sei."""
 @pytest.mark.parametrize("aside", ASIDES.splitlines())
 def test_courtesy_and_refusals_claim_nothing(aside):
     answer = f"{aside} The mill is old. {aside}"
-    assert [each.text for each in statements(answer)] == ["The mill is old."]
-    assert [each.text for each in statements(answer, role="aside")] == [aside] * 2
+    assert [statement.text for statement in statements(answer)] == ["The mill is old."]
+    assert [statement.text for statement in statements(answer, role="aside")] == [aside] * 2
 
 
 def test_what_only_introduces_is_kept_apart():
     answer = "## The mill\nHere are 2 facts:\n1. It is old. [1]\n\n| Year |\n|---|\n| 1987 |"
     titles = statements(answer, role="title")
-    assert [each.text for each in titles] == ["The mill", "Here are 2 facts:", "| Year |"]
+    assert [statement.text for statement in titles] == ["The mill", "Here are 2 facts:", "| Year |"]
 
 
 @pytest.mark.parametrize(
@@ -247,12 +249,14 @@ def test_what_only_introduces_is_kept_apart():
     ],
 )
 def test_a_short_answer_is_read_with_its_question(question, answer, hypotheses):
-    assert [each.hypothesis for each in statements(answer, question=question)] == hypotheses
+    assert [
+        statement.hypothesis for statement in statements(answer, question=question)
+    ] == hypotheses
 
 
 def test_a_claims_text_keeps_both_its_marks():
     found = statements("1. **Age:** It is old. [It](a) is *red*\n2. **It is tall.**")
-    assert [each.text for each in found] == [
+    assert [statement.text for statement in found] == [
         "**Age:** It is old.",
         "[It](a) is *red*",
         "**It is tall.**",
@@ -266,9 +270,12 @@ PIECES = [*"\n\n\n *_`|:>-()[].❌", "\r\n", "**", "- ", "1. ", "[1]", "It is", 
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_a_figure_outside_a_link_table_or_code_is_always_checked(answer):
     found = statements(answer)
-    assert all(answer[slice(*each.span)] == each.text and each.hypothesis for each in found)
+    assert all(
+        answer[slice(*statement.span)] == statement.text and statement.hypothesis
+        for statement in found
+    )
     if "9999" in answer and "](" not in answer and "|" not in answer and "```" not in answer:
-        assert any("9999" in each.hypothesis for each in found)
+        assert any("9999" in statement.hypothesis for statement in found)
 
 
 @pytest.mark.parametrize(
@@ -305,4 +312,4 @@ def test_a_long_lead_in_or_header_is_not_repeated_for_every_item():
         "# No" + " b" * 600 + "\n- c" * 99,
         "|A" + "b" * 9999 + "|\n|---|" + "\n|c|" * 99,
     ):
-        assert sum(len(each.hypothesis) for each in statements(answer)) < 2 * len(answer)
+        assert sum(len(statement.hypothesis) for statement in statements(answer)) < 2 * len(answer)

@@ -7,22 +7,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wayra_core.tasks.grounding.records import Rendered
+from wayra_core.tasks.grounding.records import RenderedSource
 from wayra_core.tasks.grounding.rules import addresses
 from wayra_core.tasks.grounding.sources import Sources
 
 CAFE = {"name": "Café Sol", "wifi": True, "outdoorSeating": False, "music": None, "stars": 4.5}
-SAID = "name: Café Sol, stars: 4.5.\nCafé Sol has wifi.\nCafé Sol has no outdoor Seating.\n"
+CAFE_TEXT = "name: Café Sol, stars: 4.5.\nCafé Sol has wifi.\nCafé Sol has no outdoor Seating.\n"
 
 
 @pytest.mark.parametrize(
     ("source", "text"),
     [
-        (json.dumps(CAFE), SAID),
-        (json.dumps([CAFE], indent=2, ensure_ascii=False), SAID),
-        (str(CAFE), SAID),
-        (f"Found: {json.dumps(CAFE)}\nThat is all.", f"Found: {SAID}\nThat is all."),
-        (f"{json.dumps(CAFE)}\n{json.dumps(CAFE)}", f"{SAID}\n{SAID}"),
+        (json.dumps(CAFE), CAFE_TEXT),
+        (json.dumps([CAFE], indent=2, ensure_ascii=False), CAFE_TEXT),
+        (str(CAFE), CAFE_TEXT),
+        (f"Found: {json.dumps(CAFE)}\nThat is all.", f"Found: {CAFE_TEXT}\nThat is all."),
+        (f"{json.dumps(CAFE)}\n{json.dumps(CAFE)}", f"{CAFE_TEXT}\n{CAFE_TEXT}"),
         ('{"a": 1, "b": "cut of', 'a: 1.\n "cut of'),
         (
             '{"title": "Sol", "parking": {"lot": false}, "tags": ["old", "red"]}',
@@ -37,19 +37,19 @@ SAID = "name: Café Sol, stars: 4.5.\nCafé Sol has wifi.\nCafé Sol has no outd
     ],
 )
 def test_statements(source, text):
-    assert Rendered(source).text == text
+    assert RenderedSource(source).text == text
 
 
 def test_a_statement_points_to_its_values():
     source = 'Before.\n{"name": "Sol", "wifi": false}\nAfter it.'
-    rendered = Rendered(source)
-    for said, stored in (
+    rendered = RenderedSource(source)
+    for sentence, stored in (
         ("Sol has no wifi.", '"wifi": false'),
         ("After", "After"),
         ("fore", "fore"),
     ):
-        start = rendered.text.index(said)
-        assert source[slice(*rendered.original((start, start + len(said))))] == stored
+        start = rendered.text.index(sentence)
+        assert source[slice(*rendered.original_span((start, start + len(sentence))))] == stored
 
 
 PIECES = [*"{}[]:,\"'\n |-", '{"a": ', '"b"', "true", "1", "|---|", "\\ud800", "word"]
@@ -58,15 +58,15 @@ PIECES = [*"{}[]:,\"'\n |-", '{"a": ', '"b"', "true", "1", "|---|", "\\ud800", "
 @settings(max_examples=500)
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_any_source_is_read(source):
-    rendered = Rendered(source)
-    start, end = rendered.original((0, len(rendered.text)))
+    rendered = RenderedSource(source)
+    start, end = rendered.original_span((0, len(rendered.text)))
     assert 0 <= start <= end <= len(source) and "\ud800" not in rendered.text
 
 
 @pytest.mark.parametrize("piece", ['{"a":\n', '{"a\n', "[\n", "|", "a|b\n", "|-|\n", ': {"', " "])
 def test_time_is_linear(piece):
     began = time.process_time()
-    Rendered("A" + piece * (200_000 // len(piece)))
+    RenderedSource("A" + piece * (200_000 // len(piece)))
     assert time.process_time() - began < 5
 
 
@@ -88,4 +88,4 @@ def test_time_is_linear(piece):
 def test_addresses(claim, invented):
     source = {"id": "https://own.example/1", "text": "At sol.example/menu; ana@sol.example."}
     known = Sources(json.dumps([source])).addresses
-    assert any(each not in known for _, each in addresses.stated(claim)) is invented
+    assert any(address not in known for _, address in addresses.stated(claim)) is invented

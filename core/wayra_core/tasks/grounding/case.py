@@ -1,4 +1,13 @@
-"""One answer to check: its claims, and how a checker's findings become the verdict."""
+"""One answer that is being checked against its sources, and the making of its verdict.
+
+A `Case` cuts the answer into *statements*. Those that assert something are the *claims*, and the
+others, such as greetings, are reported as unchecked. A *checker*, which wraps a model, reads the
+claims from the case, and hands back a `Finding` for each. The case turns those into the `Grounding`
+that the caller gets.
+
+One rule holds whatever the model says: a link or an e-mail address that no source has is taken to
+be invented, and scores 0.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,14 +19,17 @@ import numpy as np
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import ANSWER_CHARACTERS, WORK, Claim, Evidence, Grounding
 from wayra.protocol.schema import Span
-from wayra_core.tasks.grounding import markdown
-from wayra_core.tasks.grounding.claims import Statement, statements
-from wayra_core.tasks.grounding.lazy import lazy
+from wayra_core.tasks.grounding.citations import blank_citations
+from wayra_core.tasks.grounding.claims import Statement, split_statements
+from wayra_core.tasks.grounding.lazy import lazy_property
 from wayra_core.tasks.grounding.rules import addresses, asides
-from wayra_core.tasks.grounding.sources import Sources, json_list
+from wayra_core.tasks.grounding.sources import Sources, parse_json_list
 
-_PART = re.compile(r"\S(?:.{0,698}\S)?(?!\S)|\S{1,700}", re.DOTALL)
-"""Such as a wide table's row, which would leave a model of 512 tokens no room for evidence."""
+_HYPOTHESIS_PART = re.compile(r"\S(?:.{0,698}\S)?(?!\S)|\S{1,700}", re.DOTALL)
+"""Matches up to 700 characters, and ends between words if it can.
+
+A longer claim, such as a wide table's row, would leave a model of 512 tokens no room for evidence.
+"""
 
 
 @dataclass(slots=True)
@@ -25,132 +37,232 @@ class Finding:
     """What a checker says of one claim."""
 
     score: float = 0.0
+    """How well the sources support the claim, from 0 to 1."""
     evidence: list[Evidence] = field(default_factory=list)
+    """The passages behind the score, with the main one first."""
     conflict: Evidence | None = None
-    marks: Callable[[float], list[Span]] | None = None
-    """The spans that fall short of a threshold, if it can be more exact than the whole claim."""
+    """A sentence of the sources that contradicts the claim."""
+    unsupported_spans: Callable[[float], list[Span]] | None = None
+    """Returns the parts of the claim that fall short of a threshold, if the checker can tell."""
 
 
 class Case:
+    """An answer, its sources and its question."""
+
     def __init__(
-        self, answer: str, sources: Sources, question: str, claims: str, *, titles: bool = False
+        self,
+        answer: str,
+        sources: Sources,
+        question: str,
+        claims_json: str,
+        *,
+        check_titles: bool = False,
     ) -> None:
-        """`claims` is empty or a JSON list. `titles` is for a checker that reads whole answers."""
-        ready_made = json_list("claims", claims) if claims else []
-        if not all(isinstance(each, str) and each.strip() for each in ready_made):
+        """Raise `InputError` if the item is malformed or too large.
+
+        `claims_json` is empty, or a JSON list of *ready-made* claims, which take the answer's place
+        and are checked as they are. With `check_titles`, lines that only introduce others are
+        checked too, which suits a checker that reads whole answers.
+        """
+        self._ready_made_claims = parse_json_list("claims", claims_json) if claims_json else []
+        if not all(isinstance(claim, str) and claim.strip() for claim in self._ready_made_claims):
             raise InputError("a ready-made claim is blank, or is no str")
-        self.sources, self.question = sources, question.strip()
-        self.answer = "\n".join(ready_made) or answer
+        self.answer = "\n".join(self._ready_made_claims) if self._ready_made_claims else answer
+        self.sources = sources
+        self.question = question.strip()
+        self._checked_roles = ("claim", "title") if check_titles else ("claim",)
+
         for name, text in (("answer", self.answer), ("question", question)):
             if len(text) > ANSWER_CHARACTERS:
                 raise InputError(
                     f"the {name} has {len(text):,} characters; the limit is {ANSWER_CHARACTERS:,}"
                 )
-        self._ready_made = ready_made
-        self._roles = ("claim", "title") if titles else ("claim",)
-        # No answer has more claims than characters, so most can be cut later.
-        if len(self.answer) * sources.size > WORK and len(self.checked) * sources.size > WORK:
+        # No answer has more claims than characters, so most answers need not be cut yet.
+        may_be_too_much = len(self.answer) * sources.size > WORK
+        if may_be_too_much and len(self.claims) * sources.size > WORK:
             raise InputError(
-                f"{len(self.checked):,} claims against {sources.size:,} characters of sources is "
+                f"{len(self.claims):,} claims against {sources.size:,} characters of sources is "
                 f"too much work for one answer; the limit of their product is {WORK:,}"
             )
 
-    @lazy
-    def checked(self) -> list[Statement]:
-        return [each for each in self._statements if each.role in self._roles]
-
-    @lazy
-    def _statements(self) -> list[Statement]:
-        """This may run once the model has, when an error would fail the other items too."""
-        answer, sources = self.answer, self.sources
-        found = [Statement(claim, None, claim) for claim in self._ready_made] or [
-            replace(each, text=answer[slice(*each.span or ())])
-            for each in statements(sources.without_their_ids(answer), sources.use, self.question)
+    @lazy_property
+    def claims(self) -> list[Statement]:
+        """The statements that are to be checked, in order. Findings refer to them by index."""
+        return [
+            statement for statement in self._statements if statement.role in self._checked_roles
         ]
-        return found if "title" in self._roles else list(_without_lead_ins(found))
+
+    @lazy_property
+    def _statements(self) -> list[Statement]:
+        """All the answer's statements, whether they are checked or not.
+
+        This must not raise. It may first run after the model has, when an error would fail the
+        other items of the request too.
+        """
+        if self._ready_made_claims:
+            return [Statement(claim, None, claim) for claim in self._ready_made_claims]
+        without_ids = self.sources.blank_cited_ids(self.answer)
+        statements = []
+        for statement in split_statements(without_ids, self.sources.has_all_words, self.question):
+            assert statement.span is not None
+            start, end = statement.span
+            statements.append(replace(statement, text=self.answer[start:end]))  # with its ids again
+        if "title" in self._checked_roles:
+            return statements
+        return _drop_merged_titles(statements)
 
     def hypotheses(self) -> Iterator[tuple[int, str]]:
-        """What to ask for each of `checked`, by its index. Every part must be supported."""
-        for index, each in enumerate(self.checked if self.sources.texts else ()):
-            parts = _PART.findall(each.hypothesis) if each.span else [each.hypothesis]
-            yield from ((index, part) for part in parts)
+        """Yield the texts that a model is to judge, each after the index of its claim.
+
+        A long claim is asked in several parts, all of which must be supported. A ready-made claim
+        is never cut.
+        """
+        if not self.sources.texts:
+            return
+        for index, claim in enumerate(self.claims):
+            if claim.span is None:
+                yield index, claim.hypothesis
+            else:
+                for part in _HYPOTHESIS_PART.findall(claim.hypothesis):
+                    yield index, part
 
     def verdict(
         self,
         findings: Iterable[tuple[int, Finding]],
         threshold: float,
-        weigh: Callable[[list[float]], float] = min,  # the checked claims' scores
+        combine_scores: Callable[[list[float]], float] = min,
     ) -> Grounding:
-        """Scores are compared in float32, as they are reported."""
+        """Make the result from a checker's findings, each of which comes after its claim's index.
+
+        A claim with several findings gets the weakest, and a claim with none scores 0.
+        `combine_scores` turns the claims' scores into the answer's confidence. Scores are compared
+        with the threshold in float32, since that is how they are reported.
+        """
+        threshold = _round_to_float32(threshold)
         weakest: dict[int, Finding] = {}
         for index, finding in findings:
-            if finding.score <= weakest.get(index, finding).score:
+            if index not in weakest or finding.score <= weakest[index].score:
                 weakest[index] = finding
-        found = (weakest.get(index) or Finding() for index in range(len(self.checked)))
-        threshold = _float32(threshold)
-        claims = [
-            self._claim(each, next(found), threshold)
-            if each.role in self._roles
-            else Claim(each.text, each.span, each.hypothesis, 1.0, None, None, checked=False)
-            for each in self._statements
-        ]
-        scores = [claim.score for claim in claims if claim.checked]
-        confidence = _float32(weigh(scores)) if scores else 1.0
-        if invented := list(self._invented_citations(claims)):
-            claims, scores, confidence = [*claims, *invented], [0.0], 0.0
-        return Grounding(min(scores, default=0.0), claims, confidence >= threshold, confidence)
 
-    def _claim(self, statement: Statement, finding: Finding, threshold: float) -> Claim:
-        text, span, score, marks = statement.text, statement.span, finding.score, finding.marks
-        if self._invented(text) and self._invented(markdown.without_citations(text)):
-            score, marks = 0.0, None
-        first, more = next(iter(finding.evidence), None), finding.evidence[1:]
-        claim = Claim(text, span, statement.hypothesis, _float32(score), first, finding.conflict)
-        claim.more_evidence, claim.supported = more, claim.score >= threshold
-        if span and not claim.supported:
-            claim.unsupported_spans = marks(threshold) if marks else [span]
+        reported = []
+        scores: list[float] = []
+        for statement in self._statements:
+            if statement.role in self._checked_roles:
+                claim_index = len(scores)
+                claim = self._checked_claim(statement, weakest.get(claim_index), threshold)
+                scores.append(claim.score)
+            else:
+                claim = _unchecked_claim(statement)
+            reported.append(claim)
+
+        invented = self._invented_citations(reported)
+        if invented:
+            reported += invented
+            score, confidence = 0.0, 0.0
+        elif scores:
+            score, confidence = min(scores), _round_to_float32(combine_scores(scores))
+        else:  # an answer that claims nothing, such as a refusal, is supported
+            score, confidence = 0.0, 1.0
+        return Grounding(score, reported, supported=confidence >= threshold, confidence=confidence)
+
+    def _checked_claim(
+        self, statement: Statement, finding: Finding | None, threshold: float
+    ) -> Claim:
+        if finding is None:
+            finding = Finding()
+        if self._states_invented_address(statement.text):
+            finding = replace(finding, score=0.0, unsupported_spans=None)
+        score = _round_to_float32(finding.score)
+        claim = Claim(
+            text=statement.text,
+            span=statement.span,
+            hypothesis=statement.hypothesis,
+            score=score,
+            evidence=finding.evidence[0] if finding.evidence else None,
+            conflict=finding.conflict,
+            more_evidence=finding.evidence[1:],
+            supported=score >= threshold,
+        )
+        if not claim.supported and statement.span is not None:
+            if finding.unsupported_spans is None:
+                claim.unsupported_spans = [statement.span]
+            else:
+                claim.unsupported_spans = finding.unsupported_spans(threshold)
         return claim
 
-    def _invented(self, text: str) -> list[Span]:
-        return [at for at, each in addresses.stated(text) if each not in self.sources.addresses]
+    def _invented_addresses(self, text: str) -> list[Span]:
+        """Return the spans of the text's links and e-mail addresses that no source has."""
+        return [
+            span
+            for span, address in addresses.stated(text)
+            if address not in self.sources.addresses
+        ]
 
-    def _invented_citations(self, claims: list[Claim]) -> Iterator[Claim]:
-        """Only where the sources have addresses: else the caller may have left those out."""
-        spans = [] if self._ready_made else self._invented(self.answer)
-        if not (spans and self.sources.have_addresses):
-            return
-        settled = np.zeros(len(self.answer), bool)
-        for span in (*asides.code(self.answer), *(c.span for c in claims if not c.score)):
-            settled[slice(*span or ())] = True
-        for start, end in (each for each in spans if not settled[each[0]]):
-            text = self.answer[start:end]
-            yield Claim(text, (start, end), text, 0.0, None, None, unsupported_spans=[(start, end)])
+    def _states_invented_address(self, text: str) -> bool:
+        """Return whether a claim has an invented address outside its citations."""
+        if not self._invented_addresses(text):
+            return False  # the usual case, which is spared the search for citations
+        return bool(self._invented_addresses(blank_citations(text)))
 
-    def in_utf16(self, result: Grounding) -> Grounding:
-        """Counts the result's spans again, in place."""
-        counters: dict[int | None, Callable[[Span], Span]] = {None: _utf16(self.answer)}
-        for claim in result.claims:
-            claim.span = claim.span and counters[None](claim.span)
-            claim.unsupported_spans = list(map(counters[None], claim.unsupported_spans))
-            for each in filter(None, [claim.evidence, claim.conflict, *claim.more_evidence]):
-                if each.source not in counters:
-                    counters[each.source] = _utf16(self.sources.texts[each.source])
-                each.span = counters[each.source](each.span)
-        return result
+    def _invented_citations(self, reported: list[Claim]) -> list[Claim]:
+        """Return a failed claim for each invented address that no other claim has failed for.
 
+        These are the addresses in citations and in lists of sources. They count only if the
+        sources have some address, since otherwise the caller may just have left those out.
+        Addresses in blocks of code don't count.
+        """
+        if self._ready_made_claims:
+            return []
+        spans = self._invented_addresses(self.answer)
+        if not spans or not self.sources.has_any_address:
+            return []
 
-def _without_lead_ins(found: list[Statement]) -> Iterator[Statement]:
-    """A title that is judged together with the claim below it is not reported as unchecked."""
-    for each, following in pairwise(found):
-        if each.role != "title" or each.hypothesis.rstrip(":") not in following.hypothesis:
-            yield each
-    yield from found[-1:]
-
-
-def _utf16(text: str) -> Callable[[Span], Span]:
-    doubled = np.flatnonzero(np.frombuffer(text.encode("utf-32-le"), np.uint32) > 0xFFFF)
-    return lambda span: tuple((span + doubled.searchsorted(span)).tolist())
+        failed_spans = [claim.span for claim in reported if claim.span and claim.score == 0]
+        is_exempt = np.zeros(len(self.answer), bool)
+        for start, end in (*asides.code(self.answer), *failed_spans):
+            is_exempt[start:end] = True
+        return [
+            _invented_address_claim(self.answer[start:end], (start, end))
+            for start, end in spans
+            if not is_exempt[start]
+        ]
 
 
-def _float32(value: float) -> float:
+def _unchecked_claim(statement: Statement) -> Claim:
+    return Claim(
+        text=statement.text,
+        span=statement.span,
+        hypothesis=statement.hypothesis,
+        score=1.0,
+        evidence=None,
+        conflict=None,
+        supported=True,
+        checked=False,
+    )
+
+
+def _invented_address_claim(address: str, span: Span) -> Claim:
+    return Claim(
+        text=address,
+        span=span,
+        hypothesis=address,
+        score=0.0,
+        evidence=None,
+        conflict=None,
+        supported=False,
+        unsupported_spans=[span],
+    )
+
+
+def _drop_merged_titles(statements: list[Statement]) -> list[Statement]:
+    """Leave out each title that is judged with the claim below it, since it is not unchecked."""
+    kept = [
+        statement
+        for statement, following in pairwise(statements)
+        if statement.role != "title" or statement.hypothesis.rstrip(":") not in following.hypothesis
+    ]
+    return kept + statements[-1:]
+
+
+def _round_to_float32(value: float) -> float:
     return float(np.float32(value))

@@ -1,4 +1,11 @@
-"""How each checker wants its input, as its makers' code writes it; and telling which one it is."""
+"""The input formats of grounding models, and how a checkpoint's format is recognised.
+
+A model scores well only on input that is written as in its training, so each published format
+here follows its makers' code. A *token marker* reads a prompt that holds the sources, paired with
+the answer, and labels each token of the answer. A *claim judge* reads a chunk of the sources and
+one claim as a single text, and labels that text. The format "nli" is for an ordinary NLI model,
+which needs no prompt.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,16 +15,17 @@ from typing import Any
 from wayra.protocol.errors import SetupError
 from wayra.protocol.grounding import FORMATS
 
-_MARKS = ["supported", "unsupported"]
-_GOOD = re.compile(r"(?i)o|supported|faithful|grounded|(no[nt]?)[\W_]?hallucinat\w+")
+_SUPPORTED_LABEL = re.compile(r"(?i)o|supported|faithful|grounded|(no[nt]?)[\W_]?hallucinat\w+")
+"""Matches the names that checkpoints give the class of supported tokens."""
 
 
-def _marker(sources: list[str], question: str) -> str:
+def _plain_prompt(sources: list[str], question: str) -> str:
+    """Write the question, if there is one, and the sources on a line each."""
     return "\n".join(filter(None, [question, *sources]))
 
 
-def _lettucedetect(sources: list[str], question: str) -> str:
-    """`lettucedetect/prompts/`, in English."""
+def _lettucedetect_prompt(sources: list[str], question: str) -> str:
+    """Write the English prompt of `lettucedetect/prompts/`."""
     passages = "\n".join(f"passage {n}: {text}" for n, text in enumerate(sources, 1))
     if not question:
         return f"Summarize the following text:\n{passages}\noutput:"
@@ -29,40 +37,54 @@ def _lettucedetect(sources: list[str], question: str) -> str:
     )
 
 
-PROMPTS: dict[str, Callable[[list[str], str], str]] = {
-    "marker": _marker,
-    "lettucedetect": _lettucedetect,
+MARKER_PROMPTS: dict[str, Callable[[list[str], str], str]] = {
+    "marker": _plain_prompt,
+    "lettucedetect": _lettucedetect_prompt,
 }
-"""Of token markers. The answer is the second text of a pair."""
+"""For each format of token marker, the function that writes the sources and the question."""
 
 
 @dataclass(frozen=True)
 class JudgeFormat:
-    chunk: int
-    """Tokens of the sources."""
-    after_chunk: str | None
-    """With a place for the claim. None for the tokenizer's closing token and then the claim."""
-    sentence_a_line: bool
+    """How a claim judge's input is written."""
+
+    chunk_tokens: int
+    """The most tokens of the sources that the model reads at once."""
+    claim_template: str | None
+    """The text after the chunk, with `{}` for the claim.
+
+    None stands for the tokenizer's closing token and then the claim.
+    """
+    one_sentence_per_line: bool
+    """Whether each sentence of a chunk gets a line. Otherwise each source does."""
 
 
-JUDGES = {
-    "minicheck": JudgeFormat(400, None, sentence_a_line=False),  # minicheck/inference.py
-    "factcg": JudgeFormat(  # factcg/utils.py. Its chunks have 550 words.
-        600,
-        '\n\nChoose your answer: based on the paragraph above can we conclude that "{}"?\n\n'
-        "OPTIONS:\n- Yes\n- No\nI think the answer is ",
-        sentence_a_line=True,
+JUDGE_FORMATS = {
+    # As in minicheck/inference.py.
+    "minicheck": JudgeFormat(chunk_tokens=400, claim_template=None, one_sentence_per_line=False),
+    # As in factcg/utils.py, whose chunks have 550 words.
+    "factcg": JudgeFormat(
+        chunk_tokens=600,
+        claim_template=(
+            '\n\nChoose your answer: based on the paragraph above can we conclude that "{}"?\n\n'
+            "OPTIONS:\n- Yes\n- No\nI think the answer is "
+        ),
+        one_sentence_per_line=True,
     ),
 }
 
 
 def recognise(model: str, config: dict[str, Any]) -> str:
-    if (stated := config.get("grounding_format")) in FORMATS:
-        return str(stated)
+    """Return a checkpoint's format, judging by its name and its config.json."""
+    stated_format = config.get("grounding_format")
+    if stated_format in FORMATS:
+        return str(stated_format)
     if "ForTokenClassification" in str(config.get("architectures")):
         return "lettucedetect"
-    if named := [each for each in JUDGES if each in model.rstrip("/").rpartition("/")[2].lower()]:
-        return named[0]
+    base_name = model.rstrip("/").rpartition("/")[2].lower()
+    for judge_format in JUDGE_FORMATS:
+        if judge_format in base_name:
+            return judge_format
     if "entail" in str(config.get("id2label")).lower():
         return "nli"
     raise SetupError(
@@ -71,17 +93,24 @@ def recognise(model: str, config: dict[str, Any]) -> str:
     )
 
 
-def marks(model: str, own: list[str], given: Sequence[str] | None) -> list[str]:
-    """The second class is the mark, unless its name says otherwise."""
-    _require_two(model, own, "a token marker")
-    return _MARKS[::-1] if _GOOD.fullmatch(str(own[1])) else _MARKS
+def marker_labels(
+    model: str, checkpoint_labels: list[str], user_labels: Sequence[str] | None
+) -> list[str]:
+    """Name a token marker's classes. The second is "unsupported" unless its name says otherwise."""
+    _require_two_classes(model, checkpoint_labels, "a token marker")
+    if _SUPPORTED_LABEL.fullmatch(str(checkpoint_labels[1])):
+        return ["unsupported", "supported"]
+    return ["supported", "unsupported"]
 
 
-def classes(model: str, own: list[str], given: Sequence[str] | None) -> list[str]:
-    _require_two(model, own, "a claim judge")
-    return _MARKS[::-1]
+def judge_labels(
+    model: str, checkpoint_labels: list[str], user_labels: Sequence[str] | None
+) -> list[str]:
+    """Name a claim judge's classes, of which the second always means "supported"."""
+    _require_two_classes(model, checkpoint_labels, "a claim judge")
+    return ["unsupported", "supported"]
 
 
-def _require_two(model: str, own: list[str], kind: str) -> None:
-    if len(own) != len(_MARKS):
-        raise SetupError(f"{model} has {len(own)} classes, and {kind} has two")
+def _require_two_classes(model: str, labels: list[str], kind: str) -> None:
+    if len(labels) != 2:
+        raise SetupError(f"{model} has {len(labels)} classes, and {kind} has two")

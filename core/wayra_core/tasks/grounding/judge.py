@@ -1,70 +1,108 @@
-"""Claim judges, which read a chunk of the sources and one claim as a single text."""
+"""Checks an answer with a *claim judge*, such as MiniCheck or FactCG.
+
+Such a model reads a chunk of the sources and then one claim, as a single text, and gives the
+probability that the chunk supports the claim. Every claim is read with every chunk. A claim scores
+what its best chunk gives it, and that chunk is its evidence.
+"""
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
-from wayra.protocol.grounding import Grounding
-from wayra_core.arrays import Array
+from wayra.protocol.grounding import Evidence, Grounding
+from wayra_core.arrays import Array, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import tokens
 from wayra_core.pipeline.template import Template
 from wayra_core.pipeline.work import Work
-from wayra_core.tasks.grounding import checker, formats
+from wayra_core.tasks.grounding import formats
 from wayra_core.tasks.grounding.case import Case, Finding
-from wayra_core.tasks.grounding.gathering import Place
+from wayra_core.tasks.grounding.checker import (
+    MIN_SOURCE_TOKENS,
+    PreparedCheck,
+    second_class_probability,
+)
+from wayra_core.tasks.grounding.chunking import Chunk, cut_chunks, merge_by_source, quote
+from wayra_core.tasks.grounding.sources import Sources
 
 
-class Judge:
+class ClaimJudge:
+    """A checker whose sequences are a chunk's tokens and then a *suffix*, which holds a claim.
+
+    Chunks and suffixes are tokenized apart, so each is tokenized once for all its sequences.
+    """
+
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
-        self._tokenizer, self._format = tokenizer, formats.JUDGES[spec.format]
-        self._template = Template(tokenizer, texts=1, token_types=spec.token_types, runs=2)
-        self._room = spec.window - self._template.length
-
-    def __call__(self, case: Case) -> checker.PreparedCheck | None:
-        if not case.checked:
-            return None
-        claims, hypotheses = zip(*case.hypotheses(), strict=True)
-        endings = [self._ending(each) for each in hypotheses]
-        sizes, prose = np.array(list(map(len, endings))), case.sources.prose
-        if (room := self._room - int(sizes.max())) < checker.LEAST_ROOM:
-            raise InputError(
-                f"claim {claims[sizes.argmax()]} is too long: it must leave room for a piece of "
-                f"the sources in the model's {self._room} tokens"
-            )
-
-        def write(run: list[Place]) -> str:
-            lines = run if self._format.sentence_a_line else checker.by_source(run)
-            return "\n".join(checker.quoted(prose, lines))
-
-        size = min(self._format.chunk, room)
-        runs, found = checker.chunks(self._tokenizer, prose, write, size, room)
-        claim, chunk = np.divmod(np.arange(len(endings) * len(runs)), len(runs))
-        starts = len(found.ids) + sizes.cumsum() - sizes
-        lengths, gather = self._template.fill(
-            np.concatenate([found.ids, *endings]),
-            [(found.starts[chunk], found.lengths[chunk]), (starts[claim], sizes[claim])],
+        self._tokenizer = tokenizer
+        self._format = formats.JUDGE_FORMATS[spec.format]
+        self._template = Template(
+            tokenizer, n_texts=1, token_types=spec.token_types, runs_per_text=2
         )
+        self._budget = spec.window - self._template.n_special_tokens
 
-        def finding(hypothesis: str, scores: Array) -> Finding:
-            """The passage with the claim's closest sentence comes first."""
-            closest = {each.source for each in case.sources.gatherer.closest(hypothesis)}
-            read = checker.by_source(runs[scores.argmax()])
-            read.sort(key=lambda place: place.source not in closest)
-            return Finding(float(scores.max()), list(map(case.sources.evidence, read)))
+    def __call__(self, case: Case) -> PreparedCheck | None:
+        """Plan the sequences for one answer, or return None if it has no claims."""
+        if not case.claims:
+            return None
+        # A hypothesis is a claim as the model reads it, or one part of a long claim.
+        claim_indices, hypotheses = zip(*case.hypotheses(), strict=True)
+        suffixes = [self._encode_suffix(hypothesis) for hypothesis in hypotheses]
+        suffix_lengths = np.array([len(suffix) for suffix in suffixes])
+        chunk_budget = self._budget - int(suffix_lengths.max())
+        if chunk_budget < MIN_SOURCE_TOKENS:
+            raise InputError(
+                f"claim {claim_indices[suffix_lengths.argmax()]} is too long: it must leave room "
+                f"for a piece of the sources in the model's {self._budget} tokens"
+            )
+        chunks, chunk_tokens = self._cut_sources(case.sources.prose, chunk_budget)
+
+        # The sequences are all the chunks with the first suffix, then all with the second, ...
+        suffix, chunk = np.divmod(np.arange(len(suffixes) * len(chunks)), len(chunks))
+        suffix_starts = len(chunk_tokens.ids) + starts_of(suffix_lengths)
+        runs = [
+            (chunk_tokens.starts[chunk], chunk_tokens.lengths[chunk]),
+            (suffix_starts[suffix], suffix_lengths[suffix]),
+        ]
+        lengths, gather = self._template.fill(np.concatenate([chunk_tokens.ids, *suffixes]), runs)
 
         def verdict(logits: Array, threshold: float) -> Grounding:
-            scores = checker.second_class(logits).reshape(len(endings), -1)
-            return case.verdict(
-                zip(claims, map(finding, hypotheses, scores), strict=True), threshold
-            )
+            support = second_class_probability(logits).reshape(len(hypotheses), len(chunks))
+            findings = []
+            for index, hypothesis, scores in zip(claim_indices, hypotheses, support, strict=True):
+                evidence = _evidence(case.sources, hypothesis, chunks[scores.argmax()])
+                findings.append((index, Finding(float(scores.max()), evidence)))
+            return case.verdict(findings, threshold)
 
-        return checker.PreparedCheck(Work.of(lengths, np.ones_like(lengths), gather), verdict)
+        return PreparedCheck(Work.for_one_item(lengths, np.ones_like(lengths), gather), verdict)
 
-    def _ending(self, claim: str) -> Array:
-        """The tokens that follow a chunk's, which are thus made once for all claims."""
-        if self._format.after_chunk is None:
-            separator = np.array(self._tokenizer.encode("a").ids[-1:], np.int32)
-            return np.concatenate([separator, tokens.encode(self._tokenizer, [claim]).ids])
-        found = tokens.encode(self._tokenizer, ["a", "a" + self._format.after_chunk.format(claim)])
-        return found.ids[2 * found.lengths[0] :]
+    def _cut_sources(self, texts: dict[int, str], budget: int) -> tuple[list[Chunk], tokens.Tokens]:
+        """Return chunks that have at most `budget` tokens in the model's format, and the tokens."""
+
+        def render(chunk: Chunk) -> str:
+            lines = chunk if self._format.one_sentence_per_line else merge_by_source(chunk)
+            return "\n".join(quote(texts, lines))
+
+        chunk_tokens = min(self._format.chunk_tokens, budget)
+        return cut_chunks(
+            self._tokenizer, texts, render, chunk_tokens=chunk_tokens, max_rendered_tokens=budget
+        )
+
+    def _encode_suffix(self, hypothesis: str) -> Array:
+        """Return the tokens that follow a chunk's tokens to ask about this hypothesis."""
+        if self._format.claim_template is None:
+            closing_token = np.array(self._tokenizer.encode("a").ids[-1:], np.int32)
+            return np.concatenate([closing_token, tokens.encode(self._tokenizer, [hypothesis]).ids])
+        # A text's first tokens may differ from those that it has after other text. So the suffix
+        # is tokenized behind a stand-in for the chunk, whose own tokens are then dropped.
+        suffix = self._format.claim_template.format(hypothesis)
+        encoded = tokens.encode(self._tokenizer, ["a", "a" + suffix])
+        with_stand_in = encoded.ids[encoded.lengths[0] :]
+        return with_stand_in[encoded.lengths[0] :]
+
+
+def _evidence(sources: Sources, hypothesis: str, chunk: Chunk) -> list[Evidence]:
+    """Return a passage for each source in the chunk, first the one with the closest sentence."""
+    closest_sources = {sentence.source for sentence in sources.sentence_index.closest(hypothesis)}
+    passages = merge_by_source(chunk)
+    passages.sort(key=lambda passage: passage.source not in closest_sources)
+    return [sources.evidence(passage) for passage in passages]

@@ -1,4 +1,9 @@
-"""Attributes that are computed when first read."""
+"""A `functools.cached_property` that does not make threads wait for one another.
+
+In Python 3.11, `cached_property` holds one lock for all the instances of a class while it computes.
+One thread that cuts a long answer would then stall every other request. Later Pythons have no such
+lock. Without it, two threads may both compute a value, so the computation must have no side effect.
+"""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -8,8 +13,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def lazy(compute: Callable[[Any], T]) -> "cached_property[T]":
-    """Without Python 3.11's one lock for all instances, by which a long text stalls the others."""
-    attribute = cached_property(compute)
-    vars(attribute)["lock"] = nullcontext()
-    return attribute
+def lazy_property(compute: Callable[[Any], T]) -> "cached_property[T]":
+    """Decorate a method, so that it becomes an attribute that is computed when first read."""
+    descriptor = cached_property(compute)
+    vars(descriptor)["lock"] = nullcontext()
+    return descriptor

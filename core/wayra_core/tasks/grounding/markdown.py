@@ -1,174 +1,223 @@
-"""The prose in a Markdown answer. markdown-it gives no positions, so its rules are wrapped."""
+"""Cuts a Markdown text into blocks: paragraphs, list items, table rows and headings.
+
+Grounding uses the blocks to cut an answer into claims, and to find the rows of a table in a source.
+It needs each block's position in the text, which markdown-it does not give. So one rule of ours,
+`_parse_line`, takes the place of the library's block rules. It calls those only where they safely
+apply, and otherwise emits one line of prose with its position.
+
+The reading is looser than CommonMark, since language models write loose Markdown, and since no
+text may be hidden from the check.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt, rules_block, rules_inline
+from markdown_it import MarkdownIt, rules_block
 from markdown_it.rules_block.table import escapedSplit
+from markdown_it.token import Token
 
-from wayra_core.text.words import FUNCTION_WORDS
+from wayra_core.tasks.grounding.markup import blank_markup, to_plain_text
 
-HEADING = -1  # the depth of a heading, and of a rule or the like, which is one without words
-_TITLE = r"[^\W\d_][^\d\n*.!?:]{0,59}"  # anything more could be a statement
-# Each rule, the lines it may take (0: any), and where it applies: not to "1987." or ">90%".
-# Those that hide text are left out: HTML, indented code and link definitions.
-_RULES = (
-    (rules_block.table, 2, re.compile(r".{,2000}+\n")),  # only the header: it drops extra cells
-    (rules_block.fence, 1, re.compile(r"[`~]++ *+(?:[A-Za-z]\S*+)? *+\n")),  # code is read as prose
-    (rules_block.blockquote, 0, re.compile(r">(?![\d=])")),
-    (rules_block.hr, 1, re.compile("[-*_]")),
-    (rules_block.list_block, 0, re.compile(r"(?:[-*+]|\d\d?[.)])[ \t]++\S")),
-    (rules_block.heading, 1, re.compile("#")),
-    (rules_block.lheading, 2, re.compile(rf"{_TITLE}\n[ \t>]*+[-=]{{3}}.*+[\s>]++\S")),
-)
-_OWN_HEADING = re.compile(  # a title in bold, or a footnote's address
-    rf"\*\*({_TITLE})\*\*(?=[ \t]*+\n[\s>]*+\S)|\[\^?\w+\]:?[ \t]*+<?https?://"
-)
-_TARGET = r"\((?:[^()\s]++|\([^()\s]*+\))*+\)"
-_CITED = r"\^?\d{1,3}(?:(?:, ?|[-\u2013])\d{1,2})*+"
-_SOURCE = r"(?i:(?:source|doc(?:ument)?o?|passage|pasaje|trecho|fuente|fonte|ref)s?|passagem)"
-_NAMED = rf"(?i:see |ver )?{_SOURCE}[ _:.]{{0,2}}\d{{1,3}}"
-_NUMBERED = rf"{_NAMED}(?:(?:[,;] ?|,? (?:and|[ye&]) )(?:{_NAMED}|\d{{1,2}}))*+"
-_DOCUMENT = r"[\w-]{1,80}+\.(?:pdf|html?|docx?|pptx?|xlsx?|md|txt|csv|json)"
-_PAGE = r"(?i:p|pp|pg|page|pág|página)\.? ?\d++(?:[-\u2013]\d++)?"
-_LABELLED = rf"{_SOURCE}: (?![a-z]++ [a-z]++ )[^][()\n]{{1,200}}+"  # a name, and no sentence
-_NAMES = rf"(?:{_NUMBERED}|{_LABELLED}|{_DOCUMENT})(?:[,:] ?{_PAGE})?"
-_MOST_SOURCES = 30
-_FILE = r"【\d[\d:]*+†[^【】\n]*+】"
-_VALUE = rf"(?:\b(?=\w++ ?\[)(?:{'|'.join(FUNCTION_WORDS)}|é)|=) ?\[{_CITED}\]"  # "is [1, 5]"
-_CITATION = re.compile(rf"({_VALUE})|\[(?:({_CITED})|{_NAMES})\]|\({_NAMES}\)|{_FILE}")
-_LINKED_CITATION = re.compile(rf"\[(?:\[{_CITED}\]|{_CITED})\]{_TARGET}|\(\[[^][\n]*+\]{_TARGET}\)")
-_QUOTED = re.compile(r"(?<=\n)[ \t>]*>(?![\d=])")
-_NO_MARK = re.compile(r"\n|\\[*_]|\*(?<=[^\W_].)(?=[^\W_])|\*\*(?<=\d..)(?=\d)")  # as in 2*3*4
-_UNPAIRED = re.compile(r"\*\*(?:(?<!\d..)\*?|\*?(?!\d))|`")
-_STARS = re.compile("(?:[★⭐]\ufe0f?){2,}+☆*+|★☆++")
-_PICTURE = re.compile("[\U0001f1e6-\U0001faff\u2600-\u2668\u2670-\u27bf\u2b50\ufe0f\u200d]")
-_LOOSE = re.compile(r" (?=[.,:;!?)](?: |$))|(?<=\() ")  # left by markup that stood there
+HEADING_DEPTH = -1
+"""The depth of a heading. A horizontal rule or a code fence counts as a heading without text."""
+
+# Each level of a list has three depths. Bullets under a numbered item are often not indented, so
+# they count as deeper than it. Further paragraphs of an item are deeper than both.
+_DEPTHS_PER_LIST_LEVEL = 3
+_NUMBERED_ITEM_OFFSET = -2
+_BULLET_ITEM_OFFSET = -1
+_TABLE_ROW_OFFSET = 2
+
+_MAX_PARSER_LEVEL = 16
+"""Deeper text is read as prose, since markdown-it drops what lies beyond its `maxNesting`."""
 
 
-class Block(NamedTuple):
+class MarkdownBlock(NamedTuple):
+    """One block. It lies at `text[start:end]`, except for a heading, whose span is empty."""
+
     start: int
     end: int
-    depth: float  # a list lies deeper than the paragraph or item that leads to it
-    words: str = ""  # a heading's, or a table row's cells, each after its column's name
+    depth: float
+    """This is 0 for a plain paragraph. A list is deeper than the paragraph or item above it."""
+    plain_text: str = ""
+    """A heading's title, or a table's row as "Column: cell. Column: cell.". Prose has none."""
     cells: Sequence[tuple[str, str]] = ()
+    """For a table's row, the column's name and the text of each cell that is not empty."""
 
 
-def blocks(answer: str) -> list[Block]:
-    text = answer.replace("\r\n", " \n").replace("\r", "\n")
-    text = re.sub(r"(?m)^([ \t>]*+)•(?=[ \t])", r"\1-", f"{text}\n")
-    found: list[Block] = []
-    names: list[str] = []
-    nesting, next_line, before = 0, -1, ""
+class _Line(NamedTuple):
+    """The position of one line of prose."""
+
+    number: int
+    start: int
+    end: int
+    list_item: Token | None
+    """The token that opens a list item, if this is the item's first line."""
+
+
+class _Rule(NamedTuple):
+    """One of markdown-it's block rules, and the limits within which it is used."""
+
+    parse: Callable[[rules_block.StateBlock, int, int, bool], bool]
+    max_lines: int | None
+    guard: re.Pattern[str]
+    """The rule is tried only where this matches, so "1987." begins no list and ">90%" no quote."""
+
+
+_TITLE = r"[^\W\d_][^\d\n*.!?:]{0,59}"
+"""Matches a few words without digits or punctuation. Anything more could be a statement."""
+
+# The rules that hide text are left out: HTML, indented code and link definitions.
+_RULES = (
+    # This reads only a table's header, since the rule drops a row's cells beyond the header's.
+    _Rule(rules_block.table, 2, re.compile(r".{,2000}+\n")),
+    # This reads only the fence's own line, so the code is read as prose.
+    _Rule(rules_block.fence, 1, re.compile(r"[`~]++ *+(?:[A-Za-z]\S*+)? *+\n")),
+    _Rule(rules_block.blockquote, None, re.compile(r">(?![\d=])")),
+    _Rule(rules_block.hr, 1, re.compile("[-*_]")),
+    _Rule(rules_block.list_block, None, re.compile(r"(?:[-*+]|\d\d?[.)])[ \t]++\S")),
+    _Rule(rules_block.heading, 1, re.compile("#")),
+    _Rule(rules_block.lheading, 2, re.compile(rf"{_TITLE}\n[ \t>]*+[-=]{{3}}.*+[\s>]++\S")),
+)
+_INFORMAL_HEADING = re.compile(
+    rf"\*\*(?P<title>{_TITLE})\*\*(?=[ \t]*+\n[\s>]*+\S)|\[\^?\w+\]:?[ \t]*+<?https?://"
+)
+"""Matches a line that is a title in bold, or a footnote's address, which has no title."""
+_TYPOGRAPHIC_BULLET = re.compile(r"(?m)^([ \t>]*+)•(?=[ \t])")
+_HEADING_NUMBER = re.compile(r"^\d\d?[.)] ")
+
+
+def parse_blocks(text: str) -> list[MarkdownBlock]:
+    """Return the text's blocks in order."""
+    # These replacements keep every position.
+    text = text.replace("\r\n", " \n").replace("\r", "\n")
+    text = _TYPOGRAPHIC_BULLET.sub(r"\1-", f"{text}\n")
+    collector = _BlockCollector(text)
     for token in _PARSER.block.parse(text, _PARSER, {}, []) or ():
-        nesting += token.nesting * (token.tag == "li")
+        collector.add(token)
+    return collector.blocks
+
+
+class _BlockCollector:
+    """Makes blocks from the parser's tokens, which it is given in order."""
+
+    def __init__(self, text: str) -> None:
+        self.blocks: list[MarkdownBlock] = []
+        self._text = text
+        self._list_level = 0
+        self._column_names: list[str] = []
+        """The header of the table that is being read. It is empty outside a table."""
+        self._next_line_number = -1
+        """The line that would continue the current paragraph or table."""
+        self._previous_token_type = ""
+
+    def add(self, token: Token) -> None:
+        if token.tag == "li":
+            self._list_level += token.nesting  # +1 where an item opens, and -1 where it closes
         if token.type == "table_open" and token.map:
-            names, next_line = [], token.map[1]
-        elif before == "th_open":
-            names.append(_cell(token.content))
+            self._column_names = []
+            self._next_line_number = token.map[1]
+        elif self._previous_token_type == "th_open":
+            self._column_names.append(_cell_text(token.content))
         elif token.type in ("inline", "hr", "fence"):
-            title = re.sub(r"^\d\d?[.)] ", "", plain(without_marks(token.content)))
-            found.append(Block(0, 0, HEADING, title.rstrip(":# ")))
+            title = _HEADING_NUMBER.sub("", to_plain_text(blank_markup(token.content)))
+            self.blocks.append(MarkdownBlock(0, 0, HEADING_DEPTH, title.rstrip(":# ")))
         elif token.type == "line":
-            line, start, end, item = token.meta["place"]
-            if item or line != next_line or (names and "|" not in token.content):
-                # Bullets under a number are often not indented, so they count as deeper.
-                depth = 3 * nesting - (0 if not item else 2 if item.info else 1)
-                # And an item that is indented too little to be nested, deeper than the one before.
-                before_it = text[text.rfind("\n", 0, start) + 1 : start] if item else ""
-                indent = len(before_it) - len(before_it.lstrip())
-                found.append(Block(start, end, depth + indent / (indent + 1)))
-                names = []
-            elif not names:
-                found[-1] = found[-1]._replace(end=end)
-            elif cells := _row(names, token.content):
-                row = " ".join(f"{name}: {cell}.".removeprefix(": ") for name, cell in cells)
-                found.append(Block(start, end, 3 * nesting + 2, row, cells))
-            next_line = line + 1
-        before = token.type
-    return found
+            self._add_line(token.meta["line"], token.content)
+        self._previous_token_type = token.type
+
+    def _add_line(self, line: _Line, content: str) -> None:
+        """Begin a block with the line, or add it to the current paragraph or table."""
+        in_table = bool(self._column_names)
+        continues = line.list_item is None and line.number == self._next_line_number
+        if not continues or (in_table and "|" not in content):
+            self.blocks.append(MarkdownBlock(line.start, line.end, self._depth(line)))
+            self._column_names = []
+        elif in_table:
+            self._add_table_row(line, content)
+        else:
+            self.blocks[-1] = self.blocks[-1]._replace(end=line.end)
+        self._next_line_number = line.number + 1
+
+    def _add_table_row(self, line: _Line, content: str) -> None:
+        texts = list(map(_cell_text, escapedSplit(content.removeprefix("|"))))
+        named = zip_longest(self._column_names[: len(texts)], texts, fillvalue="")
+        cells = [(column, text) for column, text in named if text]
+        if cells:
+            row = " ".join(f"{column}: {text}.".removeprefix(": ") for column, text in cells)
+            depth = _DEPTHS_PER_LIST_LEVEL * self._list_level + _TABLE_ROW_OFFSET
+            self.blocks.append(MarkdownBlock(line.start, line.end, depth, row, cells))
+
+    def _depth(self, line: _Line) -> float:
+        """Return the depth of the paragraph or list item that this line begins."""
+        depth = _DEPTHS_PER_LIST_LEVEL * self._list_level
+        if line.list_item is None:
+            return depth
+        is_numbered = bool(line.list_item.info)
+        depth += _NUMBERED_ITEM_OFFSET if is_numbered else _BULLET_ITEM_OFFSET
+        # An item that is indented too little for Markdown to nest it is still meant to be deeper
+        # than the one before. So its indent adds a fraction, which stays below 1.
+        line_start = self._text.rfind("\n", 0, line.start) + 1
+        marker = self._text[line_start : line.start]
+        indent = len(marker) - len(marker.lstrip())
+        return depth + indent / (indent + 1)
 
 
-def without_marks(text: str) -> str:
-    """Markup is blanked in place, so that positions hold."""
-    if (half := len(text) // 2) > 10_000:  # some releases of the parser take quadratic time
-        return without_marks(text[:half]) + without_marks(text[half:])
-    text = _LINKED_CITATION.sub(_blank, _QUOTED.sub(_blank, text))
-    parsed, kept, done = _NO_MARK.sub(_blank, text), [], 0
-    for token in _PARSER.inline.parse(parsed, _PARSER, {}, []):
-        end = token.meta.get("end") or parsed.index(token.content, done) + len(token.content)
-        words = text[end - len(token.content) : end]
-        if token.type == "text":
-            words = _UNPAIRED.sub(_blank, _CITATION.sub(_blank_citation, words))
-        kept.append(words.rjust(end - done))
-        done = end
-    return "".join(kept).ljust(len(text))
+def _cell_text(cell: str) -> str:
+    """Return a cell's plain text. It is read as the value of a label, so a lone ✅ is "yes"."""
+    labelled = to_plain_text(f": {blank_markup(cell)}")
+    return labelled[1:].lstrip().rstrip(".")
 
 
-def without_citations(text: str) -> str:
-    return _CITATION.sub(_blank_citation, _LINKED_CITATION.sub(_blank, text))
+def _parse_line(state: rules_block.StateBlock, line: int, end_line: int, silent: bool) -> bool:
+    """Parse the block that begins on this line. This is the only block rule that the parser has.
 
-
-def plain(text: str) -> str:
-    """Text without marks, as a model should read it."""
-    text = _STARS.sub(lambda at: f" {len(re.findall('[★⭐]', at[0]))} stars ", text)
-    words = _PICTURE.sub(" ", re.sub("[❌❎✗✘🚫⛔]", " no ", text))
-    words = _LOOSE.sub("", " ".join(words.split()))
-    if words.endswith(":") and (value := text.rpartition(":")[2].strip()):
-        # Pictures that are a whole value say something, so they stay.
-        return f"{words} {'yes' if re.search('[✅✓✔☑]', value) else value}"
-    return words
-
-
-def _row(names: list[str], line: str) -> list[tuple[str, str]]:
-    cells = list(map(_cell, escapedSplit(line.removeprefix("|"))))
-    pairs = zip_longest(names[: len(cells)], cells, fillvalue="")
-    return [(name, cell) for name, cell in pairs if cell]
-
-
-def _cell(text: str) -> str:
-    return plain(f": {without_marks(text)}")[1:].lstrip().rstrip(".")  # read as a label's value
-
-
-def _blank(markup: re.Match[str]) -> str:
-    return " " * len(markup[0])
-
-
-def _blank_citation(found: re.Match[str]) -> str:
-    """Citations count up from a small number, unlike a vote of [52-48] or a score of [3-1]."""
-    numbers = [int(each) for each in re.findall(r"\d+", found[2] or "")]
-    figures = numbers != sorted(set(numbers)) or max(numbers, default=0) > _MOST_SOURCES
-    return found[0] if found[1] or figures else _blank(found)
-
-
-def _block(state: rules_block.StateBlock, line: int, last: int, ends_other: bool) -> bool:
-    """Prose is taken a line at a time, so that a list of any number or indent can follow it."""
-    if ends_other:  # a quote that ran on over unmarked lines would take quadratic time
+    Prose is taken one line at a time, so that a list of any number or indent can follow it.
+    """
+    if silent:
+        # The parser asks whether this line ends the quote or list above it. It always does, since
+        # a quote that ran on over unmarked lines would take quadratic time.
         return True
-    start, end = state.bMarks[line] + state.tShift[line], state.eMarks[line]
-    item = next((each for each in state.tokens[-1:] if each.type == "list_item_open"), None)
-    own = None if item else _OWN_HEADING.match(state.src, start)
-    # What follows a bullet is prose, as in "- > 5 years". So is what maxNesting would drop.
-    if not (item or own or state.level > 16):
-        for rule, lines, where in _RULES:
-            stop = min(line + lines, last) if lines else last
-            if where.match(state.src, start) and rule(state, line, stop, False):
-                return True
-    token = state.push("inline" if own else "line", "", 0)
-    token.content = own[1] or "" if own else state.src[start:end].rstrip()
-    token.meta["place"] = line, start, start + len(token.content), item
+    start = state.bMarks[line] + state.tShift[line]
+    list_item = None
+    if state.tokens and state.tokens[-1].type == "list_item_open":
+        list_item = state.tokens[-1]
+
+    # What follows a bullet is always prose, as in "- > 5 years".
+    if list_item is None:
+        heading = _INFORMAL_HEADING.match(state.src, start)
+        if heading:
+            state.push("inline", "", 0).content = heading["title"] or ""
+            state.line = line + 1
+            return True
+        if state.level <= _MAX_PARSER_LEVEL and _apply_rules(state, line, end_line, start):
+            return True
+
+    token = state.push("line", "", 0)
+    token.content = state.src[start : state.eMarks[line]].rstrip()
+    token.meta["line"] = _Line(line, start, start + len(token.content), list_item)
     state.line = line + 1
     return True
 
 
-def _link(state: rules_inline.StateInline, silent: bool) -> bool:
-    if (found := rules_inline.link(state, silent)) and not silent:
-        state.tokens[-1].meta["end"] = state.pos
-    return found
+def _apply_rules(state: rules_block.StateBlock, line: int, end_line: int, start: int) -> bool:
+    """Try markdown-it's rules on the line whose text begins at `start`, until one takes it."""
+    for rule in _RULES:
+        stop_line = end_line if rule.max_lines is None else min(line + rule.max_lines, end_line)
+        if rule.guard.match(state.src, start) and rule.parse(state, line, stop_line, False):
+            return True
+    return False
 
 
-_PARSER = MarkdownIt("zero").enable(["backticks", "emphasis", "link"])
-_PARSER.block.ruler.at("paragraph", _block, {"alt": ["blockquote", "list"]})
-_PARSER.inline.ruler.at("link", _link)
+def _make_parser() -> MarkdownIt:
+    parser = MarkdownIt("zero")
+    parser.block.ruler.at("paragraph", _parse_line, {"alt": ["blockquote", "list"]})
+    # markdown-it builds its lists of rules on first use, and another thread could see them half
+    # built. Once they are built, parsing changes nothing in the parser.
+    parser.block.ruler.getRules("")
+    return parser
+
+
+_PARSER = _make_parser()

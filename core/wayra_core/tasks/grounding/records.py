@@ -1,4 +1,15 @@
-"""A source's JSON records and Markdown tables as statements, since models misread both."""
+"""Rewrites a source's JSON records and Markdown tables as sentences, since models misread both.
+
+For example, `{"name": "Sol", "stars": 4, "wifi": true, "parking": false}` becomes:
+
+    name: Sol, stars: 4.
+    Sol has wifi.
+    Sol has no parking.
+
+A table's row is treated as a record whose keys are the column names. All other text stays as it
+is. Each sentence remembers the characters that it was made from, so that evidence which is found
+in the rewritten text can be quoted from the source itself.
+"""
 
 import json
 import re
@@ -11,155 +22,238 @@ from typing import NamedTuple
 from wayra.protocol.schema import Span
 from wayra_core.tasks.grounding import markdown
 
-_RECORD = re.compile(r"""(?:^[ \t]*+|(?<=: ))((?:\[\s*+)?\{\s*+["'])""", re.MULTILINE)
-_TOKEN = re.compile(  # of JSON, or of a dict as Python prints it
-    r"""[\s,]*+(?:([][{}])|("(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(\s*+:)?"""
-    r"|(-?\d[\d.eE+-]*+|[Tt]rue|[Ff]alse|null|None|NaN))"
+_RECORD_START = re.compile(r"""(?:^[ \t]*+|(?<=: ))((?:\[\s*+)?\{\s*+["'])""", re.MULTILINE)
+"""Captures the opening of an object, or of a list of them, at a line's start or after a colon."""
+_JSON_TOKEN = re.compile(
+    r"""[\s,]*+(?:(?P<bracket>[][{}])"""
+    r"""|(?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?P<colon>\s*+:)?"""
+    r"|(?P<literal>-?\d[\d.eE+-]*+|[Tt]rue|[Ff]alse|null|None|NaN))"
 )
-_ROW = r"[^|\n]*+\|.*+"
-_TABLE = re.compile(rf"^{_ROW}\n[ \t:|]*+-[ \t:|-]*+\r?(?:\n{_ROW})++", re.MULTILINE)
-_WORD_EDGE = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])")
-_TRUTH = dict.fromkeys(("true", "yes", "sí", "sim"), True)
-_TRUTH |= dict.fromkeys(("false", "no", "não"), False)
-_NAMES = ("name", "title", "nombre", "nome", "título")
-_PROSE = 100  # characters, past which a value is sentences of its own
-_DEEPEST, _LONGEST_TITLE = 32, 100
+"""Matches the next token of JSON, or of a dict as Python prints it."""
+_TABLE_ROW = r"[^|\n]*+\|.*+"
+_TABLE = re.compile(rf"^{_TABLE_ROW}\n[ \t:|]*+-[ \t:|-]*+\r?(?:\n{_TABLE_ROW})++", re.MULTILINE)
+_WORD_BOUNDARY_IN_KEY = re.compile(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])")
+"""Matches between the words of `snake_case` and `camelCase`."""
+
+_TRUE_VALUES = ("true", "yes", "sí", "sim")
+_FALSE_VALUES = ("false", "no", "não")
+_NULL_LITERALS = ("null", "None", "NaN")
+_NAME_KEYS = ("name", "title", "nombre", "nome", "título")
+
+_MAX_VALUE_CHARACTERS = 100
+"""A longer value is taken to be prose, and stands by itself."""
+_MAX_LABEL_CHARACTERS = 100
+"""Keys and names are cut to this length, since many sentences may repeat them."""
+_MAX_NESTING_DEPTH = 32
 
 
 class _Field(NamedTuple):
+    """A key with a value that is no object or list, and their span in the source."""
+
     key: str
     value: str
     span: Span
 
 
+class _Sentence(NamedTuple):
+    """A written sentence, and the span of the source that it was made from."""
+
+    text: str
+    span: Span
+
+
+class _Rewrite(NamedTuple):
+    """The span of a record or a table's row, and the sentences that take its place."""
+
+    span: Span
+    sentences: list[_Sentence]
+
+
+class _Segment(NamedTuple):
+    """The origin of one stretch of the rewritten text."""
+
+    span: Span
+    is_verbatim: bool
+
+
 @dataclass
-class _Object:
+class _Container:
+    """A JSON object or list."""
+
     key: str
-    parent: "_Object | None"
+    """The key that it stands under in its parent."""
+    parent: "_Container | None"
     is_list: bool
     name: str = ""
+    """The value of its "name" or "title" field, if it has one."""
     fields: list[_Field] = field(default_factory=list)
 
-    def lineage(self) -> tuple[str, str]:
-        """The name of the record that it is part of, and the key that it stands under."""
-        name = self.name or (self.parent.lineage()[0] if self.parent else "")
-        return name, "" if self.name else self.key
+    def subject(self) -> str:
+        """Return its own name, or else that of the nearest named container around it."""
+        if self.name or self.parent is None:
+            return self.name
+        return self.parent.subject()
 
 
-class Rendered:
-    """`text` is what a model reads. Prose stays as it is."""
+class RenderedSource:
+    """A source with its records and tables rewritten. `text` is what a model reads."""
 
     def __init__(self, source: str) -> None:
-        self._parts: list[tuple[Span, bool]] = []
-        self._starts, pieces, done = [0], [], 0
-        for (start, end), statements in (*_structures(source), ((len(source),) * 2, [])):
-            for text, span, verbatim in (
-                (source[done:start], (done, start), True),
-                *((f"{text}\n", span, False) for text, span in statements),
-            ):
-                if text:
-                    pieces.append(text)
-                    self._parts.append((span, verbatim))
-                    self._starts.append(self._starts[-1] + len(text))
-            done = end
+        self._segments: list[_Segment] = []
+        self._segment_offsets = [0]
+        """Where each segment begins in `text`, and then the end of `text`."""
+        pieces = []
+
+        def append(text: str, segment: _Segment) -> None:
+            if text:
+                pieces.append(text)
+                self._segments.append(segment)
+                self._segment_offsets.append(self._segment_offsets[-1] + len(text))
+
+        position = 0
+        for (start, end), sentences in _rewrites(source):
+            append(source[position:start], _Segment((position, start), is_verbatim=True))
+            for sentence in sentences:
+                append(f"{sentence.text}\n", _Segment(sentence.span, is_verbatim=False))
+            position = end
+        append(source[position:], _Segment((position, len(source)), is_verbatim=True))
         self.text = "".join(pieces)
 
-    def original(self, span: Span) -> Span:
-        """The characters of the source that a span of `text` was made from."""
-        places = []
-        for part in range(
-            bisect_right(self._starts, span[0]) - 1, bisect_left(self._starts, span[1])
-        ):
-            (start, end), verbatim = self._parts[part]
-            shift = start - self._starts[part]
-            places += (
-                [max(span[0] + shift, start), min(span[1] + shift, end)]
-                if verbatim
-                else [start, end]
-            )
-        return min(places, default=0), max(places, default=0)
+    def original_span(self, span: Span) -> Span:
+        """Return the span of the source that covers all that a span of `text` was made from."""
+        first_segment = bisect_right(self._segment_offsets, span[0]) - 1
+        stop_segment = bisect_left(self._segment_offsets, span[1])
+        positions = []
+        for index in range(first_segment, stop_segment):
+            (start, end), is_verbatim = self._segments[index]
+            if is_verbatim:
+                shift = start - self._segment_offsets[index]
+                positions += [max(span[0] + shift, start), min(span[1] + shift, end)]
+            else:
+                positions += [start, end]
+        return min(positions, default=0), max(positions, default=0)
 
 
-_Statements = list[tuple[str, Span]]
+def _rewrites(source: str) -> Iterator[_Rewrite]:
+    """Yield the source's records, and the rows of the tables between them, in order."""
+    prose_start = 0  # the end of the last record
+    if "{" in source:  # which is far quicker than the pattern
+        search_start = 0
+        while opening := _RECORD_START.search(source, search_start):
+            start = opening.start(1)
+            containers, end = _parse_record(source, start)
+            if containers:
+                yield from _table_rewrites(source, prose_start, start)
+                sentences = []
+                for container in containers:
+                    sentences += _describe_container(container)
+                yield _Rewrite((start, end), sentences)
+                prose_start = end
+            search_start = max(end, opening.end())
+    yield from _table_rewrites(source, prose_start, len(source))
 
 
-def _structures(source: str) -> Iterator[tuple[Span, _Statements]]:
-    done = prose = 0
-    braces = "{" in source
-    while braces and (found := _RECORD.search(source, done)):
-        objects, end = _objects(source, found.start(1))
-        if objects:
-            yield from _tables(source, prose, found.start(1))
-            yield (found.start(1), prose := end), [s for each in objects for s in _of_object(each)]
-        done = max(end, found.end())
-    yield from _tables(source, prose, len(source))
-
-
-def _tables(source: str, start: int, end: int) -> Iterator[tuple[Span, _Statements]]:
-    for table in _TABLE.finditer(source, start, end) if "|" in source[start:end] else ():
-        for row in markdown.blocks(table[0]):
+def _table_rewrites(source: str, start: int, end: int) -> Iterator[_Rewrite]:
+    """Yield the rows of the tables in `source[start:end]`. A row's first cell is its subject."""
+    if "|" not in source[start:end]:  # which is far quicker than the pattern
+        return
+    for table in _TABLE.finditer(source, start, end):
+        for row in markdown.parse_blocks(table[0]):
             if row.cells:
-                span = table.start() + row.start, table.start() + row.end
-                fields = [_Field(name, cell, span) for name, cell in row.cells]
-                yield span, list(_statements(fields[0].value, "", fields))
+                span = (table.start() + row.start, table.start() + row.end)
+                fields = [_Field(column, cell, span) for column, cell in row.cells]
+                yield _Rewrite(span, _describe(fields, subject=fields[0].value, topic=""))
 
 
-def _objects(source: str, at: int) -> tuple[list[_Object], int]:
-    """Those of the record that starts here, as far as it is one: a retrieved chunk may cut it."""
-    found: list[_Object] = []
-    stack: list[_Object] = []
-    key, key_start = "", at
-    while (token := _TOKEN.match(source, at)) and len(stack) < _DEEPEST:
+def _parse_record(source: str, position: int) -> tuple[list[_Container], int]:
+    """Parse the record that opens here. Return its containers that have fields, and its end.
+
+    The parser takes as much as is well-formed, since a retrieved chunk may end inside a record.
+    """
+    containers: list[_Container] = []
+    stack: list[_Container] = []
+    last_key, last_key_start = "", position
+    while (token := _JSON_TOKEN.match(source, position)) and len(stack) < _MAX_NESTING_DEPTH:
         bracket, string, colon, literal = token.groups()
-        at = token.end()
+        position = token.end()
         if bracket in ("]", "}"):
             stack.pop()
             if not stack:
                 break
         elif colon:
-            key, key_start = _WORD_EDGE.sub(" ", _decoded(string))[:_LONGEST_TITLE], token.start(2)
-        else:
-            own = stack[-1].key if stack and stack[-1].is_list else key
-            if bracket:
-                stack.append(_Object(own, stack[-1] if stack else None, bracket == "["))
-                found.append(stack[-1])
-            elif literal not in ("null", "None", "NaN"):
-                value = literal or _decoded(string)
-                start = token.start(4 if literal else 2) if stack[-1].is_list else key_start
-                stack[-1].fields.append(_Field(own, value, (start, at)))
-                if own.lower() in _NAMES and not stack[-1].is_list:
-                    stack[-1].name = value[:_LONGEST_TITLE]
-    return [each for each in found if each.fields], at
+            last_key = _WORD_BOUNDARY_IN_KEY.sub(" ", _unquote(string))[:_MAX_LABEL_CHARACTERS]
+            last_key_start = token.start("string")
+        elif bracket:
+            parent = stack[-1] if stack else None
+            key = parent.key if parent is not None and parent.is_list else last_key
+            container = _Container(key, parent, is_list=bracket == "[")
+            stack.append(container)
+            containers.append(container)
+        elif literal not in _NULL_LITERALS:
+            container = stack[-1]
+            value = literal or _unquote(string)
+            if container.is_list:
+                value_start = token.start("literal" if literal else "string")
+                container.fields.append(_Field("", value, (value_start, position)))
+            else:
+                container.fields.append(_Field(last_key, value, (last_key_start, position)))
+                if last_key.lower() in _NAME_KEYS:
+                    container.name = value[:_MAX_LABEL_CHARACTERS]
+    return [container for container in containers if container.fields], position
 
 
-def _decoded(string: str) -> str:
+def _unquote(string: str) -> str:
+    """Remove a string's quotes, and decode its escapes if it is valid JSON."""
     if "\\" in string:
         with suppress(ValueError):
-            return str(json.loads(string, strict=False)).encode(errors="replace").decode()
+            decoded = str(json.loads(string, strict=False))
+            return decoded.encode(errors="replace").decode()  # without lone surrogates
     return string[1:-1]
 
 
-def _of_object(record: _Object) -> Iterator[tuple[str, Span]]:
-    fields = [each._replace(key="") if record.is_list else each for each in record.fields]
-    return _statements(*record.lineage(), fields)
+def _describe_container(container: _Container) -> list[_Sentence]:
+    """Write an object's or a list's own fields. Without a name, its key says what it is about."""
+    topic = "" if container.name else container.key
+    return _describe(container.fields, container.subject(), topic)
 
 
-def _statements(name: str, topic: str, fields: list[_Field]) -> Iterator[tuple[str, Span]]:
-    """Its values in one sentence, so that no other record's are taken for them; then its flags."""
-    groups: dict[bool | None, list[_Field]] = {None: [], True: [], False: []}
-    for each in fields:
-        if len(each.value) > _PROSE:
-            yield each.value, each.span
+def _describe(fields: list[_Field], subject: str, topic: str) -> list[_Sentence]:
+    """Write fields as sentences: the long values, the other values, the true flags, the false ones.
+
+    `subject` is the name of the record, and `topic` says which part of it the fields belong to.
+    Either may be empty. The short values share one sentence, so that a model does not take another
+    record's values for them.
+    """
+    sentences = []
+    values, true_flags, false_flags = [], [], []
+    for entry in fields:
+        if len(entry.value) > _MAX_VALUE_CHARACTERS:
+            sentences.append(_Sentence(entry.value, entry.span))
+        elif entry.key and entry.value.lower() in _TRUE_VALUES:
+            true_flags.append(entry)
+        elif entry.key and entry.value.lower() in _FALSE_VALUES:
+            false_flags.append(entry)
         else:
-            groups[_TRUTH.get(each.value.lower()) if each.key else None].append(each)
-        if each.key and each.value == "0":  # a count, or a flag as SQL has it
-            groups[False].append(each)
-    for truth, group in groups.items():
-        if truth is None:
-            facts = ", ".join(f"{each.key}: {each.value}".removeprefix(": ") for each in group)
-            text = f"{f'{name} {topic}'.strip()}: {facts}" if topic else facts
-        else:
-            facts = ", ".join(f"{'' if truth else 'no '}{each.key}" for each in group)
-            text = f"{name or 'It'} has {facts}" + f" ({topic})" * bool(topic)
-        if group:
-            yield f"{text.rstrip('.')}.", (group[0].span[0], group[-1].span[1])
+            values.append(entry)
+            if entry.key and entry.value == "0":  # it may be a count, or a flag as SQL has it
+                false_flags.append(entry)
+
+    if values:
+        text = ", ".join(f"{entry.key}: {entry.value}".removeprefix(": ") for entry in values)
+        if topic:
+            heading = f"{subject} {topic}".strip()
+            text = f"{heading}: {text}"
+        sentences.append(_sentence(text, values))
+    for flags, negation in ((true_flags, ""), (false_flags, "no ")):
+        if flags:
+            features = ", ".join(negation + flag.key for flag in flags)
+            text = f"{subject or 'It'} has {features}"
+            if topic:
+                text += f" ({topic})"
+            sentences.append(_sentence(text, flags))
+    return sentences
+
+
+def _sentence(text: str, fields: list[_Field]) -> _Sentence:
+    """End the text with one full stop, and give it the span from its first field to its last."""
+    return _Sentence(f"{text.rstrip('.')}.", (fields[0].span[0], fields[-1].span[1]))

@@ -1,4 +1,8 @@
-"""Recognising an NLI checkpoint's classes by name. Their order differs from model to model."""
+"""Recognises an NLI checkpoint's classes by their names, when a model is built.
+
+The order and the spelling of the classes differ from model to model. A model must have either
+entailment, neutral and contradiction, or else entailment and not_entailment.
+"""
 
 import re
 import textwrap
@@ -12,17 +16,26 @@ _SPELLINGS = {
     "contradiction": r"contradict(ion|s|ed|ory)?|refute[sd]",
     "not_entailment": r"(not|non|no)entail(ment|ed)?|(un|not)supported",
 }
-_SETS = ({"entailment", "neutral", "contradiction"}, {"entailment", "not_entailment"})
+_VALID_LABEL_SETS = ({"entailment", "neutral", "contradiction"}, {"entailment", "not_entailment"})
 
 
-def recognise(model: str, found: Sequence[str], given: Sequence[str] | None) -> list[str]:
-    """Our name for each of the checkpoint's classes, from its own names or from the user's."""
-    if given is not None and len(given) != len(found):
-        raise SetupError(f"--nli-labels names {len(given)} classes, and {model} has {len(found)}")
-    names = [_name(label) for label in given or found]
-    if len(set(names)) == len(names) and set(names) in _SETS:
+def recognise(
+    model: str, checkpoint_labels: Sequence[str], user_labels: Sequence[str] | None
+) -> list[str]:
+    """Return the standard name of each of the checkpoint's classes, in the checkpoint's order.
+
+    The user's names, from `--nli-labels`, take the place of the checkpoint's if they are given.
+    """
+    if user_labels is not None and len(user_labels) != len(checkpoint_labels):
+        raise SetupError(
+            f"--nli-labels names {len(user_labels)} classes, and {model} has "
+            f"{len(checkpoint_labels)}"
+        )
+    labels = user_labels or checkpoint_labels
+    names = [_standard_name(label) for label in labels]
+    if len(set(names)) == len(names) and set(names) in _VALID_LABEL_SETS:
         return names
-    listed = textwrap.shorten(", ".join(given or found), 200)
+    listed = textwrap.shorten(", ".join(labels), 200)
     raise SetupError(
         f"can't tell what the classes of {model} mean ({listed}); name them in "
         "the checkpoint's order, as in --nli-labels contradiction,entailment,neutral or "
@@ -30,6 +43,10 @@ def recognise(model: str, found: Sequence[str], given: Sequence[str] | None) -> 
     )
 
 
-def _name(label: str) -> str:
+def _standard_name(label: str) -> str:
+    """Return the class that a label spells, ignoring case and punctuation, or "" for none."""
     letters = re.sub(r"[\W_]", "", label.lower())
-    return next((name for name, form in _SPELLINGS.items() if re.fullmatch(form, letters)), "")
+    for name, pattern in _SPELLINGS.items():
+        if re.fullmatch(pattern, letters):
+            return name
+    return ""

@@ -1,4 +1,9 @@
-"""How a premise is cut into passages."""
+"""Cuts a long premise into the passages that an NLI model reads one at a time.
+
+A *passage* is a run of consecutive sentences. A premise gets every possible run of each length in
+`PASSAGE_SIZES`, so its passages overlap. Grounding also uses `bounded_sentence_spans` from here,
+to cut sources for other kinds of model.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,82 +12,120 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from wayra.protocol.constants import PASSAGE_SIZES
-from wayra_core.arrays import Array
+from wayra_core.arrays import Array, ceil_div
 from wayra_core.pipeline import tokens
 from wayra_core.text.sentences import sentence_spans
 from wayra_core.text.words import WordIndex
 
-LONGEST_SENTENCE = 96
-"""In tokens. A longer one, or text without punctuation, counts as several."""
+MAX_SENTENCE_TOKENS = 96
+"""A longer sentence, or text without punctuation, counts as several sentences."""
 
-_TEXTS_AT_ONCE = 4096
+_MAX_TEXTS_PER_BATCH = 4096
 
 
 @dataclass(frozen=True, slots=True)
 class Passages:
-    """Each one is tokenized from its own text, so it scores as that text would alone."""
+    """All the passages of one premise, ordered by their number of sentences and then by position.
+
+    Each passage is tokenized from its own text, so it scores as that text would alone.
+    """
 
     sentences: list[str]
-    words: WordIndex
-    first: Array
-    last: Array
-    """Each passage's first and last sentence."""
+    word_index: WordIndex
+    """Says which of the sentences have a given word."""
+    first_sentence: Array
+    """The index of each passage's first sentence."""
+    last_sentence: Array
+    """The index of each passage's last sentence."""
     spans: Array
+    """`[passages, 2]`: each passage's start and end in the characters of the premise."""
     ids: Array
-    """Empty unless they are kept."""
+    """The tokens of all the passages, end to end. It is empty if they were not to be kept."""
     lengths: Array
+    """The number of tokens in each passage."""
 
     @classmethod
-    def cut(cls, tokenizer: Tokenizer, text: str, longest: int, keep_ids: bool = True) -> Self:
-        spans = short_sentences(tokenizer, text, longest)
-        sizes = sorted({min(size, len(spans)) for size in PASSAGE_SIZES})
-        first = np.concatenate([np.arange(len(spans) - size + 1) for size in sizes])
-        last = np.concatenate([np.arange(size - 1, len(spans)) for size in sizes])
-        runs = np.stack([spans[first, 0], spans[last, 1]], axis=1)
-        sentences = [text[start:end] for start, end in spans.tolist()]
-        ids, lengths = _encode(tokenizer, text, runs, keep_ids)
-        return cls(sentences, WordIndex(sentences), first, last, runs, ids, lengths)
+    def cut(
+        cls, tokenizer: Tokenizer, text: str, max_sentence_tokens: int, keep_ids: bool = True
+    ) -> Self:
+        """Cut a premise into passages. Without `keep_ids`, their tokens are only counted."""
+        sentence_bounds = bounded_sentence_spans(tokenizer, text, max_sentence_tokens)
+        sentences = [text[start:end] for start, end in sentence_bounds.tolist()]
+        sizes = sorted({min(size, len(sentences)) for size in PASSAGE_SIZES})
+        first = np.concatenate([np.arange(len(sentences) - size + 1) for size in sizes])
+        last = np.concatenate([np.arange(size - 1, len(sentences)) for size in sizes])
+        spans = np.stack([sentence_bounds[first, 0], sentence_bounds[last, 1]], axis=1)
+        ids, lengths = _encode_spans(tokenizer, text, spans, keep_ids=keep_ids)
+        return cls(
+            sentences=sentences,
+            word_index=WordIndex(sentences),
+            first_sentence=first,
+            last_sentence=last,
+            spans=spans,
+            ids=ids,
+            lengths=lengths,
+        )
 
     def relevance(self, hypothesis: str) -> Array:
-        """Each passage's share of the hypothesis's words, by weight.
+        """Return the share of the hypothesis's words that each passage has. Rare words weigh more.
 
         NLI models often read an unrelated sentence as a contradiction, and now and then as
         entailment. Shared words tell the passages about the hypothesis from the others.
         """
-        found, total = np.zeros(len(self.first)), 0.0
-        for weight, holders in self.words.look_up(hypothesis):
-            total += weight
-            if holders:
-                before = np.bincount(np.add(holders, 1), minlength=self.words.count + 1).cumsum()
-                found += weight * (before[self.last + 1] > before[self.first])
-        return found / (total or 1)
+        matched_weight = np.zeros(len(self.spans))
+        total_weight = 0.0
+        for weight, sentences in self.word_index.look_up(hypothesis):
+            total_weight += weight
+            if sentences:
+                # `hits_before[i]` counts the sentences before sentence `i` that have the word.
+                hits = np.bincount(np.add(sentences, 1), minlength=len(self.sentences) + 1)
+                hits_before = hits.cumsum()
+                has_word = hits_before[self.last_sentence + 1] > hits_before[self.first_sentence]
+                matched_weight += weight * has_word
+        if total_weight:
+            matched_weight /= total_weight
+        return matched_weight
 
 
-def short_sentences(tokenizer: Tokenizer, text: str, longest: int) -> Array:
-    done, spans = [], np.array(sentence_spans(text) or [(0, 0)], np.int64)
-    while len(spans):
-        too_long = (_encode(tokenizer, text, spans, False)[1] > longest) & (
-            np.diff(spans)[:, 0] > 1
-        )
-        done.append(spans[~too_long])
-        halves = [_halves(text, start, end) for start, end in spans[too_long].tolist()]
-        spans = np.array(halves, np.int64).reshape(-1, 2)
-    spans = np.concatenate(done)
+def bounded_sentence_spans(tokenizer: Tokenizer, text: str, max_tokens: int) -> Array:
+    """Return the text's sentences as `[sentences, 2]` spans, halving any of over `max_tokens`.
+
+    A single character is never halved. A blank text gives one empty sentence.
+    """
+    pending = np.array(sentence_spans(text) or [(0, 0)], np.int64)
+    accepted = []
+    while len(pending):
+        _, n_tokens = _encode_spans(tokenizer, text, pending, keep_ids=False)
+        n_characters = pending[:, 1] - pending[:, 0]
+        too_long = (n_tokens > max_tokens) & (n_characters > 1)
+        accepted.append(pending[~too_long])
+        halves = [_halve(text, start, end) for start, end in pending[too_long].tolist()]
+        pending = np.array(halves, np.int64).reshape(-1, 2)
+    spans = np.concatenate(accepted)
     return spans.take(spans[:, 0].argsort(), axis=0)
 
 
-def _halves(text: str, start: int, end: int) -> tuple[int, int, int, int]:
-    """Cut at the last space before the middle, unless that is far from it."""
+def _halve(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """Cut a span in two at the last space of its second quarter, or else at its middle."""
     middle = (start + end) // 2
-    cut = text.rfind(" ", (start + middle) // 2 + 1, middle + 1)
-    cut = middle if cut < 0 else cut
-    return start, start + len(text[start:cut].rstrip()), end - len(text[cut:end].lstrip()), end
+    quarter = (start + middle) // 2
+    cut = text.rfind(" ", quarter + 1, middle + 1)
+    if cut < 0:
+        cut = middle
+    left_end = start + len(text[start:cut].rstrip())
+    right_start = end - len(text[cut:end].lstrip())
+    return [(start, left_end), (right_start, end)]
 
 
-def _encode(tokenizer: Tokenizer, text: str, spans: Array, keep_ids: bool) -> tuple[Array, Array]:
-    ids, lengths = [np.zeros(0, np.int32)], []
-    for some in np.array_split(spans, -(-len(spans) // _TEXTS_AT_ONCE)):
-        found = tokens.encode(tokenizer, [text[start:end] for start, end in some.tolist()])
-        ids += [found.ids] * keep_ids
-        lengths.append(found.lengths)
+def _encode_spans(
+    tokenizer: Tokenizer, text: str, spans: Array, *, keep_ids: bool
+) -> tuple[Array, Array]:
+    """Tokenize each span alone, and return the ids (if they are kept) and each span's length."""
+    ids = [np.zeros(0, np.int32)]
+    lengths = []
+    for batch in np.array_split(spans, ceil_div(len(spans), _MAX_TEXTS_PER_BATCH)):
+        encoded = tokens.encode(tokenizer, [text[start:end] for start, end in batch.tolist()])
+        if keep_ids:
+            ids.append(encoded.ids)
+        lengths.append(encoded.lengths)
     return np.concatenate(ids), np.concatenate(lengths)

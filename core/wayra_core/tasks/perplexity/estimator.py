@@ -1,4 +1,11 @@
-"""Perplexity by a model that predicts it directly, such as WayraPPL."""
+"""The perplexity task for an *estimator*: a model, such as WayraPPL, that predicts it directly.
+
+An estimator reads the start of each text as one sequence, and outputs one number. It gives no
+log-probabilities, so the options that need those are refused, and such results are NaN or empty.
+
+The layout, which is the table that preparing passes to reducing, has a row for each text. It has
+as many columns as a language model's, but only two are used.
+"""
 
 import math
 from dataclasses import replace
@@ -14,54 +21,78 @@ from wayra_core.pipeline import request as checks
 from wayra_core.pipeline import tokens
 from wayra_core.pipeline.template import Template
 from wayra_core.pipeline.work import Task, Work
+from wayra_core.tasks.perplexity.reduce import LAYOUT_COLUMNS
+
+_N_TOKENS_COLUMN = 0
+_TRUNCATED_COLUMN = 2
 
 
 def variant(task: Task) -> Task:
-    return replace(task, head="sequence", prepare=_Prepare, reduce=_reduce, expected=_expected)
+    """Adapt the language model's task to an estimator."""
+    return replace(
+        task, head="sequence", prepare=_EstimatorPreparer, reduce=_reduce, expected=_expected_loss
+    )
 
 
-class _Prepare:
+class _EstimatorPreparer:
+    """Makes one truncated sequence of each text that has any tokens."""
+
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        self._template = Template(tokenizer, texts=1, token_types=1)
-        self._room = spec.window - self._template.length
+        self._encoder = partial(tokens.encode, tokenizer)
+        self._template = Template(tokenizer, n_texts=1, token_types=1)
+        self._budget = spec.window - self._template.n_special_tokens
 
     def __call__(self, request: Tensors) -> Work:
-        asked = [name for name in ("context", "stride") if name in request]
-        for option in asked + [
-            n for n in ("tokens", "chat", "unrepeated") if checks.flag(request, n)
-        ]:
-            raise InputError(f"{option} needs a language model, and this server has an estimator")
-        most = min(checks.number(request, "max_tokens", self._room), self._room)
-        encoder = partial(tokens.encode, self._tokenizer)
-        found = tokens.encode_heads(encoder, checks.columns(request, ["text"])[0], most)
-        kept = np.minimum(found.lengths, most)
-        some = kept > 0
-        lengths, gather = self._template.fill(found.ids, [(found.starts[some], kept[some])])
-        layout = np.zeros((len(kept), 4), np.int64)
-        layout[some, 0] = lengths
-        layout[:, 2] = kept < found.lengths
-        counts, items = np.ones_like(lengths), np.flatnonzero(some)
-        return Work(lengths, counts, items, gather, layout, {"token_spans": found.spans})
+        _refuse_language_model_options(request)
+        max_tokens = min(checks.int_option(request, "max_tokens", self._budget), self._budget)
+        (texts,) = checks.text_columns(request, ["text"])
+        encoded = tokens.encode_prefixes(self._encoder, texts, max_tokens)
+        kept = np.minimum(encoded.lengths, max_tokens)
+        has_tokens = kept > 0
+        runs = [(encoded.starts[has_tokens], kept[has_tokens])]
+        lengths, gather = self._template.fill(encoded.ids, runs)
+
+        layout = np.zeros((len(texts), LAYOUT_COLUMNS), np.int64)
+        layout[has_tokens, _N_TOKENS_COLUMN] = lengths
+        layout[:, _TRUNCATED_COLUMN] = kept < encoded.lengths
+        return Work(
+            lengths=lengths,
+            counts=np.ones_like(lengths),
+            items=np.flatnonzero(has_tokens),
+            gather=gather,
+            layout=layout,
+            outputs={"token_spans": encoded.spans},
+        )
 
 
-def _reduce(spec: ModelSpec, layout: Array, values: Array) -> Tensors:
-    n_tokens, _, truncated, _ = layout.T
+def _refuse_language_model_options(request: Tensors) -> None:
+    refused: list[str] = [name for name in ("context", "stride") if name in request]
+    for name in ("tokens", "chat", "unrepeated"):
+        if checks.flag(request, name):
+            refused.append(name)
+    if refused:
+        raise InputError(f"{refused[0]} needs a language model, and this server has an estimator")
+
+
+def _reduce(spec: ModelSpec, layout: Array, estimates: Array) -> Tensors:
+    n_tokens = layout[:, _N_TOKENS_COLUMN]
     unknown = np.full(len(layout), np.nan)
     perplexity = unknown.copy()
-    perplexity[n_tokens > 0] = values
+    perplexity[n_tokens > 0] = estimates
     return {
         "perplexity": perplexity,
         "log_likelihood": unknown,
         "n_tokens": n_tokens,
         "bits_per_byte": unknown,
-        "truncated": truncated.astype(bool),
+        "truncated": layout[:, _TRUNCATED_COLUMN].astype(bool),
         "token_log_probabilities": np.empty(0, np.float32),
         "unrepeated_perplexity": np.empty(0),
     }
 
 
-def _expected(spec: ModelSpec, value: Array) -> float:
-    if not 0 < value.item() < math.inf:
-        raise SetupError(f"{spec.name} gives a perplexity of {value.item()} for an ordinary text")
-    return math.log(value.item())
+def _expected_loss(spec: ModelSpec, estimate: Array) -> float:
+    """Turn the estimate for one text of the self-check into the loss that the check compares."""
+    perplexity = estimate.item()
+    if not 0 < perplexity < math.inf:
+        raise SetupError(f"{spec.name} gives a perplexity of {perplexity} for an ordinary text")
+    return math.log(perplexity)

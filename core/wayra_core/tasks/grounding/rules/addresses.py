@@ -1,4 +1,9 @@
-"""Links and e-mail addresses. A model can't tell an invented one from a real one."""
+"""Finds the links and e-mail addresses in a text.
+
+A model can't tell an invented address from a real one, so grounding compares them as strings. Each
+address that `stated` finds in an answer must be among those that `known` finds in the sources.
+Both give an address's *plain form*: in lower case, without a scheme, "www." or final punctuation.
+"""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +17,7 @@ _DEEPEST = 8
 
 
 def stated(text: str) -> Iterator[tuple[Span, str]]:
-    """Each one's place, and its plain form."""
+    """Yield each address's span, and its plain form."""
     may_have = "://" in text or "www." in text or "@" in text  # far quicker than the pattern
     for found in _ADDRESS.finditer(text) if may_have and "." in text else ():
         yield (found.start(), found.start() + len(found[0].rstrip(".:!?"))), _plain(found[0])

@@ -1,6 +1,9 @@
-"""The parts of an answer that claim nothing of the world, in English, Spanish and Portuguese.
+"""Finds the *asides* of an answer, which are the parts that claim nothing about the world.
 
-No source supports a greeting, a refusal or a citation, so each would sink a true answer.
+No source supports a greeting, a refusal, a question or "according to the passage", so checking
+those would fail a true answer. When an answer is cut into claims, `blocks` finds the code and the
+lists of sources, which are set aside whole. `claimed` then removes the asides from each sentence,
+a clause at a time. The patterns know English, Spanish and Portuguese.
 """
 
 import re

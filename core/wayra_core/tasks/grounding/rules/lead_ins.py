@@ -1,7 +1,11 @@
-"""Which of the words above a claim the model must read with it.
+"""Decides which of the lines above a claim a model must read with it.
 
-Without "Marie Curie:", "Won the prize" is true of somebody else. But no source supports an
-answer's talk about itself, such as "Key features:", which would sink a true claim.
+A *lead-in* is a heading, a label or a line that ends in a colon. Some are needed: without
+"Marie Curie:", the item "Won the prize" may be true of somebody else. Others do harm: no source
+supports an answer's talk about itself, such as "Key features:", which would fail a true claim.
+
+When an answer is cut into claims, `from_line` and `from_title` classify each lead-in, and
+`LeadIn.introduces` decides for each claim under it.
 """
 
 import re

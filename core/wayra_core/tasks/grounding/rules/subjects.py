@@ -1,4 +1,9 @@
-"""What a sentence is about when it does not say: the question, or the sentence before it."""
+"""Supplies the subject of a sentence that does not name it, so that it can be judged alone.
+
+When an answer is cut into claims, `as_reply` joins a short first sentence, such as "In 1952." or
+"Yes.", to the question. `resolved` replaces a later sentence's opening pronoun with the name that
+the sentence before offers for it.
+"""
 
 import re
 

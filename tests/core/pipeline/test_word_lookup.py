@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 import tiny
 from wayra.protocol import SCHEMAS
 from wayra_core.pipeline import tokens
-from wayra_core.pipeline.words import Words, separable
+from wayra_core.pipeline.word_lookup import WordLookup, supports_lookup
 
 SPACES = [*filter(str.isspace, map(chr, range(sys.maxunicode))), "\u180e", "\u200b", "\ufeff"]
 PIECES = [*SPACES, *".,!'\0", "  ", "'re", "'s", "'l", "dog", " the", "é", "\u0301", "42", "<mask>"]
@@ -29,8 +29,8 @@ def encoders(request):
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
     tokenizer.post_processor = None  # which may trim the spaces off spans
-    assert separable(tokenizer)
-    return tokenizer, Words(tokenizer)
+    assert supports_lookup(tokenizer)
+    return tokenizer, WordLookup(tokenizer)
 
 
 @settings(max_examples=500)
@@ -39,11 +39,11 @@ def encoders(request):
 @example([f"a{one}{two}'re!{one} b.{two}" for one in SPACES for two in SPACES])
 @given(st.lists(TEXTS, max_size=9))
 def test_the_ids_are_the_same(encoders, texts):
-    tokenizer, words = encoders
+    tokenizer, lookup = encoders
     texts = [*texts, " the" * (100 + 4 * sum(map(len, texts)))]  # so that words are looked up
-    found, expected = words(texts), tokens.encode(tokenizer, texts)
-    assert found.ids.tolist() == expected.ids.tolist()
-    assert found.lengths.tolist() == expected.lengths.tolist()
+    encoded, expected = lookup(texts), tokens.encode(tokenizer, texts)
+    assert encoded.ids.tolist() == expected.ids.tolist()
+    assert encoded.lengths.tolist() == expected.lengths.tolist()
 
 
 @settings(max_examples=500)
@@ -51,9 +51,9 @@ def test_the_ids_are_the_same(encoders, texts):
 @example("a", "El ni\u00f1o 🌬 vio\n\n  e\u0301l")
 @given(TEXTS, TEXTS)
 def test_a_pair_has_the_same_ids_and_spans(encoders, one, two):
-    tokenizer, words = encoders
+    tokenizer, lookup = encoders
     one += " the" * (100 + 4 * len(one + two))
-    first, second = words.pair(one, two)
+    first, second = lookup.encode_pair(one, two)
     expected = tokens.encode(tokenizer, [two], spans=True)
     assert first.ids.tolist() == tokens.encode(tokenizer, [one]).ids.tolist()
     assert second.ids.tolist() == expected.ids.tolist()
@@ -61,14 +61,17 @@ def test_a_pair_has_the_same_ids_and_spans(encoders, one, two):
 
 
 def test_texts_of_unknown_words_go_to_the_tokenizer_whole(encoders, monkeypatch):
-    tokenizer, words = encoders
-    texts, given = [f"{n}5 {n}25 {n}75" for n in range(5000)], []
-    monkeypatch.setattr(
-        "wayra_core.pipeline.words.encode",
-        lambda tokenizer, some: given.append(some) or tokens.encode(tokenizer, some),
-    )
-    assert words(texts).ids.tolist() == tokens.encode(tokenizer, texts).ids.tolist()
-    assert given == [texts]
+    tokenizer, lookup = encoders
+    texts = [f"{n}5 {n}25 {n}75" for n in range(5000)]
+    batches = []
+
+    def recording_encode(tokenizer, batch):
+        batches.append(batch)
+        return tokens.encode(tokenizer, batch)
+
+    monkeypatch.setattr("wayra_core.pipeline.word_lookup.encode", recording_encode)
+    assert lookup(texts).ids.tolist() == tokens.encode(tokenizer, texts).ids.tolist()
+    assert batches == [texts]
 
 
 @pytest.mark.parametrize("text", ["New York", "New Yor\u212a", "New  York"])
@@ -77,21 +80,21 @@ def test_an_added_token_may_lie_across_words(text):
     tokenizer.normalizer, tokenizer.encode_special_tokens = normalizers.NFC(), True
     tokenizer.add_tokens(["New York", "New YorK", "  "])
     texts = [f"in {text} now", " a" * 400]
-    assert Words(tokenizer)(texts).ids.tolist() == tokens.encode(tokenizer, texts).ids.tolist()
+    assert WordLookup(tokenizer)(texts).ids.tolist() == tokens.encode(tokenizer, texts).ids.tolist()
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda made: made.add_tokens([AddedToken("York", lstrip=True)]),
-        lambda made: setattr(made, "normalizer", normalizers.Strip()),
-        lambda made: setattr(made, "pre_tokenizer", pre_tokenizers.Metaspace()),
-        lambda made: setattr(made.pre_tokenizer, "add_prefix_space", True),
-        lambda made: setattr(made.pre_tokenizer, "use_regex", False),
+        lambda tokenizer: tokenizer.add_tokens([AddedToken("York", lstrip=True)]),
+        lambda tokenizer: setattr(tokenizer, "normalizer", normalizers.Strip()),
+        lambda tokenizer: setattr(tokenizer, "pre_tokenizer", pre_tokenizers.Metaspace()),
+        lambda tokenizer: setattr(tokenizer.pre_tokenizer, "add_prefix_space", True),
+        lambda tokenizer: setattr(tokenizer.pre_tokenizer, "use_regex", False),
     ],
 )
 def test_a_tokenizer_that_may_read_across_words_is_left_alone(change):
     tokenizer = tiny.tokenizer("roberta")
-    assert separable(tokenizer)
+    assert supports_lookup(tokenizer)
     change(tokenizer)
-    assert not separable(tokenizer)
+    assert not supports_lookup(tokenizer)

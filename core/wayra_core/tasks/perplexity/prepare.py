@@ -1,0 +1,119 @@
+"""Turns a perplexity request into the token sequences that a language model reads.
+
+Each item is tokenized and cut into *windows* that fit the model, and each window is a sequence.
+Every position of a sequence has a *target*: the next token if the model's prediction of it is
+scored, and otherwise -1. The model outputs one log-probability for each target that is not -1.
+"""
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from wayra_core.arrays import Array, Tensors, counting, ranges, starts_of
+from wayra_core.manifest import ModelSpec
+from wayra_core.packed import Packed
+from wayra_core.pipeline import request as checks
+from wayra_core.pipeline.work import Work
+from wayra_core.tasks.perplexity import repeats, scored_tokens, sharing
+from wayra_core.tasks.perplexity.chat import ChatEncoder
+from wayra_core.tasks.perplexity.scored_tokens import ScoredTokens
+from wayra_core.tasks.perplexity.windows import Windows, count_windows, cut_windows
+
+_NO_TOKEN_LIMIT = 2**62
+_NO_TARGET = -1
+
+
+class PerplexityPreparer:
+    """Plans the sequences for perplexity requests to one model."""
+
+    def __init__(self, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+        self._spec = spec
+        self._tokenizer = tokenizer
+        tokenizer.post_processor = None  # it would only trim the spaces off tokens' spans
+        self._chat_encoder = ChatEncoder(spec, tokenizer)
+
+    def __call__(self, request: Tensors) -> Work:
+        window = self._spec.window
+        is_chat = checks.flag(request, "chat")
+        # A reply that began a window would be scored without the question that it answers.
+        default_stride = window // 2 if is_chat else window
+        stride = checks.int_option(request, "stride", default_stride, window)
+        max_tokens = checks.int_option(request, "max_tokens", _NO_TOKEN_LIMIT)
+        if is_chat:
+            scored = scored_tokens.from_chats(request, self._chat_encoder, max_tokens)
+        else:
+            scored = scored_tokens.from_texts(request, self._spec, self._tokenizer, max_tokens)
+
+        given_lengths = scored.context_lengths + scored.needs_bos
+        if stride < window:
+            n_windows = count_windows(given_lengths, scored.target_lengths, window, stride)
+            remedy = "use a larger stride or fewer texts"
+            checks.check_token_limit(int(n_windows.sum()) * window, remedy, len(given_lengths))
+        windows = cut_windows(given_lengths, scored.target_lengths, window, stride)
+        return self._plan_sequences(request, scored, windows)
+
+    def _plan_sequences(self, request: Tensors, scored: ScoredTokens, windows: Windows) -> Work:
+        """Make a sequence of each window, and merge those that share a long enough prefix."""
+        encoded = scored.encoded
+        # The pool holds every item behind a beginning-of-sequence token. An item that is read
+        # without that token starts one place later.
+        pool = np.insert(encoded.ids, encoded.starts, self._spec.prefix_id)
+        item_starts = starts_of(encoded.lengths + 1) + ~scored.needs_bos
+        window_starts = item_starts[windows.item] + windows.start
+
+        # `target_pool` is the pool with -1 for the tokens between a chat's replies.
+        target_pool = pool
+        n_outputs = windows.n_scored
+        if scored.is_scored is not None:
+            reply_ids = np.where(scored.is_scored, encoded.ids, _NO_TARGET)
+            target_pool = np.insert(reply_ids, encoded.starts, _NO_TARGET)
+            targets_so_far = (target_pool != _NO_TARGET).cumsum()
+            window_ends = window_starts + windows.length
+            n_outputs = targets_so_far[window_ends] - targets_so_far[window_ends - windows.n_scored]
+            has_reply = n_outputs > 0
+            windows = windows.take(has_reply)
+            window_starts = window_starts[has_reply]
+            n_outputs = n_outputs[has_reply]
+
+        def gather(sequences: Array) -> Packed:
+            lengths = windows.length[sequences]
+            pool_indices = ranges(window_starts[sequences], lengths)
+            positions = counting(lengths)
+            first_scored = (lengths - windows.n_scored[sequences]).repeat(lengths)
+            targets = np.where(positions >= first_scored, target_pool[pool_indices + 1], _NO_TARGET)
+            table = np.array([pool[pool_indices], positions, targets], np.int32)
+            return Packed("next_token", table)
+
+        n_items = len(encoded.lengths)
+        outputs_per_item = np.bincount(windows.item, n_outputs, n_items).astype(np.int64)
+        work = Work(
+            lengths=windows.length,
+            counts=n_outputs,
+            items=windows.item,
+            gather=gather,
+            layout=_make_layout(request, scored, outputs_per_item),
+            outputs={"token_spans": scored.token_spans},
+        )
+        if not (self._spec.shared_prefix and scored.context_lengths.any()):
+            return work
+        # Only the unscored tokens at the very start of an item can be shared.
+        shareable = np.where(windows.start == 0, windows.length - windows.n_scored, 0)
+        return sharing.share_prefixes(self._spec, work, pool, window_starts, shareable)
+
+
+def _make_layout(request: Tensors, scored: ScoredTokens, n_tokens: Array) -> Array:
+    """Make the table with which the outputs are later reduced to results.
+
+    Each item's row holds its number of scored tokens, their size in bytes, whether the item was
+    truncated, and whether the caller wants each token's log-probability.
+    """
+    wants_detail = [checks.flag(request, "tokens")] * len(n_tokens)
+    layout = np.array([n_tokens, scored.n_bytes, scored.truncated, wants_detail], np.int64).T
+    if not checks.flag(request, "unrepeated"):
+        return layout
+    encoded = scored.encoded
+    if scored.is_scored is None:
+        target_starts = encoded.starts + scored.context_lengths
+        scored_ids = encoded.ids[ranges(target_starts, scored.target_lengths)]
+    else:
+        scored_ids = encoded.ids[scored.is_scored]
+    return repeats.append_to_layout(layout, repeats.flags(scored_ids, n_tokens))

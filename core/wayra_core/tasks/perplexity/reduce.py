@@ -1,0 +1,51 @@
+"""Turns a language model's log-probabilities into the perplexity results of each item.
+
+The log-probabilities are those of all the request's scored tokens, item after item. The *layout*
+is a table with a row for each item: its number of scored tokens, their size in bytes, whether the
+item was truncated, and whether the caller wants each token's value. If the caller asked for
+`unrepeated_perplexity`, further rows say which tokens repeat earlier ones.
+"""
+
+import math
+
+import numpy as np
+
+from wayra_core.arrays import Array, Tensors, starts_of
+from wayra_core.manifest import ModelSpec
+from wayra_core.tasks.perplexity import repeats
+
+LAYOUT_COLUMNS = 4
+
+
+def reduce_log_probabilities(spec: ModelSpec, layout: Array, log_probabilities: Array) -> Tensors:
+    """Return the results. An item with no tokens has a log-likelihood of 0, and NaN otherwise."""
+    layout, is_repeat = repeats.split_from_layout(layout)
+    n_tokens, n_bytes, truncated, wants_detail = layout.T
+    has_tokens = n_tokens > 0
+    starts = starts_of(n_tokens)[has_tokens]  # `reduceat` can't sum an empty run
+
+    log_likelihood = np.zeros(len(layout))
+    log_likelihood[has_tokens] = np.add.reduceat(log_probabilities, starts, dtype=np.float64)
+    mean_loss = -log_likelihood / np.where(has_tokens, n_tokens, np.nan)
+    has_bytes = has_tokens & (n_bytes > 0)
+    bits_per_byte = -log_likelihood / np.where(has_bytes, n_bytes * math.log(2), np.nan)
+
+    if is_repeat is None:
+        unrepeated_perplexity = np.empty(0)
+    else:
+        is_new = ~is_repeat[: len(log_probabilities)]
+        totals = np.add.reduceat(log_probabilities * is_new, starts, dtype=np.float64)
+        n_new = np.add.reduceat(is_new, starts, dtype=np.float64)
+        unrepeated_perplexity = np.full(len(layout), np.nan)
+        unrepeated_perplexity[has_tokens] = np.exp(-totals / n_new)
+
+    token_detail = log_probabilities if wants_detail.any() else log_probabilities[:0]
+    return {
+        "unrepeated_perplexity": unrepeated_perplexity,
+        "perplexity": np.exp(mean_loss),
+        "log_likelihood": log_likelihood,
+        "n_tokens": n_tokens,
+        "bits_per_byte": bits_per_byte,
+        "truncated": truncated.astype(bool),
+        "token_log_probabilities": token_detail,
+    }
