@@ -1,105 +1,153 @@
-"""Building the stages' files from a transformers checkpoint."""
+"""Builds a transformers checkpoint into the files that an engine runs.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+`build` is called once for each model that is missing from the cache. It loads and checks the
+checkpoint, saves its tokenizer, has the engine save the model, and returns a `ModelSpec`, which is
+the model's entry in the built folder's manifest.
+
+Three terms recur here:
+
+- The *head* is what the model gives. A "next_token" head is a language model's, and any other is
+  a classifier's.
+- The *window* is the most tokens that Wayra gives the model at once. It can't exceed the
+  *context*, which is the most that the architecture allows.
+- A *probe* is a test input with the result that transformers gives for it in float32. The
+  self-check later sends the probes through the engine, and compares.
+"""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import SetupError
-from wayra_core import engines, hardware
-from wayra_core.building import inspection, vocabulary
+from wayra_core import engines
+from wayra_core.building import inspection, process_state, vocabulary
 from wayra_core.building.job import BuildJob
 from wayra_core.manifest import ModelSpec, files_of, tokenizer_of
 from wayra_core.models import heads, loading
+from wayra_core.models.family import Family
 from wayra_core.pipeline.work import Task
 from wayra_core.tasks import TASKS
 
-_SMALLEST_WINDOW = 4
-_FEW_THREADS = 4
+_MIN_WINDOW_TOKENS = 4
 
 
-@contextmanager
-def _leaving_cores_free() -> Iterator[None]:
-    """Each of PyTorch's steps waits for all its threads, so one busy core stalls every step."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(min(threads, max(hardware.cores() // 2, _FEW_THREADS)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-@_leaving_cores_free()
+@process_state.quiet_transformers()
+@process_state.fewer_torch_threads()
+@process_state.torch_random_state_kept()
 def build(job: BuildJob, out: Path) -> ModelSpec:
-    source, task = job.source, TASKS[job.task].in_format(job.source.format)
+    """Write the job's tokenizer and model into their existing folders under `out`.
+
+    Raises:
+        SetupError: The checkpoint is damaged, or Wayra could not score as its makers meant.
+    """
+    source = job.source
+    task = TASKS[job.task].in_format(source.format)
     family = loading.load(source.folder, task.head, source.name)
     inspection.check_weights(source, family.model)
-    config, context = family.config, family.context()
-    tokenizer = vocabulary.prepare(source, tokenizer_of(out, job.task), config.vocab_size)
-    if job.window and not _SMALLEST_WINDOW <= job.window <= context:
-        raise SetupError(
-            f"--window must be from {_SMALLEST_WINDOW} to {context}, the context of {source.name}"
-            "; --window NAME=TOKENS sets it for one named model"
-        )
-    usual = task.window or vocabulary.longest_input(source) or context
-    window = job.window or min(usual, context)
+    tokenizer = vocabulary.save_tokenizer(
+        source, tokenizer_of(out, job.task), family.config.vocab_size
+    )
+    spec = _describe(job, task, family, tokenizer)
+    model = heads.HEADS[task.head](family, spec)
+    # The probes come first, because an engine may alter the model as it saves it.
+    probes = [
+        {"input": item, "expected": _reference_result(task, model, tokenizer, item)}
+        for item in task.probes(spec, tokenizer)
+    ]
+    forward_folder = files_of(out, job.task, "forward")
+    saved_spec = engines.named(job.engine).save(model, job.dtype, forward_folder)
+    return replace(saved_spec, probes=probes)
 
-    details: dict[str, Any]
-    if task.head == "next_token":
-        details = vocabulary.language_model_fields(source, tokenizer, config)
+
+def _describe(job: BuildJob, task: Task, family: Family, tokenizer: Tokenizer) -> ModelSpec:
+    """Make the model's spec, but for its probes and for the fields that its engine fills in."""
+    source, config = job.source, family.config
+    window = _choose_window(job, task, family.context())
+    is_language_model = task.head == "next_token"
+    if is_language_model:
+        head_fields = vocabulary.language_model_fields(source, tokenizer, config)
     else:
-        if sorted(config.id2label) != list(range(config.num_labels)):
-            raise SetupError(f"the id2label of {source.name} must number its classes from 0")
-        own = [config.id2label[index] for index in range(config.num_labels)]
-        labels = task.labels(source.name, own, job.labels)
-        details = {
-            "labels": labels,
-            "problem_type": config.problem_type,
-            "token_types": max(getattr(config, "type_vocab_size", 1), 1),
-        }
-    reach = min((each for each in family.reach() if 0 < each < window), default=0)
-    spec = ModelSpec(
-        **job.identity(window, details.get("labels", [])),
-        **details,
+        head_fields = _classifier_fields(job, task, config)
+    # A layer has 0 here if it attends to everything, as in effect it does if the window is shorter.
+    sliding_window = min((tokens for tokens in family.reach() if 0 < tokens < window), default=0)
+    return ModelSpec(
+        **job.identity(window, head_fields.get("labels", [])),
+        **head_fields,
         head=task.head,
         format=source.format,
         architecture=config.model_type,
-        parameters=family.model.num_parameters(exclude_embeddings=task.head != "next_token"),
+        parameters=family.model.num_parameters(exclude_embeddings=not is_language_model),
         vocab_size=config.vocab_size,
         window=window,
         profiles=job.profiles,
-        sliding_window=reach,
-        shared_prefix=task.head == "next_token" and not reach,
-        warnings=list(inspection.doubts(source, config, tokenizer, task.head)),
+        sliding_window=sliding_window,
+        shared_prefix=is_language_model and not sliding_window,
+        warnings=list(inspection.find_warnings(source, config, tokenizer, task.head)),
     )
-    model = heads.HEADS[task.head](family, spec)
-    probes = [
-        {"input": item, "expected": _expected(task, model, tokenizer, item)}
-        for item in task.probes(spec, tokenizer)
-    ]
-    folder = files_of(out, job.task, "forward")
-    return replace(engines.named(job.engine).save(model, job.dtype, folder), probes=probes)
 
 
-def _expected(task: Task, model: heads.PackedModel, tokenizer: Tokenizer, item: list[str]) -> Any:
-    """A probe's measure, by the plain model."""
+def _choose_window(job: BuildJob, task: Task, context: int) -> int:
+    """Take the user's window, or else the task's, the tokenizer's or the model's own limit."""
+    if not job.window:
+        default = task.window or vocabulary.max_input_tokens(job.source) or context
+        return min(default, context)
+    if not _MIN_WINDOW_TOKENS <= job.window <= context:
+        raise SetupError(
+            f"--window must be from {_MIN_WINDOW_TOKENS} to {context}, the context of "
+            f"{job.source.name}; --window NAME=TOKENS sets it for one named model"
+        )
+    return job.window
+
+
+def _classifier_fields(job: BuildJob, task: Task, config: Any) -> dict[str, Any]:
+    """Return the fields of a `ModelSpec` that only a classifier has."""
+    name = job.source.name
+    class_ids = list(range(config.num_labels))
+    if sorted(config.id2label) != class_ids:
+        raise SetupError(f"the id2label of {name} must number its classes from 0")
+    checkpoint_labels = [config.id2label[class_id] for class_id in class_ids]
+    return {
+        "labels": task.labels(name, checkpoint_labels, job.labels),
+        "problem_type": config.problem_type,
+        "token_types": max(getattr(config, "type_vocab_size", 1), 1),
+    }
+
+
+def _reference_result(
+    task: Task, model: heads.PackedModel, tokenizer: Tokenizer, item: list[str]
+) -> Any:
+    """Compute what the self-check must find for one probe, whose texts are `item`."""
+    # A task with a reduce stage gets its results from the model's outputs alone.
     if "reduce" in task.schema.stages:
         return task.expected(model.spec, model.reference(tokenizer, item).numpy())
-    texts = (np.array([text.encode()], object) for text in item)
-    work = task.prepare(model.spec, tokenizer)(dict(zip(task.schema.required, texts, strict=True)))
-    assert work.finish
-    values = np.zeros((0, *model.spec.value_shape), np.float32)
-    for sequence in np.arange(len(work.lengths)):
-        ids, _, types = work.gather(sequence[None]).table
-        values = np.vstack([values, model.logits(ids, types).numpy()])
-    results = work.finish(values)
+    return _run_whole_task(task, model, tokenizer, item)
+
+
+def _run_whole_task(
+    task: Task, model: heads.PackedModel, tokenizer: Tokenizer, item: list[str]
+) -> float:
+    """Score one item with the task's own logic, but with transformers in place of an engine.
+
+    This is for a task such as grounding, which makes several sequences of an item, and needs the
+    item's texts again to make a result of their logits.
+    """
+    spec = model.spec
+    request = {
+        name: np.array([text.encode()], object)
+        for name, text in zip(task.schema.required, item, strict=True)
+    }
+    work = task.prepare(spec, tokenizer)(request)
+    assert work.finish is not None
+    logits = np.zeros((0, *spec.value_shape), np.float32)
+    for sequence_index in range(len(work.lengths)):
+        token_ids, _positions, token_types = work.gather(np.array([sequence_index])).table
+        logits = np.vstack([logits, model.logits(token_ids, token_types).numpy()])
+    results = work.finish(logits)
     if error := results["error"][0]:
         raise SetupError(
-            f"a window of {model.spec.window} is too small for {model.spec.name}: {error.decode()}"
+            f"a window of {spec.window} is too small for {spec.name}: {error.decode()}"
         )
     return float(task.schema.measure(results)[0])

@@ -21,33 +21,51 @@ from wayra_server.triton.repository import build
 
 LONG = " ".join(tiny.CORPUS[:3])
 UP = "model.layers.1.mlp.up_proj.weight"
+"""The tests tamper with this weight of the tiny Llama."""
 
 
 @pytest.fixture
 def copy(checkpoints, tmp_path):
+    """Return a function that copies the tiny checkpoint of an architecture, for a test to alter."""
     return lambda kind: shutil.copytree(checkpoints(kind), tmp_path / "model")
 
 
 def served(folder, kind, engine="cuda"):
+    """Build the checkpoint, and return its stages, to be called in this process."""
     task = "perplexity" if kind in tiny.LANGUAGE_MODELS else "classify"
-    others = frozenset({"perplexity", "nli"} - {task})
-    build(Recipe({task: str(folder)}, others, engine), folder.parent / "out", compile_plans=False)
+    omitted = frozenset({"perplexity", "nli"} - {task})
+    build(Recipe({task: str(folder)}, omitted, engine), folder.parent / "out", compile_plans=False)
     return Stages(folder.parent / "out", task, "float32")
 
 
 def edit(file, folder, **fields):
-    """A field given as `...` is removed."""
+    """Set fields of a JSON file in the folder. A field given as `...` is removed."""
     merged = json.loads((folder / file).read_text()) | fields
     (folder / file).write_text(json.dumps({k: v for k, v in merged.items() if v is not ...}))
+
+
+def load_weights(folder):
+    """Return copies of the weights, which stay valid when their file is overwritten."""
+    stored = load_file(folder / "model.safetensors")
+    return {name: tensor.clone() for name, tensor in stored.items()}
+
+
+# Each of the next functions returns a change: a function that alters a checkpoint's folder.
 
 
 def config(**fields):
     return partial(edit, "config.json", **fields)
 
 
+def tokenizer_config(**fields):
+    return partial(edit, "tokenizer_config.json", **fields)
+
+
 def weights(added):
+    """Add or replace weights. `added` is a dict, or a function of the stored weights."""
+
     def change(folder):
-        stored = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
+        stored = load_weights(folder)
         stored |= added(stored) if callable(added) else added
         save_file(stored, folder / "model.safetensors", {"format": "pt"})
 
@@ -58,15 +76,19 @@ def write(name, text):
     return lambda folder: (folder / name).write_text(text)
 
 
-def shards(stale, binary=False, keep_whole=False):
-    """Two shards, which both hold one tensor unless the whole file is kept beside them."""
+def shards(difference, binary=False, keep_whole=False):
+    """Split the weights into two shards, so that there are two copies of `UP`.
+
+    The first shard's copy is larger by `difference`. The other copy is in the second shard, or
+    with `keep_whole` in the unsplit file, which is then left beside the shards.
+    """
 
     def change(folder):
-        stored = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
+        stored = load_weights(folder)
         stem, suffix = ("pytorch_model", "bin") if binary else ("model", "safetensors")
         first, second = (f"{stem}-0000{n}-of-00002.{suffix}" for n in (1, 2))
         save = torch.save if binary else save_file
-        save({UP: stored[UP] + stale}, folder / first)
+        save({UP: stored[UP] + difference}, folder / first)
         save({k: v for k, v in stored.items() if k != UP or not keep_whole}, folder / second)
         index = {"metadata": {}, "weight_map": dict.fromkeys(stored, second) | {UP: first}}
         (folder / f"{stem}.{suffix}.index.json").write_text(json.dumps(index))
@@ -82,6 +104,7 @@ def only_a_broken_sentencepiece(folder):
 
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+# Each key is a pattern of the refusal, and each value is an architecture and a change to it.
 REFUSED = {
     "adapter_config.json.*merge_and_unload": ("llama", write("adapter_config.json", "{}")),
     "adapter_model.bin": ("bert", write("adapter_model.bin", "")),
@@ -131,20 +154,23 @@ REFUSED = {
 @pytest.mark.parametrize("message", REFUSED)
 def test_refused(copy, message):
     kind, change = REFUSED[message]
-    change(folder := copy(kind))
+    folder = copy(kind)
+    change(folder)
     with pytest.raises(SetupError, match=message) as caught:
         served(folder, kind)
     assert "\n" not in str(caught.value)
 
 
 def test_a_refusal_reaches_the_command_as_one_line(copy, tmp_path):
-    write("model.safetensors", POINTER)(folder := copy("llama"))
+    folder = copy("llama")
+    (folder / "model.safetensors").write_text(POINTER)
     ran = wayra("score", "--model", folder, "--engine=cpu", input='{"text": "a"}')
     assert ran.returncode == 1 and "Traceback" not in ran.stderr
     assert "git lfs pull" in ran.stderr.splitlines()[-1]
 
 
 def spare(*names):
+    """Add weights that the model does not use."""
     return weights({name: torch.ones(2) for name in names})
 
 
@@ -159,7 +185,7 @@ SERVED = {
     "pretraining's head": ("bert", spare("cls.predictions.bias", "bert.embeddings.position_ids")),
     "unread positions": ("deberta-v3", spare("deberta.embeddings.position_embeddings.weight")),
     "equal copies": ("llama", shards(0)),
-    "a tokenizer's own class": ("llama", partial(edit, "tokenizer_config.json", **OWN_CODE)),
+    "a tokenizer's own class": ("llama", tokenizer_config(**OWN_CODE)),
     "a head that is stored though tied": (
         "llama",
         weights(lambda w: {"lm_head.weight": w["model.embed_tokens.weight"].flip(0)}),
@@ -176,24 +202,26 @@ def assert_scores_as_transformers(stages, folder, kind, model=None, bound=1e-4):
     reference = tiny.Reference(folder)
     assert stages.spec.window == tiny.WINDOW
     if kind in tiny.LANGUAGE_MODELS:
-        found = np.log(stages(model, text=[LONG])["perplexity"][0])
+        actual = np.log(stages(model, text=[LONG])["perplexity"][0])
         expected = np.log(reference.perplexity(LONG))
     else:
-        found = stages(model, text=[LONG])["logits"][0]
+        actual = stages(model, text=[LONG])["logits"][0]
         expected = reference.logits(LONG, most=tiny.WINDOW)
-    np.testing.assert_allclose(found, expected, rtol=0, atol=bound, equal_nan=False)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=bound, equal_nan=False)
 
 
 @pytest.mark.parametrize("case", SERVED)
 def test_served(copy, case):
     kind, change = SERVED[case]
-    change(folder := copy(kind))
+    folder = copy(kind)
+    change(folder)
     assert_scores_as_transformers(served(folder, kind), folder, kind)
 
 
 def test_dynamic_rotary_scaling_is_exported(copy):
     scaling = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
-    config(rope_parameters=scaling)(folder := copy("llama"))
+    folder = copy("llama")
+    edit("config.json", folder, rope_parameters=scaling)
     assert_scores_as_transformers(served(folder, "llama", "cpu"), folder, "llama")
 
 
@@ -206,8 +234,11 @@ def test_dynamic_rotary_scaling_is_exported(copy):
 )
 def test_attention_scores_may_outgrow_float16_in_a_plans_graph(copy, kind, names):
     sides = ("q", "k") if kind == "qwen2" else ("query", "key")
-    raised = lambda w, name: w[name].index_fill(0, torch.tensor([11]), 260)  # noqa: E731
-    weights(lambda w: {n: raised(w, n) for n in map(names.format, sides)})(folder := copy(kind))
+    folder = copy(kind)
+    stored = load_weights(folder)
+    for side in sides:
+        stored[names.format(side)][11] = 260  # 260 * 260 is more than float16 holds
+    save_file(stored, folder / "model.safetensors", {"format": "pt"})
     stages = served(folder, kind, "tensorrt")
     graph = ReferenceEvaluator(str(stages.folder / "model.onnx"))  # it really computes in float16
 
@@ -224,9 +255,9 @@ def test_an_added_token_without_an_embedding_is_ordinary_text(copy):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.add_tokens([f"<{n}>" for n in range(5)])  # the first three have embeddings
     tokenizer.save(str(folder / "tokenizer.json"))
-    found = served(folder, "llama")(text=[text, "<2>"])
-    assert found["perplexity"][0] == pytest.approx(expected, rel=1e-4)
-    assert found["n_tokens"][1] == 1
+    actual = served(folder, "llama")(text=[text, "<2>"])
+    assert actual["perplexity"][0] == pytest.approx(expected, rel=1e-4)
+    assert actual["n_tokens"][1] == 1
 
 
 def test_a_text_that_the_tokenizer_fails_on_is_blamed(copy):
@@ -262,17 +293,14 @@ def test_a_sentencepiece_model_alone_gives_its_own_ids(copy):
 
 @pytest.mark.parametrize("field", ["model_max_length", "max_len"])
 def test_a_classifier_reads_as_far_as_its_tokenizer_says(copy, field):
-    edit(
-        "tokenizer_config.json",
-        folder := copy("modernbert"),
-        **{"model_max_length": ..., field: 32},
-    )
+    folder = copy("modernbert")
+    edit("tokenizer_config.json", folder, **{"model_max_length": ..., field: 32})
     assert served(folder, "modernbert").spec.window == 32
 
 
 def test_shards_of_any_name_are_in_the_fingerprint(copy):
     folder, fingerprints = copy("llama"), set()
-    stored = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
+    stored = load_weights(folder)
     (folder / "model.safetensors").unlink()
     index = {"metadata": {}, "weight_map": dict.fromkeys(stored, "part[1].safetensors")}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
@@ -282,27 +310,28 @@ def test_shards_of_any_name_are_in_the_fingerprint(copy):
     assert len(fingerprints) == 2
 
 
-settings = partial(partial, edit, "tokenizer_config.json")
-DOUBTED = {
+# Each key is a phrase of the warning, and each value is an architecture and a change to it.
+WARNED_OF = {
     "auto_map": ("bert", config(auto_map={"AutoModelForSequenceClassification": "mill.Mill"})),
     "no head": ("qwen3", config(architectures=["Qwen3Model"])),
     "problem_type": ("bert", config(architectures=["BertForMultiLabelClassification"])),
-    "do_lower_case": ("bert", settings(do_lower_case=True)),
-    "truncation_side": ("bert", settings(truncation_side="left")),
-    "token_type_ids": ("bert", settings(model_input_names=["input_ids"])),
+    "do_lower_case": ("bert", tokenizer_config(do_lower_case=True)),
+    "truncation_side": ("bert", tokenizer_config(truncation_side="left")),
+    "token_type_ids": ("bert", tokenizer_config(model_input_names=["input_ids"])),
 }
 
 
-@pytest.mark.parametrize("doubt", DOUBTED)
-def test_a_doubt_is_told_at_every_build(copy, caplog, doubt):
-    kind, change = DOUBTED[doubt]
-    change(folder := copy(kind))
+@pytest.mark.parametrize("phrase", WARNED_OF)
+def test_a_warning_is_shown_at_every_build(copy, caplog, phrase):
+    kind, change = WARNED_OF[phrase]
+    folder = copy(kind)
+    change(folder)
     for _ in range(2):
-        (told,) = served(folder, kind).spec.warnings
-    assert doubt in told and caplog.text.count(told) == 2
+        (warning,) = served(folder, kind).spec.warnings
+    assert phrase in warning and caplog.text.count(warning) == 2
 
 
-def test_the_self_check_outreaches_a_sliding_layer(tmp_path):
+def test_the_self_check_has_a_text_longer_than_the_sliding_window(tmp_path):
     sizes = {"max_position_embeddings": 1024, "sliding_window": 512}
     stages = served(tiny.checkpoint("gemma3_text", tmp_path / "model", **sizes), "gemma3_text")
     rows = stages.pipeline.tokenize(request(text=stages.spec.probes[-1]["input"]))

@@ -1,4 +1,4 @@
-"""Fetching a checkpoint, from a stand-in for the hub on loopback."""
+"""Tests of downloading a checkpoint, from a stand-in for the Hugging Face hub on loopback."""
 
 import hashlib
 import json
@@ -12,40 +12,53 @@ from servers import wayra
 COMMIT = "a" * 40
 
 
-def hub_of(folder, fetched, broken):
-    files = {each.name: each.read_bytes() for each in folder.iterdir()}
+def fake_hub(folder, download_counts, cut_off_files):
+    """Return an HTTP server that offers the folder's files as the repository `a/b`.
 
-    class Hub(BaseHTTPRequestHandler):
+    It counts each file's downloads in `download_counts`. Of a file that is in the set
+    `cut_off_files` at the time, it sends only the start.
+    """
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    tree = [
+        {"type": "file", "path": name, "size": len(contents), "oid": COMMIT}
+        for name, contents in files.items()
+    ]
+    model_info = {"id": "a/b", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+
+    class Handler(BaseHTTPRequestHandler):
+        def file_name(self):
+            return self.path.partition("?")[0].rpartition("/")[2]
+
+        def body(self):
+            if "/api/" not in self.path:
+                return files[self.file_name()]
+            return json.dumps(tree if "/tree/" in self.path else model_info).encode()
+
         def do_HEAD(self):
-            name = self.path.partition("?")[0].rpartition("/")[2]
-            if "/tree/" in self.path:
-                listed = files.items()
-                body = [
-                    {"type": "file", "path": n, "size": len(b), "oid": COMMIT} for n, b in listed
-                ]
-            else:
-                body = {"id": "a/b", "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}
-            self.body = json.dumps(body).encode() if "/api/" in self.path else files[name]
+            body = self.body()
             self.send_response(200)
             self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("ETag", hashlib.sha256(self.body).hexdigest())
-            self.send_header("Content-Length", str(len(self.body)))
+            self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            return name
 
         def do_GET(self):
-            fetched[name := self.do_HEAD()] += 1
-            self.wfile.write(self.body[:100] if name in broken else self.body)
+            self.do_HEAD()
+            download_counts[self.file_name()] += 1
+            body = self.body()
+            self.wfile.write(body[:100] if self.file_name() in cut_off_files else body)
 
         def log_message(self, *_):
             pass
 
-    return ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 
 
 def test_a_download_that_is_cut_off_gives_one_line_and_carries_on(checkpoints, tmp_path):
-    fetched, broken = Counter(), {"model.safetensors"}
-    with hub_of(checkpoints("gpt2"), fetched, broken) as hub:
+    download_counts = Counter()
+    cut_off_files = {"model.safetensors"}
+    command = ["build", "--perplexity=a/b", "--nli=none", "--engine=cuda", f"--out={tmp_path}/out"]
+    with fake_hub(checkpoints("gpt2"), download_counts, cut_off_files) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         environment = os.environ | {
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
@@ -53,18 +66,10 @@ def test_a_download_that_is_cut_off_gives_one_line_and_carries_on(checkpoints, t
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             "HF_TOKEN": "",
         }
-        command = [
-            "build",
-            "--perplexity=a/b",
-            "--nli=none",
-            "--engine=cuda",
-            "--out",
-            tmp_path / "out",
-        ]
-        first = wayra(*command, env=environment)
-        broken.clear()
-        second = wayra(*command, env=environment)
+        interrupted = wayra(*command, env=environment)
+        cut_off_files.clear()
+        resumed = wayra(*command, env=environment)
         hub.shutdown()
-    (line,) = first.stderr.splitlines()
-    assert first.returncode == 1 and "the same command carries on" in line
-    assert second.returncode == 0 and fetched["tokenizer.json"] == 1
+    (line,) = interrupted.stderr.splitlines()
+    assert interrupted.returncode == 1 and "the same command carries on" in line
+    assert resumed.returncode == 0 and download_counts["tokenizer.json"] == 1

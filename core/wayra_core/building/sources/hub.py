@@ -1,0 +1,89 @@
+"""Downloads a checkpoint from the Hugging Face hub into the hub's own cache.
+
+`sources.find` calls this module for a name that is not a local path. Only the files that Wayra
+needs are fetched, and those that are cached already are not fetched again. The cache keeps each
+commit of a repository in a *snapshot* folder, which is named after the commit.
+
+huggingface_hub is imported inside the functions, so that local models don't wait for it.
+"""
+
+from pathlib import Path
+
+from wayra.protocol.errors import SetupError
+from wayra_core.building.process_state import only_errors_logged
+from wayra_core.building.sources import layout
+from wayra_core.building.sources.config_check import check_config
+from wayra_core.building.sources.source import Source
+
+
+def download(name: str, task: str, format: str | None) -> Source:
+    """Download `owner/model[@revision]`, or raise `SetupError` if it can't be had or serve `task`.
+
+    `format` is the input format that the user asked for, or None to infer it.
+    """
+    from huggingface_hub import hf_hub_download
+
+    repository, _, revision = name.partition("@")
+    snapshot = None
+    try:
+        with only_errors_logged("huggingface_hub"):  # it would warn of each of its retries
+            # The config comes first, so that an unsuitable model costs no download of weights.
+            config_path = Path(
+                hf_hub_download(repository, layout.CONFIG, revision=revision or None)
+            )
+            snapshot = config_path.parent
+            kind = check_config(name, task, layout.read_json_object(config_path), format)
+            _download_model_files(repository, snapshot, needs_tokenizer=kind.student is None)
+    except SetupError:
+        raise
+    except Exception as error:  # the hub's HTTP client and its Xet client share no base error
+        raise _explain_failure(name, error, has_config=snapshot is not None) from None
+    layout.refuse_adapter(name, snapshot)
+    layout.require_weights(name, snapshot)
+    return Source(
+        repository, snapshot, commit=snapshot.name, student=kind.student, format=kind.format
+    )
+
+
+def _download_model_files(repository: str, snapshot: Path, *, needs_tokenizer: bool) -> None:
+    """Add the tokenizer and the weights to a snapshot that holds the config."""
+    from huggingface_hub import snapshot_download
+
+    def fetch(patterns: list[str]) -> None:
+        snapshot_download(repository, revision=snapshot.name, allow_patterns=patterns)
+
+    fetch(
+        [
+            *layout.TOKENIZER_PATTERNS,
+            *layout.CHAT_TEMPLATE_PATTERNS,
+            *layout.SAFETENSORS_PATTERNS,
+            layout.ADAPTER_CONFIG,  # only so that an adapter is noticed and refused
+        ]
+    )
+    # Each fallback is fetched only if needed, because repositories often hold the weights twice.
+    if not layout.weight_files(snapshot):
+        fetch(layout.PICKLED_WEIGHTS_PATTERNS)
+    if needs_tokenizer and not (snapshot / layout.TOKENIZER).exists():
+        fetch(layout.SLOW_TOKENIZER_PATTERNS)
+    # An index may name shards that none of the patterns match.
+    shards = layout.shard_names(layout.weight_files(snapshot))
+    missing_shards = [shard for shard in shards if not (snapshot / shard).exists()]
+    if missing_shards:
+        fetch(missing_shards)
+
+
+def _explain_failure(name: str, error: Exception, *, has_config: bool) -> SetupError:
+    """Turn an error of the hub's client into one line that says what to do.
+
+    If config.json had arrived, the model exists, and the download was only interrupted.
+    """
+    from huggingface_hub import errors
+
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    if isinstance(error, errors.GatedRepoError):
+        reason = "it is gated; accept its terms on the hub and set $HF_TOKEN"
+    elif has_config:
+        return SetupError(f"the download of {name} stopped ({reason}); the same command carries on")
+    elif isinstance(error, errors.RemoteEntryNotFoundError):
+        reason = f"it has no config.json; if it is a LoRA adapter, {layout.MERGE_ADAPTER_ADVICE}"
+    return SetupError(f"{name} is not a folder, and the hub did not give it: {reason}")
