@@ -1,4 +1,9 @@
-"""Which engines Triton can serve on this machine, and which one `--engine auto` takes."""
+"""Works out which engines Triton can serve on this machine.
+
+An *engine* is a way to run a model: "tensorrt", "cuda" or "cpu". `ENGINES` lists them in order of
+preference, and with `--engine auto`, `wayra serve` and `wayra build` take the first that is usable.
+Each engine knows its own needs, such as a GPU. This module adds what depends on Triton.
+"""
 
 import ctypes
 import re
@@ -16,6 +21,7 @@ from wayra_server.triton import executable
 
 def unavailable_reason(engine: str) -> str | None:
     """Say why Triton can't serve this engine here, or return None if it can."""
+    # Only TensorRT needs anything of Triton, and the lack of a GPU is the reason to give first.
     if engine != "tensorrt" or hardware.gpu() is None:
         return engines.named(engine).unavailable_reason()
     backend = executable.find().tensorrt_backend
@@ -27,6 +33,7 @@ def unavailable_reason(engine: str) -> str | None:
 
 
 def usable() -> Iterator[str]:
+    """Yield the engines that can run here, best first, and log why each other one is skipped."""
     for engine in ENGINES:
         if reason := unavailable_reason(engine):
             log.warning(f"SKIPPING engine {engine}: {reason}")
@@ -35,31 +42,41 @@ def usable() -> Iterator[str]:
 
 
 def choice(served: Manifest) -> str | None:
-    """What to tell a user for whom `auto` chose between two GPU engines."""
-    chosen = served.engine
-    if any(each.padded for each in served.models.values()):  # only one runs an estimator
+    """Tell the user how to compare two GPU engines, if `--engine auto` had to choose between them.
+
+    `served` describes the models being served, and names the engine that was chosen. The result is
+    None if no other GPU engine could serve those models.
+    """
+    # A padded model is a ready-made graph or plan, and TensorRT is the only GPU engine for those.
+    if any(spec.padded for spec in served.models.values()):
         return None
-    later = ENGINES[ENGINES.index(chosen) + 1 :]
-    other = next((each for each in later if each != "cpu" and not unavailable_reason(each)), None)
-    return other and (
-        f"chose engine {chosen}; {other} can run here too, and may be faster. To compare them, run "
-        "your own job without --url, such as `wayra score FILE --model MODEL`, "
-        f"with `--sample 20000 --engine {chosen} -o {chosen}/`, and then with "
-        f"`--sample 20000 --engine {other} -o {other}/`: each prints its rate"
-    )
+    chosen = served.engine
+    for other in ENGINES[ENGINES.index(chosen) + 1 :]:
+        if other != "cpu" and not unavailable_reason(other):
+            return (
+                f"chose engine {chosen}; {other} can run here too, and may be faster. To compare "
+                "them, run your own job without --url, such as `wayra score FILE --model MODEL`, "
+                f"with `--sample 20000 --engine {chosen} -o {chosen}/`, and then with "
+                f"`--sample 20000 --engine {other} -o {other}/`: each prints its rate"
+            )
+    return None
 
 
-def version_mismatch(bindings: str, backend: Path) -> str | None:
-    """A plan loads only in the TensorRT that built it, so ask the library that Triton links."""
-    linked = subprocess.run(["ldd", backend], capture_output=True, text=True, check=False).stdout
-    found = re.search(r"libnvinfer\.so\S* => (/.*) \(0x", linked)
-    if found is None:
+def version_mismatch(package_version: str, backend: Path) -> str | None:
+    """Say how the tensorrt package differs from Triton's TensorRT, or return None if it does not.
+
+    The package compiles a model into a plan, and Triton's `backend` library loads the plan. A plan
+    loads only in the version that compiled it, so this asks the library that the backend links.
+    """
+    ldd = subprocess.run(["ldd", backend], capture_output=True, text=True, check=False)
+    library_match = re.search(r"libnvinfer\.so\S* => (/.*) \(0x", ldd.stdout)
+    if library_match is None:
         return f"{backend} finds no libnvinfer"
-    number = ctypes.CDLL(found[1]).getInferLibVersion()
-    loaded = f"{number // 10_000}.{number // 100 % 100}.{number % 100}"
-    if bindings.split(".")[:3] == loaded.split("."):
+    number = ctypes.CDLL(library_match[1]).getInferLibVersion()  # 10.13.3 is 101303
+    triton_version = f"{number // 10_000}.{number // 100 % 100}.{number % 100}"
+    if package_version.split(".")[:3] == triton_version.split("."):
         return None
     return (
-        f"Triton loads TensorRT {loaded}, and the tensorrt package is {bindings}; "
-        f"install tensorrt=={loaded}.*"
+        f"Triton loads TensorRT {triton_version}, and the tensorrt package is {package_version}; "
+        f"install tensorrt=={triton_version}.*"
     )

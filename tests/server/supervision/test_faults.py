@@ -1,4 +1,7 @@
-"""Faults and overload. `WAYRA_FULL_LOAD=1` runs the long forms, and `-s` shows their figures."""
+"""Tests that a real server recovers from faults and withstands overload.
+
+`WAYRA_FULL_LOAD=1` runs the long forms of the tests, and `-s` shows their figures.
+"""
 
 import itertools
 import os
@@ -26,8 +29,9 @@ WORDS = " ".join(tiny.CORPUS).split()
 
 
 def corpus(count):
-    chance = np.random.default_rng(0)
-    return [" ".join(chance.choice(WORDS, size)) for size in chance.integers(1, 30, count)]
+    """Return short texts of random words, the same on every run."""
+    rng = np.random.default_rng(0)
+    return [" ".join(rng.choice(WORDS, size)) for size in rng.integers(1, 30, count)]
 
 
 def test_every_score_comes_back_once_through_kills_and_freezes(built):
@@ -46,14 +50,14 @@ def test_every_score_comes_back_once_through_kills_and_freezes(built):
         ] * 2
     with Server("--repository", repository) as one, Server("--repository", repository) as two:
         client = WayraClient([one.url, two.url])
-        calm = client.perplexity(texts)
+        expected = client.perplexity(texts)
         assert all(
-            each.metric("nv_inference_request_success", model="perplexity") > 5
-            for each in (one, two)
+            replica.metric("nv_inference_request_success", model="perplexity") > 5
+            for replica in (one, two)
         )
         progress, recoveries = threading.Semaphore(0), []
 
-        def strike():
+        def inject_faults():
             try:
                 for server, (action, stage) in zip(itertools.cycle([one, two]), faults):
                     victim = (
@@ -70,24 +74,28 @@ def test_every_score_comes_back_once_through_kills_and_freezes(built):
             finally:
                 progress.release(len(faults))
 
-        def paced():
+        def paced_texts():
+            """Release one share of the texts for each fault, so that every fault hits some."""
             for share in np.array_split(np.arange(len(texts)), len(faults)):
                 progress.acquire()
                 yield from (texts[index] for index in share)
 
         with ThreadPoolExecutor() as pool:
-            striker = pool.submit(strike)
-            found = [score.perplexity for score in client.iter_score(paced())]
-        striker.result()
-    np.testing.assert_allclose(np.log(found), np.log(calm), rtol=0, atol=1e-4)
+            injector = pool.submit(inject_faults)
+            scores = [score.perplexity for score in client.iter_score(paced_texts())]
+        injector.result()
+    np.testing.assert_allclose(np.log(scores), np.log(expected), rtol=0, atol=1e-4)
     print(
-        f"\n{len(found)} scores, {len(recoveries)} faults; recovery: median "
+        f"\n{len(scores)} scores, {len(recoveries)} faults; recovery: median "
         f"{np.median(recoveries):.1f} s, most {max(recoveries):.1f} s"
     )
 
 
 def with_forward(built, tmp_path, methods):
-    """A copy of a built folder whose forward stage has these methods, and a folder of `flags`."""
+    """Copy a built folder, and give its forward stage these methods, as source code.
+
+    The methods know `tmp_path` as `flags`, so a test can steer them by creating files there.
+    """
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
     (folder / "perplexity_forward/1/model.py").write_text(
         "import os, pathlib, signal, time\nfrom wayra_server.backend import Forward\n"
@@ -143,17 +151,20 @@ def test_overload_is_refused_quickly_and_passes(built):
         capacity, seconds = 24 / (time.monotonic() - began), 60 if FULL else 6
         expected = client.perplexity("a")
 
-        def memory():
+        def memory_megabytes():
             shared = sum(
                 path.stat().st_blocks * 512
                 for path in Path("/dev/shm").glob(f"{server.shared_memory()}*")
             )
-            return (sum(each.memory_info().rss for each in server.descendants()) + shared) / 1e6
+            return (
+                sum(process.memory_info().rss for process in server.descendants()) + shared
+            ) / 1e6
 
         def record(sent, call):
             outcomes.append((call.details() or "", time.monotonic() - sent))
 
         def flood():
+            """Send requests at five times the rate that the server can take."""
             start, futures = time.monotonic(), []
             for number in range(int(5 * capacity * seconds)):
                 time.sleep(max(start + number / (5 * capacity) - time.monotonic(), 0))
@@ -167,7 +178,7 @@ def test_overload_is_refused_quickly_and_passes(built):
                 began = time.monotonic()
                 assert client.perplexity("a") == pytest.approx(expected, rel=1e-4)
                 waits.append(time.monotonic() - began)
-                sizes.append(memory())
+                sizes.append(memory_megabytes())
                 time.sleep(0.3)
         flooding.result()
         refused = [took for message, took in outcomes if "maximum queue size" in message]
@@ -189,10 +200,10 @@ def test_overload_is_refused_quickly_and_passes(built):
         book = wire.encode("perplexity_sliced", {"text": [b"1" * 1_000_000]}, ["perplexity"])
         with pytest.raises(DeadlineError):
             WayraClient(server.url, timeout=0.5).perplexity("1" * 1_000_000)
-        # Or it would leave the queue a place at some later moment.
+        # Wait until the server drops that call, or it would free a place in the queue later on.
         wait_until(lambda: server.metric("wayra_errors_total", kind="unavailable"), 60)
         held = [infer.future(book) for _ in range(14)]
-        wait_until(lambda: any(each.done() for each in held))
+        wait_until(lambda: any(call.done() for call in held))
         with pytest.raises(OverloadedError):
             WayraClient(server.url, timeout=0.5).perplexity("1" * 900_000)
         assert client.perplexity("1" * 60_000) > 0
@@ -214,7 +225,7 @@ def test_a_cancelled_request_stops_waiting_for_a_full_queue(built, tmp_path):
         infer = wire.infer_method(channel)
         (tmp_path / "hold").touch()
         held = []
-        while not any(each.done() for each in held):
+        while not any(call.done() for call in held):
             held.append(infer.future(wire.encode("perplexity", {"text": [b"a"]}, ["perplexity"])))
             time.sleep(0.2)
         with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
@@ -239,20 +250,20 @@ def test_a_deadline_is_blamed_on_what_took_the_time(refused_for, error):
         exchange.send(failure(grpc.StatusCode.DEADLINE_EXCEEDED, "Deadline Exceeded"))
 
 
-def test_a_forward_model_without_a_pulse_is_probed_and_drained(built, tmp_path):
-    """A plan shows no pulse. This forward stage hides its own, and is slow or fails on request."""
+def test_a_forward_model_without_a_heartbeat_is_probed_and_drained(built, tmp_path):
+    """This stage has no heartbeat, like a TensorRT plan, and is slow or fails on request."""
     folder = with_forward(
         built,
         tmp_path,
         "    def execute(self, requests):\n"
-        "        self.pulse.beat = lambda *_: None\n"
+        "        self.heartbeat.beat = lambda **_: None\n"
         "        if (flags / 'fail').exists(): (flags / 'fail').unlink(); raise OSError\n"
         "        if (flags / 'slow').exists(): (flags / 'slow').unlink(); time.sleep(3)\n"
         "        return self.respond(requests)\n",
     )
     code = (
         "from wayra_server.triton.supervision import supervisor\n"
-        "supervisor.PROBE_SECONDS['cpu'] = 2\n"
+        "supervisor.PROBE_INTERVAL_SECONDS['cpu'] = 2\n"
         "from wayra.cli import main; main()"
     )
     with Server("--repository", folder, program=[sys.executable, "-c", code]) as server:

@@ -1,4 +1,9 @@
-"""The command line and environment that `tritonserver` is started with."""
+"""Puts together the command line and the environment of `tritonserver`, and starts it.
+
+`wayra serve` calls `start` for the first start and for each restart. By then its temporary *run
+folder* holds the Triton model repository, in `models/`. Wayra's Python models, the *stages*,
+inherit the environment from Triton.
+"""
 
 from pathlib import Path
 
@@ -8,16 +13,25 @@ from wayra_server.triton.launch import backends
 from wayra_server.triton.launch.network import Network
 from wayra_server.triton.supervision import heartbeat
 from wayra_server.triton.supervision.janitor import Janitor
-from wayra_server.triton.supervision.process import Triton
+from wayra_server.triton.supervision.process import TritonProcess
+
+_CORES_PER_TOKENIZER_THREAD = 4
+_MAX_TOKENIZER_THREADS = 8
 
 
 def start(
-    executable: Executable, folder: Path, engine: str, network: Network, janitor: Janitor
-) -> Triton:
-    flags = [
-        f"--model-repository={folder / 'models'}",
-        f"--backend-directory={backends.assemble(executable, folder)}",
-        f"--backend-config=python,shm-region-prefix-name={janitor.shared_memory.name}",
+    executable: Executable, run_folder: Path, engine: str, network: Network, janitor: Janitor
+) -> TritonProcess:
+    """Start Triton, and return without waiting for it to load its models.
+
+    `network` says where it listens. `janitor` is the process that kills Triton, and removes its
+    shared memory, if this process dies.
+    """
+    command = [
+        str(executable.path),
+        f"--model-repository={run_folder / 'models'}",
+        f"--backend-directory={backends.assemble(executable, run_folder)}",
+        f"--backend-config=python,shm-region-prefix-name={janitor.shared_memory_prefix.name}",
         "--disable-auto-complete-config",
         "--model-load-thread-count=16",
         "--log-info=false",
@@ -25,15 +39,31 @@ def start(
     ]
     if engine != "tensorrt":
         # Python stages exchange host memory only, so Triton's own pools would sit idle.
-        flags += ["--pinned-memory-pool-byte-size=0", "--cuda-memory-pool-byte-size=0:0"]
+        command += ["--pinned-memory-pool-byte-size=0", "--cuda-memory-pool-byte-size=0:0"]
     if executable.embedded:
-        flags.append("--allow-gpu-metrics=false")  # it lacks the libraries for them
-    environment = {
-        "RAYON_NUM_THREADS": str(1 if engine == "cpu" else min(max(hardware.cores() // 4, 1), 8)),
-        "OPENBLAS_NUM_THREADS": "1",
-        **executable.environment(),
-        heartbeat.RUN_FOLDER: str(folder),
-        **({"CUDA_VISIBLE_DEVICES": ""} if engine == "cpu" else {}),
-    }
-    environment.pop("WAYRA_TOKEN", None)
-    return Triton([str(executable.path), *flags], environment, network.http_url, janitor)
+        # The Triton in the nvidia-pytriton wheel lacks the libraries for these metrics.
+        command.append("--allow-gpu-metrics=false")
+    environment = _environment(executable, run_folder, engine)
+    return TritonProcess(command, environment, network.http_url, janitor)
+
+
+def _environment(executable: Executable, run_folder: Path, engine: str) -> dict[str, str]:
+    """Return Triton's environment variables. The user's own thread counts override Wayra's."""
+    environment = executable.environment()
+    # There are many stages, and each would otherwise start a thread for every core, both in the
+    # tokenizers library (Rayon) and in numpy (OpenBLAS).
+    environment.setdefault("RAYON_NUM_THREADS", str(_tokenizer_threads(engine)))
+    environment.setdefault("OPENBLAS_NUM_THREADS", "1")
+    environment[heartbeat.RUN_FOLDER] = str(run_folder)
+    if engine == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+    environment.pop("WAYRA_TOKEN", None)  # Triton has it in a flag, and no stage needs it
+    return environment
+
+
+def _tokenizer_threads(engine: str) -> int:
+    """Return how many threads each stage may tokenize with."""
+    if engine == "cpu":  # the model itself needs the cores
+        return 1
+    threads = hardware.cores() // _CORES_PER_TOKENIZER_THREAD
+    return min(max(threads, 1), _MAX_TOKENIZER_THREADS)

@@ -1,4 +1,10 @@
-"""Where the server listens, and who may do what."""
+"""Says where the server listens and who may use it, and turns that into Triton's flags.
+
+`wayra serve` makes a `Network` from its options. Triton listens on three ports: one for gRPC,
+which Wayra's clients use, one for HTTP, and one for Prometheus metrics. If there is a token,
+callers need it for all but health checks and metrics. Triton's administrative endpoints are closed
+to everyone.
+"""
 
 import errno
 import secrets
@@ -12,96 +18,92 @@ from typing import Self
 from wayra.protocol.access import TOKEN_KEY, checked_token, is_loopback, join_address
 from wayra.protocol.errors import InputError, SetupError
 
-_NEED_TOKEN = "inference,metadata,model-config,statistics"
-_CLOSED = "model-repository,shared-memory,trace,logging"
+# These are Triton's names for groups of its endpoints.
+_ENDPOINTS_THAT_NEED_TOKEN = "inference,metadata,model-config,statistics"
+_CLOSED_ENDPOINTS = "model-repository,shared-memory,trace,logging"
+
+_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True)
 class Network:
+    """The server's addresses and credentials. Making one with a wrong value raises `InputError`."""
+
     host: str = "127.0.0.1"
+    """The address to listen on. A host name is replaced by its numeric address."""
     port: int = 0
+    """The gRPC port. For each of the three ports, 0 stands for any that is free."""
     http_port: int = 0
     metrics_port: int = 0
     token: str | None = field(default=None, repr=False)
     certificate: Path | None = None
+    """With this PEM certificate and its `key`, gRPC uses TLS."""
     key: Path | None = None
 
     def __post_init__(self) -> None:
-        try:  # Triton's HTTP server takes numbers only; of a name's addresses, IPv4 sorts first
-            *_, address = min(socket.getaddrinfo(self.host.strip("[]"), 0, type=socket.SOCK_STREAM))
-        except (OSError, UnicodeError) as error:
-            raise InputError(
-                f"--host {self.host!r} is not an address of this machine: {error}"
-            ) from None
-        object.__setattr__(self, "host", address[0])
+        # The class is frozen, so its fields can be normalized only through `object`.
+        object.__setattr__(self, "host", _numeric_address(self.host))
         if self.token:
             object.__setattr__(self, "token", checked_token(self.token))
         if (self.certificate is None) != (self.key is None):
             raise InputError("--tls-cert and --tls-key go together")
-        if self.certificate:
-            try:
-                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-                    self.certificate, self.key, ""
-                )
-            except OSError as error:
-                raise InputError(
-                    f"{self.certificate} and {self.key} are not a PEM certificate and its "
-                    f"unencrypted key: {error}"
-                ) from None
+        if self.certificate and self.key:
+            _check_certificate(self.certificate, self.key)
 
     @property
     def http_host(self) -> str:
-        """Triton's HTTP has no TLS, so where that is asked for it stays on the machine."""
-        return "127.0.0.1" if self.certificate and not is_loopback(self.host) else self.host
+        """The address that HTTP listens on.
+
+        Triton's HTTP has no TLS, so if the user asked for TLS, HTTP stays on this machine.
+        """
+        if self.certificate and not is_loopback(self.host):
+            return "127.0.0.1"
+        return self.host
 
     @property
     def url(self) -> str:
-        """For callers on this machine."""
-        return join_address(_reachable(self.host), self.port)
+        """The `host:port` at which a caller on this machine reaches gRPC."""
+        return join_address(_address_to_call(self.host), self.port)
 
     @property
     def http_url(self) -> str:
-        return f"http://{join_address(_reachable(self.http_host), self.http_port)}"
+        """The URL at which a caller on this machine reaches HTTP."""
+        return f"http://{join_address(_address_to_call(self.http_host), self.http_port)}"
 
     @property
     def exposed(self) -> bool:
+        """Whether other machines can use the server without a token."""
         return not self.token and not is_loopback(self.host)
 
     def bound(self) -> Self:
-        """The same with free ports in place of zeros, having checked that the others are free."""
-        hosts = {"port": self.host, "http_port": self.http_host, "metrics_port": self.host}
-        with ExitStack() as held:
-            ports = {}
-            for name, host in hosts.items():
-                port, flag = getattr(self, name), "--" + name.replace("_", "-")
-                family = socket.AF_INET6 if ":" in host else socket.AF_INET
-                try:
-                    listener = held.enter_context(socket.create_server((host, port), family=family))
-                except OSError as error:
-                    taken = f"port {port} on {host} is taken; choose another with {flag}"
-                    other = f"can't listen on {join_address(host, port)}: {error.strerror}"
-                    raise SetupError(taken if error.errno == errno.EADDRINUSE else other) from None
-                ports[name] = listener.getsockname()[1]
-        return replace(self, **ports)
+        """Return a copy with a free port in place of each 0, and check that the others are free.
+
+        The ports are released again, for Triton to take.
+
+        Raises:
+            SetupError: A port is taken, or this process may not listen on it.
+        """
+        # All three stay open until the last is chosen, so that no two can be the same.
+        with ExitStack() as listeners:
+            port = _reserve_port(listeners, self.host, self.port, "--port")
+            http_port = _reserve_port(listeners, self.http_host, self.http_port, "--http-port")
+            metrics_port = _reserve_port(listeners, self.host, self.metrics_port, "--metrics-port")
+        return replace(self, port=port, http_port=http_port, metrics_port=metrics_port)
 
     def flags(self) -> list[str]:
-        grpc_host = f"[{self.host}]" if ":" in self.host else self.host
+        """Return the arguments that make `tritonserver` follow these settings."""
         flags = [
-            f"--grpc-address={grpc_host}",
+            f"--grpc-address={_as_grpc_address(self.host)}",
             f"--grpc-port={self.port}",
-            f"--http-address={_for_http(self.http_host)}",
+            f"--http-address={_as_http_address(self.http_host)}",
             f"--http-port={self.http_port}",
-            f"--metrics-address={_for_http(self.host)}",
+            f"--metrics-address={_as_http_address(self.host)}",
             f"--metrics-port={self.metrics_port}",
             # By default Triton hangs up on a client that pings during a long request.
             "--grpc-http2-min-recv-ping-interval-without-data=5000",
             "--grpc-keepalive-permit-without-calls=true",
         ]
-        # Triton can't close an endpoint, only ask for a secret: here, one that no header can hold.
-        rules = [f"{_CLOSED}:wayra-closed={secrets.token_hex(16)}\r\n\r\n."]
-        if self.token:
-            rules.append(f"{_NEED_TOKEN}:{TOKEN_KEY}={self.token}")
-        for rule in rules:
+        for rule in self._access_rules():
             flags += [f"--grpc-restricted-protocol={rule}", f"--http-restricted-api={rule}"]
         if self.certificate:
             flags += [
@@ -111,10 +113,64 @@ class Network:
             ]
         return flags
 
+    def _access_rules(self) -> list[str]:
+        """Return rules of the form `ENDPOINTS:HEADER=VALUE`, by which Triton demands a header."""
+        # Triton can't close an endpoint, only demand a secret. No header can hold a line break.
+        impossible_secret = f"{secrets.token_hex(16)}\r\n\r\n."
+        rules = [f"{_CLOSED_ENDPOINTS}:wayra-closed={impossible_secret}"]
+        if self.token:
+            rules.append(f"{_ENDPOINTS_THAT_NEED_TOKEN}:{TOKEN_KEY}={self.token}")
+        return rules
 
-def _for_http(host: str) -> str:
-    return f"ipv6:{host}" if ":" in host else host
+
+def _numeric_address(host: str) -> str:
+    """Resolve a host name, to IPv4 if possible, since Triton's HTTP server takes only numbers."""
+    try:
+        candidates = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--host {host!r} is not an address of this machine: {error}") from None
+    # Each candidate begins with its address family, and IPv4's sorts first.
+    *_, socket_address = min(candidates)
+    return str(socket_address[0])
 
 
-def _reachable(host: str) -> str:
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+def _check_certificate(certificate: Path, key: Path) -> None:
+    """Raise `InputError` unless the two files load as a certificate and its key."""
+    try:
+        # Without the empty password, OpenSSL would prompt for that of an encrypted key.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InputError(
+            f"{certificate} and {key} are not a PEM certificate and its unencrypted key: {error}"
+        ) from None
+
+
+def _reserve_port(listeners: ExitStack, host: str, port: int, option: str) -> int:
+    """Listen on a port until `listeners` closes, and return its number. `option` is its flag."""
+    family = socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
+    try:
+        listener = listeners.enter_context(socket.create_server((host, port), family=family))
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            message = f"port {port} on {host} is taken; choose another with {option}"
+        else:
+            message = f"can't listen on {join_address(host, port)}: {error.strerror}"
+        raise SetupError(message) from None
+    return int(listener.getsockname()[1])
+
+
+def _address_to_call(host: str) -> str:
+    """Return where to connect to a server on this machine that listens on `host`."""
+    return _LOOPBACK_OF_WILDCARD.get(host, host)
+
+
+def _as_grpc_address(host: str) -> str:
+    return f"[{host}]" if _is_ipv6(host) else host
+
+
+def _as_http_address(host: str) -> str:
+    return f"ipv6:{host}" if _is_ipv6(host) else host
+
+
+def _is_ipv6(address: str) -> bool:
+    return ":" in address

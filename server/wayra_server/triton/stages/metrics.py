@@ -1,51 +1,73 @@
-"""Wayra's counters among Triton's metrics."""
+"""Adds Wayra's own counters to the Prometheus metrics that Triton serves.
+
+Each *stage*, which is one of Wayra's Python models inside Triton, has one `Metrics`. The counter
+that is called "texts" here appears as `wayra_texts_total{model="..."}`, and so on.
+"""
 
 import threading
 from collections import Counter
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton_python_backend_utils as triton
 
-_COUNTERS = {
+_COUNTER_DESCRIPTIONS = {
     "texts": "Texts or pairs scored",
     "tokens": "Tokens sent to the forward model",
     "slots": "Slots of the rows sent to the forward model: tokens and padding",
     "errors": "Requests that a stage failed, by kind",
 }
-_REPORT_SECONDS = 0.5
+_REPORT_INTERVAL_SECONDS = 0.5
+
+_Series: TypeAlias = tuple[str, str]
+"""A time series is a counter's name and its `kind` label, which is empty if it has none."""
 
 
 class Metrics:
-    """Counts locally and reports twice a second: each report is a round trip to the server."""
+    """Counts in this process, and reports the counts to Triton from a background thread.
+
+    Each report is a round trip to Triton's process, which is too slow to make for every request.
+    """
 
     def __init__(self, model: str) -> None:
         self._model = model
         self._families = {
-            name: triton.MetricFamily(f"wayra_{name}_total", text, triton.MetricFamily.COUNTER)
-            for name, text in _COUNTERS.items()
+            name: triton.MetricFamily(
+                f"wayra_{name}_total", description, triton.MetricFamily.COUNTER
+            )
+            for name, description in _COUNTER_DESCRIPTIONS.items()
         }
-        self._metrics: dict[tuple[str, str], Any] = {}
-        self._totals: Counter[tuple[str, str]] = Counter()
-        self._stop, self._lock = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._report, daemon=True)
-        self._thread.start()
+        self._triton_metrics: dict[_Series, Any] = {}
+        self._totals: Counter[_Series] = Counter()
+        self._totals_lock = threading.Lock()
+        self._closing = threading.Event()
+        self._reporter = threading.Thread(target=self._report_until_closed, daemon=True)
+        self._reporter.start()
 
     def add(self, name: str, amount: int, kind: str = "") -> None:
-        with self._lock:
+        """Add to the counter `name`, with `kind` as a label if given. Any thread may call this."""
+        with self._totals_lock:
             self._totals[name, kind] += amount
 
     def close(self) -> None:
-        self._stop.set()
-        self._thread.join()
-        self._metrics.clear()  # before their families, as Triton requires
+        """Stop reporting. The counts since the last report are dropped."""
+        self._closing.set()
+        self._reporter.join()
+        self._triton_metrics.clear()  # Triton requires that metrics go before their families
 
-    def _report(self) -> None:
-        reported: Counter[tuple[str, str]] = Counter()
-        while not self._stop.wait(_REPORT_SECONDS):
-            totals = self._totals.copy()
-            for (name, kind), amount in (totals - reported).items():
-                if (name, kind) not in self._metrics:
-                    labels = {"model": self._model, **({"kind": kind} if kind else {})}
-                    self._metrics[name, kind] = self._families[name].Metric(labels=labels)
-                self._metrics[name, kind].increment(amount)
+    def _report_until_closed(self) -> None:
+        reported: Counter[_Series] = Counter()
+        while not self._closing.wait(_REPORT_INTERVAL_SECONDS):
+            with self._totals_lock:
+                totals = self._totals.copy()
+            for (name, kind), increase in (totals - reported).items():
+                self._triton_metric(name, kind).increment(increase)
             reported = totals
+
+    def _triton_metric(self, name: str, kind: str) -> Any:
+        """Return Triton's object for one time series, and create it on its first use."""
+        if (name, kind) not in self._triton_metrics:
+            labels = {"model": self._model}
+            if kind:
+                labels["kind"] = kind
+            self._triton_metrics[name, kind] = self._families[name].Metric(labels=labels)
+        return self._triton_metrics[name, kind]

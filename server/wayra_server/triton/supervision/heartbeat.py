@@ -1,6 +1,15 @@
-"""How stages and their launcher see one another: small files in the launcher's run folder.
+"""Lets the server's stages and their launcher see one another, through small files.
 
-Triton reports a dead or frozen stage as healthy, so each stage shows its own state here.
+A *stage* is one of Wayra's Python models inside Triton, and has a process of its own. The
+*launcher* is the `wayra serve` process, which starts Triton and watches it. Triton reports a dead
+or frozen stage as healthy, so the launcher can't rely on asking Triton. Instead, the two sides
+share the launcher's temporary *run folder*:
+
+- Each stage keeps a *heartbeat* there, in the file `STAGE.PID.heartbeat`. It holds the stage's
+  `State`, and the time at which the stage last made progress.
+- The launcher creates empty *notice* files there, which tell the stages when to accept requests.
+
+Under a plain `tritonserver` there is no launcher and no run folder, and every request is accepted.
 """
 
 import mmap
@@ -14,127 +23,143 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-import psutil
+from wayra_server.triton.supervision import procfs
 
 RUN_FOLDER = "WAYRA_RUN_FOLDER"
-"""The variable that names the folder. Under a plain `tritonserver` there is none."""
-CHECKED, STOPPING, CLOSED = "checked", "stopping", "closed"
-"""Files that admit callers, then fail the health check, and at last refuse new requests."""
+"""This environment variable tells the stages where the run folder is."""
 
+CHECKED = "checked"
+"""This notice says that the server's scores have passed the self-check, so callers are admitted."""
+STOPPING = "stopping"
+"""This notice makes the health check fail, so that callers turn to another server."""
+CLOSED = "closed"
+"""This notice, which is the last, makes the stages refuse new requests."""
+
+_SUFFIX = ".heartbeat"
 _RECORD = struct.Struct("dd")
-_STATE_WITHIN = 64  # bytes of /proc/PID/stat: the id, a name of at most 15, then the state
+"""A heartbeat file holds a `State`, and then the `time.monotonic()` of the last beat."""
 
 
 class State(IntEnum):
+    """What a stage is doing."""
+
     IDLE = 0
     WORKING = 1
     WAITING = 2
-    """For another stage, which answers for itself."""
+    """The stage waits for another stage, whose own heartbeat shows whether that one hangs."""
 
 
 class Heartbeat:
-    """One stage's side."""
+    """A stage's side of the run folder: it writes its heartbeat, and reads the notices.
+
+    Any thread of the stage may call these methods.
+    """
 
     def __init__(self, stage: str) -> None:
-        named = os.environ.get(RUN_FOLDER)
-        self.folder = Path(named) if named else None
-        self._checked = False
-        self._in_hand, self._waiting, self._lock = 0, 0, threading.Lock()
-        self._record = mmap.mmap(-1, _RECORD.size)
-        if self.folder:
-            path = self.folder / f"{stage}.{os.getpid()}.pulse"
+        run_folder = os.environ.get(RUN_FOLDER)
+        self.folder = Path(run_folder) if run_folder else None
+        self._self_check_passed = False
+        self._lock = threading.Lock()
+        self._working_count = 0
+        self._waiting_count = 0
+        # The record is mapped into memory, so that a beat needs no system call.
+        if self.folder is None:
+            self._record = mmap.mmap(-1, _RECORD.size)  # nobody reads this one
+        else:
+            path = self.folder / f"{stage}.{os.getpid()}{_SUFFIX}"
             path.write_bytes(bytes(_RECORD.size))
             with path.open("r+b") as file:
                 self._record = mmap.mmap(file.fileno(), 0)
 
-    def beat(self, in_hand: int = 0, waiting: int = 0) -> None:
-        """Show progress, and any change in how many threads work or wait."""
+    def beat(self, *, working_change: int = 0, waiting_change: int = 0) -> None:
+        """Record that the stage made progress, and any change in how many jobs work or wait."""
         with self._lock:
-            self._in_hand += in_hand
-            self._waiting += waiting
-            state = State.WAITING if self._waiting else State(self._in_hand > 0)
+            self._working_count += working_change
+            self._waiting_count += waiting_change
+            if self._waiting_count:
+                state = State.WAITING
+            elif self._working_count > 0:
+                state = State.WORKING
+            else:
+                state = State.IDLE
             _RECORD.pack_into(self._record, 0, state, time.monotonic())
 
     def begin(self) -> None:
         """Count as working until the matching `end`, which may come from another thread."""
-        self.beat(1)
+        self.beat(working_change=1)
 
     def end(self) -> None:
-        self.beat(-1)
+        """Finish the work that one call of `begin` announced."""
+        self.beat(working_change=-1)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        self.beat(0, 1)
+        """Count as waiting for another stage, so that using no CPU is not taken for a hang."""
+        self.beat(waiting_change=1)
         try:
             yield
         finally:
-            self.beat(0, -1)
+            self.beat(waiting_change=-1)
 
     def admits(self, request_id: str) -> bool:
-        """Until the self-check has passed, only its own requests, which name the folder."""
-        self._checked = self._checked or self.told(CHECKED)
-        return self._checked or self.folder is None or request_id.startswith(self.folder.name)
+        """Say whether the stage may serve this request yet.
+
+        Until the launcher's self-check has passed, only the requests of that check are served.
+        Their ids begin with the name of the run folder.
+        """
+        if self._self_check_passed or self.folder is None:
+            return True
+        if self.told(CHECKED):
+            self._self_check_passed = True
+            return True
+        return request_id.startswith(self.folder.name)
 
     def told(self, notice: str) -> bool:
+        """Say whether the launcher has posted a notice: `CHECKED`, `STOPPING` or `CLOSED`."""
+        # Every request asks this, and `os.access` on a string is quicker than `Path.exists`.
         return self.folder is not None and os.access(f"{self.folder}/{notice}", os.F_OK)
 
 
 @dataclass(frozen=True)
-class ProcessStatus:
+class LastBeat:
+    """The latest heartbeat of one process, as another process reads it."""
+
     stage: str
     pid: int
     state: State
-    since: float
-    status: str
-    cpu_seconds: float
-
-    @property
-    def dead(self) -> bool:
-        return self.status in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
-
-    @property
-    def frozen(self) -> bool:
-        return bool(self.status == psutil.STATUS_STOPPED)
+    time: float
+    """The beat came at this `time.monotonic()`. It is 0 before the stage's first beat."""
 
 
-def observe(stage: str, pid: int, state: State = State.IDLE, since: float = 0.0) -> ProcessStatus:
-    try:
-        process = psutil.Process(pid)
-        with process.oneshot():
-            return ProcessStatus(
-                stage, pid, state, since, process.status(), sum(process.cpu_times()[:2])
-            )
-    except psutil.NoSuchProcess:
-        return ProcessStatus(stage, pid, state, since, psutil.STATUS_DEAD, 0.0)
+def read(run_folder: Path) -> list[LastBeat]:
+    """Read the heartbeat of every stage that has begun to load."""
+    beats = []
+    for path in run_folder.glob(f"*{_SUFFIX}"):
+        stage, _, pid = path.stem.rpartition(".")
+        record = path.read_bytes().ljust(_RECORD.size, b"\0")  # a new file is briefly empty
+        state, beat_time = _RECORD.unpack(record)
+        beats.append(LastBeat(stage, int(pid), State(int(state)), beat_time))
+    return beats
 
 
-def read(folder: Path) -> list[ProcessStatus]:
-    readings = []
-    for path in folder.glob("*.pulse"):
-        stage, pid, _ = path.name.split(".")
-        state, since = _RECORD.unpack(path.read_bytes().ljust(_RECORD.size, b"\0"))
-        readings.append(observe(stage, int(pid), State(int(state)), since))
-    return readings
+def reset(run_folder: Path) -> None:
+    """Remove a dead server's heartbeats, and make the next server pass a self-check of its own."""
+    for path in [*run_folder.glob(f"*{_SUFFIX}"), run_folder / CHECKED]:
+        path.unlink(missing_ok=True)
 
 
 class LivenessCheck:
-    """Whether every stage runs. With its files kept open, it is much quicker than `read`."""
+    """Tells whether every stage's process is running, quickly enough to ask on each request.
 
-    def __init__(self, folder: Path) -> None:
-        self._stages: list[tuple[str, int]] = []
-        for each in read(folder):
-            try:
-                self._stages.append((each.stage, os.open(f"/proc/{each.pid}/stat", os.O_RDONLY)))
-            except FileNotFoundError:
-                self._stages.append((each.stage, -1))
+    The `info` model, which is the server's health check, makes one once all stages have loaded.
+    """
+
+    def __init__(self, run_folder: Path) -> None:
+        self._stat_files = [(beat.stage, procfs.StatFile(beat.pid)) for beat in read(run_folder)]
 
     def absent(self) -> str | None:
-        """A stage that is dead or frozen."""
-        for stage, file in self._stages:
-            try:
-                state = os.pread(file, _STATE_WITHIN, 0).rpartition(b") ")[2][:1]
-            except OSError:
-                return stage
-            if state in b"ZXT":
+        """Return the name of a stage that is dead or frozen, or None if all are running."""
+        for stage, stat_file in self._stat_files:
+            if stat_file.dead_or_frozen():
                 return stage
         return None

@@ -1,4 +1,9 @@
-"""One run of `tritonserver`."""
+"""Wraps one run of the `tritonserver` process: its start, its health, its log and its end.
+
+The supervisor gets a new `TritonProcess` for each start and restart. Triton in turn starts a child
+process for each *stage*, which is one of Wayra's Python models. They all share one process group,
+so that one signal ends them all.
+"""
 
 import contextlib
 import http.client
@@ -9,21 +14,37 @@ import subprocess
 import threading
 from collections import deque
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
-from wayra_server.triton.supervision import heartbeat
+from wayra_server.triton.supervision import heartbeat, procfs
 from wayra_server.triton.supervision.janitor import Janitor
 
+_KEPT_LOG_LINES = 200
+_HEALTH_TIMEOUT_SECONDS = 1.0
+_LOG_END_TIMEOUT_SECONDS = 1.0
 
-class Triton:
+
+class TritonProcess:
+    """A `tritonserver` that starts when this object is made, and runs until `kill`.
+
+    Args:
+        command: The command line.
+        environment: The whole environment. It names the run folder, which is the temporary
+            folder that holds the stages' heartbeats.
+        http_url: Where the server will answer health checks.
+        janitor: The helper process that kills the server if this process dies first.
+    """
+
     def __init__(
         self, command: list[str], environment: dict[str, str], http_url: str, janitor: Janitor
     ) -> None:
-        self.folder = Path(environment[heartbeat.RUN_FOLDER])
-        self._http_url, self._janitor = http_url, janitor
+        self.run_folder = Path(environment[heartbeat.RUN_FOLDER])
+        self._http_address = http_url.removeprefix("http://")
+        self._janitor = janitor
         self._process = subprocess.Popen(
             command,
             env=environment,
@@ -33,86 +54,114 @@ class Triton:
             encoding="utf-8",
             errors="replace",
             start_new_session=True,
-            umask=0o077,  # for the shared memory that texts pass through
+            umask=0o077,  # keeps other users out of the shared memory that texts pass through
         )
         self.pid = self._process.pid
         janitor.watch(self.pid)
-        self._log: deque[str] = deque(maxlen=200)
-        self._echo = self._cleared = False
-        self._reader = threading.Thread(target=self._read_log, daemon=True)
-        self._reader.start()
+        self._killed = False
+        self._relaying_log = False
+        self._recent_log: deque[str] = deque(maxlen=_KEPT_LOG_LINES)
+        self._log_reader = threading.Thread(target=self._read_log, daemon=True)
+        self._log_reader.start()
 
     @property
-    def status(self) -> int | None:
+    def exit_status(self) -> int | None:
+        """The status that Triton ended with, or None while it runs."""
         return self._process.poll()
 
-    def children(self) -> list[heartbeat.ProcessStatus]:
-        """Its stages' processes, also those that have not come far enough to show a pulse."""
+    def has_dead_or_frozen_stage(self) -> bool:
+        """Check all of Triton's children, including stages too young to have a heartbeat."""
         try:
-            found = psutil.Process(self.pid).children()
+            children = psutil.Process(self.pid).children()
         except psutil.NoSuchProcess:
-            return []
-        return [heartbeat.observe("a stage", child.pid) for child in found]
+            return False
+        statuses = (procfs.status_of(child.pid) for child in children)
+        return any(status.dead or status.frozen for status in statuses)
 
-    def answers(self, question: str) -> bool:
-        """Whether Triton says that it is `live`, or `ready`."""
-        connection = http.client.HTTPConnection(self._http_url.removeprefix("http://"), timeout=1)
+    def passes_health_check(self, check: Literal["live", "ready"]) -> bool:
+        """Ask Triton whether it is live (it responds) or ready (it has loaded every model)."""
+        connection = http.client.HTTPConnection(self._http_address, timeout=_HEALTH_TIMEOUT_SECONDS)
         try:
-            connection.request("GET", f"/v2/health/{question}")
+            connection.request("GET", f"/v2/health/{check}")
             return connection.getresponse().status == http.HTTPStatus.OK
         except (OSError, http.client.HTTPException):
             return False
         finally:
             connection.close()
 
-    def start_failure(self) -> SetupError:
+    def abandon_start(self) -> SetupError:
+        """Kill a server that did not become ready, and return an error that says why it did not."""
         self.kill()
-        self._reader.join(1)
-        errors = [
-            re.sub(r"^E\d+ [^]]*\] ", "", line) for line in self._log if re.match(r"E\d+ ", line)
-        ]
-        # Its complaints about having no GPU come first on every machine without one.
-        telling = [line for line in errors if "failed to load" in line] or reversed(self._log)
-        reason = next(iter(telling), "a stage died or froze").strip().strip('"').split("\\n")[0]
+        self._log_reader.join(_LOG_END_TIMEOUT_SECONDS)
+        line = _line_explaining_failure(list(self._recent_log))
+        # Triton quotes a message, and escapes the line breaks of any traceback in it.
+        reason = line.strip().strip('"').split("\\n")[0]
         return SetupError(f"Triton did not start: {reason}")
 
     def stop_preemption(self) -> None:
-        """Keep a thread of Triton's from taking the core of the thread that woke it.
+        """Keep each of Triton's threads from taking the core of the thread that woke it.
 
         A model that finishes a batch wakes its batcher, and only then counts as free. A batcher
-        that looks in between sleeps on a full queue for up to 0.5 s.
+        that runs in between finds no free model, and sleeps on a full queue for up to 0.5 s.
+        Under Linux's SCHED_BATCH policy, a thread that wakes does not preempt another.
         """
-        done: set[int] = set()
-        with contextlib.suppress(psutil.NoSuchProcess):
-            # A thread inherits its parent's policy, so one begun meanwhile can have the old one.
-            while new := {thread.id for thread in psutil.Process(self.pid).threads()} - done:
-                for thread in new:
-                    with contextlib.suppress(OSError):  # it ended, or a sandbox has one policy
-                        os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
-                done |= new
+        changed: set[int] = set()
+        # A thread inherits its parent's policy, so one that begins meanwhile can have the old one.
+        while remaining := self._thread_ids() - changed:
+            for thread_id in remaining:
+                # This fails if the thread has ended, or if a sandbox has only one policy.
+                with contextlib.suppress(OSError):
+                    os.sched_setscheduler(thread_id, os.SCHED_BATCH, os.sched_param(0))
+            changed |= remaining
 
-    def echo_log(self) -> None:
-        """From now on. While starting, Triton warns of much that does not matter."""
-        self._echo = True
+    def relay_log(self) -> None:
+        """Pass Triton's further output on to Wayra's log.
+
+        This is off at first, because a starting Triton warns of much that does not matter.
+        """
+        self._relaying_log = True
 
     def kill(self) -> None:
-        """End the server and its stages, and remove what they shared."""
-        self._echo = False
-        if not self._cleared:  # by now its id may be another's
-            self._cleared = True
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
-            self._process.wait()
-            self._janitor.watch(None)
-            regions = self._janitor.shared_memory
-            shared = regions.parent.glob(f"{regions.name}*")
-            for path in (*shared, *self.folder.glob("*.pulse"), self.folder / heartbeat.CHECKED):
-                path.unlink(missing_ok=True)
+        """End the server and its stages at once, and remove their shared memory and heartbeats."""
+        self._relaying_log = False
+        if self._killed:  # by now another process may have its id
+            return
+        self._killed = True
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.wait()
+        self._janitor.watch(None)
+        prefix = self._janitor.shared_memory_prefix
+        for region in list(prefix.parent.glob(f"{prefix.name}*")):
+            region.unlink(missing_ok=True)
+        heartbeat.reset(self.run_folder)
+
+    def _thread_ids(self) -> set[int]:
+        try:
+            return {thread.id for thread in psutil.Process(self.pid).threads()}
+        except psutil.NoSuchProcess:
+            return set()
 
     def _read_log(self) -> None:
+        """Read Triton's output until it ends, so that the pipe never fills. A thread runs this."""
         assert self._process.stdout is not None
         with self._process.stdout as lines:
             for line in lines:
-                self._log.append(line)
-                if self._echo and "no pinned memory pool" not in line:  # it has none on purpose
+                self._recent_log.append(line)
+                # Triton is given no such pool on purpose.
+                if self._relaying_log and "no pinned memory pool" not in line:
                     log.warning(f"triton: {line.rstrip()}")
+
+
+def _line_explaining_failure(lines: list[str]) -> str:
+    """Pick the first error about loading a model from Triton's log, or else the log's last line.
+
+    The first error of all would not do: without a GPU, Triton always begins by complaining of that.
+    """
+    for line in lines:
+        if re.match(r"E\d+ ", line):
+            # An error's line reads "E0131 12:00:00.000000 42 file.cc:123] message".
+            message = re.sub(r"^E\d+ [^]]*\] ", "", line)
+            if "failed to load" in message:
+                return message
+    return lines[-1] if lines else "a stage died or froze"

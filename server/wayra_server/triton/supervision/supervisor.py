@@ -1,10 +1,21 @@
-"""Starting Triton, restarting it when it fails, and letting it finish its calls at the end."""
+"""Starts Triton, restarts it when it fails, and lets it finish its calls before it stops.
+
+`wayra serve` calls a `Supervisor`'s `start`, then `keep_serving` until a signal comes, then `drain`
+and `kill`. The supervisor relies on three things:
+
+- The *self-check* sends test inputs through the new server, and compares the scores with those
+  that were stored when the models were built. A `Checker` is the client that runs it.
+- A `Watchdog` finds the faults of Triton's process and of its *stages*, Wayra's Python models.
+- In a folder that they share, each stage keeps a *heartbeat*, which says whether it is working,
+  and the supervisor posts *notices*: empty files that tell the stages when to accept requests.
+"""
 
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from threading import Thread
 from typing import TypeVar
 
@@ -12,118 +23,201 @@ from wayra.protocol.errors import OverloadedError, SetupError, WayraError
 from wayra.protocol.log import log
 from wayra.self_check import Checker
 from wayra_server.triton.supervision import heartbeat
-from wayra_server.triton.supervision.process import Triton
-from wayra_server.triton.supervision.watchdog import FROZEN_SECONDS, Watchdog
+from wayra_server.triton.supervision.process import TritonProcess
+from wayra_server.triton.supervision.watchdog import MAX_FROZEN_SECONDS, Watchdog
 
 T = TypeVar("T")
 
-_LOOK_SECONDS = 0.2
-_START_SECONDS = 1800.0  # large weights on a slow disk
-_CRASH_LOOP = 10
-"""Faults in a row, none after `_STEADY_SECONDS` of service. A failed start counts twice."""
-_STEADY_SECONDS = 5.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
-_QUIET_SECONDS, _DRAIN_SECONDS, _CLOSE_SECONDS = 0.5, 20.0, 50.0
-PROBE_SECONDS = {"tensorrt": 5.0}
-"""A plan runs inside Triton and has no pulse, so it is asked to score this often."""
+_SERVING_POLL_SECONDS = 0.2
+_START_AND_STOP_POLL_SECONDS = 0.05
+_START_TIMEOUT_SECONDS = 1800.0  # enough for large weights on a slow disk
+
+_MAX_FAILURES_IN_A_ROW = 10
+"""The supervisor gives up at this many faults. A restart that fails counts twice."""
+_STABLE_SECONDS = 5.0
+"""A server that serves for this long starts the count of failures again."""
+_FIRST_BACKOFF_SECONDS = 0.1
+_MAX_BACKOFF_SECONDS = 3.0
+
+_DRAINED_AFTER_IDLE_SECONDS = 0.5
+_REFUSE_REQUESTS_AFTER_SECONDS = 20.0
+_DRAIN_TIMEOUT_SECONDS = 50.0
+
+PROBE_INTERVAL_SECONDS = {"tensorrt": 5.0}
+"""These engines are sent a text to score this often, to see that they still work.
+
+A TensorRT plan runs inside Triton's own process, so it has no heartbeat that would show a hang.
+"""
 
 
 class Supervisor:
+    """Keeps one server running, through any number of runs of Triton.
+
+    Args:
+        launch: Starts a new Triton process.
+        checker: Makes a client of that process for the self-check.
+        engine: The name of the engine that runs the models.
+    """
+
     def __init__(
-        self, launch: Callable[[], Triton], checker: Callable[[], Checker], engine: str
+        self, launch: Callable[[], TritonProcess], checker: Callable[[], Checker], engine: str
     ) -> None:
-        self._launch, self._new_checker, self._engine = launch, checker, engine
-        self._triton: Triton | None = None
+        self._launch = launch
+        self._make_checker = checker
+        self._engine = engine
+        self._triton: TritonProcess | None = None
         self._checker: Checker | None = None
-        """Set while the server is serving."""
+        """This is set only while the server has passed its self-check and is serving."""
 
     def start(self, *, quick: bool = False) -> list[str]:
-        """Returns the lines of the self-check, which has passed."""
-        self._triton = triton = self._launch()
-        began = whole = time.monotonic()
-        while not triton.answers("ready"):
-            # Triton would wait for ever for a stage that died or froze as it loaded.
-            now = time.monotonic()
-            whole = whole if any(each.dead or each.frozen for each in triton.children()) else now
-            given_up = now - whole > FROZEN_SECONDS or now - began > _START_SECONDS
-            if given_up or triton.status is not None:
-                raise triton.start_failure()
-            time.sleep(0.05)
-        triton.echo_log()
+        """Start Triton, check its scores, and admit callers. Return a line about each model.
+
+        With `quick`, the self-check sends each model only one input.
+
+        Raises:
+            WayraError: Triton did not start, or it failed the self-check. Call `kill` then.
+        """
+        triton = self._launch()
+        self._triton = triton
+        _wait_until_ready(triton)
+        triton.relay_log()
         triton.stop_preemption()
-        checker, watchdog = self._new_checker(), Watchdog(triton)
-        check = _in_background(partial(checker.verify, quick))
-        while not check.done():
-            if fault := watchdog.fault():
+
+        checker = self._make_checker()
+        watchdog = Watchdog(triton)
+        self_check = _run_in_background(partial(checker.verify, quick))
+        while not self_check.done():
+            if fault := watchdog.find_fault():
                 raise SetupError(f"{fault} during the self-check")
-            time.sleep(0.05)
-        lines = check.result()
-        (triton.folder / heartbeat.CHECKED).touch()
+            time.sleep(_START_AND_STOP_POLL_SECONDS)
+        report = self_check.result()
+        (triton.run_folder / heartbeat.CHECKED).touch()
         self._checker = checker
-        return lines
+        return report
 
     def keep_serving(self, ready: Callable[[], None]) -> None:
-        """Ends only by an exception: a signal's, or `SetupError` for a crash loop."""
+        """Restart the server after each fault, and call `ready` each time that it is back.
+
+        This ends only by an exception: one that a signal handler raises, or `SetupError` if the
+        server keeps failing.
+        """
         failures = 0
         while True:
-            began, fault = time.monotonic(), self._next_fault()
-            failures = 0 if time.monotonic() - began > _STEADY_SECONDS else failures
-            while True:
-                self.kill()
-                failures += 1
-                if failures >= _CRASH_LOOP:
-                    raise SetupError(f"the server keeps failing, so Wayra gives up: {fault}")
-                log.warning(f"{fault}; restarting")
-                time.sleep(min(_FIRST_PAUSE * 2 ** (failures - 1), _LONGEST_PAUSE))
-                try:
-                    self.start(quick=True)
-                    break
-                except WayraError as error:
-                    fault, failures = str(error), failures + 1
-            with suppress(OSError):  # whoever waited for the first line may have closed the pipe
+            serving_since = time.monotonic()
+            fault = self._wait_for_fault()
+            if time.monotonic() - serving_since > _STABLE_SECONDS:
+                failures = 0
+            failures = self._restart(fault, failures)
+            # `ready` prints a line, and whoever waited for the first may have closed the pipe.
+            with suppress(OSError):
                 ready()
 
     def drain(self) -> None:
-        """Triton's own shutdown stops inner stages first, which fails the ensembles in flight."""
+        """Wait for the calls in flight to finish, so that `kill` fails none of them.
+
+        Triton's own shutdown can't be used: it stops the inner stages first, which fails the
+        requests that are on their way through them. Here the health check fails at once, but new
+        requests are served for a while yet, since one call of a client may be many requests.
+        """
         if self._checker is None or self._triton is None:
             return
         log.info("stopping once the calls in flight are done; interrupt again to stop now")
-        folder, began, watchdog = self._triton.folder, time.monotonic(), Watchdog(self._triton)
-        (folder / heartbeat.STOPPING).touch()
-        # Python stages look idle while a plan works through its queue.
-        flushed = _in_background(partial(self._checker.pass_through, behind_bulk=True))
-        while (waited := time.monotonic() - began) < _CLOSE_SECONDS and not watchdog.fault():
-            if waited > _DRAIN_SECONDS:
-                (folder / heartbeat.CLOSED).touch()
-            stages = [each for each in heartbeat.read(folder) if each.stage != "info"]
-            active = max(time.monotonic() if each.state else each.since for each in stages)
-            if flushed.done() and time.monotonic() - active > _QUIET_SECONDS:
+        run_folder = self._triton.run_folder
+        started_at = time.monotonic()
+        watchdog = Watchdog(self._triton)
+        (run_folder / heartbeat.STOPPING).touch()
+        # The Python stages look idle while a TensorRT plan works through its queue. A request that
+        # joins the back of each queue shows when the work before it is done.
+        last_in_queue = _run_in_background(partial(self._checker.pass_through, behind_bulk=True))
+        while True:
+            waited = time.monotonic() - started_at
+            if waited >= _DRAIN_TIMEOUT_SECONDS or watchdog.find_fault():
                 return
-            time.sleep(0.05)
+            if waited > _REFUSE_REQUESTS_AFTER_SECONDS:
+                (run_folder / heartbeat.CLOSED).touch()
+            idle_seconds = _seconds_all_stages_idle(run_folder)
+            if last_in_queue.done() and idle_seconds > _DRAINED_AFTER_IDLE_SECONDS:
+                return
+            time.sleep(_START_AND_STOP_POLL_SECONDS)
 
     def kill(self) -> None:
+        """End the server at once, if there is one."""
         self._checker = None
         if self._triton:
             self._triton.kill()
 
-    def _next_fault(self) -> str:
+    def _wait_for_fault(self) -> str:
+        """Watch the server until it must be restarted, and return the reason."""
         assert self._triton is not None and self._checker is not None
-        watchdog, checker = Watchdog(self._triton), self._checker
-        interval, last = PROBE_SECONDS.get(self._engine), time.monotonic()
+        watchdog = Watchdog(self._triton)
+        send_probe = partial(self._checker.pass_through, behind_bulk=False)
+        probe_interval = PROBE_INTERVAL_SECONDS.get(self._engine)
         probe: Future[None] | None = None
-        while not (fault := watchdog.fault()):
-            if probe and probe.done():
-                if (error := probe.exception()) and not isinstance(error, OverloadedError):
+        last_probe_at = time.monotonic()
+        while True:
+            if fault := watchdog.find_fault():
+                return fault
+            if probe is not None and probe.done():
+                error = probe.exception()
+                if error and not isinstance(error, OverloadedError):  # a full queue is no fault
                     return f"a probe text failed ({error})"
-                probe, last = None, time.monotonic()
-            if interval and not probe and time.monotonic() - last > interval:
-                probe = _in_background(partial(checker.pass_through, behind_bulk=False))
-            time.sleep(_LOOK_SECONDS)
-        return fault
+                probe = None
+                last_probe_at = time.monotonic()
+            probe_is_due = probe_interval and time.monotonic() - last_probe_at > probe_interval
+            if probe is None and probe_is_due:
+                probe = _run_in_background(send_probe)
+            time.sleep(_SERVING_POLL_SECONDS)
+
+    def _restart(self, fault: str, failures: int) -> int:
+        """Restart until the server is up, with longer pauses. Return the new count of failures."""
+        while True:
+            self.kill()
+            failures += 1
+            if failures >= _MAX_FAILURES_IN_A_ROW:
+                raise SetupError(f"the server keeps failing, so Wayra gives up: {fault}")
+            log.warning(f"{fault}; restarting")
+            time.sleep(min(_FIRST_BACKOFF_SECONDS * 2 ** (failures - 1), _MAX_BACKOFF_SECONDS))
+            try:
+                self.start(quick=True)
+            except WayraError as error:
+                fault = str(error)
+                failures += 1
+            else:
+                return failures
 
 
-def _in_background(call: Callable[[], T]) -> Future[T]:
-    """In a daemon thread, unlike an executor's: a call to a dead server must not delay the exit."""
+def _wait_until_ready(triton: TritonProcess) -> None:
+    """Wait until Triton has loaded every model, or kill it and raise `SetupError`."""
+    started_at = time.monotonic()
+    stages_last_healthy_at = started_at
+    while not triton.passes_health_check("ready"):
+        now = time.monotonic()
+        # Triton would wait for ever for a stage that died or froze as it loaded.
+        if not triton.has_dead_or_frozen_stage():
+            stages_last_healthy_at = now
+        if (
+            now - stages_last_healthy_at > MAX_FROZEN_SECONDS
+            or now - started_at > _START_TIMEOUT_SECONDS
+            or triton.exit_status is not None
+        ):
+            raise triton.abandon_start()
+        time.sleep(_START_AND_STOP_POLL_SECONDS)
+
+
+def _seconds_all_stages_idle(run_folder: Path) -> float:
+    """Return how long it is since any stage had work. Health checks, in `info`, are not work."""
+    beats = [beat for beat in heartbeat.read(run_folder) if beat.stage != "info"]
+    if any(beat.state != heartbeat.State.IDLE for beat in beats):
+        return 0.0
+    return time.monotonic() - max(beat.time for beat in beats)
+
+
+def _run_in_background(call: Callable[[], T]) -> Future[T]:
+    """Run `call` in a daemon thread.
+
+    An executor would not do. Python waits for its threads at exit, and a call to a dead server
+    must not delay the exit.
+    """
     future: Future[T] = Future()
 
     def run() -> None:
