@@ -72,7 +72,7 @@ class Passages:
         NLI models often read an unrelated sentence as a contradiction, and now and then as
         entailment. Shared words tell the passages about the hypothesis from the others.
         """
-        matched_weight = np.zeros(len(self.spans))
+        matched_weight: Array = np.zeros(len(self.spans))
         total_weight = 0.0
         for weight, sentences in self.word_index.look_up(hypothesis):
             total_weight += weight
