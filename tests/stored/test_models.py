@@ -10,9 +10,8 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 import torch
-from tritonclient.grpc import InferenceServerClient
+from tritonclient.grpc import InferenceServerClient, InferInput
 
-import tiny
 from in_process import Stages
 from plain_triton import plain_triton
 from servers import Server, wait_until
@@ -37,18 +36,39 @@ def fingerprints_of(built_folder):
     return {key: model["fingerprint"] for key, model in models.items()}
 
 
-def assert_long_inputs_are_scored(client):
-    """Check a `cpu` folder against transformers, on inputs that go to its sliced models."""
-    language_model = tiny.Reference(STORED / "checkpoints/llama")
-    text = " ".join(tiny.CORPUS * 2)
-    expected = language_model.perplexity(text, stride=1)
-    assert client.perplexity(text, stride=1) == pytest.approx(expected, rel=1e-4)
+def infer(url, model, output, **columns):
+    """Call one Triton model with the stock client, on columns of texts, and return one output."""
+    inputs = []
+    for name, texts in columns.items():
+        tensor = InferInput(name, [len(texts)], "BYTES")
+        tensor.set_data_from_numpy(np.array([text.encode() for text in texts], object))
+        inputs.append(tensor)
+    with InferenceServerClient(url) as client:
+        return client.infer(model, inputs).as_numpy(output)
 
-    classifier = tiny.Reference(STORED / "checkpoints/bert")
-    premise = " ".join(f"Mill {n} has {n * n} dogs in the old park." for n in range(130))
-    result = client.nli((premise, "A mill."))
-    entailment, _, _ = classifier.nli(premise[slice(*result.span)], "A mill.")
-    assert result.entailment == pytest.approx(entailment, abs=1e-4)
+
+def assert_public_triton_models_give_stored_scores(url, release):
+    """Check the ensembles and the sliced models of a `cpu` folder, each by its own name.
+
+    Wayra's client would choose between them by the size of a call, and large calls are slow.
+    """
+    calls = read_json(STORED / release / "scores.json")["folders/cpu"]["calls"]
+    calls_by_method = {call["method"]: call for call in calls}
+
+    (texts,) = calls_by_method["score"]["args"]
+    expected = [score["perplexity"] for score in calls_by_method["score"]["result"]]
+    for model in ("perplexity", "perplexity_sliced"):
+        assert_kept(expected, infer(url, model, "perplexity", text=texts).tolist(), model)
+
+    (pairs,) = calls_by_method["nli"]["args"]
+    premises, hypotheses = zip(*pairs, strict=True)
+    expected = [
+        [result["entailment"], result["neutral"], result["contradiction"]]
+        for result in calls_by_method["nli"]["result"]
+    ]
+    for model in ("nli", "nli_sliced"):
+        actual = infer(url, model, "probabilities", premise=premises, hypothesis=hypotheses)
+        assert_kept(expected, actual.tolist(), model)
 
 
 @pytest.fixture(scope="class", params=RELEASES)
@@ -72,14 +92,13 @@ class TestWayraServe:
         with WayraClient(old_folder_server.url) as client:
             assert client.info().version == version("wayra")
             assert_same_scores(client, release, "folders/cpu")
-            assert_long_inputs_are_scored(client)
+        assert_public_triton_models_give_stored_scores(old_folder_server.url, release)
 
-        def every_route_has_answered():
-            models = ("perplexity", "perplexity_direct", "perplexity_sliced", "nli_sliced")
+        def direct_model_has_answered():
             metric = "nv_inference_request_success"
-            return all(old_folder_server.metric(metric, model=model) for model in models)
+            return old_folder_server.metric(metric, model="perplexity_direct")
 
-        wait_until(every_route_has_answered)
+        wait_until(direct_model_has_answered)
 
     def test_a_count_that_the_user_wrote_is_kept(self, old_folder_server):
         def instance_count(model):
@@ -108,7 +127,7 @@ def test_a_cpu_folder_under_a_plain_tritonserver(release, tmp_path):
         # Release 1's folder has no Triton model for grounding, which only `wayra serve` adds.
         skipped = ["grounding"] if release == "release_1" else []
         assert_same_scores(client, release, "folders/cpu", skipped_methods=skipped)
-        assert_long_inputs_are_scored(client)
+        assert_public_triton_models_give_stored_scores(server.url, release)
 
 
 @pytest.mark.slow
