@@ -72,7 +72,7 @@ class Passages:
         NLI models often read an unrelated sentence as a contradiction, and now and then as
         entailment. Shared words tell the passages about the hypothesis from the others.
         """
-        matched_weight: Array = np.zeros(len(self.spans))
+        matched_weight = np.zeros(len(self.spans))
         total_weight = 0.0
         for weight, sentences in self.word_index.look_up(hypothesis):
             total_weight += weight
@@ -102,7 +102,8 @@ def bounded_sentence_spans(tokenizer: Tokenizer, text: str, max_tokens: int) -> 
         halves = [_halve(text, start, end) for start, end in pending[too_long].tolist()]
         pending = np.array(halves, np.int64).reshape(-1, 2)
     spans = np.concatenate(accepted)
-    return spans.take(spans[:, 0].argsort(), axis=0)
+    in_order: Array = spans[spans[:, 0].argsort()]
+    return in_order
 
 
 def _halve(text: str, start: int, end: int) -> list[tuple[int, int]]:
