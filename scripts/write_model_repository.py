@@ -1,4 +1,7 @@
-"""Write `model_repository/`: what `wayra build` gives the default models on TensorRT."""
+"""Write `model_repository/`, which shows the configs that the usual models get on TensorRT.
+
+It has no weights, and is only there to be read. A test fails when it is out of date.
+"""
 
 import shutil
 from dataclasses import asdict, replace
@@ -8,25 +11,33 @@ from wayra.protocol.nli import LABELS
 from wayra_core.engines import shapes
 from wayra_core.manifest import Manifest, ModelSpec
 from wayra_core.tasks import TASKS
-from wayra_server.triton import configs
+from wayra_server.triton import config_files
 
 FOLDER = Path(__file__).parents[1] / "model_repository"
-_HEADS = 12
+_ATTENTION_HEADS = 12
 
 
 def write(out: Path) -> None:
+    """Write the configs for stand-in models that have the usual ones' windows and labels."""
     specs = {}
     for name, task in TASKS.items():
         if not task.schema.default_model or not task.window:
             continue
         spec = ModelSpec(
-            *("", "", "", "", task.head, "", 0, 0, task.window),
+            name="",
+            revision="",
+            fingerprint="",
+            build="",
+            head=task.head,
+            architecture="",
+            parameters=0,
+            vocab_size=0,
+            window=task.window,
             runtime="plan",
             labels=list(LABELS) if task.head == "sequence" else [],
         )
-        specs[name] = replace(spec, **asdict(shapes.for_graph(spec, _HEADS)))
-        configs.create(out, name, specs[name])
-    configs.create_borrowed(out, Manifest("tensorrt", "float16", specs), ())
+        specs[name] = replace(spec, **asdict(shapes.for_graph(spec, _ATTENTION_HEADS)))
+    config_files.create_all(out, Manifest("tensorrt", "float16", specs))
     for version in out.glob("*/1"):
         if not any(version.iterdir()):
             (version / ".gitkeep").touch()

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from wayra_core import engines, tasks
-from wayra_core import runner as steps
+from wayra_core import engines, runner
 from wayra_core.manifest import Manifest, files_of
 from wayra_core.pipeline import forward
 
@@ -21,14 +20,14 @@ class Stages:
     def __init__(self, repository, task, dtype=None, device="cpu"):
         manifest = Manifest.load(repository)
         self.spec, self.folder = manifest.models[task], files_of(repository, task, "forward")
-        self.pipeline = steps.Pipeline(repository, manifest, task, tasks.served_by(task, self.spec))
+        self.pipeline = runner.Runner(repository, manifest, task)
         self._engine = engines.named(manifest.engine)
         self._how = dtype or manifest.dtype, device
         self._forward = None
 
     def forward(self, rows):
         if self._forward is None:
-            self._forward = forward.Forward(
+            self._forward = forward.EngineForward(
                 self.spec, self._engine.load(self.folder, self.spec, *self._how, lambda: None)
             )
         return self._forward.start([rows])()[0][self.spec.output]
@@ -37,4 +36,4 @@ class Stages:
         """`model` stands in for the forward stage, and gets the tokenizer's rows as they are."""
         rows = self.pipeline.tokenize(request(**inputs))
         scores = (model or self.forward)(rows)
-        return steps.reduce(self.pipeline.task, self.spec, {**rows, "scores": scores})
+        return runner.reduce(self.pipeline.task, self.spec, {**rows, "scores": scores})

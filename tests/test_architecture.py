@@ -1,45 +1,40 @@
 """The rules of docs/architecture.md that import-linter can't check."""
 
 import ast
-import re
 import tomllib
 from pathlib import Path
 
 import pytest
 
 import wayra
-from wayra.protocol import SCHEMAS
+from wayra import WayraClient
 
 ROOT = Path(__file__).parents[1]
-OWN = re.compile(
-    rf"(protocol|tasks|text)/({'|'.join(SCHEMAS)}|zero_shot)\b"
-    r"|wayra/(cli/explain|datatrove)\.py"  # these are perplexity's too
-    r"|cli/distill\.py|/distill/"  # it learns from one task, for that or another
-    r"|(wayra|protocol|tasks)/__init__\.py"  # the tables
-)
+CALLERS = [
+    "client/wayra/cli",
+    "client/wayra/corpus",
+    "client/wayra/datatrove.py",
+    "core/wayra_core/training",
+    "examples",
+    "loadtests",
+    "scripts",
+]
 
 
-def names_and_strings(tree):
-    docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and node in docstrings:
-            continue
-        for field in ("value", "id", "attr", "arg", "name", "module"):
-            if isinstance(found := getattr(node, field, None), str):
-                yield found
-
-
-@pytest.mark.parametrize("side", ["client", "server"])
-def test_no_code_outside_a_tasks_files_names_it(side):
-    task = re.compile(rf"(?<![a-z])({'|'.join(SCHEMAS)})(?![a-z])", re.IGNORECASE)
-    files = [path for path in (ROOT / side).rglob("*.py") if not OWN.search(str(path))]
-    found = {
-        (path.name, text)
-        for path in files
-        for text in names_and_strings(ast.parse(path.read_text()))
-        if task.search(text)
-    }
-    assert len(files) > 30 and not found
+@pytest.mark.parametrize("caller", CALLERS)
+def test_callers_use_no_private_member_of_the_client(caller):
+    members = {*dir(WayraClient), *vars(WayraClient())}
+    private = {name for name in members if name.startswith("_") and not name.endswith("__")}
+    files = [ROOT / caller] if caller.endswith(".py") else list((ROOT / caller).rglob("*.py"))
+    used = [
+        f"{file.name}: {ast.unparse(node)}"
+        for file in files
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Attribute)
+        and node.attr in private
+        and ast.unparse(node.value) != "self"
+    ]
+    assert files and "_transport" in private and not used
 
 
 def test_the_version_is_the_packages():

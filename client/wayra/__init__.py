@@ -1,9 +1,9 @@
-"""Perplexity, NLI and classifiers' scores from a Wayra server."""
+"""Perplexity, classifiers, NLI and grounding at volume, in your process or from a server."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.classify import Classification
 from wayra.protocol.constants import VERSION
 from wayra.protocol.errors import (
@@ -15,6 +15,7 @@ from wayra.protocol.errors import (
     ServerError,
     SetupError,
     UnavailableError,
+    UnscorableError,
     WayraError,
 )
 from wayra.protocol.grounding import Claim, Evidence, Grounding
@@ -24,15 +25,13 @@ from wayra.protocol.perplexity import Score, Token
 
 __version__ = VERSION
 
-# Where pickles from release 1 look for results and errors.
-sys.modules["wayra._results"] = sys.modules["wayra._errors"] = sys.modules[__name__]
-
 if TYPE_CHECKING:
     from wayra._client import AsyncWayraClient, WayraClient
 else:
 
     def __getattr__(name):
-        # The server's many stage processes import this package too, and have no use for gRPC.
+        # The clients are imported on first use, because the server's many stage processes import
+        # this package too, and have no use for gRPC.
         if name not in ("WayraClient", "AsyncWayraClient"):
             raise AttributeError(f"module 'wayra' has no attribute {name!r}")
         return getattr(import_module("wayra._client"), name)
@@ -44,6 +43,7 @@ else:
 __all__ = [
     "AsyncWayraClient",
     "AuthenticationError",
+    "BatchResult",
     "Claim",
     "Classification",
     "Conflict",
@@ -62,6 +62,7 @@ __all__ = [
     "SetupError",
     "Token",
     "UnavailableError",
+    "UnscorableError",
     "WayraClient",
     "WayraError",
 ]

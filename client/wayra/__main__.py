@@ -1,4 +1,4 @@
-"""The `wayra` command as a process of its own."""
+"""The entry point of the `wayra` command, and of `python -m wayra`."""
 
 import gc
 import signal
@@ -7,7 +7,11 @@ from collections.abc import Sequence
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Collecting among the modules, as they load and at exit, is a fifth of a short run."""
+    """Run the command with these arguments, or the process's own, and return its exit status.
+
+    The garbage collector is kept away from the imported modules, because searching them as they
+    load, and again at exit, takes a fifth of a short run.
+    """
     gc.disable()
     try:
         from wayra import cli

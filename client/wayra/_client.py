@@ -1,4 +1,9 @@
-"""The two clients. Their methods for scoring are in `tasks/`."""
+"""`WayraClient` and `AsyncWayraClient`: how they are made, and how they run a call.
+
+The scoring methods, such as `perplexity` and `nli`, are written once for both clients, in `tasks/`.
+Each describes its work as a `Call` or a `Stream`, which the client then runs on its transport: gRPC
+to a server, or the scoring core in this process.
+"""
 
 import asyncio
 import functools
@@ -6,18 +11,33 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
-from typing import Any, Self
+from copy import copy
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from wayra._local import LocalServer
-from wayra.protocol.errors import ServerError
+from wayra import extras
+from wayra.model_options import Location, ModelOptions, Models
+from wayra.private_server import PrivateServer
+from wayra.protocol import SCHEMAS
 from wayra.protocol.info import ModelInfo, ServerInfo
-from wayra.tasks import Calls
-from wayra.tasks.calls import Call, Planned, Stream
-from wayra.transport.drivers import AsyncDriver, BlockingDriver
+from wayra.tasks import ScoringMethods
+from wayra.tasks.calls import Call, Stream
+from wayra.transport.base import AsyncTransport, Transport
+from wayra.transport.endpoint import Endpoint
+from wayra.transport.remote import AsyncGrpcTransport, GrpcTransport
 from wayra.transport.session import Session
 
+if TYPE_CHECKING:
+    from wayra.transport.in_process import InProcessTransport
 
-class _Client(Calls):
+AnyTransport = TypeVar("AnyTransport", bound=Transport | AsyncTransport)
+
+
+class _Client(ScoringMethods, Generic[AnyTransport]):
+    """The three ways to make a client, which are the same for the blocking and the asyncio one."""
+
+    _transport: AnyTransport
+    _private_server: PrivateServer | None = None
+
     def __init__(
         self,
         url: str | Sequence[str] | None = None,
@@ -27,7 +47,7 @@ class _Client(Calls):
         timeout: float | None = None,
         concurrency: int | None = None,
     ) -> None:
-        """Nothing connects until the first call.
+        """Make a client of a running server. Nothing connects until the first call.
 
         Args:
             url: `host:port`, or several for replicas. Default: `$WAYRA_URL`, else localhost:8001.
@@ -36,51 +56,204 @@ class _Client(Calls):
             timeout: Seconds for each request of a call, retries included. Default: 300, and
                 proportionally more for a text that is larger than a usual request.
             concurrency: Requests that one call keeps in flight. Default: by the server's engine.
+
+        Raises:
+            InputError: An address, the token, the certificate or a number is not valid.
+
+        Example:
+            >>> client = WayraClient(["a:8001", "b:8001"], tls="ca.pem")
         """
-        self.__setstate__(Session(url, token, tls, timeout, concurrency))
+        session = Session(Endpoint.parse(url, token, tls), timeout, concurrency)
+        self._transport = self._remote_transport(session)
 
-    def __getstate__(self) -> Session:
-        return self._session
+    @classmethod
+    def in_process(
+        cls,
+        *,
+        perplexity: Models = SCHEMAS["perplexity"].default_model,
+        nli: Models = SCHEMAS["nli"].default_model,
+        classify: Models = None,
+        engine: str = "auto",
+        repository: Location | None = None,
+        grounding: Models = None,
+        grounding_format: str | None = None,
+    ) -> Self:
+        """Make a client that runs its models in this process. It needs `wayra[models]`.
 
-    def __setstate__(self, session: Session) -> None:
-        self._session = session
-        self._server: LocalServer | None = None
+        It starts no server and opens no port. The models that you name are built and loaded now,
+        which blocks, under asyncio too. A task's usual model is loaded when it is first used. The
+        client can be pickled, and then loads its models again in the new process.
+
+        Args:
+            perplexity, nli, classify, grounding: A hub name, a folder, or None to leave the task
+                out. A dict of them serves each under its key, and the first by default. With no
+                `grounding`, the NLI model checks answers; "none" leaves that out.
+            engine: "cuda", "cpu", or "auto" for the first of those that works.
+            repository: A folder made by `wayra build`, to use in place of any model.
+            grounding_format: How the checker wants its input, if its checkpoint does not tell.
+
+        Returns:
+            A client with the same methods, results and errors as a server's.
+
+        Raises:
+            SetupError: The extra is not installed, or a model can't be found, built or loaded.
+
+        Example:
+            >>> with WayraClient.in_process(perplexity="student/") as client:
+            ...     perplexities = client.perplexity(["El viento baja de la cordillera."])
+        """
+        extras.require("models", "in_process()")
+        from wayra.transport.in_process import InProcessTransport
+
+        models = {
+            "perplexity": perplexity,
+            "nli": nli,
+            "classify": classify,
+            "grounding": grounding,
+        }
+        options = ModelOptions.of(models, engine, repository, grounding_format)
+        transport = InProcessTransport(options, first_seen={})
+        transport.load_named_models()
+        client = cls.__new__(cls)
+        client._transport = cls._in_process_transport(transport)
+        return client
+
+    @classmethod
+    def local(
+        cls,
+        *,
+        perplexity: Models = SCHEMAS["perplexity"].default_model,
+        nli: Models = SCHEMAS["nli"].default_model,
+        classify: Models = None,
+        engine: str = "auto",
+        repository: Location | None = None,
+        grounding: Models = None,
+        grounding_format: str | None = None,
+        timeout: float | None = None,
+    ) -> Self:
+        """Start a private Triton server, and make a client of it. It needs `wayra[server]`.
+
+        This blocks until the server is ready, under asyncio too. The server ends with the client.
+        A pickled copy of the client calls the same server, so worker processes share one model.
+
+        Args:
+            perplexity, nli, classify, grounding, repository, grounding_format: As for `in_process`.
+            engine: "tensorrt", "cuda", "cpu", or "auto" for the first of those that works.
+            timeout: Seconds for each request, as for a client of any server.
+
+        Returns:
+            A client of the new server.
+
+        Raises:
+            SetupError: A model can't be found or built, or the server can't start.
+
+        Example:
+            >>> with WayraClient.local(nli=None) as client:
+            ...     perplexity = client.perplexity("The wind comes down from the mountains.")
+        """
+        models = {
+            "perplexity": perplexity,
+            "nli": nli,
+            "classify": classify,
+            "grounding": grounding,
+        }
+        server = PrivateServer(
+            ModelOptions.of(models, engine, repository, grounding_format).flags()
+        )
+        client = cls(server.url, token=server.token, timeout=timeout)
+        client._private_server = server
+        return client
+
+    @property
+    def url(self) -> str:
+        """The server's address, with those of replicas joined by commas; or "in process"."""
+        return self._transport.url
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"
 
-    @property
-    def url(self) -> str:
-        """The server's address; those of replicas are joined by commas."""
-        return str(self._session.endpoint)
+    def __getstate__(self) -> AnyTransport:
+        """A copy of a client does not own its private server, so closing the copy stops nothing."""
+        return self._transport
 
-    @classmethod
-    def _owning(cls, server: LocalServer, timeout: float | None = None) -> Self:
-        client = cls(server.url, token=server.token, timeout=timeout)
-        client._server = server
-        return client
+    def __setstate__(self, transport: AnyTransport) -> None:
+        self._transport = copy(transport)
+
+    @staticmethod
+    def _remote_transport(session: Session) -> AnyTransport:
+        raise NotImplementedError
+
+    @staticmethod
+    def _in_process_transport(transport: "InProcessTransport") -> AnyTransport:
+        raise NotImplementedError
 
 
-class WayraClient(_Client):
-    """Scores texts on a Wayra server.
+class WayraClient(_Client[Transport]):
+    """Scores texts, on a Wayra server or in this process.
 
     A call takes any number of texts, and returns its results in their order. One client can be
     shared by threads, pickled, and forked while no call is under way.
     """
 
-    def __setstate__(self, session: Session) -> None:
-        super().__setstate__(session)
-        self._driver = BlockingDriver(session)
-
     def info(self) -> ServerInfo:
-        """The server's models, engine and limits. Fails while one of its stages is down."""
-        return self._driver.finish(self._session.fetch_info())
+        """Describe the models, the engine and the limits. It also serves as a health check.
+
+        Returns:
+            What the server runs now. In process, it leaves out a usual model that is not yet in
+            use, unless no other model is.
+
+        Raises:
+            UnavailableError: The server does not answer, or one of its stages is down.
+
+        Example:
+            >>> client.info().models["perplexity"].name
+            'HuggingFaceTB/SmolLM2-135M'
+        """
+        return self._transport.info()
+
+    def model_info(self, task: str, model: str | None = None) -> ModelInfo:
+        """Describe the model that this client's calls of a task will use.
+
+        Unlike `info`, this waits for a server that is restarting, and loads a model in process.
+
+        Args:
+            task: "perplexity", "nli", "classify" or "grounding".
+            model: The NAME of a served model. Default: the task's default.
+
+        Returns:
+            The model's name, fingerprint, window and labels.
+
+        Raises:
+            ServerError: There is no such model. The message lists those that there are.
+
+        Example:
+            >>> client.model_info("nli").window
+            512
+        """
+        return self._transport.model_info(task, model)
+
+    def verify(self, *, quick: bool = False) -> list[str]:
+        """Score each model's probe texts, and compare the results with their stored references.
+
+        Args:
+            quick: Score only one short text for each model.
+
+        Returns:
+            A line for each model, which says how close it came.
+
+        Raises:
+            ServerError: A score is not finite, or is too far from its reference.
+
+        Example:
+            >>> print(*client.verify(), sep="\\n")
+        """
+        return self._transport.verify(quick)
 
     def close(self) -> None:
-        """Close the connection, and stop the server if it is this client's own."""
-        self._driver.close()
-        if self._server:
-            self._server.stop()
+        """Close the connection or free the models, and stop a server that `local()` started."""
+        self._transport.close()
+        if self._private_server:
+            self._private_server.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -88,40 +261,44 @@ class WayraClient(_Client):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _model(self, task: str, name: str | None) -> ModelInfo:
-        self._driver.finish(self._session.meet())
-        return self._session.model(task, name)
+    def _run(self, call: Call) -> Any:
+        with closing(self._transport.run(call.job)) as batches:
+            return call.combine([call.read(batch) for batch in batches])
 
-    def _run(self, call: Planned) -> Any:
-        if not isinstance(call, Call):
-            self._driver.finish(self._session.meet())
-            call = call(self._session.served)
-        try:
-            with closing(self._driver.parts(call.job)) as parts:
-                return call.collect([call.absorb(part) for part in parts])
-        except ServerError as refusal:
-            return self._run(call.after(refusal))
+    def _stream(self, stream: Stream) -> Iterator[Any]:
+        with closing(self._transport.run(stream.job)) as batches:
+            for batch in batches:
+                yield from stream.read(batch)
 
-    def _stream(self, stream: Stream, *, with_errors: bool = False) -> Iterator[Any]:
-        with closing(self._driver.parts(stream.job)) as parts:
-            for part in parts:
-                yield from stream.outcomes(part) if with_errors else stream.results(part)
+    @staticmethod
+    def _remote_transport(session: Session) -> Transport:
+        return GrpcTransport(session)
+
+    @staticmethod
+    def _in_process_transport(transport: "InProcessTransport") -> Transport:
+        return transport
 
 
-class AsyncWayraClient(_Client):
-    """`WayraClient` for asyncio: the same methods, awaited."""
-
-    def __setstate__(self, session: Session) -> None:
-        super().__setstate__(session)
-        self._driver = AsyncDriver(session)
+class AsyncWayraClient(_Client[AsyncTransport]):
+    """`WayraClient` for asyncio. It has the same methods, which are awaited."""
 
     async def info(self) -> ServerInfo:
-        return await self._driver.finish(self._session.fetch_info())
+        """Describe the models, the engine and the limits, as `WayraClient.info` does."""
+        return await self._transport.info()
+
+    async def model_info(self, task: str, model: str | None = None) -> ModelInfo:
+        """Describe the model that a task's calls will use, as `WayraClient.model_info` does."""
+        return await self._transport.model_info(task, model)
+
+    async def verify(self, *, quick: bool = False) -> list[str]:
+        """Check each model against its stored references, as `WayraClient.verify` does."""
+        return await self._transport.verify(quick)
 
     async def close(self) -> None:
-        await self._driver.close()
-        if self._server:
-            await asyncio.to_thread(self._server.stop)
+        """Close the connection or free the models, and stop a server that `local()` started."""
+        await self._transport.close()
+        if self._private_server:
+            await asyncio.to_thread(self._private_server.stop)
 
     async def __aenter__(self) -> Self:
         return self
@@ -129,28 +306,28 @@ class AsyncWayraClient(_Client):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run(self, call: Planned) -> Any:
-        if not isinstance(call, Call):
-            await self._driver.finish(self._session.meet())
-            call = call(self._session.served)
-        if call.slow_items:
-            call.job.items = await asyncio.to_thread(list, call.job.items)
-        try:
-            async with aclosing(self._driver.parts(call.job)) as parts:
-                return call.collect([call.absorb(part) async for part in parts])
-        except ServerError as refusal:
-            return await self._run(call.after(refusal))
+    async def _run(self, call: Call) -> Any:
+        async with aclosing(self._transport.run(call.job)) as batches:
+            return call.combine([call.read(batch) async for batch in batches])
 
     async def _stream(self, stream: Stream) -> AsyncIterator[Any]:
-        async with aclosing(self._driver.parts(stream.job)) as parts:
-            async for part in parts:
-                for result in stream.results(part):
+        async with aclosing(self._transport.run(stream.job)) as batches:
+            async for batch in batches:
+                for result in stream.read(batch):
                     yield result
 
+    @staticmethod
+    def _remote_transport(session: Session) -> AsyncTransport:
+        return AsyncGrpcTransport(session)
 
-def _coroutine_function(method: Callable[..., Any]) -> Callable[..., Any]:
-    """So that it checks its arguments when it is awaited, and mocks and frameworks know it."""
+    @staticmethod
+    def _in_process_transport(transport: "InProcessTransport") -> AsyncTransport:
+        from wayra.transport.in_process import AsyncInProcessTransport
 
+        return AsyncInProcessTransport(transport)
+
+
+def _as_coroutine_function(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     async def awaited(*args: Any, **options: Any) -> Any:
         return await method(*args, **options)
@@ -158,6 +335,9 @@ def _coroutine_function(method: Callable[..., Any]) -> Callable[..., Any]:
     return awaited
 
 
-for _name, _method in inspect.getmembers(Calls, inspect.isfunction):
+# On the asyncio client, a scoring method is a plain function that returns a coroutine. Making it a
+# real coroutine function lets mocks and frameworks recognise it, and delays its checks until it is
+# awaited. The `iter_` methods return async iterators, which are not awaited.
+for _name, _method in inspect.getmembers(ScoringMethods, inspect.isfunction):
     if not _name.startswith(("_", "iter_")):
-        setattr(AsyncWayraClient, _name, _coroutine_function(_method))
+        setattr(AsyncWayraClient, _name, _as_coroutine_function(_method))

@@ -1,4 +1,7 @@
-"""Steps for datatrove's pipelines, which run on one machine, on Slurm or on Ray."""
+"""Steps for datatrove's pipelines, which run on one machine, on Slurm or on Ray.
+
+Each step adds scores to every document's metadata, and passes the documents on in their order.
+"""
 
 import math
 from collections import deque
@@ -11,29 +14,33 @@ from datatrove.data import Document
 from datatrove.pipeline.base import PipelineStep
 from datatrove.utils.logging import logger
 
-from wayra._client import WayraClient
-from wayra.protocol.errors import InputError
-from wayra.tasks import classify, perplexity
-from wayra.tasks.calls import Stream
+from wayra import InputError, WayraClient
+from wayra.protocol.perplexity import RESULT_FIELDS
 
 __all__ = ["ClassifierScorer", "PerplexityScorer"]
 
 
 class _Scorer(PipelineStep):  # type: ignore[misc]
+    """Streams documents through a client. A subclass says what to ask, and which fields to keep."""
+
     type = "SCORE"
-    model: str | None = None  # for a step that release 1 pickled
-    client: WayraClient | None
-    prefix: str
+
+    def __init__(self, client: WayraClient | None, prefix: str, model: str | None) -> None:
+        super().__init__()
+        self.client = client
+        self.prefix = prefix
+        self.model = model
 
     def run(
         self, data: Iterable[Document], rank: int = 0, world_size: int = 1
     ) -> Iterator[Document]:
-        waiting: deque[Document] = deque()
-        names = {self.prefix + field: field for field in self._fields()}
+        """Yield each document with its scores. datatrove calls this once for each of its tasks."""
+        field_by_key = {self.prefix + field: field for field in self._fields()}
+        waiting: deque[Document] = deque()  # the client reads ahead of the results that it gives
 
         def documents() -> Iterator[Document]:
             for document in data:
-                if taken := sorted(names.keys() & document.metadata.keys()):
+                if taken := sorted(field_by_key.keys() & document.metadata.keys()):
                     raise InputError(
                         f'document {document.id} already has "{taken[0]}"; keep both by giving '
                         'the new fields a prefix, such as prefix="new_"'
@@ -41,41 +48,51 @@ class _Scorer(PipelineStep):  # type: ignore[misc]
                 waiting.append(document)
                 yield document
 
-        # A copy has its own connection, and closing it stops no server that the original owns.
+        # Closing a copy leaves the original, and any server that it owns, as they are.
         with copy(self.client) if self.client else WayraClient() as client:
-            for outcome in client._stream(self._stream(documents()), with_errors=True):
+            for outcome in self._score(client, documents()):
                 document = waiting.popleft()
                 self.stat_update("total")
                 if isinstance(outcome, InputError):
                     logger.warning(f"document {document.id} is unscored: {outcome.reason}")
                     self.stat_update("unscored")
-                    document.metadata.update(dict.fromkeys(names))
+                    document.metadata.update(dict.fromkeys(field_by_key))
                 else:
-                    self._count(outcome)
-                    for name, field in names.items():
-                        document.metadata[name] = _or_none(getattr(outcome, field))
+                    self._update_stats(outcome)
+                    for key, field in field_by_key.items():
+                        document.metadata[key] = _nan_to_none(getattr(outcome, field))
                 yield document
 
     def _fields(self) -> Sequence[str]:
+        """Name the attributes of a result that go into the metadata."""
         raise NotImplementedError
 
-    def _stream(self, documents: Iterator[Document]) -> Stream:
+    def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
+        """Yield each document's result, or its `InputError`."""
         raise NotImplementedError
 
-    def _count(self, result: Any) -> None:
+    def _update_stats(self, result: Any) -> None:
         raise NotImplementedError
 
 
 class PerplexityScorer(_Scorer):
-    """Adds the fields of `wayra score` to each document's metadata, and keeps their order.
+    """Adds the fields of `wayra score` to each document's metadata.
 
     A document that can't be scored is passed on with None for each, and counted as `unscored`.
 
     Args:
-        client: Whom to ask. Default: a `WayraClient()` made in each task, from its `$WAYRA_URL`
-            and `$WAYRA_TOKEN`. A client that is given is pickled with its token.
-        prefix: Put before each added name. A name that the metadata already has is an error.
+        client: The client to score with. One from `WayraClient.in_process()` loads its model in
+            each worker. A client of a server is pickled with its token. Default: a `WayraClient()`
+            made in each task, from its `$WAYRA_URL` and `$WAYRA_TOKEN`.
+        prefix: Is put before each added name.
         stride, max_tokens, model: As for `WayraClient.score`.
+
+    Raises:
+        InputError: When it runs, if a document's metadata already has one of the added names.
+
+    Example:
+        >>> step = PerplexityScorer(WayraClient.in_process(perplexity="student/"))
+        >>> LocalPipelineExecutor([JsonlReader("raw/"), step, JsonlWriter("scored/")]).run()
     """
 
     name = "Wayra perplexity"
@@ -89,28 +106,42 @@ class PerplexityScorer(_Scorer):
         max_tokens: int | None = None,
         model: str | None = None,
     ) -> None:
-        super().__init__()
-        self.client, self.prefix, self.model = client, prefix, model
-        self.stride, self.max_tokens = stride, max_tokens
+        super().__init__(client, prefix, model)
+        self.stride = stride
+        self.max_tokens = max_tokens
 
     def _fields(self) -> Sequence[str]:
-        return perplexity.FIELDS
+        return RESULT_FIELDS
 
-    def _stream(self, documents: Iterator[Document]) -> Stream:
-        texts, options = (each.text for each in documents), {"max_tokens": self.max_tokens}
-        return perplexity.stream(texts, None, self.model, stride=self.stride, **options)
+    def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
+        return client.iter_score(
+            (document.text for document in documents),
+            stride=self.stride,
+            max_tokens=self.max_tokens,
+            model=self.model,
+            return_errors=True,
+        )
 
-    def _count(self, result: Any) -> None:
+    def _update_stats(self, result: Any) -> None:
         self.stat_update("tokens", value=result.n_tokens)
 
 
 class ClassifierScorer(_Scorer):
-    """As `PerplexityScorer`, for the fields of `wayra classify`.
+    """Adds the fields of `wayra classify` to each document's metadata.
+
+    A document that can't be scored is passed on with None for each, and counted as `unscored`.
 
     Args:
+        client, prefix: As for `PerplexityScorer`.
         pair_field: The key in the metadata of each document's second text.
         scores: Also add `scores`, with a value for every label.
         max_tokens, model: As for `WayraClient.classify`.
+
+    Raises:
+        InputError: When it runs, if a document's metadata already has one of the added names.
+
+    Example:
+        >>> step = ClassifierScorer(WayraClient("host:8001"), prefix="quality_", max_tokens=256)
     """
 
     name = "Wayra classifier"
@@ -125,24 +156,29 @@ class ClassifierScorer(_Scorer):
         max_tokens: int | None = None,
         model: str | None = None,
     ) -> None:
-        super().__init__()
-        self.client, self.prefix, self.model = client, prefix, model
-        self.pair_field, self.scores, self.max_tokens = pair_field, scores, max_tokens
+        super().__init__(client, prefix, model)
+        self.pair_field = pair_field
+        self.scores = scores
+        self.max_tokens = max_tokens
 
     def _fields(self) -> Sequence[str]:
-        return ["label", "score", "truncated", *["scores"] * self.scores]
+        fields = ["label", "score", "truncated"]
+        return [*fields, "scores"] if self.scores else fields
 
-    def _stream(self, documents: Iterator[Document]) -> Stream:
+    def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
         pairs = None
         if self.pair_field is not None:
-            documents, again = tee(documents)
-            pairs = (each.metadata.get(self.pair_field) for each in again)
-        texts = (each.text for each in documents)
-        return classify.stream(texts, pairs, self.max_tokens, self.model)
+            documents, for_pairs = tee(documents)
+            pairs = (document.metadata.get(self.pair_field) for document in for_pairs)
+        texts = (document.text for document in documents)
+        return client.iter_classify(
+            texts, pairs, max_tokens=self.max_tokens, model=self.model, return_errors=True
+        )
 
-    def _count(self, result: Any) -> None:
+    def _update_stats(self, result: Any) -> None:
         self.stat_update("truncated", value=int(result.truncated))
 
 
-def _or_none(value: Any) -> Any:
+def _nan_to_none(value: Any) -> Any:
+    """JSON has no NaN, and datatrove's writers would write one as it is."""
     return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,4 +1,7 @@
-"""The scoring core, which runs in a caller's process or behind Triton. No name in it is public."""
+"""The scoring core, which runs in a caller's process or behind Triton. No name in it is public.
+
+Start at `runner.py`, which takes a request through a task's steps and a model.
+"""
 
 import os
 

@@ -1,31 +1,39 @@
-"""How much a request may hold, and how much it should."""
+"""How much one request may hold, and how much work should go into one pass of a model."""
 
 from wayra_core.manifest import ModelSpec
 
 REQUEST_BYTES = 32 * 2**20
 REQUEST_TEXTS = 16_384
 REQUEST_TOKENS = 2**28
-"""Through the model, so counting what overlapping windows and passages repeat."""
+"""The most tokens that a request may put through the model, counting those that windows repeat."""
 DIRECT_BYTES = 1024
-"""Counting one more for each text. Longer calls gain more by being tokenized on other cores."""
+"""The largest call that a server's route for small calls takes, counting one more for each text.
 
-# The arithmetic that a step should take: a second of a small CPU, some 20 ms of a large GPU.
+A longer call gains more by being tokenized on other cores.
+"""
+
+# The arithmetic that one pass should take: a second of a small CPU, or 20 ms of a large GPU.
 _STEP_FLOPS = {"cpu": 2.5e11, "gpu": 1e13}
-_STEP_TOKENS = {"cpu": (256, 8192), "gpu": (4096, 32_768)}
+_MIN_STEP_TOKENS = {"cpu": 256, "gpu": 4096}
+_MAX_STEP_TOKENS = {"cpu": 8192, "gpu": 32_768}
 
 
 def step_tokens(spec: ModelSpec, engine: str) -> int:
-    """Tokens that use the hardware well, yet keep a small call from waiting long behind them."""
+    """Return the tokens for one pass: enough to use the hardware well, yet quick to wait behind."""
     device = "cpu" if engine == "cpu" else "gpu"
-    least, most = _STEP_TOKENS[device]
-    tokens = int(_STEP_FLOPS[device] / (2 * max(spec.parameters, 1)))
-    return min(max(tokens, least), most, max(spec.capacity // 2, 1))
+    flops_per_token = 2 * max(spec.parameters, 1)
+    tokens = max(int(_STEP_FLOPS[device] / flops_per_token), _MIN_STEP_TOKENS[device])
+    return min(tokens, _MAX_STEP_TOKENS[device], max(spec.capacity // 2, 1))
 
 
 def least_shared(spec: ModelSpec) -> int:
-    """Tokens that sharing must spare, since a batch with branches replays no CUDA graph."""
+    """Return how many tokens reading a shared context only once must save to be worth it.
+
+    On Wayra's kernels it has a price, because such a batch can't replay a CUDA graph.
+    """
     return step_tokens(spec, "cuda") // 8 if spec.runtime == "kernels" else 0
 
 
 def default_queue_length(engine: str) -> int:
+    """Return how many requests may wait for one stage of a server, unless the user says."""
     return 64 if engine == "cpu" else 512

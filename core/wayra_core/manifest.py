@@ -1,4 +1,9 @@
-"""`manifest.json`: what a built folder holds. A stored format, described in docs/models.md."""
+"""`manifest.json`, which describes a built folder, and where that folder keeps each model's files.
+
+A built folder holds one or more models for one engine. It is laid out as a Triton model repository,
+with a subfolder for each stage of each model, but the core reads only the tokenizer and the forward
+model's files from it. The manifest is a stored format, described in docs/models.md.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
@@ -12,44 +17,51 @@ from wayra.protocol.log import log
 
 FORMAT = 3
 FILE = "manifest.json"
-GRAPH, PLAN = "model.onnx", "model.plan"
+GRAPH = "model.onnx"
+PLAN = "model.plan"
+
 FIRSTS = "firsts"
-"""An input that a classifier may have on `cpu`: the slots where its sequences begin."""
-PADDED_INPUTS, PADDED_OUTPUT = ("input_ids", "attention_mask"), "ppl"
-_HEAD_TENSORS = {
-    "next_token": ("target_ids", "log_probabilities"),
-    "sequence": ("token_type_ids", "logits"),
-    "token": ("token_type_ids", "logits"),
-    "block": ("values",),
-}
+"""An extra input of a classifier's graph on `cpu`: the slots at which its sequences begin."""
+PADDED_INPUTS = ("input_ids", "attention_mask")
+PADDED_OUTPUT = "ppl"
+"""The inputs and the output of an estimator's graph, which are those of the published WayraPPL."""
 
 Head = Literal["next_token", "sequence", "token", "block"]
 """What a model gives: each next token's log-probability, one output for a whole sequence, one for
-each token, or, if it is a student, values for each block of bytes. A block then stands wherever a
-token would."""
-Runtime = Literal["onnx", "plan", "ready_plan", "kernels", "transformers"]
+each token, or, if it is a student, values for each block of bytes. For a student, a block stands
+wherever a token would."""
+Runtime = Literal["onnx", "pytorch", "plan", "ready_plan", "kernels", "transformers"]
+"""How an engine runs the model. `cpu` uses ONNX Runtime, or PyTorch where that is not installed.
+`tensorrt` uses a plan that Wayra compiles, or one that the user brought. `cuda` uses Wayra's
+kernels, or transformers' modules for an architecture that the kernels lack."""
 Profile = list[list[int]]
-"""The smallest, the favoured and the largest `[rows, width]`."""
+"""A TensorRT optimization profile: the smallest, the favoured and the largest `[rows, width]`."""
 
-_RENAMED_IN_FORMAT_3 = {
-    "reach": "sliding_window",
-    "branches": "shared_prefix",
-    "doubts": "warnings",
+_EXTRA_INPUTS = {
+    "next_token": ("target_ids",),
+    "sequence": ("token_type_ids",),
+    "token": ("token_type_ids",),
+    "block": (),
 }
-_KINDS_OF_FORMAT_1: dict[str, dict[str, Any]] = {
-    "causal": {"head": "next_token"},
-    "estimator": {"head": "sequence", "padded": True},
+_OUTPUTS = {
+    "next_token": "log_probabilities",
+    "sequence": "logits",
+    "token": "logits",
+    "block": "values",
 }
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """Everything that is known of one built model without loading it."""
+
     name: str
+    """The hub name or the folder that it was built from."""
     revision: str
     fingerprint: str
-    """Equal for equal weights, tokenizer, window and labels, on any engine."""
+    """A hash of the weights, tokenizer, window and labels. It is the same on every engine."""
     build: str
-    """Names everything that went into the forward model's files."""
+    """A hash of everything that went into the forward model's files."""
     head: Head
     architecture: str
     parameters: int
@@ -57,38 +69,42 @@ class ModelSpec:
     window: int
     """The longest sequence that the model is given."""
     padded: bool = False
-    """Whether each sequence has a row and a mask of its own, as in an estimator's graph."""
+    """Whether it is an estimator, whose graph gives each sequence a row and a mask of its own."""
     runtime: Runtime = "onnx"
     max_rows: int = 0
+    """The most rows in one pass. The forward model's inputs are `[rows, width]` tensors."""
     widths: list[int] = field(default_factory=list)
-    """The row widths that the tokenizer emits. On `cuda`, any width up to the only one."""
+    """The row widths that the tokenizer emits. On `cuda`, any width up to the only one will do."""
     profiles: list[Profile] = field(default_factory=list)
     probes: list[dict[str, Any]] = field(default_factory=list)
+    """The items for the self-check, each with the result that plain transformers gave it."""
     sliding_window: int = 0
-    """Of its sliding layers, if the window is longer than that."""
+    """How far its sliding-attention layers see, if that is less than `window`; otherwise 0."""
     shared_prefix: bool = False
-    """Whether its sequences may have those, as `Packed` describes."""
+    """Whether several continuations may follow one copy of a context, as `Packed` describes."""
     warnings: list[str] = field(default_factory=list)
-    """What each build and start warns of."""
+    """What is doubtful about the checkpoint. Every build and every start repeats these."""
     prefix_id: int = 0
+    """The token that a language model reads before a text, so its first token is scored."""
     prefix_contexts: bool = False
-    """Whether the tokenizer itself puts the prefix before a text, as Llama's does."""
+    """Whether the tokenizer itself puts that token before a text, as Llama's does."""
     chat_template: str | None = None
     special_tokens: dict[str, str] = field(default_factory=dict)
-    """By the names that the template knows them by."""
+    """The special tokens, under the names that the chat template knows them by."""
     labels: list[str] = field(default_factory=list)
-    """In the checkpoint's order."""
+    """The classes, in the checkpoint's order."""
     problem_type: str | None = None
-    """As in the checkpoint's config.json."""
+    """The classifier's kind, as in the checkpoint's config.json."""
     format: str = ""
-    """One of its schema's `formats`."""
+    """For a grounding checker, the way in which it wants its input."""
     token_types: int = 1
     input_type: str = "int32"
     output_type: str = "float32"
     output_rank: int = 2
     block_values: int = 0
+    """How many values a student gives for each block."""
     token_width: int = 0
-    """A student's `input_ids` has this many for each block: bytes, or rows of its table."""
+    """How many `input_ids` a student takes for each block: its bytes, or rows of its table."""
 
     @property
     def is_plan(self) -> bool:
@@ -96,47 +112,57 @@ class ModelSpec:
 
     @property
     def ragged(self) -> bool:
-        """Whether a sequence may run on from one row into the next."""
+        """Whether a sequence may run on from the end of one row into the next."""
         return self.runtime in ("kernels", "transformers")
 
     @property
     def value_shape(self) -> tuple[int, ...]:
-        """Of the forward model's output for one token."""
+        """The shape of the forward model's output for one token."""
         count = self.block_values or len(self.labels)
         return (count,) if count else ()
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """Of the forward model, each `[rows, width]`, and then its `input_shape`."""
+        """The names of the forward model's inputs."""
         if self.padded:
             return PADDED_INPUTS
-        return "input_ids", "position_ids", *_HEAD_TENSORS[self.head][:-1]
+        return "input_ids", "position_ids", *_EXTRA_INPUTS[self.head]
 
     def input_shape(self, name: str) -> tuple[int, ...]:
+        """Return the dimensions that an input has after `[rows, width]`."""
         return (self.token_width,) if self.token_width and name == "input_ids" else ()
 
     def type_of(self, name: str) -> str:
+        """Return the numpy type of one of the forward model's inputs."""
         return self.input_type if name == "input_ids" or self.padded else "int32"
 
     @property
     def output(self) -> str:
-        return PADDED_OUTPUT if self.padded else _HEAD_TENSORS[self.head][-1]
+        """The name of the forward model's output."""
+        return PADDED_OUTPUT if self.padded else _OUTPUTS[self.head]
 
     @property
     def capacity(self) -> int:
-        """The most tokens that one pass through the ensemble holds."""
+        """The most tokens that one pass of the forward model holds."""
         return self.max_rows * self.widths[-1]
+
+    def log_warnings(self) -> None:
+        for warning in self.warnings:
+            log.warning(f"WARNING: {self.name} {warning}")
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of `manifest.json`."""
+
     engine: str
     dtype: str
     models: dict[str, ModelSpec]
-    """By the names of `protocol/names.py`."""
+    """The key is the served name: `TASK`, or `TASK-NAME`."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read a built folder's manifest, of this format or of any earlier one."""
         try:
             stored = json.loads((folder / FILE).read_bytes())
             if stored["format"] > FORMAT:
@@ -144,13 +170,10 @@ class Manifest:
                     f"{folder} has format {stored['format']}, from Wayra {stored['wayra']}; this "
                     f"version reads up to format {FORMAT}, so upgrade it or build again"
                 )
-            for spec in stored["models"].values() if stored["format"] == 1 else ():
-                spec |= _KINDS_OF_FORMAT_1.get(spec.pop("kind"), {"head": "sequence"})
-            for spec in stored["models"].values():
-                for old, new in _RENAMED_IN_FORMAT_3.items():
-                    if old in spec:
-                        spec[new] = spec.pop(old)
-            models = {model: ModelSpec(**spec) for model, spec in stored["models"].items()}
+            models = {
+                model: ModelSpec(**_migrate(spec, stored["format"]))
+                for model, spec in stored["models"].items()
+            }
             return cls(stored["engine"], stored["dtype"], models)
         except (FileNotFoundError, NotADirectoryError):
             raise SetupError(
@@ -163,42 +186,47 @@ class Manifest:
         stored = {"format": FORMAT, "wayra": VERSION, **asdict(self)}
         (folder / FILE).write_text(json.dumps(stored, indent=1) + "\n")
 
-    @property
-    def borrowed(self) -> dict[str, str]:
-        """The tasks that have no model, each with another's that can serve it."""
-        defaults = names.defaults(self.models)
-        lacking = ((task, each.borrows) for task, each in SCHEMAS.items() if task not in defaults)
-        return {task: defaults[lender] for task, lender in lacking if lender in defaults}
+    def owner(self, served_name: str) -> str:
+        """Name the model whose files answer for a served name, even a borrowed one or an alias."""
+        return names.owners(self.models)[served_name]
 
-    def owner(self, model: str) -> str:
-        """Whose tokenizer and forward model it uses."""
-        return model if model in self.models else self.borrowed[model]
-
-    def spec(self, model: str) -> ModelSpec:
-        owner = self.owner(model)
-        spec = self.models[owner]
-        return spec if owner == model else replace(spec, format=names.task_of(owner))
-
-    def warn(self) -> None:
-        for spec in self.models.values():
-            for doubt in spec.warnings:
-                log.warning(f"WARNING: {spec.name} {doubt}")
+    def spec(self, served_name: str) -> ModelSpec:
+        """Return the spec for a served name. As a checker, an NLI model has the format "nli"."""
+        owner = self.owner(served_name)
+        if names.task_of(owner) == names.task_of(served_name):
+            return self.models[owner]
+        return replace(self.models[owner], format="nli")
 
     def describe(self) -> str:
+        """Name the engine and the models in one line, for a log."""
         models = ", ".join(f"{model} {spec.name}" for model, spec in self.models.items())
         return f"engine {self.engine} ({self.dtype}), {models}"
 
 
-def model_names(model: str) -> list[str]:
-    """The Triton models that serve it."""
-    ends = () if SCHEMAS[names.task_of(model)].one_stage else ("tokenize", "reduce")
-    return [model, *(f"{model}_{stage}" for stage in (*ends, "forward", "sliced")), "info"]
+def _migrate(spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
+    """Bring one model's stored fields up to today's format. No other code knows of older ones."""
+    spec = dict(spec)
+    if stored_format < 2:
+        kind = spec.pop("kind")
+        spec["head"] = "next_token" if kind == "causal" else "sequence"
+        spec["padded"] = kind == "estimator"
+    if stored_format < 3:
+        renamed = {"reach": "sliding_window", "branches": "shared_prefix", "doubts": "warnings"}
+        spec = {renamed.get(name, name): value for name, value in spec.items()}
+    return spec
 
 
-def tokenizer_of(repository: Path, model: str) -> Path:
-    one_stage = SCHEMAS[names.task_of(model)].one_stage
-    return files_of(repository, model, "sliced" if one_stage else "tokenize")
+def stage_names(model: str) -> list[str]:
+    """Name the subfolders of a model's stages, such as `nli_tokenize`."""
+    return [f"{model}_{stage}" for stage in SCHEMAS[names.task_of(model)].stages]
 
 
 def files_of(repository: Path, model: str, stage: str) -> Path:
+    """Return the folder of one stage's files. Triton wants them in a version's folder, "1"."""
     return repository / f"{model}_{stage}" / "1"
+
+
+def tokenizer_of(repository: Path, model: str) -> Path:
+    """Return the folder that holds a model's tokenizer."""
+    has_ensemble = SCHEMAS[names.task_of(model)].has_ensemble
+    return files_of(repository, model, "tokenize" if has_ensemble else "sliced")

@@ -1,8 +1,13 @@
-"""The classes that a built folder's `model.py` files import, so these names stay."""
+"""The stages that Triton's Python backend loads.
 
-from wayra_server.triton.stages.computing import Direct, Forward
-from wayra_server.triton.stages.ends import Reduce, Tokenize
+The `model.py` files in built folders import these classes from here, so their names must stay.
+"""
+
+from wayra_server.triton.stages.direct import Direct
+from wayra_server.triton.stages.forward import Forward
 from wayra_server.triton.stages.info import Info
+from wayra_server.triton.stages.reduce import Reduce
 from wayra_server.triton.stages.sliced import Sliced
+from wayra_server.triton.stages.tokenize import Tokenize
 
 __all__ = ["Direct", "Forward", "Info", "Reduce", "Sliced", "Tokenize"]

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from collections import UserDict
-from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
@@ -24,6 +23,8 @@ from servers import wait_until
 from wayra import AsyncWayraClient, InputError, UnavailableError, WayraClient
 from wayra.protocol import SCHEMAS
 from wayra.transport.batching import Job
+from wayra.transport.endpoint import Endpoint
+from wayra.transport.session import Session
 
 TEXTS = list(tiny.CORPUS)
 
@@ -31,7 +32,7 @@ TEXTS = list(tiny.CORPUS)
 def test_the_public_names():
     assert set(wayra.__all__) == {
         *("WayraClient", "AsyncWayraClient", "Score", "Token", "Entailment", "Conflict"),
-        "Classification",
+        *("Classification", "BatchResult", "UnscorableError"),
         *("Grounding", "Claim", "Evidence", "ServerInfo", "ModelInfo", "Limits"),
         *("WayraError", "InputError", "AuthenticationError", "UnavailableError", "SetupError"),
         *("OverloadedError", "DeadlineError", "ModelMismatchError", "ServerError"),
@@ -59,7 +60,8 @@ def test_importing_the_client_is_light():
         "transformers",
         "pyarrow",
         "wayra_server",
-        "wayra_core.tasks.grounding.claims",
+        "wayra_core",
+        "tritonclient",
     }
     assert not heavy & set(loaded)
 
@@ -140,10 +142,9 @@ def test_the_lazy_form_reads_a_bounded_way_ahead(client):
         ("cuda", "grounding", 5, 5),
     ],
 )
-def test_requests_in_flight_to_two_replicas(client, engine, task, given, expected):
-    session = WayraClient(["localhost:1", "localhost:2"], concurrency=given)._session
-    session.info = replace(client.info(), engine=engine)
-    assert session.concurrency(Job(SCHEMAS[task], [], {})) == expected
+def test_requests_in_flight_to_two_replicas(engine, task, given, expected):
+    session = Session(Endpoint.parse(["localhost:1", "localhost:2"], None, False), None, given)
+    assert session.concurrency(Job(SCHEMAS[task], [], {}), engine) == expected
 
 
 def test_a_failing_iterable_loses_no_earlier_result(client):

@@ -1,4 +1,8 @@
-"""The `wayra` command. Each module registers its subcommands, and imports its heavy parts late."""
+"""The `wayra` command. Each module here registers its own subcommands.
+
+The modules import pyarrow, PyTorch and the like only when a subcommand runs. So `wayra --help` is
+quick, and works on an install that has only the clients.
+"""
 
 import argparse
 import os
@@ -6,20 +10,28 @@ import sys
 from collections.abc import Sequence
 
 import wayra
-from wayra.cli import curate, distill, explain, filter, inspect, score, serve, signals
+from wayra import extras
+from wayra.cli import curate, distill, filter, inspect, options, score, serve, signals
 from wayra.protocol.errors import WayraError
 
-_FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
+_FAILED = 1
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return its exit status. An expected error is printed as one line."""
     parser = argparse.ArgumentParser(prog="wayra", description=wayra.__doc__)
     parser.add_argument("--version", action="version", version=f"wayra {wayra.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (score, explain, distill, signals, filter, curate, serve, inspect):
+    commands = parser.add_subparsers(
+        title="commands", dest="subcommand", metavar="COMMAND", required=True
+    )
+    for module in (score, distill, signals, filter, curate, serve, inspect):
         module.register(commands)
     args = parser.parse_args(argv)
     try:
+        if extra := _extra_needed(args):
+            extras.require(extra, f"`wayra {args.subcommand}`")
         return int(args.run(args) or 0)
     except BrokenPipeError:
         # Python flushes standard output at exit, which would fail again.
@@ -30,3 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
+
+
+def _extra_needed(args: argparse.Namespace) -> str | None:
+    """Name the extra that this run needs, so that one install is enough to make it work."""
+    if args.subcommand in ("info", "verify"):
+        return None
+    if args.subcommand in ("serve", "build"):
+        return "server"
+    runs_own_model = "in_process" in args and not options.server_url(args)
+    return "models" if runs_own_model or args.subcommand == "distill" else "corpus"

@@ -1,4 +1,8 @@
-"""`wayra distill`."""
+"""`wayra distill`, which trains a student: a small, fast model that learns to give other scores.
+
+The student learns either the perplexities of a teacher, which is a language model, or the values of
+one of the rows' own fields. This module has the options and the report. The core does the training.
+"""
 
 import argparse
 import re
@@ -7,16 +11,19 @@ import time
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
-from wayra.cli.serve import server_extra
+from wayra.cli.tasks import COMMANDS
+from wayra.protocol import perplexity
 from wayra.protocol.errors import InputError
-from wayra.protocol.perplexity import SCHEMA
-from wayra.tasks import COMMANDS
 from wayra.terminal import note, printable
 
-_MOST_BYTES = 2 * 10**9
-_UNITS = {"k": 10**3, "m": 10**6, "g": 10**9}
+if TYPE_CHECKING:
+    from wayra_core.students.format import StudentConfig
+
+_MAX_BUDGET_BYTES = 2 * 10**9
+_UNIT_BYTES = {"k": 10**3, "m": 10**6, "g": 10**9}
 
 
 def register(commands: options.Commands) -> None:
@@ -28,22 +35,28 @@ def register(commands: options.Commands) -> None:
     group = parser.add_argument_group("student")
     group.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the student")
     group.add_argument("--overwrite", action="store_true", help="replace a student that is there")
-    about = "learn this number, or true and false, in place of a teacher's perplexity"
-    group.add_argument("--field", help=about)
-    group.add_argument("--by", metavar="FIELD", help="also give the figures for each of its values")
-    about = (
-        "of text to sample (default: 200MB on a GPU; 20MB on a CPU, or 1MB if it is the teacher's)"
+    group.add_argument(
+        "--field", help="learn this number, or true and false, in place of a teacher's perplexity"
     )
-    group.add_argument("--budget", type=_size, metavar="SIZE", help=about)
+    group.add_argument("--by", metavar="FIELD", help="also give the figures for each of its values")
+    group.add_argument(
+        "--budget",
+        type=_size,
+        metavar="SIZE",
+        help="how much text to sample (default: 200MB with a GPU, 20MB if the training has only a "
+        "CPU, and 1MB if the teacher runs on a CPU)",
+    )
     group.add_argument("--seed", type=_seed, default=0, metavar="N", help="default: 0")
     options.add_connection(parser)
-    options.add_private_server(parser, SCHEMA)
+    options.add_private_server(parser, perplexity.SCHEMA)
     parser.set_defaults(run=_run)
 
 
 def _size(text: str) -> int:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg])b?", text.lower())
-    if not found or not 0 < (size := int(float(found[1]) * _UNITS[found[2]])) <= _MOST_BYTES:
+    """Parse a size such as 500kB into bytes."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg])b?", text.lower())
+    size = int(float(match[1]) * _UNIT_BYTES[match[2]]) if match else 0
+    if not 0 < size <= _MAX_BUDGET_BYTES:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500kB or 50MB, up to 2GB")
     return size
 
@@ -59,41 +72,52 @@ def _run(args: argparse.Namespace) -> int:
     from wayra.corpus.read.fields import Field
     from wayra.corpus.write import outputs
 
-    started, out = time.monotonic(), Path(args.output)
+    started = time.monotonic()
     if args.field and (args.model or args.url or args.repository or args.engine):
         raise InputError("--field learns from the rows, and has no teacher; drop its options")
     if "://" in args.output:
         raise InputError("-o must be a local folder")
-    text = Field(args.text_field, "--text-field")
-    by, learnt = (getattr(args, n) and Field(getattr(args, n), f"--{n}") for n in ("by", "field"))
+    text_field = Field(args.text_field, "--text-field")
+    group_field = Field(args.by, "--by") if args.by else None
+    target_field = Field(args.field, "--field") if args.field else None
+    fields = tuple(field for field in (text_field, group_field, target_field) if field)
     sources = files.find_sources(args)
-    read_options = files.read_options(args, tuple(filter(None, (text, by, learnt))))
+    read_options = files.read_options(args, fields)
     outputs.require_outside(args.output, args.inputs)
-    if sources[0].stamp:  # a wrong option should show before a model is built, not after
+    # A wrong option should show before PyTorch is imported. A pipe can't be read twice, though.
+    if sources[0].stamp:
         list(islice(readers.read(sources[0], read_options), 1))
-    with server_extra():
-        from wayra_core.training import figures
-        from wayra_core.training.run import Distillation
 
-        job = Distillation(
-            sources=sources,
-            read_options=read_options,
-            text=text,
-            by=by or None,
-            learnt=learnt or None,
-            budget=args.budget,
-            seed=args.seed,
-            quiet=args.quiet,
-        )
-        teacher = partial(options.connect_or_start, args, SCHEMA.name)
-        student = job.run(out, args.overwrite, teacher, options.model_name(args))
+    from wayra_core.training.run import Distillation
+
+    distillation = Distillation(
+        sources=sources,
+        read_options=read_options,
+        text=text_field,
+        by=group_field,
+        learnt=target_field,
+        budget=args.budget,
+        seed=args.seed,
+        quiet=args.quiet,
+    )
+    open_teacher = partial(options.connect_or_start, args, "perplexity")
+    student = distillation.run(
+        Path(args.output), args.overwrite, open_teacher, options.model_name(args)
+    )
     if not args.quiet:
-        print(printable(f"On held-out texts, in {student.held_out['measure']}:"))
-        print(*figures.table(student.held_out), sep="\n", flush=True)
-        command = next(each.name for each in COMMANDS if each.schema.name == student.task)
-        plot = f", with a plot in {figures.PLOT}" * (out / figures.PLOT).exists()
-        note(f"wrote {out} in {time.monotonic() - started:,.0f} s{plot}")
-        note(f"use it with: wayra {command} INPUT --model {shlex.quote(args.output)}")
+        _print_report(student, args.output, time.monotonic() - started)
     for warning in student.warnings:
         note(f"WARNING: {warning}")
     return files.REJECTS if read_options.skipped else 0
+
+
+def _print_report(student: "StudentConfig", output: str, seconds: float) -> None:
+    """Say how good the student is on texts that it was not trained on, and how to use it."""
+    from wayra_core.training import figures
+
+    print(printable(f"On held-out texts, in {student.held_out['measure']}:"))
+    print(*figures.table(student.held_out), sep="\n", flush=True)
+    plot = f", with a plot in {figures.PLOT}" if Path(output, figures.PLOT).exists() else ""
+    note(f"wrote {Path(output)} in {seconds:,.0f} s{plot}")
+    command = next(command.name for command in COMMANDS if command.schema.name == student.task)
+    note(f"use it with: wayra {command} INPUT --model {shlex.quote(output)}")

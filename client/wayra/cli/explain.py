@@ -1,4 +1,8 @@
-"""`wayra score --explain`: each text, shaded by how much each piece surprised the model."""
+"""`wayra score --explain`, which prints each text, shaded by how surprising each piece is.
+
+Surprise is in bits: a token that the model gave a probability of 1/256 costs 8. On a terminal, the
+background darkens with the cost. Elsewhere, costly pieces are written as `[piece|bits]`.
+"""
 
 import argparse
 import math
@@ -9,117 +13,153 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import tee
+from typing import TYPE_CHECKING, Any
 
 from wayra.cli import files, options
-from wayra.cli.score import scorer_for
+from wayra.cli.tasks.perplexity import ScoreCommand
 from wayra.protocol import chat
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import Score, Token
-from wayra.tasks.perplexity import COMMAND, scores_of
 from wayra.terminal import counted, note, printable
 
-_STEPS = (4, 8, 12, 16)
+if TYPE_CHECKING:
+    from wayra.corpus.read.rows import Rows
+
+_SHADE_THRESHOLDS = (4, 8, 12, 16)
 """The bits at which each shade begins."""
 _SHADES = ("", *(f"\x1b[38;5;16;48;5;{colour}m" for colour in (230, 222, 215, 203)))
-_FAINT, _RESET = "\x1b[2m", "\x1b[0m"
-_MARKED = 8
-_JOINER = "\u200d"
+_FAINT = "\x1b[2m"
+_RESET = "\x1b[0m"
+_MARKED_BITS = 8
+"""Without colour, a piece that costs this much or more is marked."""
+_ZERO_WIDTH_JOINER = "\u200d"
 _FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
+"""The regional indicators. Each two of them make a country's flag."""
 
 
 @dataclass(slots=True)
 class Piece:
+    """The characters from `start` to `end` of a text, which are shaded as one, and their cost."""
+
     start: int
     end: int
     bits: float
 
 
-def register(commands: options.Commands) -> None:
-    parser = commands.choices[COMMAND.name]
-    parser.add_argument("--explain", action="store_true", help="show each text, shaded by surprise")
-    score = parser.get_default("run")
-    parser.set_defaults(run=lambda args: _explain(args) if args.explain else score(args))
-
-
-def _explain(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
+    """Print every input row's text, and return the exit status."""
     from wayra.corpus.read import readers
     from wayra.corpus.run import rejects
 
     if args.output or args.output_format or args.signals or args.sample:
         raise InputError("--explain prints its texts; it can't go with -o, --signals or --sample")
-    scorer = scorer_for(COMMAND, args)
-    sources, read_options = files.find_sources(args), files.read_options(args, scorer.fields)
-    forced = os.environ.get("FORCE_COLOR") or (sys.stdout.isatty() and os.getenv("TERM") != "dumb")
-    colour = bool(forced) and not os.environ.get("NO_COLOR")
-    waiting: deque[tuple[str, Any]] = deque()
+    command = ScoreCommand(args)
+    fields = tuple(command.fields.values())
+    sources = files.find_sources(args)
+    read_options = files.read_options(args, fields)
+    colour = _use_colour()
+    waiting: deque[tuple[str, Rows]] = deque()  # each unanswered item's file and row
 
     def items() -> Iterator[Any]:
         for source in sources:
             for rows, _ in readers.read(source, read_options):
-                if rows and any(map(chat.is_chat, rows.values(scorer.fields[0]))):
+                if rows and any(map(chat.is_chat, rows.values(command.fields["text"]))):
                     raise InputError(f"--explain shows plain texts, and {source.label} holds chats")
-                for index, item in enumerate(scorer.items(rows)):
+                for index, item in enumerate(command.items(rows)):
                     waiting.append((source.label, rows.pick(slice(index, index + 1))))
                     yield item
 
-    status = 0
-    with options.connect_or_start(args, COMMAND.schema.name) as client:
-        model = client._model(COMMAND.schema.name, options.model_name(args))
+    texts: Iterator[Any] = items()
+    contexts = None
+    if "context" in command.fields:
+        for_texts, for_contexts = tee(texts)
+        texts = (text for text, _ in for_texts)
+        contexts = (context for _, context in for_contexts)
+
+    has_rejects = False
+    with options.connect_or_start(args, "perplexity") as client:
+        model = client.model_info("perplexity", options.model_name(args))
         if model.student or model.estimator:
             raise InputError(f"--explain needs a language model, and {model.name} has no tokens")
         print(legend(colour))
-        for outcome in client._stream(
-            scores_of(scorer.job(items(), tokens=True)), with_errors=True
-        ):
+        outcomes = client.iter_score(
+            texts,
+            contexts=contexts,
+            tokens=True,
+            stride=args.stride,
+            max_tokens=args.max_tokens,
+            model=options.model_name(args),
+            return_errors=True,
+        )
+        for outcome in outcomes:
             label, row = waiting.popleft()
-            where = f"{label}, {row.unit} {row.row_numbers[0]}"
+            location = f"{label}, {row.unit} {row.row_numbers[0]}"
             if isinstance(outcome, InputError):
-                note(f"{where}: {rejects.why(row, outcome.reason, scorer.fields)}")
-                status = files.REJECTS
+                note(f"{location}: {rejects.why(row, outcome.reason, fields)}")
+                has_rejects = True
             else:
-                print(f"\n{render(row.values(scorer.fields[0])[0], outcome, where, colour)}")
-    return files.REJECTS if read_options.skipped else status
+                [text] = row.values(command.fields["text"])
+                print(f"\n{render(text, outcome, location, colour)}")
+    return files.REJECTS if has_rejects or read_options.skipped else 0
+
+
+def _use_colour() -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def legend(colour: bool) -> str:
+    """Return the line that explains the shades, or the marks."""
     if not colour:
-        return f"Pieces that cost {_MARKED} bits or more are shown as [piece|bits]."
-    steps = (_styled(f" {bits}+ ", shade) for bits, shade in zip(_STEPS, _SHADES[1:], strict=True))
-    return f"Surprise in bits: {' '.join(steps)}"
+        return f"Pieces that cost {_MARKED_BITS} bits or more are shown as [piece|bits]."
+    shades = zip(_SHADE_THRESHOLDS, _SHADES[1:], strict=True)
+    return "Surprise in bits: " + " ".join(_styled(f" {bits}+ ", shade) for bits, shade in shades)
 
 
-def render(text: str, score: Score, where: str, colour: bool) -> str:
+def render(text: str, score: Score, location: str, colour: bool) -> str:
+    """Return a heading with the score, and then the text with its pieces shaded or marked."""
     facts = [counted(score.n_tokens, "token")]
     if score.n_tokens:
         facts.insert(0, f"perplexity {score.perplexity:,.2f}")
     if score.truncated:
         facts.append("truncated")
-    shown, done = [], 0
+    shown = []
+    end = 0
     for piece in pieces(text, score.tokens or []):
-        shown.append(_styled(text[done : piece.start], ""))
-        content, done = text[piece.start : piece.end], piece.end
-        if colour:
-            shown.append(_styled(content, _SHADES[bisect_right(_STEPS, piece.bits)]))
-        elif piece.bits >= _MARKED:
-            word = content.lstrip(" ") or content
-            shown.append(f"{content.removesuffix(word)}[{_styled(word, '')}|{piece.bits:.0f}]")
-        else:
-            shown.append(_styled(content, ""))
-    if colour or not score.truncated:
-        shown.append(_styled(text[done:], _FAINT if colour else ""))
+        shown.append(_styled(text[end : piece.start]))
+        shown.append(_render_piece(text[piece.start : piece.end], piece.bits, colour))
+        end = piece.end
+    if colour:
+        shown.append(_styled(text[end:], _FAINT))
+    elif score.truncated:
+        shown.append(f" [{counted(len(text) - end, 'more character')} not scored]")
     else:
-        shown.append(f" [{counted(len(text) - done, 'more character')} not scored]")
-    return f"{printable(where)}: {', '.join(facts)}\n{''.join(shown)}"
+        shown.append(_styled(text[end:]))
+    return f"{printable(location)}: {', '.join(facts)}\n{''.join(shown)}"
+
+
+def _render_piece(content: str, bits: float, colour: bool) -> str:
+    if colour:
+        return _styled(content, _SHADES[bisect_right(_SHADE_THRESHOLDS, bits)])
+    if bits < _MARKED_BITS:
+        return _styled(content)
+    word = content.lstrip(" ") or content  # a token's leading space stays outside the brackets
+    return f"{content.removesuffix(word)}[{_styled(word)}|{bits:.0f}]"
 
 
 def pieces(text: str, tokens: Sequence[Token]) -> Iterator[Piece]:
-    """Tokens, joined wherever a colour change between them would break what is drawn as one."""
+    """Join tokens wherever a change of colour between them would break what is drawn as one."""
     piece = None
     for token in tokens:
-        (start, end), bits = token.span, -token.log_probability / math.log(2)
-        if piece and (start < piece.end or start == end or _continues(text, start)):
-            piece.end, piece.bits = max(piece.end, end), piece.bits + bits
+        start, end = token.span
+        bits = -token.log_probability / math.log(2)
+        if piece and (start < piece.end or start == end or _continues_a_character(text, start)):
+            piece.end = max(piece.end, end)
+            piece.bits += bits
             continue
         if piece:
             yield piece
@@ -128,18 +168,23 @@ def pieces(text: str, tokens: Sequence[Token]) -> Iterator[Piece]:
         yield piece
 
 
-def _continues(text: str, index: int) -> bool:
-    """Whether this character is an accent, a skin tone or another later part of an emoji."""
-    here = text[index]
-    if unicodedata.category(here).startswith("M") or _JOINER in text[max(0, index - 1) : index + 1]:
+def _continues_a_character(text: str, index: int) -> bool:
+    """Return whether this is an accent, a skin tone or another later part of an emoji."""
+    code_point = text[index]
+    if unicodedata.category(code_point).startswith("M"):
         return True
-    if _FLAG_LETTERS[0] <= here <= _FLAG_LETTERS[-1]:
+    if _ZERO_WIDTH_JOINER in text[max(0, index - 1) : index + 1]:
+        return True
+    if code_point in _FLAG_LETTERS:
         before = text[max(0, index - 64) : index]
-        return (len(before) - len(before.rstrip(_FLAG_LETTERS))) % 2 == 1
-    return "\U0001f3fb" <= here <= "\U0001f3ff" or "\U000e0020" <= here <= "\U000e007f"
+        letters_before = len(before) - len(before.rstrip(_FLAG_LETTERS))
+        return letters_before % 2 == 1
+    is_skin_tone = "\U0001f3fb" <= code_point <= "\U0001f3ff"
+    is_flag_tag = "\U000e0020" <= code_point <= "\U000e007f"
+    return is_skin_tone or is_flag_tag
 
 
-def _styled(text: str, style: str) -> str:
-    """Line by line, since a terminal would carry a background to its right edge."""
+def _styled(text: str, style: str = "") -> str:
+    """Make a text safe to print, and style each line apart, so that no shade runs to the margin."""
     lines = map(printable, text.split("\n"))
     return "\n".join(f"{style}{line}{_RESET}" if style and line else line for line in lines)

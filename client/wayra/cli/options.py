@@ -1,33 +1,39 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the client that those options describe.
+
+A scoring command gets its scores in one of three ways: from the server at `--url` or `$WAYRA_URL`,
+from a model in its own process, or from a private server that it starts and stops.
+"""
 
 import argparse
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from wayra._client import WayraClient
-from wayra._local import LocalServer
-from wayra.protocol import SCHEMAS, constants
-from wayra.protocol.errors import InputError
+from wayra import WayraClient, extras
+from wayra.protocol import SCHEMAS, constants, grounding, names
+from wayra.protocol.errors import InputError, SetupError
 from wayra.protocol.schema import Schema
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 ENGINES = ("auto", *constants.ENGINES)
-FORMAT = "how the model wants its input, where its checkpoint does not tell"
+FORMAT_HELP = "how the model wants its input, where its checkpoint does not tell"
 
 
 def flag(name: str) -> str:
+    """Return the flag for an option's name, such as `--max-tokens` for `max_tokens`."""
     return "--" + name.replace("_", "-")
 
 
 def positive_int(text: str) -> int:
+    """Parse an argument that must be a whole number above zero."""
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 
 def add_connection(parser: argparse.ArgumentParser) -> None:
+    """Add the options for reaching a server that is already running."""
     group = parser.add_argument_group("server")
     group.add_argument("--url", help="host:port, or several joined by commas (default: $WAYRA_URL)")
     add_token(group)
@@ -45,56 +51,116 @@ def add_token(group: argparse._ActionsContainer) -> None:
 
 
 def add_private_server(parser: argparse.ArgumentParser, schema: Schema) -> None:
-    group = parser.add_argument_group("private server, started when there is no URL")
+    """Add the options for the model that a command runs itself when it has no URL."""
+    group = parser.add_argument_group("the command's own model, used when there is no URL")
     default = f" (default: {schema.default_model})" if schema.default_model else ""
-    default = f" (default: the {schema.borrows} task's)" if schema.borrows else default
-    about = f"hub name or folder{default}; with a URL or --repository, a NAME that is served there"
-    group.add_argument("--model", f"--{schema.name}", help=about)
-    if schema.formats:
-        group.add_argument(f"--{schema.name}-format", choices=schema.formats, help=FORMAT)
+    if schema is grounding.SCHEMA:
+        default = " (default: the nli task's)"
+    group.add_argument(
+        "--model",
+        f"--{schema.name}",
+        help=f"hub name or folder{default}; with a URL or --repository, a NAME served there",
+    )
+    if schema is grounding.SCHEMA:
+        group.add_argument("--grounding-format", choices=grounding.FORMATS, help=FORMAT_HELP)
+    else:
+        parser.set_defaults(grounding_format=None)
     group.add_argument("--engine", choices=ENGINES, help="default: auto")
     group.add_argument("--repository", metavar="DIR", help="a folder made by `wayra build`")
+    group.add_argument(
+        "--in-process",
+        action="store_true",
+        help="run the model in this process, and start no private server (the default for a "
+        "student, and where Triton is not installed)",
+    )
 
 
 def token(args: argparse.Namespace) -> str | None:
+    """Return the token from `--token-file`, or else from `$WAYRA_TOKEN`."""
     if args.token_file is None:
         return os.environ.get("WAYRA_TOKEN") or None
-    if found := args.token_file.read_text(errors="replace").strip():
-        return str(found)
-    raise InputError(f"the token file {args.token_file} is empty")
+    contents: str = args.token_file.read_text(errors="replace").strip()
+    if not contents:
+        raise InputError(f"the token file {args.token_file} is empty")
+    return contents
+
+
+def server_url(args: argparse.Namespace) -> str | None:
+    return args.url or os.environ.get("WAYRA_URL")
+
+
+def model_name(args: argparse.Namespace) -> str | None:
+    """Return `--model` where it is the NAME of a served model, and not a checkpoint to load."""
+    return args.model if server_url(args) or args.repository else None
 
 
 def connect(args: argparse.Namespace) -> WayraClient:
-    """A client for the options of `add_connection`."""
+    """Make a client from the options of `add_connection`."""
     return WayraClient(
         args.url, token=token(args), tls=args.tls_ca or args.tls, timeout=args.timeout
     )
 
 
-def model_name(args: argparse.Namespace) -> str | None:
-    """`--model`, where it chooses among served models rather than names a checkpoint."""
-    return args.model if _url(args) or args.repository else None
-
-
 def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
-    """As `connect`, but with no URL it starts the server of `add_private_server`."""
-    schema, format = SCHEMAS[task], getattr(args, f"{task}_format", None)
-    if url := _url(args):
-        if args.engine or args.repository or format:
-            flags = f"--{task}-format is" if format else "--engine and --repository are"
-            raise InputError(
-                f"{flags} for a private server, but {url} is named by --url or $WAYRA_URL; drop "
-                "one or the other"
-            )
+    """Make a client for one task: of the server at the URL if there is one, or else of its own."""
+    if url := server_url(args):
+        for name in ("in_process", "engine", "repository", "grounding_format"):
+            if getattr(args, name):
+                raise InputError(
+                    f"{flag(name)} is for the command's own model or private server, but {url} is "
+                    "named by --url or $WAYRA_URL; drop one or the other"
+                )
         return connect(args)
-    if not (args.model or args.repository or schema.default_model or schema.borrows):
-        raise InputError(f"{task} has no default model; name one with --model, or give a --url")
-    options = dict.fromkeys(SCHEMAS, "none") | {"engine": args.engine, f"{task}-format": format}
-    if schema.borrows and (args.repository or not args.model):
-        del options[schema.borrows]
-    options |= {task: None if args.repository else args.model, "repository": args.repository}
-    return WayraClient._owning(LocalServer(options.items()), timeout=args.timeout)
+    arguments = _model_arguments(args, task)
+    if _runs_in_process(args, task):
+        return WayraClient.in_process(**arguments)
+    return WayraClient.local(**arguments, timeout=args.timeout)
 
 
-def _url(args: argparse.Namespace) -> str | None:
-    return args.url or os.environ.get("WAYRA_URL")
+def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:
+    """Return the arguments with which `local` and `in_process` load only what this task needs."""
+    if task == "classify" and not (args.model or args.repository):
+        raise InputError("classify has no default model; name one with --model, or give a --url")
+    arguments: dict[str, Any] = dict.fromkeys(SCHEMAS, "none")
+    if args.model and not args.repository:
+        arguments[task] = args.model
+    else:
+        del arguments[task]
+        if task == "grounding":
+            del arguments["nli"]  # without a checker, the NLI model checks answers
+    return arguments | {
+        "engine": args.engine or "auto",
+        "repository": args.repository,
+        "grounding_format": args.grounding_format,
+    }
+
+
+def _runs_in_process(args: argparse.Namespace, task: str) -> bool:
+    if args.in_process:
+        return True
+    from wayra_core.manifest import Manifest
+    from wayra_core.students.format import is_student_folder
+
+    if args.repository:
+        manifest = Manifest.load(Path(args.repository))
+        engine = manifest.engine
+        model = names.owners(manifest.models).get(names.served_as(task, args.model))
+        is_student = model is not None and manifest.models[model].head == "block"
+    else:
+        engine = args.engine
+        is_student = args.model is not None and is_student_folder(Path(args.model).expanduser())
+    if engine == "tensorrt":  # only Triton runs a plan
+        return False
+    return is_student or not _triton_is_installed()
+
+
+def _triton_is_installed() -> bool:
+    if extras.missing_module("server"):
+        return False
+    from wayra_server.triton import executable
+
+    try:
+        executable.find()
+    except SetupError:
+        return False
+    return True

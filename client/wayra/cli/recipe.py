@@ -1,113 +1,118 @@
-"""The options of `wayra serve` and `wayra build` that say which models to build, and how."""
+"""The options of `wayra serve` and `wayra build` that say which models to build, and how.
+
+A task's flag may be repeated as `NAME=MODEL` to serve several models. The other options then take
+`NAME=` too, to say which of those they are for. `read` turns all of them into the core's `Recipe`.
+"""
 
 import argparse
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from wayra.cli import options
-from wayra.protocol import SCHEMAS, names
-from wayra.protocol.errors import InputError
+from wayra.protocol import SCHEMAS, grounding, names
 
 if TYPE_CHECKING:
     from wayra_core.building.recipe import Recipe
 
 T = TypeVar("T")
-_NAME = "[a-z0-9_-]+"
+
+_LABELS_EXAMPLES = {"nli": "contradiction,entailment,neutral", "classify": "negative,positive"}
+"""The tasks whose checkpoints have classes that the user may name, each with an example."""
 
 
 def add(parser: argparse.ArgumentParser) -> None:
+    """Add the options to a command."""
     group = parser.add_argument_group(
         "models", "Repeat a task's flag with NAME= to serve several. Other options take NAME= too."
     )
     for task, schema in SCHEMAS.items():
-        usual = schema.default_model or (f"as --{schema.borrows}" if schema.borrows else "none")
-        about = f"hub name[@revision], folder or none (default: {usual})"
-        group.add_argument(f"--{task}", action="append", metavar="[NAME=]MODEL", help=about)
-    about = "for all models (default: auto)"
-    group.add_argument("--engine", choices=options.ENGINES, default="auto", help=about)
-    about = "for all models, on a GPU (default: float16)"
-    group.add_argument("--dtype", choices=("float16", "bfloat16", "float32"), help=about)
-    windowed = " and ".join(task for task, schema in SCHEMAS.items() if schema.limit_option)
-    about = f"the longest sequence; with no NAME, for the defaults of {windowed}"
-    number = partial(_named, options.positive_int)
-    group.add_argument("--window", action="append", type=number, metavar="TOKENS", help=about)
-    for task, schema in SCHEMAS.items():
-        if schema.formats:
-            group.add_argument(
-                f"--{task}-format",
-                action="append",
-                metavar="FORMAT",
-                type=partial(_named, partial(_one_of, schema.formats)),
-                help=f"{options.FORMAT}: {', '.join(schema.formats)}",
-            )
-        if schema.labels_example:
-            group.add_argument(
-                f"--{task}-labels",
-                action="append",
-                metavar="A,B,C",
-                type=partial(_named, lambda text: tuple(text.split(","))),
-                help=f"the checkpoint's classes in order, such as {schema.labels_example}",
-            )
+        usual = "as --nli" if task == "grounding" else schema.default_model or "none"
         group.add_argument(
-            f"--{task}-profile",
+            f"--{task}",
             action="append",
-            type=partial(_named, _profile),
             default=[],
-            metavar="MIN,OPT,MAX",
-            help="a TensorRT profile in ROWSxWIDTH, such as 1x16,32x256,64x1024; may be repeated",
+            metavar="[NAME=]MODEL",
+            help=f"hub name[@revision], folder or none (default: {usual})",
+        )
+    group.add_argument(
+        "--engine", choices=options.ENGINES, default="auto", help="for all models (default: auto)"
+    )
+    group.add_argument(
+        "--dtype",
+        choices=("float16", "bfloat16", "float32"),
+        help="for all models, on a GPU (default: float16)",
+    )
+
+    def add_named(flag: str, parse: Callable[[str], object], metavar: str, help: str) -> None:
+        parse_named = partial(_with_name, parse)
+        group.add_argument(
+            flag, action="append", default=[], type=parse_named, metavar=metavar, help=help
+        )
+
+    add_named(
+        "--window",
+        options.positive_int,
+        "TOKENS",
+        "the longest sequence; with no NAME, for the defaults of perplexity and classify",
+    )
+    add_named(
+        "--grounding-format",
+        _checker_format,
+        "FORMAT",
+        f"{options.FORMAT_HELP}: {', '.join(grounding.FORMATS)}",
+    )
+    for task, example in _LABELS_EXAMPLES.items():
+        add_named(
+            f"--{task}-labels",
+            lambda text: tuple(text.split(",")),
+            "A,B,C",
+            f"the checkpoint's classes in order, such as {example}",
+        )
+    for task in SCHEMAS:
+        add_named(
+            f"--{task}-profile",
+            _profile,
+            "MIN,OPT,MAX",
+            "a TensorRT profile in ROWSxWIDTH, such as 1x16,32x256,64x1024; may be repeated",
         )
 
 
 def read(args: argparse.Namespace) -> "Recipe":
+    """Make the recipe that the parsed options describe."""
     from wayra_core.building.recipe import Recipe
 
-    models: dict[str, str] = {}
-    omitted, labels, formats = set(), {}, {}
+    labels = {}
+    for task in _LABELS_EXAMPLES:
+        for name, classes in getattr(args, f"{task}_labels"):
+            labels[names.served_as(task, name)] = classes
     profiles: dict[str, list[list[list[int]]]] = {}
     for task in SCHEMAS:
-        given = _models(task, getattr(args, task) or [])
-        if given.get(task) == "none":
-            del given[task]
-            omitted |= set() if given else {task}
-        models |= given
-        for name, classes in getattr(args, f"{task}_labels", None) or ():
-            labels[names.served_as(task, name)] = classes
-        for name, format in getattr(args, f"{task}_format", None) or ():
-            formats[names.served_as(task, name)] = format
         for name, profile in getattr(args, f"{task}_profile"):
             profiles.setdefault(names.served_as(task, name), []).append(profile)
-    windows = dict(args.window or ())
-    return Recipe(
-        models, frozenset(omitted), args.engine, args.dtype, windows, labels, profiles, formats
+    formats = {names.served_as("grounding", name): value for name, value in args.grounding_format}
+    return replace(
+        Recipe.parse({task: getattr(args, task) for task in SCHEMAS}, args.engine),
+        dtype=args.dtype,
+        windows=dict(args.window),
+        labels=labels,
+        profiles=profiles,
+        formats=formats,
     )
 
 
-def _models(task: str, values: list[str]) -> dict[str, str]:
-    models = {}
-    for value in values:
-        split = re.fullmatch(r"([^/=]*)=(.*)", value, re.DOTALL)
-        name, model = split.groups() if split and not Path(value).exists() else (None, value)
-        if name is not None and not re.fullmatch(_NAME, name):
-            raise InputError(f"--{task} {value}: a NAME may hold a to z, digits, - and _ only")
-        if not model or (name and model == "none"):
-            raise InputError(f"--{task} {value!r} names no model; give a hub name or a folder")
-        if name and names.served_as(task, name) in models:
-            raise InputError(f"two --{task} models are named {name}")
-        models[names.served_as(task, name)] = model
-    return models
+def _with_name(parse: Callable[[str], T], text: str) -> tuple[str | None, T]:
+    """Parse `[NAME=]VALUE` into the NAME, or None, and the parsed value."""
+    if named := re.fullmatch(f"({names.NAME_PATTERN})=(.*)", text):
+        return named[1], parse(named[2])
+    return None, parse(text)
 
 
-def _named(parse: Callable[[str], T], text: str) -> tuple[str | None, T]:
-    found = re.fullmatch(f"({_NAME})=(.*)", text)
-    return (found[1], parse(found[2])) if found else (None, parse(text))
-
-
-def _one_of(choices: tuple[str, ...], text: str) -> str:
-    if text.lower() not in choices:
-        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+def _checker_format(text: str) -> str:
+    if text.lower() not in grounding.FORMATS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(grounding.FORMATS)}")
     return text.lower()
 
 

@@ -1,4 +1,4 @@
-"""Addresses and tokens, as both sides write them."""
+"""Network addresses and access tokens, in the form that both the client and the server use."""
 
 import ipaddress
 import re
@@ -6,10 +6,14 @@ import re
 from wayra.protocol.errors import InputError
 
 TOKEN_KEY = "wayra-token"
+"""The name of the header that carries the token."""
 
 
 def checked_token(token: str) -> str:
-    """A token travels in a header, and in a Triton flag that splits at `:`, `,` and `=`."""
+    """Return the token without surrounding spaces, or refuse one that has unsafe characters.
+
+    A token travels in a header, and in a Triton flag that is split at `:`, `,` and `=`.
+    """
     token = token.strip()
     if not re.fullmatch(r"[A-Za-z0-9._~+/-]+=*", token):
         raise InputError("a token may hold letters, digits and . _ ~ + / - only, then any = signs")
@@ -17,6 +21,7 @@ def checked_token(token: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether only this machine can reach the host."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -24,4 +29,5 @@ def is_loopback(host: str) -> bool:
 
 
 def join_address(host: str, port: int) -> str:
+    """Write `host:port`, with the brackets that an IPv6 address needs."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,38 +1,62 @@
-"""The schema of `classify`. Results are not frozen, which would triple their cost."""
+"""The schema of the `classify` task, and its result.
+
+The result class is not frozen, since that would triple the time that making one takes.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from wayra.protocol.schema import Array, Schema, Tensor, option
+from wayra.protocol.constants import BYTES_PER_TOKEN
+from wayra.protocol.info import ModelInfo
+from wayra.protocol.schema import Array, Options, Row, Schema, Tensor, Tensors, option
+
+_UNREAD_DISCOUNT = 8
+"""Text past the window costs this many times less, and not nothing: it must still be sent."""
 
 
-def compressed(scores: Array) -> Array:
-    """Unchanged up to 1, and logarithmic beyond, where a bound on the error must be relative."""
-    size = np.abs(scores)
-    measure: Array = np.sign(scores) * (np.minimum(size, 1) + np.log(np.maximum(size, 1)))
-    return measure
-
-
-SCHEMA = Schema(
-    name="classify",
-    about="Texts or pairs in; a score for each of the checkpoint's labels out, in its order.",
-    texts=(
+class ClassifySchema(Schema):
+    name = "classify"
+    about = "Texts or pairs in; a score for each of the checkpoint's labels out, in its order."
+    texts = (
         Tensor("text"),
         Tensor("text_pair", about="a second text, such as a passage for a query", optional=True),
-    ),
-    options=(option("max_tokens", "int64", "read only this many tokens, special ones included"),),
-    results=(
+    )
+    options = (option("max_tokens", "int64", "read only this many tokens, special ones included"),)
+    results = (
         Tensor("scores", "float32", (-1, -1)),
         Tensor("logits", "float32", (-1, -1)),
         Tensor("truncated", "bool"),
-    ),
-    measure=lambda results: compressed(results["scores"]),
-    tolerances={"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1},
-    limit_option="max_tokens",
-    truncates=True,
-    labels_example="negative,positive",
-)
+    )
+
+    def measure(self, results: Tensors) -> Array:
+        return compressed(results["scores"])
+
+    def item_cost(self, row: Row, options: Options, model: ModelInfo) -> int:
+        """A classifier reads only the start of a long text, but a student reads all of it."""
+        size = len(row[0]) if len(row) == 1 else len(row[0]) + len(row[1])
+        bytes_read = BYTES_PER_TOKEN * self.max_tokens_read(options, model.window)
+        if size <= bytes_read or model.student:
+            return size
+        return max(bytes_read, size // _UNREAD_DISCOUNT)
+
+    def max_tokens_read(self, options: Options, window: int) -> int:
+        if "max_tokens" in options:
+            return min(int(options["max_tokens"]), window)
+        return window
+
+
+SCHEMA = ClassifySchema()
+
+
+def compressed(scores: Array) -> Array:
+    """Keep scores up to 1 in size as they are, and put larger ones on a logarithmic scale.
+
+    A reranker's scores have no bound, so the error allowed in a large one must be relative.
+    """
+    size = np.abs(scores)
+    measure: Array = np.sign(scores) * (np.minimum(size, 1) + np.log(np.maximum(size, 1)))
+    return measure
 
 
 @dataclass(slots=True)
@@ -42,5 +66,11 @@ class Classification:
     label: str | None
     score: float
     scores: dict[str, float]
-    """For every label, in the checkpoint's order."""
+    """The score of every label, in the checkpoint's order."""
     truncated: bool
+    """Whether the end of the text was left unread."""
+
+
+def reported_labels(labels: list[str]) -> list[str | None]:
+    """Return what to report as the label when each of a model's outputs is the highest."""
+    return list(labels) if len(labels) > 1 else [None]

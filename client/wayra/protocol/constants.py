@@ -1,23 +1,27 @@
-"""Names, phrases and sizes that the server and the client agree on."""
+"""Names and sizes that the client, the core and the server must agree on."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
+
 ENGINES = ("tensorrt", "cuda", "cpu")
-"""In the order that `auto` tries them."""
+"""The engines that can run a model, in the order that `--engine auto` tries them."""
+
 SLICED = "_sliced"
-"""Suffix of the model that takes what does not fit one pass of its ensemble."""
+"""The suffix of the Triton model that takes requests too large for one pass of the ensemble."""
 DIRECT = "_direct"
-"""Suffix of the model that takes a small call in one tensor, and answers in one."""
-BYTES, OFFSETS = "_bytes", "_offsets"
-"""Suffixes of the two inputs that bring a student its texts as one buffer."""
-TOO_LARGE = "does not fit one pass"
-NOT_FINITE = "the model gave a value that is not finite"
-AT_FAULT = "; the items at fault are "
-"""May follow `NOT_FINITE`, and is followed by their indices."""
-STAGE_DOWN = "a stage is down"
+"""The suffix of the Triton model that takes a small call in one tensor, and answers in one."""
+
+BYTES = "_bytes"
+"""The suffix of the input that brings a student all its texts end to end, as in `text_bytes`."""
+OFFSETS = "_offsets"
+"""The suffix of the input that says where each of those texts begins, as in `text_offsets`."""
+
 INTERACTIVE = 1
-"""The priority that passes bulk work in the server's queues."""
+"""The Triton priority with which a small request passes bulk work in the server's queues."""
+
 TEXT_BYTES = 16 * 2**20
-BYTES_A_TOKEN = 3
-"""What requests are sized by."""
+"""The most bytes that one text may have."""
+BYTES_PER_TOKEN = 3
+"""A low estimate, used to size requests before their texts have been tokenized."""
+
 PASSAGE_SIZES = (1, 2, 3, 5)
-"""Sentences in a passage. Every run of each size is tried."""
+"""The numbers of sentences in the passages of a long premise. Every run of each size is tried."""

@@ -1,19 +1,28 @@
-"""The schema of `grounding`, and its results."""
+"""The schema of the `grounding` task, which checks an answer against sources, and its results.
+
+An answer is cut into claims. A checker gives each claim a score, from 0 to 1, for how well the
+sources support it, and the answer's verdict follows from those.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from wayra.protocol.schema import Schema, Span, Tensor, option
+from wayra.protocol.schema import Array, Schema, Span, Tensor, Tensors, option
 
 ANSWER_CHARACTERS = 250_000
+"""The most characters that an answer may have."""
 WORK = 40_000_000
-"""The most that an answer's claims times its sources' characters may be."""
+"""The most that the number of an answer's claims, times its sources' characters, may be."""
 THRESHOLD = 0.5
+"""By default, the least score of a supported claim, and confidence of a supported answer."""
 FORMATS = ("marker", "lettucedetect", "minicheck", "factcg", "nli")
-SCHEMA = Schema(
-    name="grounding",
-    about="Answers and their sources in; a verdict on each answer and on each of its claims out.",
-    texts=(
+"""The ways in which a checker can want its input."""
+
+
+class GroundingSchema(Schema):
+    name = "grounding"
+    about = "Answers and their sources in; a verdict on each answer and on each of its claims out."
+    texts = (
         Tensor("answer"),
         Tensor(
             "sources",
@@ -22,96 +31,87 @@ SCHEMA = Schema(
         ),
         Tensor("question", about="what was asked; may be empty", optional=True),
         Tensor("claims", about="a JSON list, to check in place of the answer", optional=True),
-    ),
-    options=(
+    )
+    options = (
         option("threshold", "float32", "the least confidence or score that is supported"),
         option("utf16", "bool", "count spans in UTF-16 units, as JavaScript does"),
-    ),
-    results=(
+    )
+    results = (
         Tensor("score", "float32", about="the weakest checked claim's, or 0 with none"),
         Tensor("confidence", "float32"),
         Tensor("supported", "bool"),
         Tensor("supported_share", "float32", about="of the checked claims"),
         Tensor("detail", about="the claims, as a JSON list"),
         Tensor("error", about="why the item was not checked; empty if it was"),
-    ),
-    measure=lambda results: results["score"],
-    tolerances={"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1},
-    formats=FORMATS,
-    one_stage=True,
-    borrows="nli",
-)
+    )
+    # A verdict needs the texts again after the model has run, so one stage does all the rest.
+    stages = ("forward", "sliced")
+
+    def measure(self, results: Tensors) -> Array:
+        return results["score"]
+
+    def gpu_concurrency(self) -> int:
+        """Grounding spends longer on the host than on the GPU, in up to ten processes."""
+        return 64
 
 
-class _Grown:
-    """A pickle of release 1 lacks the later fields."""
-
-    __slots__ = ()
-
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        self.__init__(**state[1])  # type: ignore[misc]
+SCHEMA = GroundingSchema()
 
 
 @dataclass(slots=True)
-class Evidence(_Grown):
-    """A passage of the source at index `source`."""
+class Evidence:
+    """A passage of one of the sources."""
 
     source: int
+    """The position of the source among those that were given."""
     span: Span
     text: str
     id: str | int | None = None
-    """The source's own, if the caller gave one."""
+    """The source's own id, if the caller gave it one."""
     kind: Literal["judged", "closest"] = "judged"
-    """Whether the model judged the claim by it, or it only shares most words with the claim."""
+    """Whether the model judged the claim by this passage, or it only shares the most words."""
 
 
 @dataclass(slots=True)
-class Claim(_Grown):
-    """One claim of an answer. `span` lies in the answer, and is None for a ready-made claim."""
+class Claim:
+    """One claim of an answer, with the verdict on it."""
 
     text: str
     span: Span | None
+    """Where the claim stands in the answer, or None if the caller gave it ready-made."""
     hypothesis: str
-    """`text` without markup, after the words that introduce it."""
+    """The text without its markup, and after any words that introduce it."""
     score: float
     evidence: Evidence | None
     conflict: Evidence | None
+    """A sentence of the sources that plainly contradicts the claim."""
     more_evidence: list[Evidence] = field(default_factory=list)
     """Sentences from elsewhere in the sources that were read together with `evidence`."""
-    supported: bool = None  # type: ignore[assignment]
+    supported: bool = True
     checked: bool = True
-    """False for what was not judged, such as a greeting. That has a score of 1."""
+    """False for what was not judged, such as a greeting. Such a claim has a score of 1."""
     unsupported_spans: list[Span] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if self.supported is None:
-            self.supported = self.score >= THRESHOLD
 
 
 @dataclass(slots=True)
-class Grounding(_Grown):
-    """How well sources support an answer."""
+class Grounding:
+    """How well the sources support an answer."""
 
     score: float
-    """The weakest checked claim's, or 0 with none."""
+    """The score of the weakest claim that was checked, or 0 if none was."""
     claims: list[Claim]
-    supported: bool = None  # type: ignore[assignment]
+    supported: bool
     """Whether `confidence` reaches the threshold."""
-    confidence: float = None  # type: ignore[assignment]
-    """From 0 to 1, and 1 with nothing to check."""
-
-    def __post_init__(self) -> None:
-        if self.confidence is None:
-            self.confidence = self.score if self.claims else 1.0
-        if self.supported is None:
-            self.supported = self.confidence >= THRESHOLD
+    confidence: float
+    """How sure it is that the whole answer is supported, from 0 to 1. With no claim, it is 1."""
 
     @property
     def supported_share(self) -> float:
-        """Of the checked claims; 1 with none."""
+        """The share of the checked claims that are supported, or 1 if none was checked."""
         verdicts = [claim.supported for claim in self.claims if claim.checked]
         return sum(verdicts) / len(verdicts) if verdicts else 1.0
 
     @property
     def unsupported_spans(self) -> list[Span]:
+        """The parts of the answer that are not supported, from all its claims."""
         return [span for claim in self.claims for span in claim.unsupported_spans]

@@ -1,52 +1,54 @@
-"""What a server says of itself. Fields may be added, so read them by name."""
+"""What `client.info()` returns: the models, engine and limits. Read the fields by name."""
 
 from dataclasses import dataclass
-from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
-    """One served model. Scores with equal fingerprints are comparable."""
+    """A description of one served model."""
 
     name: str
+    """The hub name or the folder that the model came from."""
     revision: str
+    """The hub's commit, or a hash of the folder's files."""
     fingerprint: str
+    """A hash of the weights, tokenizer, window and labels. Equal ones give comparable scores."""
     architecture: str
     estimator: bool
+    """Whether the model estimates a whole text's perplexity, without scoring its tokens."""
     window: int
+    """The most tokens that the model reads at once."""
     labels: list[str]
-    """The checkpoint's classes in its own order, which is not that of the public tensors."""
+    """The checkpoint's classes in its own order, which is not the order of NLI's results."""
     batch_bytes: int
-    """How much text to put in one request, for speed."""
+    """How many bytes of text one request should have, for the best speed."""
     student: bool = False
-    """Whether `wayra distill` made it. Its `window` then counts blocks of 64 bytes."""
+    """Whether `wayra distill` made the model. Its `window` then counts blocks of 64 bytes."""
     format: str | None = None
-    """How a checker is given its input."""
+    """For a grounding checker, the way in which it is given its input."""
     shares_contexts: bool = False
-    """Whether it reads a context once for neighbouring texts that have the same one."""
-
-    def __setstate__(self, state: list[Any]) -> None:
-        """A pickle of release 1 lacks the last fields."""
-        self.__init__(*state)  # type: ignore[misc]
+    """Whether the model reads a context only once for neighbouring texts that have the same one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """What the server refuses beyond."""
+    """The sizes beyond which a request is refused. The client cuts calls to stay within them."""
 
     text_bytes: int
     request_texts: int
     request_bytes: int
     request_tokens: int
     queue_length: int
+    """How many requests may wait for one stage of a server."""
 
 
 @dataclass(frozen=True, slots=True)
 class ServerInfo:
-    """What a server runs. `models` has `TASK` for each default, and `TASK-NAME` for each name."""
+    """A description of what a server, or a client in process, runs."""
 
     version: str
     engine: str
     dtype: str
     models: dict[str, ModelInfo]
+    """The key is `TASK` for each task's default model, and `TASK-NAME` for each named one."""
     limits: Limits

@@ -1,26 +1,34 @@
-"""The `wayra` logger, which tells of building, starting and restarting a server."""
+"""The `wayra` logger, which reports on building models, and on starting and restarting a server.
+
+A first build takes minutes, so its progress must show even in a program that never set logging up.
+Until the program adds a handler, this logger prints to standard error. From then on, it behaves as
+any library's logger does.
+"""
 
 import logging
 import sys
 
 log = logging.getLogger("wayra")
-_OURS = logging.INFO - 1  # lets progress through, and is no level that a program would set
+
+_DEFAULT_LEVEL = logging.INFO - 1
+"""Lets progress through. No program would set this level, so it also means "not set by anyone"."""
 
 
 class _LastResort(logging.Handler):
-    """Like Python's own, but for progress too: a first build would be minutes of silence."""
+    """Prints a record if no other handler would, as Python's own last resort does for warnings."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if log.handlers == [self] and log.propagate and not logging.root.handlers:
             print(f"wayra: {record.getMessage()}", file=sys.stderr, flush=True)
 
 
-def _asked_for(record: logging.LogRecord) -> bool:
-    """Once a program has set logging up, the root's level holds unless this logger has its own."""
-    inherits = log.level == _OURS and logging.root.handlers
-    return not inherits or record.levelno >= logging.root.level
+def _passes_root_level(record: logging.LogRecord) -> bool:
+    """Apply the root's level once a program has set logging up, unless it set this logger's."""
+    if log.level == _DEFAULT_LEVEL and logging.root.handlers:
+        return record.levelno >= logging.root.level
+    return True
 
 
 log.addHandler(_LastResort())
-log.addFilter(_asked_for)
-log.setLevel(log.level or _OURS)
+log.addFilter(_passes_root_level)
+log.setLevel(log.level or _DEFAULT_LEVEL)

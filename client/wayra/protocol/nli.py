@@ -1,37 +1,55 @@
-"""The schema of `nli`. Results are not frozen, which would triple their cost."""
+"""The schema of the `nli` task (natural language inference), and its results.
+
+The result classes are not frozen, since that would triple the time that making one takes.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from wayra.protocol.schema import Schema, Span, Tensor, Tensors, option, spans
+from wayra.protocol.info import ModelInfo
+from wayra.protocol.schema import Array, Options, Row, Schema, Span, Tensor, Tensors, option, spans
 
 LABELS = ("entailment", "neutral", "contradiction")
-"""The columns of `probabilities` and `logits`."""
-SCHEMA = Schema(
-    name="nli",
-    about="Pairs in; entailment, neutral and contradiction out, in that order.",
-    default_model="cross-encoder/nli-MiniLM2-L6-H768",
-    texts=(Tensor("premise"), Tensor("hypothesis")),
-    options=(option("passages", "bool", "split every premise, not only those that don't fit"),),
-    results=(
+"""The columns of the `probabilities` and `logits` outputs, whatever the checkpoint's own order."""
+
+_LONG_PREMISE_BYTES = 2000
+"""A longer premise is unlikely to fit the model, and is then read in passages."""
+_PASSAGE_COST_FACTOR = 12
+"""Reading in passages costs this much more, since they overlap and each repeats the hypothesis."""
+
+
+class NliSchema(Schema):
+    name = "nli"
+    about = "Pairs in; entailment, neutral and contradiction out, in that order."
+    default_model = "cross-encoder/nli-MiniLM2-L6-H768"
+    texts = (Tensor("premise"), Tensor("hypothesis"))
+    options = (option("passages", "bool", "split every premise, not only those that don't fit"),)
+    results = (
         Tensor("probabilities", "float32", (-1, 3)),
         Tensor("logits", "float32", (-1, 3)),
         Tensor("conflict", "float32", about="a conflicting passage's contradiction, or 0"),
         Tensor("span", "int64", (-1, 2), "the characters of the premise that answered"),
         Tensor("conflict_span", "int64", (-1, 2)),
-    ),
-    measure=lambda results: results["probabilities"],
-    tolerances={"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1},
-    labels_example="contradiction,entailment,neutral",
-    split_above=lambda options: -1 if options.get("passages") else 2000,
-)
+    )
+
+    def measure(self, results: Tensors) -> Array:
+        return results["probabilities"]
+
+    def item_cost(self, row: Row, options: Options, model: ModelInfo) -> int:
+        premise, hypothesis = row
+        if len(premise) > _LONG_PREMISE_BYTES or "passages" in options:
+            return (len(premise) + len(hypothesis)) * _PASSAGE_COST_FACTOR
+        return len(premise) + len(hypothesis)
+
+
+SCHEMA = NliSchema()
 
 
 @dataclass(slots=True)
 class Conflict:
-    """A passage on the hypothesis's own subject that contradicts it."""
+    """A passage of the premise that is on the hypothesis's own subject, and contradicts it."""
 
     span: Span
     contradiction: float
@@ -39,7 +57,7 @@ class Conflict:
 
 @dataclass(slots=True)
 class Entailment:
-    """The verdict on one pair, given by the part of the premise at `span`."""
+    """The verdict on one pair, as given by the part of the premise at `span`."""
 
     label: Literal["entailment", "neutral", "contradiction"]
     entailment: float
@@ -50,6 +68,7 @@ class Entailment:
 
 
 def entailments(outputs: Tensors) -> list[Entailment]:
+    """Make a result of each row of the task's outputs, a column at a time for speed."""
     probabilities = outputs["probabilities"]
     labels = map(LABELS.__getitem__, probabilities.argmax(axis=1).tolist())
     results = list(map(Entailment, labels, *probabilities.T.tolist(), spans(outputs["span"])))

@@ -1,45 +1,85 @@
-"""The schema of `perplexity`. Results are not frozen, which would triple their cost."""
+"""The schema of the `perplexity` task, and the results that the client makes of its outputs.
 
+The result classes are not frozen, since that would triple the time that making one takes.
+"""
+
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from wayra.protocol.schema import Schema, Span, Tensor, option
+from wayra.protocol.info import ModelInfo
+from wayra.protocol.schema import Array, Options, Row, Schema, Span, Tensor, Tensors, option
 
-SCHEMA = Schema(
-    name="perplexity",
-    about="Texts in, one perplexity a text out.",
-    default_model="HuggingFaceTB/SmolLM2-135M",
-    texts=(
+_MAX_BYTES_PER_TOKEN = 5
+"""Prose seldom has more, so a context with more bytes than this times the window will not fit."""
+_SHARED_CONTEXT_DISCOUNT = 4
+"""A shared context costs this many times less, and not nothing: it is still tokenized each time."""
+
+
+class PerplexitySchema(Schema):
+    name = "perplexity"
+    about = "Texts in, one perplexity a text out."
+    default_model = "HuggingFaceTB/SmolLM2-135M"
+    texts = (
         Tensor("text"),
         Tensor("context", about="read before the text, not scored", optional=True),
-    ),
-    options=(
+    )
+    options = (
         option("stride", "int64", "tokens that each later window scores (default: the window)"),
         option("max_tokens", "int64", "score only the start of each text"),
         option("tokens", "bool", "fill the two token_ outputs, for all texts end to end"),
         option("chat", "bool", "each text is a JSON list of messages; score the assistant's"),
         option("unrepeated", "bool", "fill unrepeated_perplexity"),
-    ),
-    results=(
+    )
+    results = (
         Tensor("perplexity", "float64"),
         Tensor("log_likelihood", "float64"),
         Tensor("n_tokens", "int64"),
         Tensor("bits_per_byte", "float64"),
         Tensor("truncated", "bool"),
-    ),
-    details=(
+    )
+    details = (
         Tensor("token_log_probabilities", "float32"),
         Tensor("token_spans", "int64", (-1, 2)),
         Tensor("unrepeated_perplexity", "float64"),
-    ),
-    details_by_option={"unrepeated": "unrepeated_perplexity"},
-    measure=lambda results: np.log(results["perplexity"]),
-    tolerances={"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1},
-    shared="context",
-    limit_option="max_tokens",
-    rereads=lambda options, window: window / options.get("stride", window),
-)
+    )
+    tolerances: Mapping[str, float] = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1}
+
+    def measure(self, results: Tensors) -> Array:
+        log_perplexity: Array = np.log(results["perplexity"])
+        return log_perplexity
+
+    def shared_cost(self, row: Row, previous_text: bytes, model: ModelInfo) -> int:
+        """A context that fits the window is read once for neighbours that have the same one."""
+        context = row[-1]
+        if len(context) < _MAX_BYTES_PER_TOKEN * model.window and context == previous_text:
+            return len(context) - len(context) // _SHARED_CONTEXT_DISCOUNT
+        return 0
+
+    def sharing_allowance(self, model: ModelInfo) -> int:
+        return 2 * _MAX_BYTES_PER_TOKEN * model.window
+
+    def max_tokens_read(self, options: Options, window: int) -> float:
+        return options.get("max_tokens", math.inf)
+
+    def passes_per_token(self, options: Options, window: int) -> float:
+        """A stride below the window makes the windows overlap."""
+        return window / options.get("stride", window)
+
+    def requested_details(self, options: Options) -> list[str]:
+        details = []
+        if "unrepeated" in options:
+            details.append("unrepeated_perplexity")
+        if "tokens" in options:
+            details += ["token_log_probabilities", "token_spans"]
+        return details
+
+
+SCHEMA = PerplexitySchema()
+RESULT_FIELDS = [result.name for result in SCHEMA.results]
+"""The fields that every `Score` has, in the order of its arguments."""
 
 
 @dataclass(slots=True)
@@ -59,10 +99,8 @@ class Score:
     n_tokens: int
     bits_per_byte: float | None
     truncated: bool
+    """Whether the end of the text was left unscored."""
     tokens: list[Token] | None = None
+    """Every scored token, if the call asked for them."""
     unrepeated_perplexity: float | None = None
-
-    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
-        """A pickle of release 1 lacks the last field."""
-        for name, value in ({"unrepeated_perplexity": None} | state[1]).items():
-            setattr(self, name, value)
+    """The perplexity of the tokens that repeat no earlier passage, if the call asked for it."""

@@ -1,111 +1,138 @@
-"""How a task is described. Triton's configs, the routes and the commands all follow from this."""
+"""`Schema`, the description of a task that the client, the core and Triton's configs all follow.
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+A task takes a list of items. Each item has one string for each of the task's text inputs, such as a
+premise and a hypothesis, and gets one row of each of its results. A request also has options, which
+apply to all its items. Each task subclasses `Schema` in a module of its own beside this one.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
-from pkgutil import resolve_name
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wayra.protocol.info import ModelInfo
+
 Array: TypeAlias = NDArray[Any]
 Tensors: TypeAlias = dict[str, Array]
+"""The inputs or the outputs of a request, by name."""
 Options: TypeAlias = Mapping[str, float]
+"""The options that a call has set, by name. One that is unset or False is absent."""
+Row: TypeAlias = tuple[bytes, ...]
+"""The texts of one item, in UTF-8."""
 Span = tuple[int, int]
-"""`(start, end)` in characters: `text[start:end]`."""
+"""`(start, end)` in characters, as in `text[start:end]`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
+    """The declaration of one input or output."""
+
     name: str
     dtype: str = "string"
-    """Or a numpy type's name."""
+    """Either "string", or the name of a numpy type."""
     dims: tuple[int, ...] = (-1,)
+    """The shape, with -1 for a size that varies."""
     about: str = ""
+    """The help for its command-line flag, and the comment in Triton's config."""
     optional: bool = False
     smallest: str = "a"
-    """For a text, a value that makes the model run."""
+    """For a text input, a short value that makes the model run."""
 
 
 def option(name: str, dtype: str, about: str) -> Tensor:
+    """Declare an option, which is an optional input with a single value."""
     return Tensor(name, dtype, (1,), about, optional=True)
 
 
 def spans(array: Array) -> Iterator[Span]:
+    """Turn an `[n, 2]` array into tuples, several times as fast as a loop over its rows."""
     return zip(*array.T.tolist(), strict=True)
 
 
 FINGERPRINT = Tensor("fingerprint", "uint8", (8,), "equal on servers whose scores are comparable")
+"""An output of every answer, by which the client notices that the model has changed."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Schema:
+class Schema(ABC):
+    """A task's inputs and outputs, and how much work its items are."""
+
     name: str
     about: str
     default_model: str | None = None
-    """Without one, the task is served only when a model is named."""
+    """The task's usual model. A task without one is served only when a model is named."""
     texts: tuple[Tensor, ...]
-    """An item has one value of each."""
     options: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
-    """A row for each item. Released clients know `record`, so a new output goes in `details`."""
+    """The outputs that every answer has, each with a row for each item."""
     details: tuple[Tensor, ...] = ()
-    details_by_option: Mapping[str, str] = field(default_factory=dict)
-    """Those that have a row for each item, and so join the results, when an option is set."""
-    measure: Callable[[Tensors], Array]
-    """Of the results, the numbers that `tolerances` bound."""
-    tolerances: Mapping[str, float]
-    """For each dtype, the largest difference from float32 transformers."""
-    limit_option: str | None = None
-    """The option that keeps a text to one window. Such a task's window is the user's to choose."""
-    truncates: bool = False
-    """Whether no more than one window of an item is ever read."""
-    labels_example: str | None = None
-    """For a task whose checkpoints have classes, which the user may name."""
-    formats: tuple[str, ...] = ()
-    """The ways in which its checkpoints want their input, where there are several."""
-    one_stage: bool = False
-    """Whether its results need the texts again, so that the sliced model does all the work.
+    """The outputs that are filled only when an option asks for them."""
+    stages: tuple[str, ...] = ("tokenize", "reduce", "forward", "sliced")
+    """The parts of a built model, each of which has a folder and is a Triton model."""
+    tolerances: Mapping[str, float] = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+    """For each dtype, how far `measure` may be from that of transformers in float32."""
 
-    An item can then fail alone, with its reason in a result named `error`.
-    """
-    borrows: str | None = None
-    """The task whose default model serves this one too, unless it is given its own."""
-    shared: str | None = None
-    """The second text, if neighbouring items that have the same one can have it read once."""
-    split_above: Callable[[Options], float] = lambda _: np.inf
-    """The bytes past which an item's first text is read in passages, which costs much more."""
-    rereads: Callable[[Options, int], float] = lambda *_: 1
-    """How often a token passes through a model with this window."""
+    @abstractmethod
+    def measure(self, results: Tensors) -> Array:
+        """Pick from the results the numbers that the self-check compares with its references."""
 
-    @property
-    def stages(self) -> tuple[str, ...]:
-        return (
-            ("forward", "sliced") if self.one_stage else ("tokenize", "reduce", "forward", "sliced")
-        )
+    def item_cost(self, row: Row, options: Options, model: ModelInfo) -> int:
+        """Estimate the work of one item, in bytes of plain text. Requests are cut by this."""
+        return sum(map(len, row))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return resolve_name, (f"{__package__}.{self.name}:SCHEMA",)
+    def shared_cost(self, row: Row, previous_text: bytes, model: ModelInfo) -> int:
+        """Estimate how much of an item's cost is saved by following the item that ends so."""
+        return 0
+
+    def sharing_allowance(self, model: ModelInfo) -> int:
+        """Return how far a request may exceed its usual cost to keep sharing items together."""
+        return 0
+
+    def max_tokens_read(self, options: Options, window: int) -> float:
+        """Return the most tokens of one item that the model will read."""
+        return math.inf
+
+    def passes_per_token(self, options: Options, window: int) -> float:
+        """Return how many times each token goes through the model."""
+        return 1
+
+    def requested_details(self, options: Options) -> Sequence[str]:
+        """Name the `details` that these options fill."""
+        return ()
+
+    def gpu_concurrency(self) -> int:
+        """Return how many requests must be in flight to keep a server with a GPU busy."""
+        return 16
 
     @cached_property
     def required(self) -> tuple[str, ...]:
-        return tuple(each.name for each in self.texts if not each.optional)
+        """The names of the text inputs that every item must have."""
+        return tuple(text.name for text in self.texts if not text.optional)
 
-    def most_tokens(self, options: Options, window: int) -> float:
-        """That are read of one item."""
-        asked = options.get(self.limit_option or "", np.inf)
-        return min(asked, window) if self.truncates else asked
+    @cached_property
+    def has_ensemble(self) -> bool:
+        """Whether tokenizing and reducing can be separate stages. If not, "sliced" does both."""
+        return "reduce" in self.stages
+
+    @cached_property
+    def takes_max_tokens(self) -> bool:
+        """Whether a call can limit the tokens read. The user may then choose the window too."""
+        return any(declared.name == "max_tokens" for declared in self.options)
 
     @cache  # noqa: B019  # schemas last as long as the process
-    def record(self, labels: int) -> np.dtype[Any]:
-        """The direct model's answer for one item. A result's free dimension is the labels."""
-        sized = [
-            (
-                t.name,
-                t.dtype.replace("string", "O"),
-                tuple(labels if n < 0 else n for n in t.dims[1:]),
-            )
-            for t in self.results
-        ]
-        return np.dtype([*sized, (FINGERPRINT.name, FINGERPRINT.dtype, FINGERPRINT.dims)])
+    def record(self, label_count: int) -> np.dtype[Any]:
+        """Return the numpy type that packs all of one item's results, and the fingerprint.
+
+        The route for small calls answers with such records, since one tensor is quicker to send
+        than several. A result's second dimension, where it varies, is the number of labels.
+        """
+        fields = []
+        for result in self.results:
+            dtype = "O" if result.dtype == "string" else result.dtype
+            shape = tuple(label_count if size < 0 else size for size in result.dims[1:])
+            fields.append((result.name, dtype, shape))
+        return np.dtype([*fields, (FINGERPRINT.name, FINGERPRINT.dtype, FINGERPRINT.dims)])

@@ -1,141 +1,112 @@
-"""What a task's methods and command are made of.
+"""The building blocks of the clients' scoring methods.
 
-A method is written once. It describes a `Call`, which the blocking client's `_run` finishes and
-the asyncio client's awaits. Its overloads on `Sync` and `Async` tell a type checker so.
+A method is written once for both clients. It describes its work as a `Call`, which it gives to
+`self._run`, or as a `Stream`, which it gives to `self._stream`. The blocking client returns the
+result or an iterator, and the asyncio client a coroutine or an async iterator. The overloads before
+each method tell a type checker so, by the type of `self`: `Sync` or `Async`.
 """
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
-from wayra.protocol.errors import InputError, ServerError
-from wayra.protocol.info import ModelInfo
-from wayra.protocol.schema import Schema, Tensors
-from wayra.transport.batching import Job, ordered
-from wayra.transport.retry import NO_SUCH_MODEL
-from wayra.transport.session import Part
+from wayra.protocol.batch_result import BatchResult
+from wayra.protocol.errors import InputError
+from wayra.transport.batching import Job
+from wayra.transport.validation import ordered
 
 T = TypeVar("T")
 Texts = str | Iterable[str]
-Later: TypeAlias = Coroutine[Any, Any, T]
-_ABSENT = object()
+Awaited: TypeAlias = Coroutine[Any, Any, T]
+
+_EXHAUSTED = object()
 
 
-class Named(TypedDict, total=False):
-    """The option that every call has: which of the task's models answers."""
+class ModelOption(TypedDict, total=False):
+    """The keyword argument that every method has: which of the task's models answers."""
 
     model: str | None
 
 
 class Sync(Protocol):
+    """Matches `WayraClient`, which this package can't import."""
+
     def __enter__(self) -> object: ...
 
 
 class Async(Protocol):
+    """Matches `AsyncWayraClient`."""
+
     async def __aenter__(self) -> object: ...
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A job, how each part is read as it arrives, and how the readings become the result."""
+    """A job with one return value: `read` takes each batch, and `combine` what it returns."""
 
     job: Job
-    read: Callable[[Part], Any]
-    collect: Callable[[list[Any]], Any]
-    blame: Callable[[InputError, int], InputError] | None = lambda error, _: error
-    """Restates an item's error in the caller's terms. None leaves errors to `read`."""
-    slow_items: bool = False
-    """Whether making the items would hold up an event loop."""
-    instead: "Callable[[], Call] | None" = None
-    """What to do if a replica lacks the job's model."""
-
-    def absorb(self, part: Part) -> Any:
-        if self.blame and (errors := part.batch.errors):
-            raise self.blame(errors[min(errors)], min(errors))
-        return self.read(part)
-
-    def after(self, refusal: ServerError) -> "Call":
-        if self.instead is None or NO_SUCH_MODEL not in str(refusal):
-            raise refusal
-        return self.instead()
-
-
-Planned: TypeAlias = Call | Callable[[Mapping[str, ModelInfo]], Call]
-"""A call may depend on what the server has."""
+    read: Callable[[BatchResult], Any]
+    combine: Callable[[list[Any]], Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Stream:
-    """A job that has one result an item."""
+    """A job whose results are yielded lazily: `read` gives those of each batch."""
 
     job: Job
-    read: Callable[[Part], list[Any]]
+    read: Callable[[BatchResult], Iterable[Any]]
 
-    def outcomes(self, part: Part) -> list[Any]:
-        """Each item's result, or the `InputError` that it has instead."""
-        batch = part.batch
-        results = self.read(part) if batch.rows else []
+
+@dataclass(frozen=True, slots=True)
+class ItemJob:
+    """A job that has one result for each item. It can be run as a `Call` or as a `Stream`."""
+
+    job: Job
+    read_rows: Callable[[BatchResult], list[Any]]
+    """Makes a result from each row of a batch's outputs."""
+
+    def as_call(self, *, single: bool) -> Call:
+        """Return all the results in a list, or the only one if `single`. A bad item raises."""
+
+        def read(batch: BatchResult) -> list[Any]:
+            batch.raise_first_error()
+            return self.read_rows(batch)
+
+        def combine(batches: list[list[Any]]) -> Any:
+            results = list(chain.from_iterable(batches))
+            return results[0] if single else results
+
+        return Call(self.job, read, combine)
+
+    def as_stream(self, *, return_errors: bool) -> Stream:
+        """Yield each result. A bad item's error is yielded in its place, or raised in its turn."""
+        return Stream(self.job, self.outcomes if return_errors else self._results_until_error)
+
+    def outcomes(self, batch: BatchResult) -> list[Any]:
+        """Return each item's result, or the `InputError` that it has instead."""
+        results = self.read_rows(batch) if batch.row_count else []
         if not batch.errors:
             return results
-        good = iter(results)
+        remaining = iter(results)
         indices = range(batch.start, batch.start + batch.size)
-        return [batch.errors.get(index) or next(good) for index in indices]
+        return [batch.errors[i] if i in batch.errors else next(remaining) for i in indices]
 
-    def results(self, part: Part) -> Iterator[Any]:
-        """Every result up to the first bad item, and then that item's error."""
-        for outcome in self.outcomes(part):
+    def _results_until_error(self, batch: BatchResult) -> Iterator[Any]:
+        for outcome in self.outcomes(batch):
             if isinstance(outcome, InputError):
                 raise outcome
             yield outcome
 
-    def whole(self, *, single: bool) -> Call:
-        def collect(parts: list[list[Any]]) -> Any:
-            results = list(chain.from_iterable(parts))
-            return results[0] if single else results
-
-        return Call(self.job, self.read, collect)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Command:
-    """How a task runs over a corpus. Its fields and flags come from the schema."""
-
-    name: str
-    about: str
-    schema: Schema
-    flags: tuple[str, ...]
-    """The options that the command offers."""
-    prefix_example: str
-    field_flags: Mapping[str, str] = field(default_factory=dict)
-    """For a text whose flag is not `--NAME-field`, the word in its place."""
-    assumed: tuple[str, ...] = ()
-    """The optional texts that are read from a field of their name, in the rows that have it."""
-    item: Callable[[Mapping[str, Any]], Any] | None = None
-    """A job's item from a row's values by text, where those are not simply its texts."""
-    columns: Callable[[Tensors, list[str]], dict[str, Any]]
-    """The Arrow arrays that it adds, from results and the model's labels."""
-    on_request: Mapping[str, str] = field(default_factory=dict)
-    """The columns that are added only with a flag of their name, and its help."""
-    signal_option: str | None = None
-    """For a command that offers `--signals`, the option that goes with it."""
-    chat_option: str | None = None
-    """The option that is set when the first text is found to be a list of messages."""
-    separated: str | None = None
-    """The text that `--NAME-separator` adds to the end of."""
-    counts: Callable[[Tensors, list[str]], dict[str, float]]
-    """What is summed over the rows, in the resume record too, and given to `summary`."""
-    summary: Callable[[Mapping[str, float]], str]
-
 
 def paired(texts: Iterable[Any], others: Any, name: str) -> Iterator[tuple[Any, Any]]:
-    """Each text with its own of `others`, or with the one str that `others` is."""
+    """Pair each text with its own of `others`, the argument called `name`, or all with one str."""
     if isinstance(others, str):
         yield from ((text, others) for text in texts)
         return
-    pairs = zip_longest(texts, ordered(name, others), fillvalue=_ABSENT)
+    pairs = zip_longest(texts, ordered(name, others), fillvalue=_EXHAUSTED)
     for index, (text, other) in enumerate(pairs):
-        if text is _ABSENT or other is _ABSENT:
-            shorter = "texts" if text is _ABSENT else name
+        if text is _EXHAUSTED or other is _EXHAUSTED:
+            shorter = "texts" if text is _EXHAUSTED else name
             raise InputError(f"texts and {name} differ in number: {shorter} end after {index}")
         yield text, other

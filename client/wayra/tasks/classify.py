@@ -1,44 +1,42 @@
-"""`classify` and `iter_classify`, and the command `wayra classify`."""
+"""The clients' methods for classifiers and rerankers: `classify` and `iter_classify`.
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+Each is written once. Its overloads tell a type checker what it returns for one text or for many,
+on the blocking client (`Sync`) and on the asyncio one (`Async`).
+"""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import repeat
-from typing import Any, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
-import numpy as np
-
-from wayra.protocol.classify import SCHEMA, Classification
+from wayra.protocol.batch_result import BatchResult
+from wayra.protocol.classify import SCHEMA, Classification, reported_labels
 from wayra.protocol.errors import InputError
-from wayra.protocol.schema import Tensors
-from wayra.tasks.calls import Async, Command, Later, Named, Stream, Sync, Texts, paired
-from wayra.terminal import printable
-from wayra.transport.batching import Job, ordered
-from wayra.transport.session import Part
-
-_Many = list[Classification]
-_COUNTED, _LISTED = "label ", 5
+from wayra.tasks.calls import Async, Awaited, ItemJob, ModelOption, Sync, Texts, paired
+from wayra.transport.batching import Job
+from wayra.transport.validation import ordered
 
 
-class _Options(Named, total=False):
+class _Options(ModelOption, total=False):
     max_tokens: int | None
 
 
-class ClassifyCalls:
+class ClassifyMethods:
     @overload
     def classify(  # type: ignore[overload-overlap]
-        self: Sync, texts: str, pairs: str | None = ..., **o: Unpack[_Options]
+        self: Sync, texts: str, pairs: str | None = ..., **options: Unpack[_Options]
     ) -> Classification: ...
     @overload
     def classify(
-        self: Sync, texts: Texts, pairs: Texts | None = ..., **o: Unpack[_Options]
-    ) -> _Many: ...
+        self: Sync, texts: Texts, pairs: Texts | None = ..., **options: Unpack[_Options]
+    ) -> list[Classification]: ...
     @overload
     def classify(  # type: ignore[overload-overlap]
-        self: Async, texts: str, pairs: str | None = ..., **o: Unpack[_Options]
-    ) -> Later[Classification]: ...
+        self: Async, texts: str, pairs: str | None = ..., **options: Unpack[_Options]
+    ) -> Awaited[Classification]: ...
     @overload
     def classify(
-        self: Async, texts: Texts, pairs: Texts | None = ..., **o: Unpack[_Options]
-    ) -> Later[_Many]: ...
+        self: Async, texts: Texts, pairs: Texts | None = ..., **options: Unpack[_Options]
+    ) -> Awaited[list[Classification]]: ...
     def classify(
         self: Any,
         texts: Texts,
@@ -47,23 +45,53 @@ class ClassifyCalls:
         max_tokens: int | None = None,
         model: str | None = None,
     ) -> Any:
-        """Each text's best label and scores, from as much of its start as fits the model.
+        """Give each text its best label and scores, from as much of its start as fits the model.
 
         Args:
+            texts: One str, or any number of them.
             pairs: Each text's second text. Either side may be one str for all, such as a query.
             max_tokens: Read only this many tokens, special ones included.
-            model: The name of a served model. Default: the task's default.
+            model: The NAME of a served model. Default: the task's default.
+
+        Returns:
+            A `Classification` for each text or pair, or just one if no argument is a list.
+
+        Raises:
+            InputError: A text or an option is not valid. `index` says which text.
+            ServerError: No classifier is served, since this task has no usual model.
+
+        Example:
+            >>> results = client.classify("Who wrote Ficciones?", pairs=passages)
+            >>> best = max(range(len(passages)), key=lambda index: results[index].score)
         """
         single = isinstance(texts, str) and isinstance(pairs, str | None)
-        return self._run(stream(texts, pairs, max_tokens, model).whole(single=single))
+        return self._run(_item_job(texts, pairs, max_tokens, model).as_call(single=single))
 
     @overload
     def iter_classify(
-        self: Sync, texts: Texts, pairs: Texts | None = ..., **o: Unpack[_Options]
+        self: Sync,
+        texts: Texts,
+        pairs: Texts | None = ...,
+        *,
+        return_errors: Literal[True],
+        **options: Unpack[_Options],
+    ) -> Iterator[Classification | InputError]: ...
+    @overload
+    def iter_classify(
+        self: Sync, texts: Texts, pairs: Texts | None = ..., **options: Unpack[_Options]
     ) -> Iterator[Classification]: ...
     @overload
     def iter_classify(
-        self: Async, texts: Texts, pairs: Texts | None = ..., **o: Unpack[_Options]
+        self: Async,
+        texts: Texts,
+        pairs: Texts | None = ...,
+        *,
+        return_errors: Literal[True],
+        **options: Unpack[_Options],
+    ) -> AsyncIterator[Classification | InputError]: ...
+    @overload
+    def iter_classify(
+        self: Async, texts: Texts, pairs: Texts | None = ..., **options: Unpack[_Options]
     ) -> AsyncIterator[Classification]: ...
     def iter_classify(
         self: Any,
@@ -72,12 +100,29 @@ class ClassifyCalls:
         *,
         max_tokens: int | None = None,
         model: str | None = None,
+        return_errors: bool = False,
     ) -> Any:
-        """`classify`, lazily and in bounded memory. A bad text raises once its turn comes."""
-        return self._stream(stream(texts, pairs, max_tokens, model))
+        """Do what `classify` does, but lazily and in bounded memory.
+
+        Args:
+            texts, pairs, max_tokens, model: As for `classify`.
+            return_errors: Yield a bad text's `InputError` in its place, and go on.
+
+        Returns:
+            An iterator of `Classification`, in the texts' order.
+
+        Raises:
+            InputError: An option is not valid, or a bad text's turn has come.
+
+        Example:
+            >>> for result in client.iter_classify(open("corpus.txt")):
+            ...     print(result.label, result.score)
+        """
+        job = _item_job(texts, pairs, max_tokens, model)
+        return self._stream(job.as_stream(return_errors=return_errors))
 
 
-def stream(texts: Any, pairs: Any, max_tokens: int | None, model: str | None) -> Stream:
+def _item_job(texts: Any, pairs: Any, max_tokens: int | None, model: str | None) -> ItemJob:
     items: Iterable[Any] = [texts] if isinstance(texts, str) else ordered("texts", texts)
     if isinstance(texts, list) and texts and isinstance(texts[0], tuple):
         raise InputError("the text must be a str, not tuple; give second texts as pairs=", 0)
@@ -85,63 +130,22 @@ def stream(texts: Any, pairs: Any, max_tokens: int | None, model: str | None) ->
         items = zip(repeat(texts), ordered("pairs", pairs))
     elif pairs is not None:
         items = paired(items, pairs, "pairs")
-    inputs = ("text",) if pairs is None else ("text", "text_pair")
-    job = Job(SCHEMA, items, {"max_tokens": max_tokens}, inputs, ("scores", "truncated"), model)
-    return Stream(job, _read)
+    job = Job(
+        SCHEMA,
+        items,
+        {"max_tokens": max_tokens},
+        inputs=("text",) if pairs is None else ("text", "text_pair"),
+        outputs=("scores", "truncated"),
+        model=model,
+    )
+    return ItemJob(job, _read_classifications)
 
 
-def _read(part: Part) -> _Many:
-    scores, labels = part.outputs["scores"], part.model.labels
-    best = map(_winners(labels).__getitem__, scores.argmax(axis=1).tolist())
-    by_label = (dict(zip(labels, row, strict=True)) for row in scores.tolist())
-    truncated = part.outputs["truncated"].tolist()
-    return list(map(Classification, best, scores.max(axis=1).tolist(), by_label, truncated))
-
-
-def _winners(labels: list[str]) -> list[str | None]:
-    """What each output is reported as when it is the best."""
-    return list(labels) if len(labels) > 1 else [None]
-
-
-def _columns(results: Tensors, labels: list[str]) -> dict[str, Any]:
-    import pyarrow as pa
-
-    scores = results["scores"].astype(np.float64)
-    return {
-        "label": pa.array(_winners(labels), pa.string()).take(scores.argmax(axis=1)),
-        "score": pa.array(scores.max(axis=1)),
-        "truncated": pa.array(results["truncated"]),
-        "scores": pa.StructArray.from_arrays(list(scores.T), labels),
-    }
-
-
-def _counts(results: Tensors, labels: list[str]) -> dict[str, float]:
-    scores, counts = results["scores"], {"truncated": float(results["truncated"].sum())}
-    if len(labels) == 1:
-        return counts | {"total": float(scores.sum(dtype=np.float64))}
-    best, times = np.unique(scores.argmax(axis=1), return_counts=True)
-    return counts | {_COUNTED + labels[n]: int(t) for n, t in zip(best, times, strict=True)}
-
-
-def _summary(counts: Mapping[str, float]) -> str:
-    labels = sorted((key for key in counts if key.startswith(_COUNTED)), key=lambda k: -counts[k])
-    facts = [f"{counts[key]:,} {printable(key.removeprefix(_COUNTED))}" for key in labels[:_LISTED]]
-    if others := sum(counts[key] for key in labels[_LISTED:]):
-        facts.append(f"{others:,} with other labels")
-    if "total" in counts:
-        facts.append(f"mean score {counts['total'] / counts['rows']:.4g}")
-    return ", ".join([*facts, f"{counts['truncated']:,.0f} truncated"])
-
-
-COMMAND = Command(
-    name="classify",
-    about="add a classifier's label and score to each row",
-    schema=SCHEMA,
-    flags=("max_tokens",),
-    prefix_example="predicted_",
-    field_flags={"text_pair": "pair"},
-    columns=_columns,
-    on_request={"scores": 'also add "scores", with a value for every label'},
-    counts=_counts,
-    summary=_summary,
-)
+def _read_classifications(batch: BatchResult) -> list[Classification]:
+    scores = batch.outputs["scores"]
+    labels = batch.model.labels
+    best_labels = map(reported_labels(labels).__getitem__, scores.argmax(axis=1).tolist())
+    best_scores = scores.max(axis=1).tolist()
+    scores_by_label = (dict(zip(labels, row, strict=True)) for row in scores.tolist())
+    truncated = batch.outputs["truncated"].tolist()
+    return list(map(Classification, best_labels, best_scores, scores_by_label, truncated))

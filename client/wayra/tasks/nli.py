@@ -1,92 +1,107 @@
-"""`nli` and `iter_nli`, and the command `wayra nli`."""
+"""The clients' methods for natural language inference: `nli` and `iter_nli`.
+
+Each is written once. Its overloads tell a type checker what it returns for one pair or for many,
+on the blocking client (`Sync`) and on the asyncio one (`Async`).
+"""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Any, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
-import numpy as np
-
-from wayra.protocol.nli import LABELS, SCHEMA, Entailment, entailments
-from wayra.protocol.schema import Array, Tensors
-from wayra.tasks.calls import Async, Command, Later, Named, Stream, Sync
-from wayra.transport.batching import Job, ordered
+from wayra.protocol.errors import InputError
+from wayra.protocol.nli import SCHEMA, Entailment, entailments
+from wayra.tasks.calls import Async, Awaited, ItemJob, ModelOption, Sync
+from wayra.transport.batching import Job
+from wayra.transport.validation import ordered
 
 _Pair = tuple[str, str]
 _Pairs = Iterable[_Pair]
 
 
-class _Options(Named, total=False):
+class _Options(ModelOption, total=False):
     passages: bool
 
 
-class NliCalls:
+class NliMethods:
     @overload
-    def nli(self: Sync, pairs: _Pair, **o: Unpack[_Options]) -> Entailment: ...
+    def nli(self: Sync, pairs: _Pair, **options: Unpack[_Options]) -> Entailment: ...
     @overload
-    def nli(self: Sync, pairs: _Pairs, **o: Unpack[_Options]) -> list[Entailment]: ...
+    def nli(self: Sync, pairs: _Pairs, **options: Unpack[_Options]) -> list[Entailment]: ...
     @overload
-    def nli(self: Async, pairs: _Pair, **o: Unpack[_Options]) -> Later[Entailment]: ...
+    def nli(self: Async, pairs: _Pair, **options: Unpack[_Options]) -> Awaited[Entailment]: ...
     @overload
-    def nli(self: Async, pairs: _Pairs, **o: Unpack[_Options]) -> Later[list[Entailment]]: ...
+    def nli(
+        self: Async, pairs: _Pairs, **options: Unpack[_Options]
+    ) -> Awaited[list[Entailment]]: ...
     def nli(self: Any, pairs: Any, *, passages: bool = False, model: str | None = None) -> Any:
-        """Whether each premise entails its hypothesis.
+        """Judge whether each premise entails its hypothesis, contradicts it, or does neither.
 
-        A premise that does not fit the model, or every premise if `passages` is set, is split into
-        short passages, and the result's `span` says which one answered.
+        A premise that does not fit the model is split into short passages, and the result's `span`
+        says which of them answered.
+
+        Args:
+            pairs: One `(premise, hypothesis)` tuple, or any number of them.
+            passages: Split every premise, and not only those that don't fit.
+            model: The NAME of a served model. Default: the task's default.
+
+        Returns:
+            An `Entailment` for each pair, or one `Entailment` for one tuple.
+
+        Raises:
+            InputError: A pair is not two texts, or its hypothesis is too long. `index` says which.
+
+        Example:
+            >>> client.nli(("A dog is asleep.", "An animal is resting.")).label
+            'entailment'
         """
         single = isinstance(pairs, tuple) and len(pairs) == 2 and isinstance(pairs[0], str)
-        verdicts = _stream([pairs] if single else pairs, passages, model)
-        return self._run(verdicts.whole(single=single))
+        job = _item_job([pairs] if single else pairs, passages, model)
+        return self._run(job.as_call(single=single))
 
     @overload
-    def iter_nli(self: Sync, pairs: _Pairs, **o: Unpack[_Options]) -> Iterator[Entailment]: ...
+    def iter_nli(
+        self: Sync, pairs: _Pairs, *, return_errors: Literal[True], **options: Unpack[_Options]
+    ) -> Iterator[Entailment | InputError]: ...
     @overload
     def iter_nli(
-        self: Async, pairs: _Pairs, **o: Unpack[_Options]
+        self: Sync, pairs: _Pairs, **options: Unpack[_Options]
+    ) -> Iterator[Entailment]: ...
+    @overload
+    def iter_nli(
+        self: Async, pairs: _Pairs, *, return_errors: Literal[True], **options: Unpack[_Options]
+    ) -> AsyncIterator[Entailment | InputError]: ...
+    @overload
+    def iter_nli(
+        self: Async, pairs: _Pairs, **options: Unpack[_Options]
     ) -> AsyncIterator[Entailment]: ...
     def iter_nli(
-        self: Any, pairs: _Pairs, *, passages: bool = False, model: str | None = None
+        self: Any,
+        pairs: _Pairs,
+        *,
+        passages: bool = False,
+        model: str | None = None,
+        return_errors: bool = False,
     ) -> Any:
-        """`nli`, lazily and in bounded memory. A bad pair raises once its turn comes."""
-        return self._stream(_stream(pairs, passages, model))
+        """Do what `nli` does, but lazily and in bounded memory.
+
+        Args:
+            pairs, passages, model: As for `nli`.
+            return_errors: Yield a bad pair's `InputError` in its place, and go on.
+
+        Returns:
+            An iterator of `Entailment`, in the pairs' order.
+
+        Raises:
+            InputError: A bad pair's turn has come.
+
+        Example:
+            >>> labels = [result.label for result in client.iter_nli(zip(premises, hypotheses))]
+        """
+        return self._stream(
+            _item_job(pairs, passages, model).as_stream(return_errors=return_errors)
+        )
 
 
-def _stream(pairs: Any, passages: bool, model: str | None) -> Stream:
+def _item_job(pairs: Any, passages: bool, model: str | None) -> ItemJob:
     outputs = ("probabilities", "span", "conflict", "conflict_span")
     job = Job(SCHEMA, ordered("pairs", pairs), {"passages": passages}, outputs=outputs, model=model)
-    return Stream(job, lambda part: entailments(part.outputs))
-
-
-def _columns(results: Tensors, labels: list[str]) -> dict[str, Any]:
-    import pyarrow as pa
-
-    def lists(spans: Array) -> Any:
-        return pa.ListArray.from_arrays(np.arange(0, spans.size + 1, 2, np.int32), spans.flatten())
-
-    probabilities, conflict = (results[n].astype(np.float64) for n in ("probabilities", "conflict"))
-    return {
-        "label": pa.array(LABELS).take(probabilities.argmax(axis=1)),
-        **dict(zip(LABELS, map(pa.array, probabilities.T), strict=True)),
-        "span": lists(results["span"]),
-        "conflict": pa.StructArray.from_arrays(
-            [lists(results["conflict_span"]), pa.array(conflict)],
-            ["span", "contradiction"],
-            mask=pa.array(conflict == 0),
-        ),
-    }
-
-
-def _counts(results: Tensors, labels: list[str]) -> dict[str, float]:
-    verdicts = np.bincount(results["probabilities"].argmax(axis=1), minlength=len(LABELS))
-    return dict(zip(LABELS, verdicts.tolist(), strict=True))
-
-
-COMMAND = Command(
-    name="nli",
-    about="add to each row whether its premise entails its hypothesis",
-    schema=SCHEMA,
-    flags=("passages",),
-    prefix_example="predicted_",
-    columns=_columns,
-    counts=_counts,
-    summary=lambda counts: ", ".join(f"{counts[label]:,} {label}" for label in LABELS),
-)
+    return ItemJob(job, lambda batch: entailments(batch.outputs))

@@ -1,50 +1,52 @@
-"""`perplexity`, `score` and `iter_score`, and the command `wayra score`."""
+"""The clients' methods for perplexity: `perplexity`, `score` and `iter_score`.
 
-import math
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+Each is written once. Its overloads tell a type checker what it returns for one text or for many,
+on the blocking client (`Sync`) and on the asyncio one (`Async`).
+"""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import islice, repeat
-from typing import Any, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.chat import as_json
 from wayra.protocol.errors import InputError
-from wayra.protocol.perplexity import SCHEMA, Score, Token
-from wayra.protocol.schema import Tensors, spans
-from wayra.tasks.calls import Async, Call, Command, Later, Named, Stream, Sync, Texts, paired
-from wayra.terminal import counted
-from wayra.transport.batching import Job, ordered, text_fault
-from wayra.transport.session import Part
+from wayra.protocol.perplexity import RESULT_FIELDS, SCHEMA, Score, Token
+from wayra.protocol.schema import spans
+from wayra.tasks.calls import Async, Awaited, Call, ItemJob, ModelOption, Sync, Texts, paired
+from wayra.transport.batching import Job
+from wayra.transport.validation import ordered, text_fault
 
-FIELDS = [each.name for each in SCHEMA.results]
-UNREPEATED = "unrepeated_perplexity"
-_Strs = Iterable[str]
-_Items = Iterable[str | list[Any]]
+_TextsOrChats = Iterable[str | list[Any]]
 _Floats = NDArray[np.float64]
 
 
-class _Options(Named, total=False):
+class _Options(ModelOption, total=False):
     contexts: Texts | None
     stride: int | None
     max_tokens: int | None
 
 
-class _Detail(_Options, total=False):
+class _ScoreOptions(_Options, total=False):
     tokens: bool
     unrepeated: bool
     chat: bool
 
 
-class PerplexityCalls:
+class PerplexityMethods:
     @overload
-    def perplexity(self: Sync, texts: str, **o: Unpack[_Options]) -> float: ...  # type: ignore[overload-overlap]
+    def perplexity(self: Sync, texts: str, **options: Unpack[_Options]) -> float: ...  # type: ignore[overload-overlap]
     @overload
-    def perplexity(self: Sync, texts: _Strs, **o: Unpack[_Options]) -> _Floats: ...
+    def perplexity(self: Sync, texts: Iterable[str], **options: Unpack[_Options]) -> _Floats: ...
     @overload
-    def perplexity(self: Async, texts: str, **o: Unpack[_Options]) -> Later[float]: ...  # type: ignore[overload-overlap]
+    def perplexity(self: Async, texts: str, **options: Unpack[_Options]) -> Awaited[float]: ...  # type: ignore[overload-overlap]
     @overload
-    def perplexity(self: Async, texts: _Strs, **o: Unpack[_Options]) -> Later[_Floats]: ...
+    def perplexity(
+        self: Async, texts: Iterable[str], **options: Unpack[_Options]
+    ) -> Awaited[_Floats]: ...
     def perplexity(
         self: Any,
         texts: Texts,
@@ -54,28 +56,55 @@ class PerplexityCalls:
         max_tokens: int | None = None,
         model: str | None = None,
     ) -> Any:
-        """Each text's perplexity; NaN for a text with no tokens. The options are `score`'s."""
+        """Measure each text's perplexity, which is lower the more predictable the text is.
 
-        def collect(parts: list[_Floats]) -> _Floats | float:
-            values = np.concatenate([np.empty(0), *parts])
+        Args:
+            texts: One str, or any number of them.
+            contexts: What precedes each text, or one str for all. It is read but not scored.
+            stride: Tokens that each window after the first scores. Default: the whole window.
+            max_tokens: Score only this many tokens from the start of each text.
+            model: The NAME of a served model. Default: the task's default.
+
+        Returns:
+            A float64 array, or one float for one str. A text with no tokens gets NaN.
+
+        Raises:
+            InputError: A text or an option is not valid. `index` says which text.
+
+        Example:
+            >>> fluent, jumbled = client.perplexity(["The wind is cold.", "cold The is wind."])
+            >>> bool(fluent < jumbled)
+            True
+        """
+
+        def read(batch: BatchResult) -> _Floats:
+            batch.raise_first_error()
+            return batch.outputs["perplexity"]
+
+        def combine(batches: list[_Floats]) -> _Floats | float:
+            values = np.concatenate([np.empty(0), *batches])
             return float(values[0]) if isinstance(texts, str) else values
 
-        job = stream(texts, contexts, stride=stride, max_tokens=max_tokens, model=model).job
+        job = _job(texts, contexts, model, stride=stride, max_tokens=max_tokens)
         job.outputs = ["perplexity"]
-        _check_early(texts)
-        return self._run(Call(job, lambda part: part.outputs["perplexity"], collect))
+        _check_types_early(texts)
+        return self._run(Call(job, read, combine))
 
     @overload
-    def score(self: Sync, texts: str, **o: Unpack[_Detail]) -> Score: ...  # type: ignore[overload-overlap]
+    def score(self: Sync, texts: str, **options: Unpack[_ScoreOptions]) -> Score: ...  # type: ignore[overload-overlap]
     @overload
-    def score(self: Sync, texts: _Items, **o: Unpack[_Detail]) -> list[Score]: ...
+    def score(
+        self: Sync, texts: _TextsOrChats, **options: Unpack[_ScoreOptions]
+    ) -> list[Score]: ...
     @overload
-    def score(self: Async, texts: str, **o: Unpack[_Detail]) -> Later[Score]: ...  # type: ignore[overload-overlap]
+    def score(self: Async, texts: str, **options: Unpack[_ScoreOptions]) -> Awaited[Score]: ...  # type: ignore[overload-overlap]
     @overload
-    def score(self: Async, texts: _Items, **o: Unpack[_Detail]) -> Later[list[Score]]: ...
+    def score(
+        self: Async, texts: _TextsOrChats, **options: Unpack[_ScoreOptions]
+    ) -> Awaited[list[Score]]: ...
     def score(
         self: Any,
-        texts: str | _Items,
+        texts: str | _TextsOrChats,
         *,
         contexts: Texts | None = None,
         tokens: bool = False,
@@ -85,18 +114,30 @@ class PerplexityCalls:
         max_tokens: int | None = None,
         model: str | None = None,
     ) -> Any:
-        """Each text's perplexity, log-likelihood, token count and bits per byte.
+        """Measure each text's perplexity, log-likelihood, token count and bits per byte.
 
         Args:
+            texts: One str, or any number of them.
             contexts: What precedes each text, or one str for all. It is read but not scored.
             tokens: Also give each token's span and log-probability.
             unrepeated: Also give `unrepeated_perplexity`, which repetition can't lower.
             chat: Each text is a list of messages, or its JSON; score the assistant's turns.
             stride: Tokens that each window after the first scores. Default: the whole window.
             max_tokens: Score only this many tokens from the start of each text.
-            model: The name of a served model. Default: the task's default.
+            model: The NAME of a served model. Default: the task's default.
+
+        Returns:
+            A `Score` for each text, or one `Score` for one str.
+
+        Raises:
+            InputError: A text or an option is not valid. `index` says which text.
+
+        Example:
+            >>> score = client.score(" Lima.", contexts="The capital of Peru is", tokens=True)
+            >>> [token.span for token in score.tokens]
+            [(0, 5), (5, 6)]
         """
-        scores = stream(
+        job = _job(
             texts,
             contexts,
             model,
@@ -106,16 +147,37 @@ class PerplexityCalls:
             stride=stride,
             max_tokens=max_tokens,
         )
-        _check_early(() if chat else texts)
-        return self._run(scores.whole(single=isinstance(texts, str)))
+        if not chat:
+            _check_types_early(texts)
+        return self._run(ItemJob(job, _read_scores).as_call(single=isinstance(texts, str)))
 
     @overload
-    def iter_score(self: Sync, texts: _Items, **o: Unpack[_Detail]) -> Iterator[Score]: ...
+    def iter_score(
+        self: Sync,
+        texts: _TextsOrChats,
+        *,
+        return_errors: Literal[True],
+        **options: Unpack[_ScoreOptions],
+    ) -> Iterator[Score | InputError]: ...
     @overload
-    def iter_score(self: Async, texts: _Items, **o: Unpack[_Detail]) -> AsyncIterator[Score]: ...
+    def iter_score(
+        self: Sync, texts: _TextsOrChats, **options: Unpack[_ScoreOptions]
+    ) -> Iterator[Score]: ...
+    @overload
+    def iter_score(
+        self: Async,
+        texts: _TextsOrChats,
+        *,
+        return_errors: Literal[True],
+        **options: Unpack[_ScoreOptions],
+    ) -> AsyncIterator[Score | InputError]: ...
+    @overload
+    def iter_score(
+        self: Async, texts: _TextsOrChats, **options: Unpack[_ScoreOptions]
+    ) -> AsyncIterator[Score]: ...
     def iter_score(
         self: Any,
-        texts: _Items,
+        texts: _TextsOrChats,
         *,
         contexts: Texts | None = None,
         tokens: bool = False,
@@ -124,9 +186,25 @@ class PerplexityCalls:
         stride: int | None = None,
         max_tokens: int | None = None,
         model: str | None = None,
+        return_errors: bool = False,
     ) -> Any:
-        """`score`, lazily and in bounded memory. A bad text raises once its turn comes."""
-        scores = stream(
+        """Do what `score` does, but lazily and in bounded memory.
+
+        Args:
+            texts, contexts, tokens, unrepeated, chat, stride, max_tokens, model: As for `score`.
+            return_errors: Yield a bad text's `InputError` in its place, and go on.
+
+        Returns:
+            An iterator of `Score`, in the texts' order.
+
+        Raises:
+            InputError: An option is not valid, or a bad text's turn has come.
+
+        Example:
+            >>> for score in client.iter_score(open("corpus.txt")):
+            ...     print(score.perplexity)
+        """
+        job = _job(
             texts,
             contexts,
             model,
@@ -136,79 +214,41 @@ class PerplexityCalls:
             stride=stride,
             max_tokens=max_tokens,
         )
-        return self._stream(scores)
+        return self._stream(ItemJob(job, _read_scores).as_stream(return_errors=return_errors))
 
 
-def stream(texts: Any, contexts: Any = None, model: str | None = None, **options: Any) -> Stream:
+def _job(texts: Any, contexts: Any, model: str | None, **options: Any) -> Job:
     items = [texts] if isinstance(texts, str) else ordered("texts", texts)
-    items = map(as_json, items) if options.get("chat") else items
+    if options.get("chat"):
+        items = map(as_json, items)
     if contexts is None:
-        return scores_of(Job(SCHEMA, items, options, model=model))
-    both = paired(items, contexts, "contexts")
-    return scores_of(Job(SCHEMA, both, options, ("text", "context"), model=model))
+        return Job(SCHEMA, items, options, model=model)
+    pairs = paired(items, contexts, "contexts")
+    return Job(SCHEMA, pairs, options, inputs=("text", "context"), model=model)
 
 
-def scores_of(job: Job) -> Stream:
-    if "tokens" in job.options:
-        job.outputs = [*job.outputs, "token_log_probabilities", "token_spans"]
-    return Stream(job, _read_scores)
+def _check_types_early(texts: Any) -> None:
+    """Refuse a list with a non-text in it at once, so that one near its end wastes no work."""
+    if not hasattr(texts, "__len__") or all(map(isinstance, texts, repeat(str))):
+        return
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(str(text_fault("text", text)), index)
 
 
-def _check_early(texts: Any) -> None:
-    """Found now, a bad item at the end of a long list wastes no work."""
-    if hasattr(texts, "__len__") and not all(map(isinstance, texts, repeat(str))):
-        index, text = next((i, text) for i, text in enumerate(texts) if not isinstance(text, str))
-        raise InputError(str(text_fault("text", text)), index)
-
-
-def _read_scores(part: Part) -> list[Score]:
-    outputs = part.outputs
-    columns: dict[str, Iterable[Any]] = {name: outputs[name].tolist() for name in FIELDS}
-    if part.model.estimator:
+def _read_scores(batch: BatchResult) -> list[Score]:
+    outputs = batch.outputs
+    columns: dict[str, Iterable[Any]] = {name: outputs[name].tolist() for name in RESULT_FIELDS}
+    if batch.model.estimator:
         columns["log_likelihood"] = columns["bits_per_byte"] = repeat(None)
     scores = list(map(Score, *columns.values()))
-    for each, value in zip(scores, outputs.get(UNREPEATED, np.empty(0)).tolist(), strict=False):
-        each.unrepeated_perplexity = value
+    if "unrepeated_perplexity" in outputs:
+        for score, value in zip(scores, outputs["unrepeated_perplexity"].tolist(), strict=False):
+            score.unrepeated_perplexity = value
     if "token_spans" in outputs:
-        values = outputs["token_log_probabilities"].tolist()
-        tokens = map(Token, spans(outputs["token_spans"]), values)
-        for each in scores:
-            each.tokens = list(islice(tokens, each.n_tokens))
+        # These two outputs hold the tokens of all the texts, end to end.
+        log_probabilities = outputs["token_log_probabilities"].tolist()
+        tokens = map(Token, spans(outputs["token_spans"]), log_probabilities)
+        for score in scores:
+            score.tokens = list(islice(tokens, score.n_tokens))
     return scores
-
-
-def _columns(results: Tensors, labels: list[str]) -> dict[str, Any]:
-    import pyarrow as pa
-
-    # from_pandas is Arrow's name for reading NaN as null.
-    names = [name for name in (*FIELDS, UNREPEATED) if name in results]
-    return {name: pa.array(results[name], from_pandas=True) for name in names}
-
-
-def _counts(results: Tensors, labels: list[str]) -> dict[str, float]:
-    scored = np.isfinite(results["perplexity"])
-    tokens = results["n_tokens"][scored]
-    loss = float(tokens @ np.log(results["perplexity"][scored]))
-    return {"tokens": int(tokens.sum()), "loss": loss}
-
-
-def _summary(counts: Mapping[str, float]) -> str:
-    if not counts["tokens"]:
-        return "no tokens"
-    perplexity = math.exp(counts["loss"] / counts["tokens"])
-    return f"{counted(counts['tokens'], 'token')}, corpus perplexity {perplexity:,.2f}"
-
-
-COMMAND = Command(
-    name="score",
-    about="add each text's perplexity to its row",
-    schema=SCHEMA,
-    flags=("stride", "max_tokens"),
-    prefix_example="new_",
-    columns=_columns,
-    chat_option="chat",
-    separated="context",
-    signal_option="unrepeated",
-    counts=_counts,
-    summary=_summary,
-)

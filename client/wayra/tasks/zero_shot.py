@@ -1,4 +1,8 @@
-"""Zero-shot classification through NLI, with the arithmetic of transformers' pipeline."""
+"""The clients' `zero_shot` method, which classifies texts into any labels with an NLI model.
+
+Each label is written into a hypothesis, such as "This example is sport.", and is scored by how much
+the text entails that. The arithmetic is that of transformers' zero-shot pipeline.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,53 +10,54 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
+from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.errors import InputError
-from wayra.protocol.nli import SCHEMA
-from wayra.tasks.calls import Async, Call, Later, Named, Sync, Texts
-from wayra.transport.batching import Job, ordered, text_fault
-from wayra.transport.session import Part
+from wayra.protocol.nli import LABELS, SCHEMA
+from wayra.protocol.schema import Array
+from wayra.tasks.calls import Async, Awaited, Call, ModelOption, Sync, Texts
+from wayra.transport.batching import Job
+from wayra.transport.validation import ordered, text_fault
 
-_Strs = Iterable[str]
 _Scores = dict[str, float]
 
 
-class ZeroShotCalls:
+class ZeroShotMethods:
     @overload
     def zero_shot(  # type: ignore[overload-overlap]
         self: Sync,
         texts: str,
-        labels: _Strs,
+        labels: Iterable[str],
         template: str = ...,
         multi_label: bool = ...,
-        **o: Unpack[Named],
+        **options: Unpack[ModelOption],
     ) -> _Scores: ...
     @overload
     def zero_shot(
         self: Sync,
-        texts: _Strs,
-        labels: _Strs,
+        texts: Iterable[str],
+        labels: Iterable[str],
         template: str = ...,
         multi_label: bool = ...,
-        **o: Unpack[Named],
+        **options: Unpack[ModelOption],
     ) -> list[_Scores]: ...
     @overload
     def zero_shot(  # type: ignore[overload-overlap]
         self: Async,
         texts: str,
-        labels: _Strs,
+        labels: Iterable[str],
         template: str = ...,
         multi_label: bool = ...,
-        **o: Unpack[Named],
-    ) -> Later[_Scores]: ...
+        **options: Unpack[ModelOption],
+    ) -> Awaited[_Scores]: ...
     @overload
     def zero_shot(
         self: Async,
-        texts: _Strs,
-        labels: _Strs,
+        texts: Iterable[str],
+        labels: Iterable[str],
         template: str = ...,
         multi_label: bool = ...,
-        **o: Unpack[Named],
-    ) -> Later[list[_Scores]]: ...
+        **options: Unpack[ModelOption],
+    ) -> Awaited[list[_Scores]]: ...
     def zero_shot(
         self: Any,
         texts: Texts,
@@ -62,7 +67,25 @@ class ZeroShotCalls:
         *,
         model: str | None = None,
     ) -> Any:
-        """Each text's score for each label, best first. They sum to 1 unless `multi_label`."""
+        """Score each text for each label, with no training.
+
+        Args:
+            texts: One str, or any number of them.
+            labels: The classes, in words that the NLI model understands.
+            template: The hypothesis, with `{}` where the label goes.
+            multi_label: Score each label by itself. Otherwise a text's scores sum to 1.
+            model: The NAME of a served NLI model. Default: the task's default.
+
+        Returns:
+            A dict of scores by label, best first, for each text; or one dict for one str.
+
+        Raises:
+            InputError: A text, a label or the template is not valid. `index` says which text.
+
+        Example:
+            >>> list(client.zero_shot("The striker scored twice.", ["cooking", "sport"]))
+            ['sport', 'cooking']
+        """
         return self._run(_call(texts, labels, template, multi_label, model))
 
 
@@ -70,41 +93,55 @@ def _call(texts: Any, labels: Any, template: str, multi_label: bool, model: str 
     single = isinstance(texts, str)
     texts = [texts] if single else list(ordered("texts", texts))
     labels = list(ordered("labels", labels))
-    for name, values in (("text", texts), ("label", labels)):
-        for index, value in enumerate(values):
-            if fault := text_fault(name, value):
-                raise InputError(fault, index if name == "text" else None)
+    for index, text in enumerate(texts):
+        if fault := text_fault("text", text):
+            raise InputError(fault, index)
     hypotheses = _hypotheses(labels, template)
 
-    def collect(parts: list[Part]) -> Any:
-        if not parts:
+    def read(batch: BatchResult) -> BatchResult:
+        """Restate a pair's error in the caller's terms, as a text and a label."""
+        if batch.errors:
+            error = batch.errors[min(batch.errors)]
+            text_index, label_index = divmod(min(batch.errors), len(labels))
+            raise type(error)(f"with label {label_index}, {error.reason}", text_index)
+        return batch
+
+    def combine(batches: list[BatchResult]) -> Any:
+        if not batches:
             return []
-        logits = np.concatenate([part.outputs["logits"] for part in parts]).astype(np.float64)
-        logits = logits.reshape(len(texts), len(labels), 3)
-        if multi_label or len(labels) == 1:
-            # A two-class model's "not entailment" is reported as neutral.
-            against = 2 if "contradiction" in parts[0].model.labels else 1
-            total = np.logaddexp(logits[..., 0], logits[..., against])
-        else:
-            total = np.logaddexp.reduce(logits[..., 0], axis=1, keepdims=True)
+        logits = np.concatenate([batch.outputs["logits"] for batch in batches]).astype(np.float64)
+        logits = logits.reshape(len(texts), len(labels), len(LABELS))
+        scores = _label_scores(logits, multi_label, batches[0].model.labels)
         results = [
             dict(sorted(zip(labels, row, strict=True), key=lambda item: -item[1]))
-            for row in np.exp(logits[..., 0] - total).tolist()
+            for row in scores.tolist()
         ]
         return results[0] if single else results
 
-    def blame(error: InputError, pair: int) -> InputError:
-        text, label = divmod(pair, len(labels))
-        return type(error)(f"with label {label}, {error.reason}", text)
-
     pairs = ((text, hypothesis) for text in texts for hypothesis in hypotheses)
-    job = Job(SCHEMA, pairs, {}, outputs=["logits"], model=model)
-    return Call(job, lambda part: part, collect, blame)
+    return Call(Job(SCHEMA, pairs, {}, outputs=["logits"], model=model), read, combine)
 
 
-def _hypotheses(labels: list[str], template: str) -> list[str]:
+def _label_scores(logits: Array, multi_label: bool, model_labels: list[str]) -> Array:
+    """Turn `[texts, labels, 3]` NLI logits into `[texts, labels]` probabilities, by a softmax."""
+    entailment = logits[..., LABELS.index("entailment")]
+    if multi_label or logits.shape[1] == 1:
+        # A model with two classes reports its "not entailment" as neutral.
+        opposite = "contradiction" if "contradiction" in model_labels else "neutral"
+        log_total = np.logaddexp(entailment, logits[..., LABELS.index(opposite)])
+    else:
+        log_total = np.logaddexp.reduce(entailment, axis=1, keepdims=True)
+    scores: Array = np.exp(entailment - log_total)
+    return scores
+
+
+def _hypotheses(labels: list[Any], template: str) -> list[str]:
+    """Write each label into the template, after checking both."""
     if not labels:
         raise InputError("labels is empty; give at least one")
+    for label in labels:
+        if fault := text_fault("label", label):
+            raise InputError(fault)
     label, count = Counter(labels).most_common(1)[0]
     if count > 1:
         raise InputError(f"the label {label!r} is given {count} times")

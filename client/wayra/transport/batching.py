@@ -1,70 +1,107 @@
-"""Checking what callers pass, and cutting it into requests."""
+"""Cutting a call's items into batches, each of which becomes one request.
 
-import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+A `Job` is everything that one call asks for. `Job.batches` encodes its items as UTF-8 and groups
+them by their estimated cost, so that each request keeps the model busy for about the same time. An
+item that can't be sent keeps its position in its `Batch` as an error, and the others go on. A
+transport turns each `Batch` into a `BatchResult`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 from wayra.protocol import names
-from wayra.protocol.constants import BYTES_A_TOKEN
-from wayra.protocol.errors import InputError
+from wayra.protocol.batch_result import BatchResult
+from wayra.protocol.constants import BYTES, OFFSETS
+from wayra.protocol.errors import (
+    InputError,
+    ModelMismatchError,
+    NotFiniteError,
+    UnscorableError,
+    WayraError,
+)
 from wayra.protocol.info import ModelInfo
-from wayra.protocol.schema import Schema
+from wayra.protocol.schema import FINGERPRINT, Array, Row, Schema, Tensors
 from wayra.transport.buffers import Buffer
+from wayra.transport.validation import checked_options, is_sequence, item_fault
+from wayra.transport.validation import text_fault as text_fault
 
-T = TypeVar("T")
-Row = tuple[bytes, ...]
+InputValue: TypeAlias = Sequence[bytes] | Array | float
+"""One input of a request: a column of texts, an array, or an option's value."""
 
-_ROWS_A_REQUEST = 2048
-_ROW_OVERHEAD = 8  # special tokens cost as much as a few bytes of text
-_PASSAGE_FACTOR = 12  # passages overlap, and each one repeats the other text
-_MOST_BYTES_A_TOKEN = 5  # of prose, so that a longer context is unlikely to fit the window
-_SHARED_FACTOR = 4  # what the model reads once must still be tokenized each time
-_UNREAD_FACTOR = 8  # what the model never reads must still travel
+_MAX_ITEMS_PER_BATCH = 2048
+_ROW_OVERHEAD = 8
+"""Added to each item's cost, since its special tokens cost as much as a few bytes of text."""
 
 
 @dataclass(slots=True)
 class Batch:
-    """Items `start` to `start + size` of a call: a row for each good one, an error for the rest."""
+    """Consecutive items of a call, from index `start`: a row for each good one, or its error."""
 
     start: int
     width: int
+    """The number of texts in a row."""
     values: list[bytes] = field(default_factory=list)
-    """The rows end to end. A tuple for each would keep the garbage collector busy."""
+    """The rows' texts end to end. A tuple for each row would keep the garbage collector busy."""
+    buffer: Buffer | None = None
+    """The texts, in place of `values`, if they came as one buffer."""
     errors: dict[int, InputError] = field(default_factory=dict)
     cost: int = 0
-    alone: bool = False
-    """Whether this is the whole call."""
-    buffer: Buffer | None = None
-    """In place of `values`, where the texts came as one."""
+    is_whole_call: bool = False
 
     @property
-    def rows(self) -> int:
+    def row_count(self) -> int:
         return len(self.values) // self.width if self.buffer is None else len(self.buffer)
 
     @property
-    def columns(self) -> list[list[bytes]]:
-        return [self.values[column :: self.width] for column in range(self.width)]
-
-    @property
     def size(self) -> int:
-        return self.rows + len(self.errors)
+        """The number of items, good and bad."""
+        return self.row_count + len(self.errors)
 
-    def reject(self, rows: list[int], reason: str, kind: type[InputError] = InputError) -> None:
-        """Turn the rows that the server refused into errors."""
-        if self.buffer:
-            self.values, self.buffer = self.buffer.texts(), None
-        indices = [n for n in range(self.start, self.start + self.size) if n not in self.errors]
+    def reject_blamed(self, error: WayraError) -> bool:
+        """Take out the rows that a failed request's error blames. Return whether it blames any."""
+        if isinstance(error, InputError) and error.index is not None:
+            self._reject([error.index], error.reason, InputError)
+            return True
+        if isinstance(error, NotFiniteError) and error.indices:
+            self._reject(error.indices, error.reason, UnscorableError)
+            return True
+        return False
+
+    def result(self, outputs: Tensors, model: ModelInfo) -> BatchResult:
+        """Make the result from the answer for the rows, which is empty if there were none."""
+        outputs = {name: array for name, array in outputs.items() if name != FINGERPRINT.name}
+        # Grounding answers for a bad item too, with the reason in an output named "error".
+        if "error" in outputs and (failed := outputs["error"].astype(bool)).any():
+            for row in reversed(failed.nonzero()[0].tolist()):
+                self._reject([row], outputs["error"][row].decode(), InputError)
+            outputs = {name: array[~failed] for name, array in outputs.items()}
+        return BatchResult(self.start, self.size, outputs, self.errors, model)
+
+    def _reject(self, rows: list[int], reason: str, error_type: type[InputError]) -> None:
+        """Turn rows into errors. They are counted among the rows that are still in the batch."""
+        if self.buffer is not None:
+            self.values = self.buffer.texts()
+            self.buffer = None
+        items = range(self.start, self.start + self.size)
+        index_of_row = [index for index in items if index not in self.errors]
         for row in sorted(rows, reverse=True):
-            self.errors[indices[row]] = kind(reason, indices[row])
+            self.errors[index_of_row[row]] = error_type(reason, index_of_row[row])
             del self.values[row * self.width : (row + 1) * self.width]
 
 
 class Job:
-    """Items for a task: each is one text, or a tuple of the inputs named in `texts`, or its error.
+    """The items of one call, and what is asked of them.
 
-    For a student, a `Buffer` among the items stands for all its texts.
+    Args:
+        schema: The task.
+        items: Each is a str, or a tuple of strs if there are several `inputs`. An `InputError`
+            stands for an item that is known to be bad, and a `Buffer` for all the texts in it.
+        options: The task's options by name. One that is None or False is left unset.
+        inputs: The names of the texts in each item. Default: those that the task requires.
+        outputs: The names of the results to fetch. Default: all. Any details that the options ask
+            for are fetched too.
+        model: The NAME of a served model. Default: the task's default model.
     """
 
     def __init__(
@@ -72,157 +109,132 @@ class Job:
         schema: Schema,
         items: Iterable[Any],
         options: Mapping[str, Any],
-        texts: tuple[str, ...] = (),
+        inputs: Sequence[str] = (),
         outputs: Sequence[str] = (),
         model: str | None = None,
     ) -> None:
         if model is not None and not isinstance(model, str):
             raise InputError(f"model must be the name of a served model, not {model!r}")
-        self.schema, self.items, self.texts = schema, items, texts or schema.required
-        self.model, self.served_as = model, names.served_as(schema.name, model)
-        self.options: dict[str, float] = {}
-        for each in schema.options:
-            value = options.get(each.name)
-            if each.dtype == "bool" and value:
-                self.options[each.name] = True
-            elif each.dtype != "bool" and value is not None:
-                check = positive if each.dtype == "int64" else _share
-                self.options[each.name] = check(each.name, value)
-        asked = (
-            detail for name, detail in schema.details_by_option.items() if name in self.options
-        )
-        self.outputs = [*(outputs or (each.name for each in schema.results)), *asked]
-        self.plain = not self.options and self.texts == schema.required
-        """Whether a direct model may answer it."""
+        self.schema = schema
+        self.items = items
+        self.options = checked_options(schema, options)
+        self.inputs = tuple(inputs) or schema.required
+        results = outputs or [result.name for result in schema.results]
+        self.outputs = [*results, *schema.requested_details(self.options)]
+        self.model = model
+        self.served_as = names.served_as(schema.name, model)
+        # A server's quick route for small calls takes no options and no optional texts.
+        self.allows_direct_route = not self.options and self.inputs == schema.required
 
     def batches(self, model: ModelInfo, text_limit: int) -> Iterator[Batch]:
-        """Cut the items into batches of about `batch_bytes`, reading at most one item ahead."""
-        budget, read = model.batch_bytes, text_limit
-        if truncates := self.schema.truncates and not model.student:
-            read = BYTES_A_TOKEN * int(self.schema.most_tokens(self.options, model.window))
-        batch, single = Batch(0, len(self.texts)), len(self.texts) == 1
-        wide = len(self.texts) > 2
-        split_above, encode, count = self.schema.split_above(self.options), str.encode, 0
-        shares = model.shares_contexts and self.texts[1:] == (self.schema.shared,)
-        shared_below = _MOST_BYTES_A_TOKEN * model.window * shares
-        failures: list[Exception] = []
-        for item in until_failure(self.items, failures):
-            row: Row | None
-            spared = 0
-            try:
-                if single:
-                    row = (encode(item),)
-                    cost = len(row[0])
-                elif wide:
-                    row = tuple(map(encode, item))
-                    cost = sum(map(len, row))
-                else:
-                    first, second = item if type(item) is tuple or _is_sequence(item) else []
-                    row = (encode(first), encode(second))
-                    cost = len(row[0]) + len(row[1])
-                    if len(row[1]) < shared_below and [row[1]] == batch.values[-1:]:
-                        spared = len(row[1]) - len(row[1]) // _SHARED_FACTOR
-                    if len(row[0]) > split_above:
-                        cost *= _PASSAGE_FACTOR
-                if cost > read:
-                    if max(map(len, row)) > text_limit:
-                        row, cost = None, 0
-                    elif truncates:
-                        cost = max(read, cost // _UNREAD_FACTOR)
-            except (TypeError, ValueError):
-                row, cost = None, 0
-                if isinstance(item, Buffer):
-                    if count:
+        """Cut the items into batches of about `model.batch_bytes`, reading one item ahead.
+
+        If the caller's iterable raises, the batch in hand is yielded first, so that every item
+        before the failure gets its result.
+        """
+        # This loop is the client's limit on a GPU, so what it needs is looked up only once.
+        width, options, item_cost = len(self.inputs), self.options, self.schema.item_cost
+        encode = _row_encoder(width, text_limit)
+        can_share = model.shares_contexts and width > 1
+        batch, size = Batch(0, width), 0
+        failure = None
+        try:
+            for item in self.items:
+                row = encode(item)
+                if row is None and isinstance(item, Buffer):
+                    if size:
                         yield batch
-                    start = batch.start + count
-                    for part in item.cut(budget, _ROWS_A_REQUEST):
-                        yield Batch(start, 1, cost=len(part.data), buffer=part)
-                        start += len(part)
-                    batch, count = Batch(start, 1), 0
+                    start = batch.start + size
+                    yield from _buffer_batches(item, start, model)
+                    batch, size = Batch(start + len(item), width), 0
                     continue
-            index = batch.start + count
-            room = budget + 2 * shared_below if spared else budget  # to keep them together
-            if count and (batch.cost + cost - spared > room or count == _ROWS_A_REQUEST):
-                yield batch
-                batch, count, spared = Batch(index, batch.width), 0, 0
-            count += 1
-            if row is None:
-                batch.errors[index] = InputError(self._fault(item, text_limit), index)
-            else:
-                batch.values += row
-                batch.cost += cost - spared + _ROW_OVERHEAD
-        if count:
-            batch.alone = batch.start == 0
+
+                cost = item_cost(row, options, model) if row else 0
+                budget, saved = model.batch_bytes, 0
+                if can_share and row and batch.values:
+                    saved = self.schema.shared_cost(row, batch.values[-1], model)
+                    budget += self.schema.sharing_allowance(model) if saved else 0
+                if size and (batch.cost + cost - saved > budget or size == _MAX_ITEMS_PER_BATCH):
+                    yield batch
+                    batch, size, saved = Batch(batch.start + size, width), 0, 0
+
+                if row:
+                    batch.values += row
+                    batch.cost += cost - saved + _ROW_OVERHEAD
+                else:
+                    reason = item_fault(item, self.inputs, text_limit)
+                    batch.errors[batch.start + size] = InputError(reason, batch.start + size)
+                size += 1
+        except Exception as error:
+            failure = error
+        if size:
+            batch.is_whole_call = batch.start == 0
             yield batch
-        if failures:
-            raise failures[0]
+        if failure is not None:
+            raise failure
 
-    def _fault(self, item: Any, text_limit: int) -> str:
-        if isinstance(item, InputError):
-            return item.reason
-        values = [item]
-        if len(self.texts) > 1:
-            values = list(item) if _is_sequence(item) else []
-            if len(values) != len(self.texts):
-                found = f"{len(values)} values" if _is_sequence(item) else type(item).__name__
-                return f"expected a ({', '.join(self.texts)}) pair, got {found}"
-        faults = (text_fault(*named, text_limit) for named in zip(self.texts, values, strict=True))
-        return next(filter(None, faults))
-
-
-def until_failure(items: Iterable[T], failures: list[Exception]) -> Iterator[T]:
-    """Hold back what an iterable raises, so that the items before it still get their results."""
-    try:
-        # Not `yield from`, which would close the caller's generator along with this one.
-        for item in items:  # noqa: UP028
-            yield item
-    except Exception as error:
-        failures.append(error)
+    def request_inputs(self, batch: Batch, model: ModelInfo) -> dict[str, InputValue]:
+        """Return the inputs, by name, of the request for a batch's rows."""
+        inputs: dict[str, InputValue] = dict(self.options)
+        if model.student and len(self.inputs) == 1:
+            buffer = batch.buffer or Buffer.of(batch.values)
+            inputs[self.inputs[0] + BYTES] = buffer.data
+            inputs[self.inputs[0] + OFFSETS] = buffer.offsets
+        else:
+            for column, name in enumerate(self.inputs):
+                inputs[name] = batch.values[column :: batch.width]
+        return inputs
 
 
-def text_fault(name: str, value: Any, limit: int | None = None) -> str | None:
-    """Why a value can't be sent as a text, if it can't."""
-    if not isinstance(value, str):
-        found = repr(value) if value is None or isinstance(value, float) else type(value).__name__
-        return f"the {name} must be a str, not {found}"
-    try:
-        size = len(value.encode())
-    except UnicodeEncodeError as error:
-        return f"the {name} is not valid Unicode: a lone surrogate at character {error.start}"
-    if limit is not None and size > limit:
-        return f"the {name} has {size:,} bytes; the limit is {limit:,}"
-    return None
-
-
-def ordered(name: str, items: Any) -> Iterable[Any]:
-    if _is_table(items):
-        raise InputError(f"{name} is a table; pass one column, or zip() two of them into pairs")
-    if not _is_sequence(items):
-        raise InputError(
-            f"{name} must be a list or other ordered iterable, not {type(items).__name__}"
+def require_same_model(first: ModelInfo, fingerprint: str, source: str) -> None:
+    """Refuse a model with another fingerprint than the first one, so that scores never mix."""
+    if fingerprint != first.fingerprint:
+        raise ModelMismatchError(
+            f"{source} first served {first.name} (fingerprint {first.fingerprint}) and now answers "
+            f"with fingerprint {fingerprint}; give every replica the same model, revision and "
+            "window, or make a new client if the change is meant"
         )
-    return items  # type: ignore[no-any-return]
 
 
-def _is_table(value: Any) -> bool:
-    return hasattr(value, "columns") or hasattr(value, "column_names")
+def _buffer_batches(buffer: Buffer, start: int, model: ModelInfo) -> Iterator[Batch]:
+    for part in buffer.split(model.batch_bytes, _MAX_ITEMS_PER_BATCH):
+        yield Batch(start, width=1, buffer=part, cost=len(part.data))
+        start += len(part)
 
 
-def _is_sequence(value: Any) -> bool:
-    """Whether it iterates into its values in order: not into characters, keys or column names."""
-    if type(value) in (list, tuple):
-        return True
-    scalar = not hasattr(value, "__iter__") or getattr(value, "ndim", None) == 0
-    return not (scalar or isinstance(value, str | bytes | Mapping | Set) or _is_table(value))
+def _row_encoder(width: int, text_limit: int) -> Callable[[Any], Row | None]:
+    """Choose the function that encodes an item of `width` texts, or returns None for a bad one.
 
+    Single texts and pairs have their own, which are several times as fast as the general one.
+    `str.encode` raises TypeError for what is not a str, and ValueError for a lone surrogate.
+    """
 
-def _share(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise InputError(f"{name} must be a number from 0 to 1, not {value!r}")
-    return float(value)
+    def encode_text(item: Any) -> Row | None:
+        try:
+            text = str.encode(item)
+        except (TypeError, ValueError):
+            return None
+        return (text,) if len(text) <= text_limit else None
 
+    def encode_pair(item: Any) -> Row | None:
+        if type(item) is not tuple and not is_sequence(item):
+            return None
+        try:
+            first, second = item
+            first, second = str.encode(first), str.encode(second)
+        except (TypeError, ValueError):
+            return None
+        return (first, second) if len(first) <= text_limit and len(second) <= text_limit else None
 
-def positive(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 < value < 2**63:
-        raise InputError(f"{name} must be a positive whole number, not {value!r}")
-    return operator.index(value)
+    def encode_several(item: Any) -> Row | None:
+        if not is_sequence(item):
+            return None
+        try:
+            row = tuple(map(str.encode, item))
+        except (TypeError, ValueError):
+            return None
+        return row if len(row) == width and max(map(len, row)) <= text_limit else None
+
+    if width == 1:
+        return encode_text
+    return encode_pair if width == 2 else encode_several

@@ -1,4 +1,8 @@
-"""Texts as one buffer with offsets, which is how Arrow holds them and how a student takes them."""
+"""Many texts as one array of bytes with offsets: how Arrow holds them, and a student takes them.
+
+Passing a column on in this form makes no Python object for each text, which would take longer than
+a student needs to score it.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,13 +16,16 @@ from wayra.protocol.schema import Array
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
+    """Texts laid end to end. Text `i` is `data[offsets[i] : offsets[i + 1]]`."""
+
     data: Array
-    """uint8, in UTF-8."""
+    """The UTF-8 bytes, as uint8."""
     offsets: Array
-    """int64, from 0 to the size of `data`."""
+    """One more int64 than there are texts, rising from 0 to the size of `data`."""
 
     @classmethod
     def of(cls, texts: Sequence[bytes]) -> Self:
+        """Join separate texts."""
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
         return cls(np.frombuffer(b"".join(texts), np.uint8), offsets)
 
@@ -26,12 +33,16 @@ class Buffer:
         return len(self.offsets) - 1
 
     def texts(self) -> list[bytes]:
+        """Take the texts apart again."""
         return [self.data[start:end].tobytes() for start, end in pairwise(self.offsets.tolist())]
 
-    def cut(self, size: int, count: int) -> Iterator[Self]:
-        """Into parts of up to `count` texts and `size` bytes, or of one larger text."""
-        first, offsets = 0, self.offsets
+    def split(self, max_bytes: int, max_texts: int) -> Iterator[Self]:
+        """Cut it into parts within both limits, with no copy. A larger text is a part by itself."""
+        first = 0
         while first < len(self):
-            fitting = int(offsets.searchsorted(offsets[first] + size, "right")) - 1
-            own = offsets[first : (first := min(max(fitting, first + 1), first + count)) + 1]
-            yield type(self)(self.data[own[0] : own[-1]], own - own[0])
+            byte_limit = self.offsets[first] + max_bytes
+            last = int(self.offsets.searchsorted(byte_limit, "right")) - 1
+            last = min(max(last, first + 1), first + max_texts)
+            offsets = self.offsets[first : last + 1]
+            yield type(self)(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+            first = last

@@ -1,4 +1,4 @@
-"""Where the server is, and how a channel to it is opened."""
+"""Where a server and its replicas are, and how a gRPC channel to them is opened."""
 
 import os
 import socket
@@ -14,7 +14,7 @@ from wayra.protocol.access import TOKEN_KEY, checked_token, is_loopback, join_ad
 from wayra.protocol.errors import InputError, UnavailableError
 
 _DEFAULT_PORT = 8001
-_CHANNEL_OPTIONS = {
+_CHANNEL_OPTIONS: dict[str, int | str] = {
     "grpc.max_send_message_length": -1,
     "grpc.max_receive_message_length": -1,
     "grpc.lb_policy_name": "round_robin",
@@ -32,22 +32,28 @@ _CHANNEL_OPTIONS = {
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Everything that is needed to connect to a server."""
+
     addresses: tuple[tuple[str, int], ...]
+    """The host and port of each replica."""
     token: str | None = field(repr=False)
     tls: bool
     authority_certificates: bytes | None = field(repr=False)
+    """The PEM certificates to trust, or None for the usual authorities."""
     certified_name: str | None = None
-    """What the certificate must name, if not the first address."""
+    """The name that the server's certificate must have, if it is not the first host."""
     id_prefix: str = ""
-    """The start of each request's id."""
+    """What each request's id begins with. By this, a starting server knows its launcher."""
 
     @classmethod
     def parse(
         cls, url: str | Sequence[str] | None, token: str | None, tls: bool | str | os.PathLike[str]
     ) -> Self:
+        """Read a client's arguments, with `$WAYRA_URL` and `$WAYRA_TOKEN` as their defaults."""
         if url is None:
             url = os.environ.get("WAYRA_URL") or f"localhost:{_DEFAULT_PORT}"
-        urls = [each.strip() for each in (url.split(",") if isinstance(url, str) else url)]
+        urls = url.split(",") if isinstance(url, str) else url
+        urls = [replica.strip() for replica in urls]
         if not urls:
             raise InputError("url is an empty list; give at least one host:port")
         try:
@@ -56,9 +62,9 @@ class Endpoint:
             raise InputError(f"can't read the TLS certificate {tls}: {error.strerror}") from None
         token = token or os.environ.get("WAYRA_TOKEN")
         return cls(
-            addresses=tuple(map(_address, urls)),
+            addresses=tuple(map(_parse_address, urls)),
             token=checked_token(token) if token else None,
-            tls=bool(tls) or any(each.startswith(("https://", "grpcs://")) for each in urls),
+            tls=bool(tls) or any(replica.startswith(("https://", "grpcs://")) for replica in urls),
             authority_certificates=certificates,
         )
 
@@ -67,18 +73,19 @@ class Endpoint:
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
+        """The headers for every request: the token, under the prefix that Triton wants."""
         return ((f"triton-grpc-protocol-{TOKEN_KEY}", self.token),) if self.token else ()
 
     def open(self, api: Any) -> Any:
         """Open a channel with `grpc` or `grpc.aio`. It connects at its first call."""
-        options: dict[str, int | str] = dict(_CHANNEL_OPTIONS)  # type: ignore[arg-type]
+        options = dict(_CHANNEL_OPTIONS)
         if all(is_loopback(host) for host, _ in self.addresses):
             options["grpc.enable_http_proxy"] = 0
         if len(self.addresses) == 1:
             target = f"dns:///{self}"
         else:
             # gRPC balances over a list of numeric addresses only, and checks one name for TLS.
-            target = "ipv6:" + ",".join(_numeric(*address) for address in self.addresses)
+            target = "ipv6:" + ",".join(_resolve_as_ipv6(*address) for address in self.addresses)
             options["grpc.default_authority"] = join_address(*self.addresses[0])
         if self.certified_name:
             options["grpc.ssl_target_name_override"] = self.certified_name
@@ -88,7 +95,7 @@ class Endpoint:
         return api.secure_channel(target, credentials, options=list(options.items()))
 
 
-def _address(url: str) -> tuple[str, int]:
+def _parse_address(url: str) -> tuple[str, int]:
     try:
         parts = urlsplit(url if "://" in url else f"//{url}")
         if parts.hostname and parts.path in ("", "/"):
@@ -98,12 +105,13 @@ def _address(url: str) -> tuple[str, int]:
     raise InputError(f"{url!r} is not a server address; write host:port, such as localhost:8001")
 
 
-def _numeric(host: str, port: int) -> str:
+def _resolve_as_ipv6(host: str, port: int) -> str:
+    """Look a host up. An IPv4 address is written as IPv6, since gRPC's list has one family."""
     try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        candidates = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except socket.gaierror as error:
         raise UnavailableError(f"can't resolve {host}: {error.strerror}") from None
-    family, *_, address = min(found)  # IPv4 sorts first, and is what the server binds by default
-    return join_address(
-        f"::ffff:{address[0]}" if family == socket.AF_INET else str(address[0]), port
-    )
+    family, *_, address = min(candidates)  # IPv4 sorts first, and the server binds it by default
+    if family == socket.AF_INET:
+        return join_address(f"::ffff:{address[0]}", port)
+    return join_address(str(address[0]), port)

@@ -1,79 +1,94 @@
-"""The three models that can answer a task's batch, and which one is asked."""
+"""Choosing which of a served model's three Triton models a batch is sent to.
+
+- The ensemble takes a usual batch through its tokenize, forward and reduce stages in one pass.
+- The sliced model takes a batch of any size, and calls the forward stage once for each slice.
+- The direct model takes a small call through all three steps in one process, which is quickest.
+  Its request is one row of texts, and its answer is one tensor of packed records.
+"""
 
 from enum import Enum
 
 import numpy as np
 
 from wayra.protocol import request_ids
-from wayra.protocol.constants import BYTES, DIRECT, NOT_FINITE, OFFSETS, SLICED, TOO_LARGE
-from wayra.protocol.errors import WayraError
+from wayra.protocol.constants import DIRECT, SLICED
+from wayra.protocol.errors import (
+    NotFiniteError,
+    RequestTooLargeError,
+    UnknownModelError,
+    WayraError,
+)
 from wayra.protocol.info import ModelInfo
-from wayra.protocol.schema import Tensors
+from wayra.protocol.schema import FINGERPRINT, Tensors
 from wayra.transport import wire
 from wayra.transport.batching import Batch, Job
-from wayra.transport.buffers import Buffer
-from wayra.transport.retry import NO_SUCH_MODEL
 
 _INTERACTIVE_BYTES = 4096
-_UNGROUPED_TEXTS = 8
+"""A whole call that costs no more than this passes bulk work in the server's queues."""
+_MAX_ENSEMBLE_LOAD = 2
+_MAX_UNGROUPED_TEXTS = 8
 
 
 class Route(Enum):
+    """Each value is the suffix that the route adds to the served model's name."""
+
     DIRECT = DIRECT
     ENSEMBLE = ""
     SLICED = SLICED
 
 
 def choose(job: Job, batch: Batch, model: ModelInfo, load: float, direct_bytes: int) -> Route:
-    """`load` is the batch's work, counted in usual requests."""
-    if job.schema.one_stage:
+    """Choose the route to try first.
+
+    Args:
+        load: The batch's work, as a multiple of a usual request's.
+        direct_bytes: The largest cost that the direct model takes, or -1 if there is none.
+    """
+    if not job.schema.has_ensemble:
         return Route.SLICED
-    if job.plain and batch.alone and batch.cost <= direct_bytes:
+    if job.allows_direct_route and batch.is_whole_call and batch.cost <= direct_bytes:
         return Route.DIRECT
-    # An estimator pads to the longest text, and the sliced model groups texts by length.
-    if load > 2 or (model.estimator and batch.rows > _UNGROUPED_TEXTS):
+    if load > _MAX_ENSEMBLE_LOAD:
+        return Route.SLICED
+    # An estimator pads every text to the longest, and the sliced model groups texts by length.
+    if model.estimator and batch.row_count > _MAX_UNGROUPED_TEXTS:
         return Route.SLICED
     return Route.ENSEMBLE
 
 
-def after(route: Route, refusal: WayraError) -> Route:
-    """The route that takes what this one refused. Raises the refusal if there is none."""
-    # An overflow spreads to a text's neighbours, and the sliced model finds whose it is.
-    if route is not Route.SLICED and (TOO_LARGE in str(refusal) or NOT_FINITE in str(refusal)):
+def fallback(route: Route, refusal: WayraError) -> Route | None:
+    """Return the route that takes what this one refused, or None if no other would."""
+    # An overflow spreads to a text's neighbours, and only the sliced model finds whose it is.
+    if route is not Route.SLICED and isinstance(refusal, RequestTooLargeError | NotFiniteError):
         return Route.SLICED
-    if route is Route.DIRECT and NO_SUCH_MODEL in str(refusal):
+    if route is Route.DIRECT and isinstance(refusal, UnknownModelError):
         return Route.ENSEMBLE  # this replica, or this start of the server, has no direct model
-    raise refusal
+    return None
 
 
-def encode(
-    route: Route, job: Job, batch: Batch, model: ModelInfo, with_id: bool, own_name: str
-) -> wire.Request:
-    """A default that has a name too has its direct model under that name alone."""
+def encode(route: Route, job: Job, batch: Batch, model: ModelInfo, own_name: str) -> wire.Request:
+    """Build the request. `own_name` is the model's served name, even if the job used its alias."""
     if route is Route.DIRECT:
         request = wire.encode(own_name + DIRECT, {"texts": batch.values}, ["records"])
-        request.inputs[0].shape.insert(0, 1)  # one row, so that Triton batches callers
+        request.inputs[0].shape.insert(0, 1)  # as one row, so that Triton batches callers together
         return request
-    inputs: dict[str, wire.Value] = dict(job.options)
-    if model.student and len(job.texts) == 1:
-        buffer = batch.buffer or Buffer.of(batch.values)
-        inputs |= {job.texts[0] + BYTES: buffer.data, job.texts[0] + OFFSETS: buffer.offsets}
-    else:
-        inputs |= zip(job.texts, batch.columns, strict=True)
-    interactive = batch.alone and batch.cost <= _INTERACTIVE_BYTES
-    outputs = [*job.outputs, "fingerprint", *[request_ids.OUTPUT.name] * with_id]
-    return wire.encode(job.served_as + route.value, inputs, outputs, interactive=interactive)
+    return wire.encode(
+        job.served_as + route.value,
+        job.request_inputs(batch, model),
+        [*job.outputs, FINGERPRINT.name, request_ids.OUTPUT.name],
+        interactive=batch.is_whole_call and batch.cost <= _INTERACTIVE_BYTES,
+    )
 
 
-def decode(
-    route: Route, job: Job, model: ModelInfo, response: wire.Response, with_id: bool
-) -> Tensors | None:
-    """None for records that may be another request's: they must end with this one's id."""
+def decode(route: Route, job: Job, model: ModelInfo, response: wire.Response) -> Tensors | None:
+    """Return the job's outputs and the fingerprint, or None if they may be another request's."""
     if route is not Route.DIRECT:
         return wire.decode(response)
-    raw, own = response.raw_output_contents[0], response.id.encode()
-    if with_id and not raw.endswith(own):
+    raw = response.raw_output_contents[0]
+    request_id = response.id.encode()
+    if not raw.endswith(request_id):  # the direct model puts the id after the last record
         return None
-    records = np.frombuffer(raw.removesuffix(own), job.schema.record(len(model.labels)))
+    records = np.frombuffer(raw.removesuffix(request_id), job.schema.record(len(model.labels)))
     outputs = {name: records[name] for name in job.outputs}
-    return outputs | {"fingerprint": records["fingerprint"][0]}
+    outputs[FINGERPRINT.name] = records[FINGERPRINT.name][0]
+    return outputs

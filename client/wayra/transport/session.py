@@ -1,197 +1,150 @@
-"""What a client knows of its server, and the exchanges that score one batch each."""
+"""What a client knows of its server, and the requests with which it learns that and scores batches.
+
+The methods that talk to the server are exchanges: generators that yield each request to send and
+are sent its outcome. They do no I/O, so the blocking and the asyncio transport share them.
+"""
 
 import json
-import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, Self
 
-from wayra.protocol import names, request_ids
-from wayra.protocol.constants import AT_FAULT
-from wayra.protocol.errors import (
-    InputError,
-    ModelMismatchError,
-    ServerError,
-    UnavailableError,
-    UnscorableError,
-)
+from wayra.protocol import names
+from wayra.protocol.batch_result import BatchResult
+from wayra.protocol.errors import InputError, RestartingError, ServerError
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
-from wayra.protocol.schema import Tensors
+from wayra.protocol.schema import FINGERPRINT
 from wayra.transport import routes, wire
-from wayra.transport.batching import Batch, Job, positive, until_failure
+from wayra.transport.batching import Batch, Job, require_same_model
 from wayra.transport.endpoint import Endpoint
-from wayra.transport.retry import RESTARTING, Exchange, deliver
+from wayra.transport.retry import Exchange, deliver
+from wayra.transport.validation import positive_integer
 
-T = TypeVar("T")
+_DEFAULT_TIMEOUT_SECONDS = 300.0
+_FIRST_CONTACT_SECONDS = 2.0
+"""How long an address that never had a server is tried, so that a wrong one shows at once."""
+_CPU_CONCURRENCY = 3
 
-_TIMEOUT = 300.0
-_FIRST_CONTACT = 2.0  # a wrong address should not take the whole timeout to show
+
+@dataclass(frozen=True)
+class Catalog:
+    """The whole answer of a server's `info` model, of which users see only `info`."""
+
+    info: ServerInfo
+    served: dict[str, ModelInfo]
+    """The models of `info`, and also the grounding names that an NLI model answers for."""
+    aliases: dict[str, str]
+    """For each task whose default model has a NAME, that model's served name."""
+    direct_bytes: dict[str, int]
+    """For each model that has a route for small calls, the largest call that it takes."""
+
+    @classmethod
+    def parse(cls, answer: dict[str, Any]) -> Self:
+        def models(key: str) -> dict[str, ModelInfo]:
+            return {name: _from_json(ModelInfo, model) for name, model in answer[key].items()}
+
+        limits = _from_json(Limits, answer["limits"])
+        info = _from_json(ServerInfo, answer | {"models": models("models"), "limits": limits})
+        served = info.models | models("borrowed")
+        return cls(info, served, answer["aliases"], answer["direct_bytes"])
 
 
-@dataclass(slots=True)
-class Part:
-    """The server's outputs for a batch's rows; empty if no row was good."""
-
-    batch: Batch
-    outputs: Tensors
-    model: ModelInfo
+def _from_json(cls: Any, values: dict[str, Any]) -> Any:
+    """Make a dataclass from the values that it has fields for. A newer server may send more."""
+    return cls(**{field.name: values[field.name] for field in fields(cls)})
 
 
 class Session:
-    """Holds no connection, so it can be pickled."""
+    """A client's settings, and the first catalog that it was given. It holds no connection.
 
-    def __init__(
-        self,
-        url: str | Sequence[str] | None,
-        token: str | None,
-        tls: bool | str | os.PathLike[str],
-        timeout: float | None,
-        concurrency: int | None,
-    ) -> None:
+    Every later score must come from the models in that catalog, in any process that the session is
+    pickled to.
+    """
+
+    def __init__(self, endpoint: Endpoint, timeout: float | None, concurrency: int | None) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        self.endpoint = Endpoint.parse(url, token, tls)
+        if concurrency is not None:
+            concurrency = positive_integer("concurrency", concurrency)
+        self.endpoint = endpoint
+        self.catalog: Catalog | None = None
         self._timeout = timeout
-        self._concurrency = None if concurrency is None else positive("concurrency", concurrency)
-        self._repeats_ids = False
-        self.direct_bytes: dict[str, int] = {}
-        """For each model that has a direct one, the largest call that it takes."""
-        self._aliases: dict[str, str] = {}
-        """The tasks whose default is a named model, and that model."""
-        self.served: dict[str, ModelInfo] = {}
-        """The server's models, and the tasks that borrow one of them."""
-        self.info: ServerInfo | None = None
-        """The first answer. Every later score must come from the models that it names."""
+        self._concurrency = concurrency
 
-    @property
-    def on_gpu(self) -> bool:
-        return self.info is not None and self.info.engine != "cpu"
+    def concurrency(self, job: Job, engine: str) -> int:
+        """Return how many requests to keep in flight, so that every replica stays busy."""
+        if self._concurrency:
+            return self._concurrency
+        per_replica = _CPU_CONCURRENCY if engine == "cpu" else job.schema.gpu_concurrency()
+        return per_replica * len(self.endpoint.addresses)
 
-    def concurrency(self, job: Job) -> int:
-        """Requests in flight: enough to keep every stage of every replica busy."""
-        # Grounding spends longer on the host than on the GPU, in up to ten processes.
-        each = (64 if job.schema.one_stage else 16) if self.on_gpu else 3
-        return self._concurrency or each * len(self.endpoint.addresses)
+    def fetch_json(self, output: str) -> Exchange[Any]:
+        """Fetch one output of the server's `info` model."""
+        request = wire.encode("info", {}, [output])
+        timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS
+        response = yield from deliver(request, self.endpoint, timeout, _FIRST_CONTACT_SECONDS)
+        return json.loads(wire.decode(response)[output][0])
 
-    def fetch_json(self, *outputs: str) -> Exchange[dict[str, Any]]:
-        """These outputs of the server's `info` model, or all that it has."""
-        request = wire.encode("info", {}, outputs)
-        timeout = self._timeout or _TIMEOUT
-        response = yield from deliver(request, self.endpoint, timeout, _FIRST_CONTACT)
-        found = zip(response.outputs, response.raw_output_contents, strict=True)
-        return {output.name: json.loads(raw[4:]) for output, raw in found}  # past the length
-
-    def fetch_info(self) -> Exchange[ServerInfo]:
-        found = (yield from self.fetch_json("info"))["info"]
-        found["limits"] = _known(Limits, found["limits"])
-        found["models"] = {task: _known(ModelInfo, m) for task, m in found["models"].items()}
-        info = _known(ServerInfo, found)
-        if self.info is None:
-            self._repeats_ids = found.get("repeats_ids", False)
-            self._aliases = found.get("aliases", {})
-            borrowed = found.get("borrowed", {}).items()
-            self.served = info.models | {task: _known(ModelInfo, m) for task, m in borrowed}
-            self.direct_bytes, self.info = found.get("direct_bytes", {}), info
-        return info
-
-    def meet(self) -> Exchange[ServerInfo]:
-        """Before scoring. Unlike a health check, this waits for a server that has a stage down."""
-        deadline = time.monotonic() + (self._timeout or _TIMEOUT)
-        while self.info is None:
-            try:
-                yield from self.fetch_info()
-            except UnavailableError as error:
-                if RESTARTING not in str(error) or time.monotonic() + _FIRST_CONTACT > deadline:
-                    raise
-        return self.info
-
-    def model(self, task: str, name: str | None = None) -> ModelInfo:
-        """`meet` must have run."""
-        models = self.served
-        if found := models.get(names.served_as(task, name)):
-            return found
-        if task not in models:
+    def fetch_catalog(self) -> Exchange[Catalog]:
+        """Ask the server what it runs now. This fails while one of its stages is down."""
+        answer = yield from self.fetch_json("info")
+        if not answer.get("repeats_ids"):
             raise ServerError(
-                f"{self.endpoint} serves no {task} model; start it with --{task} MODEL"
+                f"{self.endpoint} does not say which request an answer is for, so answers could be "
+                "crossed; start it with this version's `wayra serve`, or build its folder again"
             )
-        named = [
-            f"{names.name_of(each)} ({model.name})"
-            for each, model in models.items()
-            if names.task_of(each) == task and each != task
-        ]
-        raise ServerError(
-            f"{self.endpoint} has no {task} model named {name!r}; its names are: "
-            f"{', '.join(named) or 'none'}. With no name, {models[task].name} answers"
-        )
+        catalog = Catalog.parse(answer)
+        self.catalog = self.catalog or catalog
+        return catalog
 
-    def in_flight(
-        self, job: Job, start: Callable[[Exchange[Part], bool], T], flights: deque[T]
-    ) -> Iterator[T]:
-        """Start each batch's exchange, and give the oldest whenever its turn has come.
-
-        `start` is told whether a batch is the only one. What is left in `flights` is unfinished.
-        """
-        assert self.info is not None
-        model, failures = self.model(job.schema.name, job.model), list[Exception]()
-        batches = job.batches(model, self.info.limits.text_bytes)
-        for batch in until_failure(batches, failures):
-            flights.append(start(self._score(job, batch, model), batch.alone))
-            if len(flights) >= self.concurrency(job):
-                yield flights[0]
-                flights.popleft()
-        while flights:
-            yield flights[0]
-            flights.popleft()
-        if failures:
-            raise failures[0]
-
-    def _score(self, job: Job, batch: Batch, model: ModelInfo) -> Exchange[Part]:
-        load = batch.cost / model.batch_bytes * job.schema.rereads(job.options, model.window)
-        own_name = self._aliases.get(job.served_as, job.served_as)
-        route = routes.choose(job, batch, model, load, self.direct_bytes.get(own_name, -1))
-        timeout, patience = self._timeout or _TIMEOUT * max(1.0, load), self._timeout or _TIMEOUT
-        with_id = self._repeats_ids
-        while batch.rows:
-            request = routes.encode(route, job, batch, model, with_id, own_name)
+    def handshake(self) -> Exchange[Catalog]:
+        """Return the first catalog. If there is none yet, wait for a server that is restarting."""
+        deadline = time.monotonic() + (self._timeout or _DEFAULT_TIMEOUT_SECONDS)
+        while self.catalog is None:
             try:
-                response = yield from deliver(request, self.endpoint, timeout, patience, met=True)
+                yield from self.fetch_catalog()
+            except RestartingError:
+                if time.monotonic() + _FIRST_CONTACT_SECONDS > deadline:
+                    raise
+        return self.catalog
+
+    def model_info(self, catalog: Catalog, task: str, name: str | None) -> ModelInfo:
+        """Find a task's model in the catalog, or say which models there are."""
+        if model := catalog.served.get(names.served_as(task, name)):
+            return model
+        checkpoints = {served: model.name for served, model in catalog.served.items()}
+        advice = f"start it with --{task} MODEL"
+        raise names.unknown_model(str(self.endpoint), task, name, checkpoints, advice)
+
+    def score(
+        self, catalog: Catalog, job: Job, model: ModelInfo, batch: Batch
+    ) -> Exchange[BatchResult]:
+        """Get one batch's result, leaving out refused rows and changing route where need be."""
+        passes = job.schema.passes_per_token(job.options, model.window)
+        load = batch.cost / model.batch_bytes * passes
+        own_name = catalog.aliases.get(job.served_as, job.served_as)
+        route = routes.choose(job, batch, model, load, catalog.direct_bytes.get(own_name, -1))
+        timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS * max(1.0, load)
+        connect_timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS
+        while batch.row_count:
+            request = routes.encode(route, job, batch, model, own_name)
+            try:
+                response = yield from deliver(
+                    request, self.endpoint, timeout, connect_timeout, has_answered=True
+                )
             except (InputError, ServerError) as error:
-                reason, _, at_fault = str(error).partition(AT_FAULT)
-                if isinstance(error, InputError) and error.index is not None:
-                    batch.reject([error.index], error.reason)
-                elif at_fault:
-                    batch.reject(json.loads(at_fault), reason, UnscorableError)
-                elif with_id and f"output '{request_ids.OUTPUT.name}'" in str(error):
-                    with_id = False  # this replica is of release 1
-                else:
-                    route = routes.after(route, error)
+                if batch.reject_blamed(error):
+                    continue
+                next_route = routes.fallback(route, error)
+                if next_route is None:
+                    raise
+                route = next_route
                 continue
-            if (outputs := routes.decode(route, job, model, response, with_id)) is None:
+            outputs = routes.decode(route, job, model, response)
+            if outputs is None:
                 route = routes.Route.ENSEMBLE
                 continue
-            if (found := outputs["fingerprint"].tobytes().hex()) != model.fingerprint:
-                raise ModelMismatchError(
-                    f"{self.endpoint} first served {model.name} (fingerprint {model.fingerprint}) "
-                    f"and now answers with fingerprint {found}; give every replica the same model, "
-                    "revision and window, or make a new client if the change is meant"
-                )
-            return Part(batch, _without_failures(batch, outputs), model)
-        return Part(batch, {}, model)
-
-
-def _without_failures(batch: Batch, outputs: Tensors) -> Tensors:
-    """Of a task whose items fail alone."""
-    reasons = outputs.get("error")
-    if reasons is None or not (failed := reasons.astype(bool)).any():
-        return outputs
-    for row in reversed(failed.nonzero()[0].tolist()):
-        batch.reject([row], reasons[row].decode())
-    return {name: each[~failed] for name, each in outputs.items() if name != "fingerprint"}
-
-
-def _known(kind: type[T], values: dict[str, Any]) -> T:
-    """A newer server may send more fields, and an older one none of those with a default."""
-    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in values.items() if name in known})
+            fingerprint = outputs[FINGERPRINT.name].tobytes().hex()
+            require_same_model(model, fingerprint, str(self.endpoint))
+            return batch.result(outputs, model)
+        return batch.result({}, model)

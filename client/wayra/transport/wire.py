@@ -1,80 +1,114 @@
-"""Triton's gRPC messages."""
+"""Writing texts and arrays into Triton's gRPC requests, and reading arrays from its responses."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from tritonclient.grpc import service_pb2
-from tritonclient.utils import deserialize_bytes_tensor, np_to_triton_dtype, triton_to_np_dtype
 
 from wayra.protocol import request_ids
 from wayra.protocol.constants import INTERACTIVE
 from wayra.protocol.schema import Array, Tensors
+from wayra.transport import messages
+from wayra.transport.batching import InputValue
 
-Request: TypeAlias = Any  # service_pb2.ModelInferRequest, which has no type stubs
+Request: TypeAlias = Any  # protobuf makes its classes at run time, so they have no static type
 Response: TypeAlias = Any
-Value: TypeAlias = Sequence[bytes] | Array | bool | int | float
+
+_NUMPY_TYPES = {
+    "BOOL": "bool",
+    "UINT8": "uint8",
+    "INT32": "int32",
+    "INT64": "int64",
+    "FP32": "float32",
+    "FP64": "float64",
+}
+_TRITON_TYPES = {numpy_type: triton_type for triton_type, numpy_type in _NUMPY_TYPES.items()}
+_LENGTH_BYTES = 4
+"""In a raw BYTES tensor, each string follows its length, a little-endian integer of this size."""
 
 
 def encode(
-    model: str, inputs: Mapping[str, Value], outputs: Sequence[str], *, interactive: bool = False
+    model: str,
+    inputs: Mapping[str, InputValue],
+    outputs: Sequence[str],
+    *,
+    interactive: bool = False,
 ) -> Request:
-    """Build a request. Typed `contents` leave the loop over texts to protobuf's C code."""
-    request = service_pb2.ModelInferRequest(model_name=model)
-    raw = np.ndarray in map(type, inputs.values())  # Triton takes all inputs raw, or none
-    for name, value in inputs.items():
-        if raw or isinstance(value, np.ndarray):
+    """Build a request to a Triton model. An `interactive` one passes bulk work in the queues."""
+    request = messages.ModelInferRequest(model_name=model)
+    # Triton takes either all of a request's inputs as raw bytes, or none of them.
+    if np.ndarray in map(type, inputs.values()):
+        for name, value in inputs.items():
             array = np.atleast_1d(value)
-            datatype = np_to_triton_dtype(array.dtype)
+            datatype = _TRITON_TYPES[array.dtype.name]
             request.inputs.add(name=name, datatype=datatype, shape=array.shape)
             request.raw_input_contents.append(array.tobytes())
-        elif isinstance(value, bool):
-            tensor = request.inputs.add(name=name, datatype="BOOL", shape=[1])
-            tensor.contents.bool_contents.append(value)
-        elif isinstance(value, int):
-            tensor = request.inputs.add(name=name, datatype="INT64", shape=[1])
-            tensor.contents.int64_contents.append(value)
-        elif isinstance(value, float):
-            tensor = request.inputs.add(name=name, datatype="FP32", shape=[1])
-            tensor.contents.fp32_contents.append(value)
-        else:
-            tensor = request.inputs.add(name=name, datatype="BYTES", shape=[len(value)])
-            tensor.contents.bytes_contents.extend(value)
+    else:
+        for name, value in inputs.items():
+            _add_typed_input(request, name, value)
     for name in outputs:
         request.outputs.add(name=name)
     if interactive:
-        request.parameters["priority"].uint64_param = INTERACTIVE
+        request.parameters.add(key="priority").value.uint64_param = INTERACTIVE
     return request
 
 
+def _add_typed_input(request: Request, name: str, value: Any) -> None:
+    """Add an option or a column of texts. This form leaves the loop over texts to protobuf's C."""
+    if isinstance(value, bool):
+        tensor = request.inputs.add(name=name, datatype="BOOL", shape=[1])
+        tensor.contents.bool_contents.append(value)
+    elif isinstance(value, int):
+        tensor = request.inputs.add(name=name, datatype="INT64", shape=[1])
+        tensor.contents.int64_contents.append(value)
+    elif isinstance(value, float):
+        tensor = request.inputs.add(name=name, datatype="FP32", shape=[1])
+        tensor.contents.fp32_contents.append(value)
+    else:
+        tensor = request.inputs.add(name=name, datatype="BYTES", shape=[len(value)])
+        tensor.contents.bytes_contents.extend(value)
+
+
 def decode(response: Response) -> Tensors:
-    """All outputs but the request's id."""
-    return {
-        output.name: deserialize_bytes_tensor(raw)
-        if output.datatype == "BYTES"
-        else np.frombuffer(raw, triton_to_np_dtype(output.datatype)).reshape(output.shape)
-        for output, raw in zip(response.outputs, response.raw_output_contents, strict=True)
-        if output.name != request_ids.OUTPUT.name
-    }
+    """Return a response's outputs by name, without the one that repeats the request's id."""
+    tensors = {}
+    for output, raw in zip(response.outputs, response.raw_output_contents, strict=True):
+        if output.name == request_ids.OUTPUT.name:
+            continue
+        if output.datatype == "BYTES":
+            tensors[output.name] = _decode_strings(raw)
+        else:
+            array = np.frombuffer(raw, _NUMPY_TYPES[output.datatype])
+            tensors[output.name] = array.reshape(output.shape)
+    return tensors
+
+
+def _decode_strings(raw: bytes) -> Array:
+    strings = []
+    end = 0
+    while end < len(raw):
+        start = end + _LENGTH_BYTES
+        end = start + int.from_bytes(raw[start - _LENGTH_BYTES : start], "little")
+        strings.append(raw[start:end])
+    return np.array(strings, object)
 
 
 def answers(request: Request, response: Response) -> bool:
-    """Whether it has all that was asked for, and names this request if it names one."""
-    outputs = response.outputs
-    if len(outputs) < len(request.outputs):
+    """Return whether a response has every output that was asked for, and no other request's id."""
+    if len(response.outputs) < len(request.outputs):
         return False
-    for output, raw in zip(outputs, response.raw_output_contents, strict=True):
+    for output, raw in zip(response.outputs, response.raw_output_contents, strict=True):
         if not raw and 0 not in output.shape:
             return False
-        if output.name == request_ids.OUTPUT.name and raw[4:] != request.id.encode():
-            return False  # the first four bytes are its length
+        if output.name == request_ids.OUTPUT.name and raw[_LENGTH_BYTES:] != request.id.encode():
+            return False
     return True
 
 
 def infer_method(channel: Any) -> Any:
-    """The one RPC that the clients use, on a sync or an asyncio channel."""
+    """Return the callable for `ModelInfer` on a blocking or an asyncio channel."""
     return channel.unary_unary(
-        "/inference.GRPCInferenceService/ModelInfer",
-        request_serializer=service_pb2.ModelInferRequest.SerializeToString,
-        response_deserializer=service_pb2.ModelInferResponse.FromString,
+        messages.METHOD,
+        request_serializer=messages.ModelInferRequest.SerializeToString,
+        response_deserializer=messages.ModelInferResponse.FromString,
     )

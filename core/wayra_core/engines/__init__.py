@@ -1,6 +1,7 @@
-"""What runs a model on packed tokens. Each engine is a package here, with the parts of `Module`.
+"""The engines, which run a model on packed tokens: `cpu`, `cuda` and `tensorrt`.
 
-Each imports its libraries only when it is used, since that is most of a start's time.
+Each is a package here with the three functions of `EngineModule`. An engine imports its libraries
+only when it is used, since importing them takes most of a start's time.
 """
 
 from collections.abc import Callable
@@ -15,18 +16,24 @@ if TYPE_CHECKING:
     from wayra_core.models import Model
 
 
-class Module(Protocol):
+class EngineModule(Protocol):
+    """The functions that an engine's package has."""
+
     def unavailable_reason(self) -> str | None:
-        """Why it can't be served on this machine, if that can be told before trying."""
+        """Say why the engine can't run on this machine, if that can be told before trying."""
 
     def save(self, model: "Model", dtype: str, folder: Path) -> ModelSpec:
-        """Write the forward model's files. Returns its spec with the runtime and shapes."""
+        """Write the forward model's files, and return its spec with the runtime and the shapes."""
 
     def load(
         self, folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
     ) -> Engine:
-        """For the Python stages. An engine that has a Triton backend of its own needs none."""
+        """Load what `save` wrote. `tensorrt` has no such function, since Triton runs its plans.
+
+        The engine calls `progress` during a long pass, to show that it has not hung.
+        """
 
 
-def named(engine: str) -> Module:
+def named(engine: str) -> EngineModule:
+    """Import the package of the engine with this name."""
     return import_module(f"{__name__}.{engine}")

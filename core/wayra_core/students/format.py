@@ -77,3 +77,12 @@ class StudentConfig:
     def save(self, folder: Path) -> None:
         stored = {"model_type": MODEL_TYPE, "format": FORMAT, "wayra": VERSION, **asdict(self)}
         (folder / CONFIG).write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n")
+
+
+def is_student_folder(folder: Path) -> bool:
+    """Return whether a folder's config says that it holds a student. It may still be damaged."""
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(config, dict) and config.get("model_type") == MODEL_TYPE

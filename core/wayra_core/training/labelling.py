@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from wayra._client import WayraClient
+from wayra import WayraClient
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array, Tensors
-from wayra.tasks.perplexity import stream
 from wayra.terminal import megabytes, note, progress_bar
 from wayra.transport.buffers import Buffer
 from wayra_core.arrays import starts_of
@@ -28,7 +27,7 @@ def label(
     client: WayraClient, model: str | None, texts: Sequence[bytes], kept: Path, quiet: bool
 ) -> Array:
     """float16 `[blocks, PATCHES, SUMS]`. A text that the teacher can't score has no tokens."""
-    teacher = client._model("perplexity", model)
+    teacher = client.model_info("perplexity", model)
     if teacher.student or teacher.estimator:
         raise InputError(f"{teacher.name} is an estimator, and a teacher must be a language model")
     step = -(-len(texts) // _FILES)
@@ -58,15 +57,16 @@ def _name(fingerprint: str, texts: Sequence[bytes]) -> str:
 def _labels(
     client: WayraClient, model: str | None, texts: list[bytes]
 ) -> Generator[Array, None, None]:
-    job = stream(map(bytes.decode, texts), None, model, tokens=True).job
-    with closing(client._driver.parts(job)) as parts:
-        for part in parts:
-            batch = part.batch
-            scored = iter(_by_patch(Buffer.of(batch.values), part.outputs) if batch.rows else ())
-            for index in range(batch.start, batch.start + batch.size):
-                blocks = -(-len(texts[index]) // f.BLOCK)
-                failed = index in batch.errors
-                yield np.zeros((blocks, PATCHES, f.SUMS), np.float16) if failed else next(scored)
+    for batch in client.iter_batches(
+        "perplexity", map(bytes.decode, texts), model=model, tokens=True
+    ):
+        indices = range(batch.start, batch.start + batch.size)
+        scored = [texts[index] for index in indices if index not in batch.errors]
+        labels = iter(_by_patch(Buffer.of(scored), batch.outputs) if scored else ())
+        for index in indices:
+            blocks = -(-len(texts[index]) // f.BLOCK)
+            failed = index in batch.errors
+            yield np.zeros((blocks, PATCHES, f.SUMS), np.float16) if failed else next(labels)
 
 
 def _by_patch(texts: Buffer, outputs: Tensors) -> list[Array]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from wayra._client import WayraClient
+from wayra import WayraClient
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.readers import ReadOptions
 from wayra.corpus.read.sources import Source
@@ -58,7 +58,9 @@ class Distillation:
                     )
                     lesson = Perplexity.label(client, model, examples, work, self.seed, self.quiet)
             student = lesson.fit(device, self.seed, self.quiet)
-            known = [e for e, true in zip(examples[1], lesson.truth, strict=True) if true == true]
+            known = [
+                e for e, true in zip(examples[1], lesson.truth, strict=True) if not np.isnan(true)
+            ]
             sums = training.sums(student, training.Texts([each.text for each in known], device))
             truth = lesson.truth[~np.isnan(lesson.truth)]
             groups = list(map(_group, known)) if self.by else None

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from wayra._client import WayraClient
+from wayra import WayraClient
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
 from wayra.terminal import printable
@@ -53,7 +53,7 @@ class Perplexity:
         if not patches[:, :, 1].any():
             raise InputError("the teacher could score none of the texts; try `wayra score` on them")
         sums = np.add.reduceat(rest.sum(axis=1, dtype=np.float64), starts_of(counts))
-        info = asdict(client._model(cls.task, model))
+        info = asdict(client.model_info(cls.task, model))
         teacher = {key: info[key] for key in ("name", "revision", "fingerprint", "window")}
         return cls(teacher, texts, patches, np.where(sums[:, 1] > 0, cls.estimates(sums), np.nan))
 

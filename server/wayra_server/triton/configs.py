@@ -1,55 +1,60 @@
-"""Triton's configs and `model.py` files, as they follow from a task's schema and its model."""
+"""The text of Triton's `config.pbtxt` files, made from a task's schema and a model's spec.
 
-from collections.abc import Collection, Iterable, Iterator
+A served model such as `nli` is several Triton models: the public ensemble `nli`, its stages
+`nli_tokenize`, `nli_forward` and `nli_reduce`, and `nli_sliced` for large requests. The configs are
+written as text, and not through protobuf, so that they keep their comments for whoever reads them.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from google.protobuf import text_format
-from google.protobuf.field_mask_pb2 import FieldMask
-from tritonclient.grpc import model_config_pb2 as pb
-
-from wayra.protocol import names, request_ids
-from wayra.protocol.constants import BYTES, DIRECT, OFFSETS, SLICED
-from wayra.protocol.errors import SetupError
+from wayra.protocol import request_ids
+from wayra.protocol.constants import BYTES, OFFSETS, SLICED
 from wayra.protocol.schema import FINGERPRINT, Tensor
 from wayra_core import tasks
 from wayra_core.engines.signature import TensorType
-from wayra_core.manifest import PLAN, Manifest, ModelSpec
+from wayra_core.manifest import PLAN, ModelSpec
 from wayra_core.pipeline.work import Task
-from wayra_core.runner import OUTPUT_SLOTS
+from wayra_core.runner import OUTPUT_INDICES
 
-FILE = "config.pbtxt"
+_MAX_PYTHON_WARM_UP_TOKENS = 1024
+"""A wider row would only keep a CPU from starting."""
+_MODEL_OUTPUTS = "model_outputs"
+"""An ensemble's own name for the forward model's output, since a result may have the same name."""
 
-_PYTHON_WARM_UP = 1024  # tokens; a wider row would only keep a CPU from starting
-_VALUES = "model_outputs"
-"""Within an ensemble, where a task's results may be called `scores` or `logits` too."""
-_WIRING = ("input", "output", "ensemble_scheduling")
-_PYTHON = 'backend: "python"\nmax_batch_size: 0\n'
-_ON_CPU = """# `wayra serve` sets the count by the cores that it finds, unless one is given here.
+_PYTHON_BACKEND = 'backend: "python"\nmax_batch_size: 0\n'
+_CPU_INSTANCES = """\
+# `wayra serve` sets the count by the cores that it finds, unless one is given here.
 instance_group [{ kind: KIND_CPU }]
 """
-_QUEUE = """# Small calls ask for priority 1 and pass bulk work. A full queue refuses at once.
+_PRIORITY_QUEUE = """\
+# Small calls ask for priority 1 and pass bulk work. A full queue refuses at once.
 dynamic_batching {
   priority_levels: 2
   default_priority_level: 2
   default_queue_policy { max_queue_size: 512 }
 }
 """
-_ALLOCATION = """# Each profile has a context, which would otherwise hold the largest one's memory.
+_PLAN_ALLOCATION = """\
+# Each profile has a context, which would otherwise hold the largest one's memory.
 parameters {
   key: "execution_context_allocation_strategy"
   value { string_value: "ON_PROFILE_CHANGE" }
 }
 """
-_INFO = f"""# What this server runs, and its probe texts. It fails while a stage is down.
-{_PYTHON}output {{ name: "info" data_type: TYPE_STRING dims: [1] }}
-output {{ name: "probes" data_type: TYPE_STRING dims: [1] }}
-output {{ name: "probes_by_model" data_type: TYPE_STRING dims: [1] }}
-parameters {{ key: "queue_length" value {{ string_value: "512" }} }}
-instance_group [{{ kind: KIND_CPU }}]
+
+INFO = """\
+# What this server runs, and its probe texts. It fails while a stage is down.
+backend: "python"
+max_batch_size: 0
+output { name: "info" data_type: TYPE_STRING dims: [1] }
+output { name: "probes" data_type: TYPE_STRING dims: [1] }
+parameters { key: "queue_length" value { string_value: "512" } }
+instance_group [{ kind: KIND_CPU }]
 """
-_DIRECT = """backend: "python"
+DIRECT = """\
+backend: "python"
 max_batch_size: 128  # requests
 input { name: "texts" data_type: TYPE_STRING dims: [-1] allow_ragged_batch: true }
 output { name: "records" data_type: TYPE_UINT8 dims: [-1, -1] }
@@ -57,196 +62,191 @@ dynamic_batching {}
 """
 
 
-def read(model: Path) -> Any:
-    try:
-        return text_format.Parse((model / FILE).read_text(encoding="utf-8"), pb.ModelConfig())
-    except text_format.ParseError as error:
-        raise SetupError(f"{model / FILE} is not a Triton config: {error}") from None
+def for_model(model: str, spec: ModelSpec) -> dict[str, str]:
+    """Return the configs of a served model's ensemble and stages, by Triton model."""
+    task = tasks.served_by(model, spec)
+    inputs, outputs = _public_tensors(task)
+    if task.schema.has_ensemble:
+        steps, configs = _three_stages(model, spec, task)
+        purpose = f"For a request that one pass cannot hold. It calls {model}_forward once a slice."
+    else:
+        steps, configs = _step(model + SLICED, inputs, outputs), {}
+        purpose = "Does all but the model's work, and calls a forward model once a slice."
+    configs[model] = f"# {task.schema.about}\n{_ensemble(inputs, outputs, steps)}"
+    configs[model + SLICED] = _python_stage(purpose, inputs, outputs, has_queue=True)
+    configs[f"{model}_forward"] = forward(spec, unused_outputs={})
+    return configs
 
 
-def write(model: Path, config: Any) -> None:
-    text = text_format.MessageToString(config, use_short_repeated_primitives=True)
-    (model / FILE).write_text(text, encoding="utf-8")
+def for_alias(task: str, model: str, spec: ModelSpec) -> dict[str, str]:
+    """Return the configs with which a default model that has a NAME also answers as `TASK`."""
+    inputs, outputs = _public_tensors(tasks.served_by(model, spec))
+    return {
+        task: for_model(model, spec)[model],
+        task + SLICED: _ensemble(inputs, outputs, _step(model + SLICED, inputs, outputs)),
+    }
 
 
-def create(repository: Path, model: str, spec: ModelSpec) -> None:
-    for name, text in (*_configs(model, spec, {}), ("info", _INFO)):
-        _create(repository / name, text)
+def forward(spec: ModelSpec, unused_outputs: Mapping[str, TensorType]) -> str:
+    """Return a forward model's config. Triton wants even the unused outputs of a plan declared."""
+    text = "# The model, which is in 1/. Callers' rows share a pass.\n"
+    text += 'platform: "tensorrt_plan"\n' if spec.is_plan else 'backend: "python"\n'
+    text += f'default_model_filename: "{PLAN if spec.is_plan else "model.py"}"\n'
+    text += f"max_batch_size: {spec.max_rows}  # rows\n"
+    for name in spec.inputs:
+        tensor = Tensor(name, spec.type_of(name), (-1, *spec.input_shape(name)))
+        text += _tensor("input", tensor, " allow_ragged_batch: true" if spec.ragged else "")
+
+    if spec.padded and spec.is_plan:
+        output_shape = [-1, 1][: spec.output_rank]
+    else:
+        output_shape = [-1, -1, *spec.value_shape]
+    outputs = {spec.output: (spec.output_type, output_shape), **unused_outputs}
+    for name, (dtype, shape) in outputs.items():
+        if len(shape) > 1:
+            text += _tensor("output", Tensor(name, dtype, tuple(shape[1:])))
+        else:  # a batching model's tensors need a dimension beyond the batch
+            text += _tensor("output", Tensor(name, dtype, (1,)), " reshape {}")
+
+    if spec.is_plan:
+        text += _PLAN_ALLOCATION
+    text += _PRIORITY_QUEUE
+    for number, profile in enumerate(spec.profiles):
+        smallest, favoured, largest = (f"{rows}x{width}" for rows, width in profile)
+        text += (
+            f"# Profile {number}, in rows x width: min {smallest}, opt {favoured}, max {largest}\n"
+        )
+    kind = "KIND_CPU" if spec.runtime in ("onnx", "pytorch") else "KIND_GPU"
+    text += f"instance_group [{{ kind: {kind} profile: {json.dumps(usable_profiles(spec))} }}]\n"
+    return text + _warm_up(spec)
 
 
-def create_aliases(repository: Path, manifest: Manifest) -> None:
-    """A default that has a NAME answers as `TASK` too, from the same stages."""
-    for task, model in names.defaults(manifest.models).items():
-        if task == model:
-            continue
-        texts = dict(_configs(model, manifest.models[model], {}))
-        _create(repository / task, texts[model])
-        given, answers = _public(tasks.served_by(model, manifest.models[model]))
-        step = _step(model + SLICED, given, answers, ({}, {}))
-        _create(repository / (task + SLICED), _ensemble(given, answers, step))
-
-
-def create_borrowed(repository: Path, manifest: Manifest, omitted: Collection[str]) -> list[Path]:
-    """The models of the tasks that use another's forward model."""
+def usable_profiles(spec: ModelSpec) -> list[str]:
+    """List the plan's profiles for Triton, which fails on one that begins above the batch size."""
+    if not spec.is_plan:
+        return []
     return [
-        _create(repository / name, text)
-        for task in manifest.borrowed.keys() - omitted
-        for name, text in _configs(task, manifest.spec(task), {})
-        if name != f"{task}_forward"
+        str(number)
+        for number, (smallest, *_) in enumerate(spec.profiles)
+        if smallest[0] <= spec.max_rows
     ]
 
 
-def create_direct(repository: Path, model: str) -> Path:
-    return _create(repository / (model + DIRECT), _DIRECT)
-
-
-def rewire(repository: Path, model: str, spec: ModelSpec) -> None:
-    """Give the configs today's tensors, and keep what else the user has set."""
-    _update(repository, _configs(model, spec, {}), _WIRING)
-
-
-def refit(repository: Path, model: str, spec: ModelSpec, unused: dict[str, TensorType]) -> None:
-    """Follow a ready-made plan's tensors and shapes. Triton wants even `unused` ones declared."""
-    _update(repository, _configs(model, spec, unused), (*_WIRING, "max_batch_size", "model_warmup"))
-    forward = read(folder := repository / f"{model}_forward")
-    for group in forward.instance_group:
-        group.profile[:] = _usable_profiles(spec)
-    write(folder, forward)
-
-
-def _update(repository: Path, texts: Iterable[tuple[str, str]], fields: tuple[str, ...]) -> None:
-    for name, text in texts:
-        config, fresh = read(repository / name), text_format.Parse(text, pb.ModelConfig())
-        FieldMask(paths=fields).MergeMessage(fresh, config, True, True)
-        write(repository / name, config)
-
-
-def _create(model: Path, text: str) -> Path:
-    (model / "1").mkdir(parents=True, exist_ok=True)
-    (model / FILE).write_text(f'name: "{model.name}"\n{text}', encoding="utf-8")
-    if 'backend: "python"' in text:
-        stage = model.name.rpartition("_")[2].title()
-        code = f"from wayra_server.backend import {stage}\n\n\nclass TritonPythonModel({stage}):\n"
-        (model / "1" / "model.py").write_text(code + "    pass\n")
-    return model
-
-
-def _configs(
-    name: str, spec: ModelSpec, unused: dict[str, TensorType]
-) -> Iterator[tuple[str, str]]:
-    task = tasks.served_by(name, spec)
-    schema = task.schema
-    given, answers = _public(task)
-    yield f"{name}_forward", _forward(spec, unused)
-    if schema.one_stage:
-        step = _step(name + SLICED, given, answers, ({}, {}))
-        yield name, f"# {schema.about}\n{_ensemble(given, answers, step)}"
-        about = "# Does all but the model's work, and calls a forward model once a slice.\n"
-        yield name + SLICED, about + _PYTHON + _tensors(given, answers) + _QUEUE + _ON_CPU
-        return
-    prepared = [each for each in answers if each.name in task.prepared]
-    reduced = [each for each in answers if each not in prepared]
-    rows = [Tensor(n, spec.type_of(n), (-1, -1, *spec.input_shape(n))) for n in spec.inputs]
-    index = [
-        Tensor(OUTPUT_SLOTS, "int32", about="where the values that count lie in `scores`"),
+def _three_stages(model: str, spec: ModelSpec, task: Task) -> tuple[str, dict[str, str]]:
+    """Return the ensemble's steps, and the configs of its tokenize and reduce stages."""
+    inputs, outputs = _public_tensors(task)
+    from_tokenize = [tensor for tensor in outputs if tensor.name in task.prepared]
+    from_reduce = [tensor for tensor in outputs if tensor.name not in task.prepared]
+    rows = [
+        Tensor(name, spec.type_of(name), (-1, -1, *spec.input_shape(name))) for name in spec.inputs
+    ]
+    for_reduce = [
+        Tensor(OUTPUT_INDICES, "int32", about="where the values that count lie in `scores`"),
         Tensor("layout", "int64", (-1, task.layout_columns), "which item each is for, then a tag"),
     ]
-    shape = (-1, 1) if spec.padded and spec.is_plan else (-1, -1, *spec.value_shape)
-    scores = Tensor("scores", spec.output_type, shape)
-    steps = {
-        "tokenize": (given, [*rows, *index, *prepared]),
-        "forward": (rows, [replace(scores, name=spec.output)]),
-        "reduce": ([scores, *index], reduced),
-    }
-    passed_on = {"forward": ({}, {spec.output: _VALUES}), "reduce": ({scores.name: _VALUES}, {})}
-    wiring = "".join(
-        _step(f"{name}_{stage}", *steps[stage], passed_on.get(stage, ({}, {}))) for stage in steps
+    scores_shape = (-1, 1) if spec.padded and spec.is_plan else (-1, -1, *spec.value_shape)
+    scores = Tensor("scores", spec.output_type, scores_shape)
+    tokenize_outputs = [*rows, *for_reduce, *from_tokenize]
+    reduce_inputs = [scores, *for_reduce]
+
+    steps = _step(f"{model}_tokenize", inputs, tokenize_outputs)
+    steps += _step(
+        f"{model}_forward",
+        rows,
+        [replace(scores, name=spec.output)],
+        renamed_outputs={spec.output: _MODEL_OUTPUTS},
     )
-    yield name, f"# {schema.about}\n{_ensemble(given, answers, wiring)}"
-    about = "# Packs texts into [rows, width]. Positions restart at each, and are -1 in padding.\n"
-    yield f"{name}_tokenize", about + _PYTHON + _tensors(*steps["tokenize"]) + _QUEUE + _ON_CPU
-    about = "# Folds the model's outputs back into one result an item.\n"
-    yield f"{name}_reduce", about + _PYTHON + _tensors(*steps["reduce"]) + _ON_CPU
-    about = f"# For a request that one pass cannot hold. It calls {name}_forward once a slice.\n"
-    yield name + SLICED, about + _PYTHON + _tensors(given, answers) + _QUEUE + _ON_CPU
+    steps += _step(
+        f"{model}_reduce", reduce_inputs, from_reduce, renamed_inputs={scores.name: _MODEL_OUTPUTS}
+    )
+    configs = {
+        f"{model}_tokenize": _python_stage(
+            "Packs texts into [rows, width]. Positions restart at each, and are -1 in padding.",
+            inputs,
+            tokenize_outputs,
+            has_queue=True,
+        ),
+        f"{model}_reduce": _python_stage(
+            "Folds the model's outputs back into one result an item.",
+            reduce_inputs,
+            from_reduce,
+            has_queue=False,
+        ),
+    }
+    return steps, configs
 
 
-def _public(task: Task) -> tuple[list[Tensor], list[Tensor]]:
-    schema, texts = task.schema, list(task.schema.texts)
-    if task.head == "block":
+def _public_tensors(task: Task) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the inputs and the outputs that callers see."""
+    schema = task.schema
+    texts = list(schema.texts)
+    if task.head == "block":  # a student also takes its first text as one buffer
+        name = texts[0].name
         texts[:1] = [
-            first := replace(texts[0], optional=True),
-            Tensor(first.name + BYTES, "uint8", about="or all texts end to end", optional=True),
-            Tensor(
-                first.name + OFFSETS, "int64", about="where each begins, and the end", optional=True
-            ),
+            replace(texts[0], optional=True),
+            Tensor(name + BYTES, "uint8", about="or all texts end to end", optional=True),
+            Tensor(name + OFFSETS, "int64", about="where each begins, and the end", optional=True),
         ]
-    answers = [*schema.results, *schema.details, FINGERPRINT, request_ids.OUTPUT]
-    return [*texts, *schema.options], answers
+    outputs = [*schema.results, *schema.details, FINGERPRINT, request_ids.OUTPUT]
+    return [*texts, *schema.options], outputs
+
+
+def _python_stage(
+    purpose: str, inputs: list[Tensor], outputs: list[Tensor], *, has_queue: bool
+) -> str:
+    queue = _PRIORITY_QUEUE if has_queue else ""
+    return f"# {purpose}\n{_PYTHON_BACKEND}{_tensors(inputs, outputs)}{queue}{_CPU_INSTANCES}"
 
 
 def _ensemble(inputs: list[Tensor], outputs: list[Tensor], steps: str) -> str:
-    head = 'platform: "ensemble"\nmax_batch_size: 0\n'
-    return f"{head}{_tensors(inputs, outputs)}ensemble_scheduling {{\n{steps}}}\n"
+    header = 'platform: "ensemble"\nmax_batch_size: 0\n'
+    return f"{header}{_tensors(inputs, outputs)}ensemble_scheduling {{\n{steps}}}\n"
 
 
 def _step(
-    model: str, inputs: list[Tensor], outputs: list[Tensor], renamed: tuple[dict[str, str], ...]
+    model: str,
+    inputs: list[Tensor],
+    outputs: list[Tensor],
+    renamed_inputs: Mapping[str, str] = {},
+    renamed_outputs: Mapping[str, str] = {},
 ) -> str:
-    """`renamed` has the inputs and the outputs that the ensemble knows by other names."""
+    """Write one step of an ensemble. A tensor keeps its name there unless it is renamed."""
     text = f'  step {{\n    model_name: "{model}"\n    model_version: 1\n'
-    for side, tensors, others in zip(("input", "output"), (inputs, outputs), renamed, strict=True):
-        for key in (each.name for each in tensors):
-            text += f'    {side}_map {{ key: "{key}" value: "{others.get(key, key)}" }}\n'
+    sides = (("input", inputs, renamed_inputs), ("output", outputs, renamed_outputs))
+    for side, tensors, renamed in sides:
+        for tensor in tensors:
+            in_ensemble = renamed.get(tensor.name, tensor.name)
+            text += f'    {side}_map {{ key: "{tensor.name}" value: "{in_ensemble}" }}\n'
     return text + "  }\n"
 
 
-def _forward(spec: ModelSpec, unused: dict[str, TensorType]) -> str:
-    plan = spec.is_plan
-    text = "# The model, which is in 1/. Callers' rows share a pass.\n"
-    text += 'platform: "tensorrt_plan"\n' if plan else 'backend: "python"\n'
-    text += f'default_model_filename: "{PLAN if plan else "model.py"}"\n'
-    text += f"max_batch_size: {spec.max_rows}  # rows\n"
+def _warm_up(spec: ModelSpec) -> str:
+    """Have Triton run one wide row of zeros before the model counts as ready."""
+    width = spec.widths[-1] if spec.is_plan else min(spec.widths[-1], _MAX_PYTHON_WARM_UP_TOKENS)
+    text = 'model_warmup {\n  name: "widest"\n  batch_size: 1\n'
     for name in spec.inputs:
-        ragged = " allow_ragged_batch: true" * spec.ragged
-        text += _tensor(
-            "input", Tensor(name, spec.type_of(name), (-1, *spec.input_shape(name))), ragged
-        )
-    shape = [-1, 1][: spec.output_rank] if spec.padded and plan else [-1, -1, *spec.value_shape]
-    for name, (dtype, dims) in {spec.output: (spec.output_type, shape), **unused}.items():
-        # A batching model's tensors need a dimension beyond the batch.
-        reshape = "" if dims[1:] else " reshape {}"
-        text += _tensor("output", Tensor(name, dtype, tuple(dims[1:] or [1])), reshape)
-    text += _ALLOCATION * plan
-    text += _QUEUE
-    for number, profile in enumerate(spec.profiles):
-        sizes = (f"{rows}x{width}" for rows, width in profile)
-        text += "# Profile {}, in rows x width: min {}, opt {}, max {}\n".format(number, *sizes)
-    kind, profiles = "CPU" if spec.runtime == "onnx" else "GPU", _usable_profiles(spec)
-    text += f"instance_group [{{ kind: KIND_{kind} profile: {profiles} }}]\n".replace("'", '"')
-    widest = spec.widths[-1] if plan else min(spec.widths[-1], _PYTHON_WARM_UP)
-    text += 'model_warmup {\n  name: "widest"\n  batch_size: 1\n'
-    for name in spec.inputs:
-        sample = f"data_type: {_type(spec.type_of(name))} dims: {[widest, *spec.input_shape(name)]}"
-        text += f'  inputs {{ key: "{name}" value {{ {sample} zero_data: true }} }}\n'
+        shape = [width, *spec.input_shape(name)]
+        sample = f"data_type: {_data_type(spec.type_of(name))} dims: {shape} zero_data: true"
+        text += f'  inputs {{ key: "{name}" value {{ {sample} }} }}\n'
     return text + "}\n"
 
 
-def _usable_profiles(spec: ModelSpec) -> list[str]:
-    """Triton uses only those that are listed, and fails on one that begins above the batch size."""
-    profiles = enumerate(spec.profiles if spec.is_plan else ())
-    return [str(number) for number, (least, *_) in profiles if least[0] <= spec.max_rows]
-
-
 def _tensors(inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> str:
-    lines = [_tensor("input", each, " optional: true" * each.optional) for each in inputs]
-    return "".join(lines + [_tensor("output", each) for each in outputs])
+    lines = [
+        _tensor("input", tensor, " optional: true" if tensor.optional else "") for tensor in inputs
+    ]
+    lines += [_tensor("output", tensor) for tensor in outputs]
+    return "".join(lines)
 
 
-def _tensor(side: str, tensor: Tensor, more: str = "") -> str:
-    fields = f'name: "{tensor.name}" data_type: {_type(tensor.dtype)} dims: {list(tensor.dims)}'
-    return f"{side} {{ {fields}{more} }}" + (f"  # {tensor.about}\n" if tensor.about else "\n")
+def _tensor(side: str, tensor: Tensor, more_fields: str = "") -> str:
+    fields = (
+        f'name: "{tensor.name}" data_type: {_data_type(tensor.dtype)} dims: {list(tensor.dims)}'
+    )
+    comment = f"  # {tensor.about}" if tensor.about else ""
+    return f"{side} {{ {fields}{more_fields} }}{comment}\n"
 
 
-def _type(dtype: str) -> str:
+def _data_type(dtype: str) -> str:
+    """Spell a numpy type as Triton does, such as TYPE_FP32."""
     return "TYPE_" + dtype.upper().replace("FLOAT", "FP")

@@ -27,7 +27,7 @@ from wayra_core.building.job import cache_folder, digest
 from wayra_core.engines import shapes
 from wayra_core.engines.tensorrt.compiler import Compiler
 from wayra_core.manifest import GRAPH, PLAN, Manifest, ModelSpec, files_of
-from wayra_server.triton import configs
+from wayra_server.triton import config_files
 
 _KEY_FILE = "plan.key"
 """This file lies beside a plan. It holds a hash of the build, TensorRT and GPU that it is for."""
@@ -118,7 +118,7 @@ def _fit_to_ready_made_plan(
     unused_outputs = {
         name: tensor_type for name, tensor_type in signature.outputs.items() if name != spec.output
     }
-    configs.refit(repository, model, fitted_spec, unused_outputs)
+    config_files.refit(repository, model, fitted_spec, unused_outputs)
     return fitted_spec
 
 

@@ -17,7 +17,7 @@ from wayra_core.building.recipe import Recipe
 from wayra_core.engines.cuda import weights
 from wayra_core.manifest import Manifest
 from wayra_core.tasks.nli import labels
-from wayra_server.triton import configs, repository
+from wayra_server.triton import config_files, repository
 
 
 def build(model, out, task="perplexity", **options):
@@ -41,7 +41,7 @@ def test_the_model_repository_is_current(tmp_path):
 
 def test_the_model_repository_holds_triton_configs():
     found = {
-        folder.name: configs.read(folder) for folder in write_model_repository.FOLDER.iterdir()
+        folder.name: config_files.read(folder) for folder in write_model_repository.FOLDER.iterdir()
     }
     assert all(config.name == name for name, config in found.items())
     for task in ("perplexity", "nli"):

@@ -1,6 +1,5 @@
 """Each kind of checker on the real server, against transformers on its makers' input."""
 
-import asyncio
 import json
 import urllib.request
 
@@ -13,7 +12,7 @@ import in_process
 import tiny
 from servers import Server, wayra
 from shards import column, load, save
-from wayra import AsyncWayraClient, InputError, SetupError, WayraClient
+from wayra import InputError, ServerError, SetupError, WayraClient
 from wayra.protocol.grounding import ANSWER_CHARACTERS
 from wayra_core.building.recipe import Recipe
 from wayra_server.triton.repository import build
@@ -207,28 +206,27 @@ def test_over_http(request, which):
     assert [each["checked"] for each in json.loads(found["detail"][0])] == [True, True, False]
 
 
-def test_the_clients_own_route_equals_the_servers(repository, client):
-    items = [(ANSWER, [{"id": 1, "text": "🌬 " + SOURCES[0]}, {"wifi": False}]), (None, "a")]
-    items += [(["ok", " ".join(tiny.CORPUS)], "a source"), ("In 1952.", SOURCES, "When?")]
-    options = {"return_errors": True, "threshold": 0.3, "utf16": True}
-
-    async def ask(url):
-        async with AsyncWayraClient(url) as other:
-            found = await other.grounding_many(items, **options)
-            assert "grounding" not in other._session.served
-            return found
-
-    assert "grounding" not in client.info().models and "grounding" in client._session.served
-    with Server("--repository", repository, "--grounding=none") as running:
-        found = asyncio.run(ask(running.url))
-    for own, served in zip(found, client.grounding_many(items, **options), strict=True):
-        if isinstance(served, InputError):
-            assert str(own) == str(served)
-            continue
-        assert own.confidence == pytest.approx(served.confidence, abs=1e-4)
-        for one, other in zip(own.claims, served.claims, strict=True):
+def test_a_named_nli_model_checks_as_it_does_when_it_is_the_default(several, checkpoints):
+    items = [(ANSWER, [{"id": 1, "text": "🌬 " + SOURCES[0]}, {"wifi": False}])]
+    items += [(["ok", "A mill."], "a source"), ("In 1952.", SOURCES, "When?")]
+    with WayraClient.in_process(nli=checkpoints("roberta"), engine="cpu") as alone:
+        expected = alone.grounding_many(items, threshold=0.3, utf16=True)
+    found = several.grounding_many(items, threshold=0.3, utf16=True, model="es")
+    assert "grounding-es" not in several.info().models
+    assert found[0].score != pytest.approx(several.grounding(*items[0]).score, abs=1e-4)
+    for named, default in zip(found, expected, strict=True):
+        assert named.confidence == pytest.approx(default.confidence, abs=1e-4)
+        for one, other in zip(named.claims, default.claims, strict=True):
             assert one.score == pytest.approx(other.score, abs=1e-4)
             assert (one.span, one.evidence) == (other.span, other.evidence)
+
+
+def test_grounding_can_be_left_out(repository):
+    with Server("--repository", repository, "--grounding=none") as running:
+        own = WayraClient.in_process(repository=repository, grounding="none")
+        for client in (own, WayraClient(running.url)):
+            with pytest.raises(ServerError, match="serves no grounding model"):
+                client.grounding("a", "b")
 
 
 @pytest.mark.parametrize("name", ["log.jsonl", "log.parquet", "log.csv"])

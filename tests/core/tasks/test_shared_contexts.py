@@ -80,7 +80,7 @@ def test_the_choices_for_a_long_context_travel_together(client, size, budget):
     model = replace(client.info().models["perplexity"], batch_bytes=budget, window=1024)
     items = [(" a choice", letter * size) for letter in "abc" for _ in range(4)]
     batches = Job(TASK.schema, items, {}, ("text", "context")).batches(model, 10**6)
-    assert {each.rows % 4 for each in batches} == {0}
+    assert {each.row_count % 4 for each in batches} == {0}
 
 
 def test_a_larger_model_shares_in_smaller_requests_on_a_gpu(built, monkeypatch):

@@ -149,20 +149,21 @@ def test_late_records_of_a_direct_model(built, client, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
     late = f"""
 import pathlib
-from wayra_server.triton.stages import computing
-own, seen, flag = computing._records, [], pathlib.Path({str(tmp_path / "late")!r})
+from wayra_server.triton.stages import direct
+own, seen, flag = direct._response, [], pathlib.Path({str(tmp_path / "late")!r})
 def records(*arguments):
     seen.append(arguments)
     return own(*seen[-1 - flag.exists()])
-computing._records = records
-class TritonPythonModel(computing.Direct): pass
+direct._response = records
+class TritonPythonModel(direct.Direct): pass
 """
     code = (
-        "from wayra_server.triton import configs; from wayra.cli import main\n"
-        "def create(*arguments, own=configs.create_direct):\n"
-        f"    (own(*arguments) / '1/model.py').write_text({late!r})\n"
-        "    return arguments[0] / 'perplexity_direct'\n"
-        "configs.create_direct = create; main()"
+        "from wayra_server.triton import config_files; from wayra.cli import main\n"
+        "def create(folder, text, own=config_files.create):\n"
+        "    own(folder, text)\n"
+        "    if folder.name == 'perplexity_direct':\n"
+        f"        (folder / '1/model.py').write_text({late!r})\n"
+        "config_files.create = create; main()"
     )
     options = {"program": [sys.executable, "-c", code], "env": {"WAYRA_DIRECT": "1"}}
     with Server("--repository", folder, **options) as server, WayraClient(server.url) as ours:

@@ -1,13 +1,20 @@
-"""The `cpu` engine: ONNX Runtime, on nearly the graph that TensorRT would compile."""
+"""The `cpu` engine: ONNX Runtime, on nearly the same graph that TensorRT would compile.
+
+ONNX Runtime reaches a new Python some months after PyTorch does. Where it is not installed, the
+engine runs the PyTorch module that the graph would have been exported from.
+"""
 
 from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
 
-from wayra_core import hardware
+from wayra.protocol.cores import cores
+from wayra.protocol.errors import SetupError
 from wayra_core.arrays import Array, Tensors
 from wayra_core.engines.rows import RowsEngine
 from wayra_core.manifest import FIRSTS, GRAPH, ModelSpec
@@ -15,16 +22,24 @@ from wayra_core.manifest import FIRSTS, GRAPH, ModelSpec
 if TYPE_CHECKING:
     from wayra_core.models import Model
 
-_BUDGET = 1024
-_LIKENESS = 0.93
-_WIDEST_TRIED = 96
+_TOKENS_PER_RUN = 1024
+_MIN_LENGTH_RATIO = 0.93
+"""The shortest sequence of a run has at least this share of the longest, so little is padding."""
+_WIDEST_SHARED_ROW = 96
+"""Short sequences share rows. Each width up to this is tried, for the one that pads least."""
 
 
 def unavailable_reason() -> None:
+    """Every machine can run this engine."""
     return None
 
 
 def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
+    """Export the model's graph, or save its weights if ONNX Runtime is not installed."""
+    if find_spec("onnxruntime") is None:
+        from wayra_core.engines.cpu import pytorch
+
+        return pytorch.save(model, folder)
     from wayra_core.engines.export import export
 
     return export(model, dtype, folder, for_plan=False)
@@ -33,35 +48,52 @@ def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
 def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> RowsEngine:
-    session = open_graph(folder / GRAPH)
+    """Load what `save` wrote, or an estimator's own graph."""
+    if spec.runtime == "pytorch":
+        from wayra_core.engines.cpu import pytorch
 
-    narrows = FIRSTS in {each.name for each in session.get_inputs()}
-
-    def model(inputs: Tensors) -> Array:
-        if not narrows:
-            output: Array = session.run([spec.output], inputs)[0]
-            return output
-        firsts = np.flatnonzero(positions := inputs["position_ids"] == 0)
-        output = np.zeros((positions.size, *spec.value_shape), np.float32)
-        output[firsts] = session.run([spec.output], inputs | {FIRSTS: firsts})[0]
-        return output
-
+        run = pytorch.load(folder, spec)
+    else:
+        session = open_graph(folder / GRAPH)
+        takes_firsts = any(graph_input.name == FIRSTS for graph_input in session.get_inputs())
+        run = partial(_run_on_first_tokens if takes_firsts else _run, session, spec)
     # An estimator whose batch size is fixed at one must get one row at a time.
-    budget = _BUDGET if spec.max_rows > 1 else 1
-    return RowsEngine(spec, model, budget, _LIKENESS, progress, _WIDEST_TRIED)
+    tokens_per_run = _TOKENS_PER_RUN if spec.max_rows > 1 else 1
+    return RowsEngine(spec, run, tokens_per_run, _MIN_LENGTH_RATIO, progress, _WIDEST_SHARED_ROW)
+
+
+def _run(session: Any, spec: ModelSpec, inputs: Tensors) -> Array:
+    output: Array = session.run([spec.output], inputs)[0]
+    return output
+
+
+def _run_on_first_tokens(session: Any, spec: ModelSpec, inputs: Tensors) -> Array:
+    """Run a classifier's graph whose last layer computes only each sequence's first token."""
+    first_slots = np.flatnonzero(inputs["position_ids"] == 0)
+    output = np.zeros((inputs["position_ids"].size, *spec.value_shape), np.float32)
+    output[first_slots] = _run(session, spec, inputs | {FIRSTS: first_slots})
+    return output
 
 
 def open_graph(path: Path) -> Any:
+    """Open an ONNX Runtime session that uses each physical core that this process may use."""
+    if find_spec("onnxruntime") is None:
+        raise SetupError(
+            "this model is an ONNX graph, and onnxruntime is not installed; install it, or use a "
+            "Python that it supports"
+        )
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    cores = hardware.cores()
-    options.intra_op_num_threads = min(cores, psutil.cpu_count(logical=False) or cores)
-    options.log_severity_level = 3
-    options.enable_mem_pattern = False  # it is kept for each shape, and shapes seldom repeat
-    # Threads that spin on after a run would take the cores from the other stages.
+    options.intra_op_num_threads = min(cores(), psutil.cpu_count(logical=False) or cores())
+    options.log_severity_level = 3  # errors only
+    options.enable_mem_pattern = False  # a pattern is kept for each shape, and shapes seldom repeat
+    # Threads that spin on after a run would take the cores from tokenizing.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    slower = ["SkipLayerNormFusion"]  # five times, than the two nodes that it replaces
     return onnxruntime.InferenceSession(
-        str(path), options, ["CPUExecutionProvider"], disabled_optimizers=slower
+        str(path),
+        options,
+        ["CPUExecutionProvider"],
+        # This fusion is five times slower than the two nodes that it replaces.
+        disabled_optimizers=["SkipLayerNormFusion"],
     )

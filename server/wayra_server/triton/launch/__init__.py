@@ -1,1 +1,1 @@
-"""`wayra serve`: from the user's options to a running server."""
+"""`wayra serve`: everything between the user's options and a running server. See `serve.py`."""

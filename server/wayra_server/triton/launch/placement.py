@@ -1,6 +1,8 @@
-"""The repository that Triton is given: links to built files, and configs sized for this machine.
+"""Making the model repository that Triton is given, with instance counts that suit this machine.
 
-Its plain path also spares the Python backend, which fails on spaces and accents in one.
+It is a temporary folder of fresh configs, and of links to the built files. Its plain path also
+suits Triton's Python backend, which fails on a path with spaces or accents. Each instance of a
+stage is a process, so the counts decide how many cores and how much GPU memory the server uses.
 """
 
 import os
@@ -9,94 +11,128 @@ from pathlib import Path
 from typing import Any
 
 from wayra.protocol import SCHEMAS, names
+from wayra.protocol.constants import DIRECT
+from wayra.protocol.cores import cores
 from wayra.protocol.errors import SetupError
 from wayra_core import hardware, limits
 from wayra_core.manifest import Manifest, ModelSpec
-from wayra_server.triton import configs, repository
+from wayra_server.triton import config_files, configs, repository
 
-_CPU_ROWS = 4
-"""Rows that a CPU batches. More gain it nothing, and a small call would wait behind them."""
-_MOST_DIRECT = 8
-_DIRECT_PARAMETERS = 400_000_000
-"""Each direct process holds a copy of the weights. Past this, that costs more than it saves."""
-_SMALL_PARAMETERS = 100_000_000
-"""One process is a small model's limit under many callers, so it gets more on a large machine."""
-_CORES_EACH, _GPU_BYTES_EACH, _USUAL_MOST = 5, 11 * 10**9, 3
+_CPU_BATCH_ROWS = 4
+"""The rows that a CPU batches together. More gain it nothing, and delay small calls."""
+
+# For each stage that feeds a GPU: the cores for which it gets an instance, and the most instances.
+_CORES_PER_INSTANCE = {"tokenize": 2, "reduce": 3, "sliced": 5}
+_MAX_INSTANCES = {"tokenize": 8, "reduce": 6, "sliced": 3}
+_MAX_GROUNDING_INSTANCES = 10
+_MAX_EXTRA_GROUNDING_INSTANCES = 2
+"""The most for an NLI model that checks answers only when a call names it, as few ever do."""
+
+_MAX_REQUESTED_DIRECT = 8
+_MAX_DIRECT_PARAMETERS = 400_000_000
+"""Each direct process holds a copy of the weights. Past this size, that does not pay."""
+_SMALL_MODEL_PARAMETERS = 100_000_000
+"""Under many callers, one process limits a model this small, so a large machine gives it more."""
+_CORES_PER_DIRECT = 5
+_GPU_BYTES_PER_DIRECT = 11 * 10**9
+_MAX_USUAL_DIRECT = 3
 
 
 def assemble(
     parts: dict[str, Path], out: Path, queue_length: int | None, omitted: Collection[str] = ()
 ) -> Manifest:
-    manifest = repository.joined(parts)
+    """Make the repository in `out`, and return its manifest.
+
+    Args:
+        parts: For each served name, the built folder that holds its files.
+        queue_length: How many requests may wait for a stage. Default: by the engine.
+        omitted: Tasks that are not served even where an NLI model could answer for them.
+    """
+    manifest = repository.combine(parts, out, os.symlink, omitted)
     queue_length = queue_length or limits.default_queue_length(manifest.engine)
-    for name, folder in repository.model_folders(parts).items():
-        if not (folder / configs.FILE).exists():
-            raise SetupError(f"{folder / configs.FILE} is missing; build again")
-        (out / name / "1").mkdir(parents=True)
-        for file in (folder / "1").glob("*"):
-            if file.is_file():
-                (out / name / "1" / file.name).symlink_to(file.absolute())
-        config = configs.read(folder)
-        config.name, (model, _, stage) = name, name.rpartition("_")
-        if name == "info":
+    stored_stages = repository.stored_stages(parts)
+    for folder in list(out.iterdir()):
+        config = config_files.read(folder)
+        if folder.name == "info":
             config.parameters["queue_length"].string_value = str(queue_length)
-        elif name not in parts:
-            _size(config, manifest.engine, queue_length)
-            if stage == "forward" and manifest.engine == "cpu":
-                sizes = config.dynamic_batching.preferred_batch_size
-                sizes[:] = list(sizes) or [min(_CPU_ROWS, manifest.models[model].max_rows)]
-        configs.write(out / name, config)
+        elif config.instance_group:  # an ensemble has none
+            if folder.name in stored_stages:
+                _keep_stored_instances(config, stored_stages[folder.name])
+            _size_stage(config, manifest, queue_length)
+        config_files.write(folder, config)
     for model, spec in manifest.models.items():
-        configs.rewire(out, model, spec)
         if count := direct_instances(model, spec, len(manifest.models)):
-            config = configs.read(folder := configs.create_direct(out, model))
-            config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
-            for group in configs.read(out / f"{model}_forward").instance_group:
-                config.instance_group.add(kind=group.kind, gpus=group.gpus, count=count)
-            configs.write(folder, config)
-    configs.create_aliases(out, manifest)
-    for folder in configs.create_borrowed(out, manifest, omitted):
-        _size(config := configs.read(folder), manifest.engine, queue_length)
-        configs.write(folder, config)
+            _add_direct_stage(out, model, count, queue_length)
     manifest.save(out)
     return manifest
 
 
-def chosen_direct() -> int | None:
-    choice = os.environ.get("WAYRA_DIRECT", "")
-    if choice not in ("", *map(str, range(_MOST_DIRECT + 1))):
-        raise SetupError(f"$WAYRA_DIRECT must be from 0 to {_MOST_DIRECT}, not {choice!r}")
-    return int(choice) if choice else None
+def _keep_stored_instances(config: Any, stored: Path) -> None:
+    """Keep a built folder's `instance_group`, in which the user may have set a count or GPUs."""
+    if not (stored / config_files.FILE).exists():
+        return
+    if stored_groups := config_files.read(stored).instance_group:
+        del config.instance_group[:]
+        config.instance_group.extend(stored_groups)
 
 
-def direct_instances(model: str, spec: ModelSpec, models: int = 1) -> int:
-    """For one of `models`, which share the GPU's memory."""
-    if SCHEMAS[names.task_of(model)].one_stage or spec.runtime == "plan" or spec.padded:
-        return 0
-    if (chosen := chosen_direct()) is not None:
-        return chosen
-    if spec.runtime != "kernels" or spec.parameters > _DIRECT_PARAMETERS:
-        return 0
-    gpu = hardware.gpu()
-    if not gpu or spec.parameters > _SMALL_PARAMETERS or spec.head == "block":  # students: bulk
-        return 1
-    room = gpu.memory // (models * _GPU_BYTES_EACH)
-    return max(min(hardware.cores() // _CORES_EACH, room, _USUAL_MOST), 1)
-
-
-def _size(config: Any, engine: str, queue_length: int) -> None:
+def _size_stage(config: Any, manifest: Manifest, queue_length: int) -> None:
+    model, _, stage = config.name.rpartition("_")
     if config.HasField("dynamic_batching"):
         config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
+    if stage == "forward" and manifest.engine == "cpu":
+        batch_rows = min(_CPU_BATCH_ROWS, manifest.models[model].max_rows)
+        config.dynamic_batching.preferred_batch_size[:] = [batch_rows]
     for group in config.instance_group:
-        group.count = group.count or _instances(config.name, engine)
+        group.count = group.count or _instances(model, stage, manifest)
 
 
-def _instances(name: str, engine: str) -> int:
-    """One of each keeps a CPU busy. A GPU needs several processes to feed it."""
-    model, _, stage = name.rpartition("_")
-    if stage == "forward" or engine == "cpu":
+def _instances(model: str, stage: str, manifest: Manifest) -> int:
+    """One instance of each stage keeps a CPU busy, but a GPU needs several to feed it."""
+    if stage == "forward" or manifest.engine == "cpu":
         return 1
-    if SCHEMAS[names.task_of(model)].one_stage:
-        return min(max(hardware.cores() * 2 // 3, 1), 10)
-    cores_each, most = {"tokenize": (2, 8), "reduce": (3, 6), "sliced": (5, 3)}[stage]
-    return min(max(hardware.cores() // cores_each, 1), most)
+    if names.task_of(model) != "grounding":
+        wanted, most = cores() // _CORES_PER_INSTANCE[stage], _MAX_INSTANCES[stage]
+    elif model in manifest.models or manifest.owner(model) == manifest.owner("grounding"):
+        wanted, most = cores() * 2 // 3, _MAX_GROUNDING_INSTANCES
+    else:
+        wanted, most = cores() // _CORES_PER_INSTANCE[stage], _MAX_EXTRA_GROUNDING_INSTANCES
+    return max(min(wanted, most), 1)
+
+
+def _add_direct_stage(out: Path, model: str, count: int, queue_length: int) -> None:
+    """Add the stage for small calls, on the same devices as the model's forward stage."""
+    folder = out / (model + DIRECT)
+    config_files.create(folder, configs.DIRECT)
+    config = config_files.read(folder)
+    config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
+    for group in config_files.read(out / f"{model}_forward").instance_group:
+        config.instance_group.add(kind=group.kind, gpus=group.gpus, count=count)
+    config_files.write(folder, config)
+
+
+def requested_direct_instances() -> int | None:
+    """Return the number of direct processes that `$WAYRA_DIRECT` asks for, if it is set."""
+    value = os.environ.get("WAYRA_DIRECT", "")
+    if not value:
+        return None
+    if value not in map(str, range(_MAX_REQUESTED_DIRECT + 1)):
+        raise SetupError(f"$WAYRA_DIRECT must be from 0 to {_MAX_REQUESTED_DIRECT}, not {value!r}")
+    return int(value)
+
+
+def direct_instances(model: str, spec: ModelSpec, model_count: int = 1) -> int:
+    """Return how many processes take a model's small calls. All models share the GPU's memory."""
+    if not SCHEMAS[names.task_of(model)].has_ensemble or spec.runtime == "plan" or spec.padded:
+        return 0
+    requested = requested_direct_instances()
+    if requested is not None:
+        return requested
+    if spec.runtime != "kernels" or spec.parameters > _MAX_DIRECT_PARAMETERS:
+        return 0
+    gpu = hardware.gpu()
+    is_student = spec.head == "block"  # which is used in bulk
+    if gpu is None or spec.parameters > _SMALL_MODEL_PARAMETERS or is_student:
+        return 1
+    by_memory = gpu.memory // (model_count * _GPU_BYTES_PER_DIRECT)
+    return max(min(cores() // _CORES_PER_DIRECT, by_memory, _MAX_USUAL_DIRECT), 1)

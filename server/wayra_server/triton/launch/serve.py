@@ -1,4 +1,8 @@
-"""`wayra serve`: choose an engine, build, start, check, and keep serving."""
+"""`wayra serve`: choose an engine, build the models, start Triton, check it, and keep it running.
+
+Everything that belongs to one run lives in a temporary run folder. A janitor process removes that
+folder, and any process that is still running, however this process ends.
+"""
 
 import os
 import re
@@ -9,110 +13,138 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wayra.protocol import SCHEMAS, names
-from wayra.protocol.errors import InputError, SetupError, WayraError
+from wayra.protocol.errors import SetupError, WayraError
 from wayra.protocol.log import log
-from wayra.self_check import Checker
+from wayra_core.building import cache
 from wayra_core.building.recipe import Recipe
 from wayra_core.manifest import Manifest
-from wayra_server.triton import engine_choice, executable, plans, repository
+from wayra_server.triton import engine_choice, executable, plans
 from wayra_server.triton.launch import command, isolated, placement
 from wayra_server.triton.launch.network import Network
+from wayra_server.triton.supervision.checker import Checker
 from wayra_server.triton.supervision.janitor import Janitor
 from wayra_server.triton.supervision.supervisor import Supervisor
 
+_PARENT_POLL_SECONDS = 0.2
+
 
 class _Stop(BaseException):
-    """Raised in the main thread by a signal."""
+    """Raised in the main thread when a signal asks the server to stop."""
 
 
-def serve(
-    recipe: Recipe,
-    built: Path | None,
-    network: Network,
-    queue_length: int | None,
-    parent: int | None,
-    ready: Callable[[str, str], None],
-) -> None:
-    """Serve until a signal comes or `parent` ends. `ready` gets the URL and a line to show."""
-    binary = executable.find()
-    # Neither a taken port nor a wrong setting should cost a build first.
-    network.bound()
-    placement.chosen_direct()
-    if network.exposed:
-        log.warning(
-            f"WARNING: anyone who can reach {network.host} can use this server; set $WAYRA_TOKEN"
-        )
-    engine = _engine_of(built, recipe) if built else recipe.engine
+@dataclass(frozen=True)
+class ServeOptions:
+    """What to serve, and where."""
+
+    recipe: Recipe
+    repository: Path | None
+    """A folder made by `wayra build`, which is served in place of building the recipe's models."""
+    network: Network
+    queue_length: int | None
+    parent_pid: int | None
+    """For a private server, the process that it belongs to and ends with."""
+
+
+@dataclass(frozen=True)
+class _Started:
+    """A server that has passed its self-check."""
+
+    supervisor: Supervisor
+    manifest: Manifest
+    network: Network
+
+
+def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
+    """Serve until a signal comes, or the parent ends.
+
+    `on_ready` is given the URL and a line to show, after the start and after each restart.
+    """
+    # A missing Triton, a taken port or a wrong setting should not cost a build first.
+    executable.find()
+    options.network.bound()
+    placement.requested_direct_instances()
+    if options.network.exposed:
+        host = options.network.host
+        log.warning(f"WARNING: anyone who can reach {host} can use this server; set $WAYRA_TOKEN")
+    engine = options.recipe.engine
+    if options.repository:
+        engine = options.recipe.select_from(options.repository).engine
     if engine != "auto" and (reason := engine_choice.unavailable_reason(engine)):
         raise SetupError(f"engine {engine} can't run here: {reason}")
-    candidates = engine_choice.usable() if engine == "auto" else [engine]
 
-    with suppress(_Stop), _run_folder(parent) as (folder, janitor):
-        for candidate in candidates:
-            supervisor = None
-            try:
-                parts = _parts(recipe, built, candidate, janitor)
-                manifest = _prepare(parts, recipe, folder / "models", queue_length, janitor)
-                bound = network.bound()
-                launch = partial(command.start, binary, folder, candidate, bound, janitor)
-                checker = partial(Checker, bound.url, bound.token, bound.certificate, folder.name)
-                supervisor = Supervisor(launch, checker, candidate)
-                log.info(f"starting Triton with {manifest.describe()}")
-                for line in supervisor.start():
-                    log.info(f"checked {line}")
-                break
-            except WayraError as error:
-                if supervisor:
-                    supervisor.kill()
-                if engine != "auto" or candidate == "cpu":
-                    raise
-                log.warning(f"SKIPPING engine {candidate}: {error}")
-        assert supervisor is not None
-        if engine == "auto" and (choice := engine_choice.choice(manifest)):
-            log.info(choice)
-        where = f"gRPC {bound.url}, HTTP {bound.http_url}, metrics port {bound.metrics_port}"
-        announce = partial(ready, bound.url, f"ready: {where}; {manifest.describe()}")
+    with suppress(_Stop), _run_folder(options.parent_pid) as (folder, janitor):
+        if engine == "auto":
+            started = _start_on_best_engine(options, folder, janitor)
+        else:
+            started = _start(options, engine, folder, janitor)
+        network = started.network
+        line = (
+            f"ready: gRPC {network.url}, HTTP {network.http_url}, metrics port "
+            f"{network.metrics_port}; {started.manifest.describe()}"
+        )
+        announce = partial(on_ready, network.url, line)
         try:
             announce()
-            supervisor.keep_serving(announce)
+            started.supervisor.keep_serving(announce)
         except _Stop:
-            if parent is None:  # a private server's only caller has finished with it
-                supervisor.drain()
+            if options.parent_pid is None:  # a private server's only caller has finished with it
+                started.supervisor.drain()
         finally:
-            supervisor.kill()
+            started.supervisor.kill()
 
 
-def _engine_of(built: Path, recipe: Recipe) -> str:
-    engine = Manifest.load(built).engine
-    if recipe.shapes_a_build:
-        raise InputError(f"{built} is built already; give model options to `wayra build` instead")
-    if recipe.engine not in ("auto", engine):
-        raise InputError(f"{built} was built for engine {engine}, not {recipe.engine}")
-    return engine
+def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor) -> _Started:
+    """Try each engine that this machine has, and take the first that passes its self-check."""
+    for engine in engine_choice.usable():
+        if engine == "cpu":  # the last resort, whose failure is the user's error
+            break
+        try:
+            started = _start(options, engine, folder, janitor)
+        except WayraError as error:
+            log.warning(f"SKIPPING engine {engine}: {error}")
+            continue
+        if advice := engine_choice.choice(started.manifest):
+            log.info(advice)
+        return started
+    return _start(options, "cpu", folder, janitor)
 
 
-def _parts(recipe: Recipe, built: Path | None, engine: str, janitor: Janitor) -> dict[str, Path]:
-    if built is None:
-        with closing(isolated.Child(janitor)) as child:
-            return repository.cached(recipe, engine, child.run)
-    models = Manifest.load(built).models
-    if parts := {model: built for model in models if names.task_of(model) not in recipe.omitted}:
-        return parts
-    asked = [task for task in SCHEMAS if task not in recipe.omitted]
-    raise SetupError(f"{built} has no {' or '.join(asked) or 'other'} model")
+def _start(options: ServeOptions, engine: str, folder: Path, janitor: Janitor) -> _Started:
+    manifest = _prepare_repository(options, engine, folder / "models", janitor)
+    network = options.network.bound()
+    launch = partial(command.start, executable.find(), folder, engine, network, janitor)
+    new_checker = partial(Checker, network.url, network.token, network.certificate, folder.name)
+    supervisor = Supervisor(launch, new_checker, engine)
+    log.info(f"starting Triton with {manifest.describe()}")
+    try:
+        for line in supervisor.start():
+            log.info(f"checked {line}")
+    except WayraError:
+        supervisor.kill()
+        raise
+    return _Started(supervisor, manifest, network)
 
 
-def _prepare(
-    parts: dict[str, Path], recipe: Recipe, out: Path, queue_length: int | None, janitor: Janitor
+def _prepare_repository(
+    options: ServeOptions, engine: str, out: Path, janitor: Janitor
 ) -> Manifest:
-    shutil.rmtree(out, ignore_errors=True)
-    manifest = placement.assemble(parts, out, queue_length, recipe.omitted)
-    manifest.warn()
-    if manifest.engine == "tensorrt":
+    """Build what is missing, and make Triton's repository in `out`.
+
+    Building and compiling happen in a child process, which gives its memory back when it ends.
+    """
+    recipe = options.recipe
+    if options.repository:
+        parts = dict.fromkeys(recipe.select_from(options.repository).models, options.repository)
+    else:
+        with closing(isolated.Child(janitor)) as child:
+            parts = cache.build_all(recipe, engine, child.run)
+    shutil.rmtree(out, ignore_errors=True)  # an engine that was tried earlier may have left one
+    manifest = placement.assemble(parts, out, options.queue_length, recipe.omitted)
+    if engine == "tensorrt":
         with closing(isolated.Child(janitor)) as child:
             manifest = child.run(plans.finish, out, manifest, os.symlink)
         manifest.save(out)
@@ -120,18 +152,18 @@ def _prepare(
 
 
 @contextmanager
-def _run_folder(parent: int | None) -> Iterator[tuple[Path, Janitor]]:
-    """A folder for this run, which goes, with any process still running, however the run ends."""
-    plain = re.fullmatch(r"[\w/.-]+", tempfile.gettempdir(), re.ASCII)
-    folder = Path(tempfile.mkdtemp(prefix="wayra-", dir=None if plain else "/tmp"))
+def _run_folder(parent_pid: int | None) -> Iterator[tuple[Path, Janitor]]:
+    """Make the run folder and its janitor, and turn signals into `_Stop` while they exist."""
+    has_plain_path = re.fullmatch(r"[\w/.-]+", tempfile.gettempdir(), re.ASCII)
+    folder = Path(tempfile.mkdtemp(prefix="wayra-", dir=None if has_plain_path else "/tmp"))
     janitor = Janitor(folder)
     try:
-        signal.signal(signal.SIGTERM, _stop)
+        signal.signal(signal.SIGTERM, _raise_stop)
         for number in (signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, _stop)
-        if parent is not None:
-            threading.Thread(target=_follow, args=[parent], daemon=True).start()
+            if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                signal.signal(number, _raise_stop)
+        if parent_pid is not None:
+            threading.Thread(target=_stop_with_parent, args=[parent_pid], daemon=True).start()
         yield folder, janitor
     finally:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -139,11 +171,11 @@ def _run_folder(parent: int | None) -> Iterator[tuple[Path, Janitor]]:
         janitor.close()
 
 
-def _stop(*_: object) -> None:
+def _raise_stop(*_: object) -> None:
     raise _Stop
 
 
-def _follow(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
+def _stop_with_parent(parent_pid: int) -> None:
+    while os.getppid() == parent_pid:
+        time.sleep(_PARENT_POLL_SECONDS)
     os.kill(os.getpid(), signal.SIGTERM)

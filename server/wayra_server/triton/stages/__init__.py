@@ -1,1 +1,5 @@
-"""The stages as Triton's Python backend sees them. No other code talks to Triton."""
+"""The stages: the classes that run inside Triton's Python backend, each in a process of its own.
+
+They are thin wrappers of the core's `Runner`. `tokenize`, `forward` and `reduce` make up a task's
+ensemble. `sliced` takes large requests, `direct` takes small ones, and `info` describes the server.
+"""

@@ -1,4 +1,9 @@
-"""The `info` model: what the server runs, and whether all its stages are up."""
+"""The `info` model, which says what the server runs, and fails while one of its stages is down.
+
+It has two outputs, both JSON: `info`, which clients read before their first call, and `probes`, the
+items and references of the self-check. New clients wait for one another here, so both are made
+once, when the stage loads.
+"""
 
 import json
 from dataclasses import asdict
@@ -7,77 +12,58 @@ from typing import Any
 
 import numpy as np
 
-from wayra.protocol import SCHEMAS, names, request_ids
-from wayra.protocol.constants import BYTES_A_TOKEN, DIRECT, STAGE_DOWN, TEXT_BYTES, VERSION
-from wayra.protocol.errors import UnavailableError
-from wayra.protocol.info import Limits, ModelInfo, ServerInfo
-from wayra_core import limits, tasks
+from wayra.protocol import names, request_ids
+from wayra.protocol.constants import DIRECT
+from wayra.protocol.errors import RestartingError
+from wayra_core import limits
 from wayra_core.arrays import Tensors
-from wayra_core.manifest import ModelSpec
-from wayra_core.students.format import BLOCK
-from wayra_server.triton.stages.stage import Stage
+from wayra_core.describe import describe_model, describe_models
+from wayra_server.triton.stages.stage import Request, Stage
 from wayra_server.triton.supervision import heartbeat
 
 
 class Info(Stage):
-    """Every new client asks here first, so those that start together wait for one another."""
-
     def load(self, args: dict[str, str]) -> None:
-        self._answers = self._described()
+        probes = {model: spec.probes for model, spec in self.manifest.models.items()}
+        self._outputs = {
+            name: np.array([json.dumps(value).encode()], object)
+            for name, value in {"info": self._describe(), "probes": probes}.items()
+        }
 
-    def handle(self, request: Any) -> Tensors:
+    def handle(self, request: Request) -> Tensors:
         self.refuse_unless_open([request.request_id()], heartbeat.STOPPING)
         if self._liveness and (stage := self._liveness.absent()):
-            raise UnavailableError(f"{STAGE_DOWN}: {stage}")
-        return {name: self._answers[name] for name in request.requested_output_names()}
+            raise RestartingError(f"a stage is down: {stage}")
+        requested = request.requested_output_names()
+        return {name: output for name, output in self._outputs.items() if name in requested}
 
     @cached_property
     def _liveness(self) -> heartbeat.LivenessCheck | None:
-        """Not made on loading, when the other stages may not have begun."""
+        """It is made on the first request, since other stages may start later than this one."""
         return heartbeat.LivenessCheck(self.heartbeat.folder) if self.heartbeat.folder else None
 
-    def _described(self) -> Tensors:
-        manifest, models = self.manifest, self.manifest.models
+    def _describe(self) -> dict[str, Any]:
+        """Return the fields of `ServerInfo`, and those that only Wayra's own client reads."""
+        manifest = self.manifest
         queue_length = int(self.config["parameters"]["queue_length"]["string_value"])
-        sizes = TEXT_BYTES, limits.REQUEST_TEXTS, limits.REQUEST_BYTES, limits.REQUEST_TOKENS
-        defaults = names.defaults(models)
-        served = {task: models[model] for task, model in defaults.items()} | models
-        described = {name: _describe(name, spec, manifest.engine) for name, spec in served.items()}
-        stated = Limits(*sizes, queue_length)
-        info = asdict(ServerInfo(VERSION, manifest.engine, manifest.dtype, described, stated))
-        # Apart from the models, in which a program of release 1 expects only tasks that it knows.
+        info = asdict(
+            describe_models(manifest.models, manifest.engine, manifest.dtype, queue_length)
+        )
+        # The grounding names that an NLI model answers for.
         info["borrowed"] = {
-            task: asdict(_describe(task, manifest.spec(task), manifest.engine))
-            for task in manifest.borrowed
-            if (self.repository / task).exists()
+            name: asdict(describe_model(name, manifest.spec(name), manifest.engine))
+            for name in names.owners(manifest.models)
+            if name not in info["models"] and (self.repository / name).exists()
         }
-        info["aliases"] = {task: model for task, model in defaults.items() if task != model}
-        direct = (model for model in models if (self.repository / (model + DIRECT)).exists())
-        info["direct_bytes"] = dict.fromkeys(direct, limits.DIRECT_BYTES)
-        # A folder of release 1 has no such output, unless `wayra serve` has added it.
-        configs = ((self.repository / model / "config.pbtxt").read_bytes() for model in models)
-        info["repeats_ids"] = all(request_ids.OUTPUT.name.encode() in each for each in configs)
-        answers = {
-            "info": info,
-            "probes_by_model": {model: spec.probes for model, spec in models.items()},
-            # Release 1's self-check reads these, and knows only the tasks that have a usual model.
-            "probes": {t: served[t].probes for t in defaults if SCHEMAS[t].default_model},
+        info["aliases"] = names.aliases(manifest.models)
+        info["direct_bytes"] = {
+            model: limits.DIRECT_BYTES
+            for model in manifest.models
+            if (self.repository / (model + DIRECT)).exists()
         }
-        return {name: np.array([json.dumps(v).encode()], object) for name, v in answers.items()}
-
-
-def _describe(model: str, spec: ModelSpec, engine: str) -> ModelInfo:
-    identity = spec.name, spec.revision, spec.fingerprint, spec.architecture
-    student = spec.head == "block"
-    batch_bytes = (BLOCK // 2 if student else BYTES_A_TOKEN) * limits.step_tokens(spec, engine)
-    batch_bytes //= tasks.served_by(model, spec).rereads
-    return ModelInfo(
-        *identity,
-        spec.padded,
-        spec.window,
-        spec.labels,
-        batch_bytes,
-        student,
-        spec.format or None,
-        spec.shared_prefix,
-    )
+        # A plain Triton uses a folder's stored configs, and those of format 1 lack this output.
+        info["repeats_ids"] = all(
+            request_ids.OUTPUT.name in (self.repository / model / "config.pbtxt").read_text("utf-8")
+            for model in manifest.models
+        )
+        return info

@@ -1,6 +1,8 @@
-"""The model for large requests. It works on several at once, so that they share the forward model.
+"""The stage for requests of any size, which calls the forward stage once for each slice of one.
 
-Requests wait only for those of about their own size, so no number of books holds up an article.
+It works on several requests at once, in threads, so that their slices share the forward model.
+Requests are sorted into classes by size, and wait only for others of their own class. So no number
+of books holds up an article.
 """
 
 import math
@@ -11,129 +13,153 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton_python_backend_utils as triton
 
-from wayra.protocol import request_ids
-from wayra.protocol.constants import STAGE_DOWN
-from wayra.protocol.errors import OverloadedError, ServerError, UnavailableError
+from wayra.protocol import error_codes, request_ids
+from wayra.protocol.errors import OverloadedError, RestartingError, ServerError, UnavailableError
 from wayra_core.arrays import Tensors
-from wayra_core.pipeline import tags, tokens
+from wayra_core.pipeline import tokens
 from wayra_core.pipeline.request import items, text_bytes
-from wayra_server.triton.stages.ends import Entry
-from wayra_server.triton.stages.stage import arrays, send
+from wayra_server.triton.stages import tags
+from wayra_server.triton.stages.stage import EntryStage, Request, Response, arrays, send
 
-_SIZE_RATIO, _AT_ONCE = 4, 2
-"""Of the largest request in a size class to the smallest; and how many of a class are worked on."""
-_BYTES_A_TOKEN = 4
-_QUEUE_FULL = "maximum queue size"
-_Chores = list[Callable[[], object]]
+_SIZE_CLASS_RATIO = 4
+"""The largest request of a size class is this many times the work of the smallest."""
+_THREADS_PER_CLASS = 2
+_BYTES_PER_TOKEN = 4
+_TRITON_QUEUE_FULL = "maximum queue size"
+"""Triton's phrase for a full queue. This stage uses it too, so that stock clients see one form."""
+_QUEUE_FULL_PAUSE_SECONDS = 0.05
+
+_BackgroundTasks: TypeAlias = list[Callable[[], object]]
 
 
-class Sliced(Entry):
+class Sliced(EntryStage):
     def load(self, args: dict[str, str]) -> None:
         super().load(args)
         self._forward_model = f"{self.manifest.owner(self.model)}_forward"
-        sys.setswitchinterval(0.001)  # a step that needs the GIL often waits that long each time
-        policy = self.config.get("dynamic_batching", {}).get("default_queue_policy", {})
-        self._most = _AT_ONCE + (policy.get("max_queue_size") or math.inf)
-        self._workers = defaultdict[int, ThreadPoolExecutor](partial(ThreadPoolExecutor, _AT_ONCE))
-        self._helpers = ThreadPoolExecutor()
-        self._held, self._lock = Counter[int](), threading.Lock()
+        # A thread that needs the GIL often waits a whole switch interval, 5 ms by default.
+        sys.setswitchinterval(0.001)
+        queue_policy = self.config.get("dynamic_batching", {}).get("default_queue_policy", {})
+        self._max_per_class = _THREADS_PER_CLASS + (queue_policy.get("max_queue_size") or math.inf)
+        self._workers: defaultdict[int, ThreadPoolExecutor] = defaultdict(
+            partial(ThreadPoolExecutor, _THREADS_PER_CLASS)
+        )
+        self._background = ThreadPoolExecutor()
+        self._requests_in_class: Counter[int] = Counter()
+        self._lock = threading.Lock()
 
-    def respond(self, requests: list[Any]) -> None:
+    def respond(self, requests: list[Request]) -> None:
+        """Queue each request in its size class. Its worker thread will send the response."""
         for request in requests:
-            request_id, sender = request.request_id(), request.get_response_sender()
+            request_id = request.request_id()
+            sender = request.get_response_sender()
             try:
-                # Copies, so that a waiting request holds no shared memory.
+                # The inputs are copied, so that a waiting request holds no shared memory.
                 inputs = {name: array.copy() for name, array in self.admit(request).items()}
                 size_class = self._size_class(inputs)
                 with self._lock:
-                    if self._held[size_class] >= self._most:
-                        raise OverloadedError(f"Exceeds {_QUEUE_FULL}")
-                    self._held[size_class] += 1
+                    if self._requests_in_class[size_class] >= self._max_per_class:
+                        raise OverloadedError(f"Exceeds {_TRITON_QUEUE_FULL}")
+                    self._requests_in_class[size_class] += 1
                 self.heartbeat.begin()
                 self._workers[size_class].submit(self._work, size_class, request_id, inputs, sender)
             except Exception as error:
                 send(sender, self.failure(request_id, error))
 
     def finalize(self) -> None:
-        for workers in (*self._workers.values(), self._helpers):
-            workers.shutdown()
+        for executor in (*self._workers.values(), self._background):
+            executor.shutdown()
         super().finalize()
 
     def _size_class(self, inputs: Tensors) -> int:
-        schema = self.pipeline.task.schema
-        given = (
-            each.name for each in schema.options if each.name in inputs and each.dtype == "int64"
-        )
-        options = {name: max(int(inputs[name][0]), 1) for name in given}
-        most = schema.most_tokens(options, self.spec.window) * _BYTES_A_TOKEN
-        most = math.inf if self.spec.head == "block" else most
-        size = min(text_bytes(inputs), most * max(items(inputs, schema.required[0]), 1))
-        work = size * schema.rereads(options, self.spec.window)
-        return int(math.log(work + 1, _SIZE_RATIO))
+        """Estimate a request's work from the bytes that will be read, and return its logarithm."""
+        schema, window = self.runner.task.schema, self.spec.window
+        options = {
+            option.name: max(int(inputs[option.name][0]), 1)
+            for option in schema.options
+            if option.name in inputs and option.dtype == "int64"
+        }
+        size: float = text_bytes(inputs)
+        if self.spec.head != "block":  # a student reads all of every text
+            item_count = max(items(inputs, schema.required[0]), 1)
+            size = min(
+                size, item_count * schema.max_tokens_read(options, window) * _BYTES_PER_TOKEN
+            )
+        work = size * schema.passes_per_token(options, window)
+        return int(math.log(work + 1, _SIZE_CLASS_RATIO))
 
     def _work(self, size_class: int, request_id: str, inputs: Tensors, sender: Any) -> None:
+        """Score one request in a worker thread, and send its response."""
         try:
             _require_caller(sender)
             tokens.between_parts.set(partial(_require_caller, sender))
-            background_tasks: _Chores = []
+            background_tasks: _BackgroundTasks = []
             forward = partial(self._forward, sender, background_tasks)
-            results = self.pipeline.in_slices(inputs, forward, background_tasks.extend)
-            self.metrics.add("texts", len(results[self.pipeline.task.schema.results[0].name]))
+            results = self.runner.run_chunked(inputs, forward, defer=background_tasks.extend)
+            self.metrics.add("texts", len(results[self.runner.task.schema.results[0].name]))
             response = self.answer(request_id, results)
         except Exception as error:
             response = self.failure(request_id, error)
         with self._lock:
-            self._held[size_class] -= 1
+            self._requests_in_class[size_class] -= 1
         try:
             send(sender, response)
         finally:
             self.heartbeat.end()
 
-    def _forward(self, sender: Any, background_tasks: _Chores, inputs: Tensors) -> Tensors:
-        self.count(inputs)
+    def _forward(self, sender: Any, background_tasks: _BackgroundTasks, rows: Tensors) -> Tensors:
+        """Run one slice on the forward stage, waiting for room if its queue is full."""
+        self.count_tokens(rows)
+        output = self.spec.output
         while True:
             _require_caller(sender)
-            own_id = request_ids.new()
-            call = triton.InferenceRequest(
-                model_name=self._forward_model,
-                request_id=own_id,
-                inputs=[triton.Tensor(name, array) for name, array in inputs.items()],
-                requested_output_names=[self.spec.output],
-                # A plan's output would otherwise stay on the GPU.
-                preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
-            )
-            with self._lock:
-                alone = self._held.total() == 1  # or other requests fill the wait
-            with self.heartbeat.waiting():
-                # No sooner: the helper takes the GIL as soon as this thread lets go of it.
-                helper = (
-                    self._helpers.submit(_do, background_tasks)
-                    if background_tasks and alone
-                    else None
-                )
-                response = call.exec()
-            if helper:
-                helper.result()
+            call_id = request_ids.new()
+            response = self._call_forward_stage(call_id, rows, background_tasks)
             if not response.has_error():
-                if (scores := arrays(response.output_tensors()).get(self.spec.output)) is None:
-                    raise UnavailableError(f"{STAGE_DOWN}: it gave no {self.spec.output}")
-                return {self.spec.output: tags.checked_scores(scores, own_id, self.spec)}
-            # With another request's stamp left on it, the client knows to try again.
-            message = response.error().message().replace(request_ids.stamp(own_id), "")
-            if _QUEUE_FULL not in message:
-                raise ServerError(message)
-            time.sleep(0.05)  # giving up now would waste the slices that are done
+                scores = arrays(response.output_tensors()).get(output)
+                if scores is None:
+                    raise RestartingError(f"a stage is down: it gave no {output}")
+                return {output: tags.checked_scores(scores, call_id, self.spec)}
+            # Any other request's stamp is left in the message, and tells the client to try again.
+            message = response.error().message().replace(request_ids.stamp(call_id), "")
+            if _TRITON_QUEUE_FULL not in message:
+                raise error_codes.decode(message) or ServerError(message)
+            time.sleep(_QUEUE_FULL_PAUSE_SECONDS)  # giving up would waste the slices that are done
+
+    def _call_forward_stage(
+        self, call_id: str, rows: Tensors, background_tasks: _BackgroundTasks
+    ) -> Response:
+        """Make one call. If no other request can use the wait, do the background tasks in it."""
+        call = triton.InferenceRequest(
+            model_name=self._forward_model,
+            request_id=call_id,
+            inputs=[triton.Tensor(name, array) for name, array in rows.items()],
+            requested_output_names=[self.spec.output],
+            # A plan's output would otherwise stay on the GPU.
+            preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
+        )
+        with self._lock:
+            is_only_request = self._requests_in_class.total() == 1
+        background = None
+        with self.heartbeat.waiting():
+            # They start no sooner, because they take the GIL as soon as this thread lets go of it.
+            if background_tasks and is_only_request:
+                background = self._background.submit(_run_all, background_tasks)
+            response = call.exec()
+        if background:
+            background.result()
+        return response
 
 
-def _do(chores: _Chores) -> None:
-    while chores:
-        chores.pop()()
+def _run_all(background_tasks: _BackgroundTasks) -> None:
+    while background_tasks:
+        background_tasks.pop()()
 
 
 def _require_caller(sender: Any) -> None:
+    """Give up a request that its caller has cancelled."""
     if sender.is_cancelled():
         raise UnavailableError("the caller has gone")

@@ -1,26 +1,42 @@
-"""What every stage does: show its pulse, admit requests, and turn errors into statuses."""
+"""What all stages have in common: starting up, showing a heartbeat, and answering or failing.
+
+Triton's Python backend calls `initialize`, `execute` and `finalize` on a stage. A stage's name is
+its model's served name and its role, such as `nli-es_tokenize`. Under `wayra serve`, the heartbeat
+tells the supervisor that the stage is alive, and brings it notices such as "stopping".
+"""
 
 import json
 import traceback
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import psutil
 import triton_python_backend_utils as triton
 
-from wayra.protocol import request_ids
-from wayra.protocol.errors import InputError, OverloadedError, UnavailableError, WayraError
-from wayra_core import tasks
+from wayra.protocol import error_codes, request_ids
+from wayra.protocol.errors import (
+    InputError,
+    OverloadedError,
+    RestartingError,
+    ServerError,
+    UnavailableError,
+    WayraError,
+)
 from wayra_core.arrays import Tensors
 from wayra_core.manifest import Manifest, ModelSpec
-from wayra_core.runner import Pipeline
+from wayra_core.runner import Runner
 from wayra_server.triton.stages.metrics import Metrics
 from wayra_server.triton.supervision import heartbeat
 
+Request: TypeAlias = Any  # the backend's classes are made in C++, and have no type stubs
+Response: TypeAlias = Any
+
 
 class Stage:
+    """The base of every stage. A subclass overrides `load`, and either `handle` or `respond`."""
+
     def initialize(self, args: dict[str, str]) -> None:
         _hide_shared_memory()
         self.name = args["model_name"]
@@ -32,34 +48,7 @@ class Stage:
         self.load(args)
         self.metrics = Metrics(self.model)
 
-    @cached_property
-    def spec(self) -> ModelSpec:
-        return self.manifest.spec(self.model)
-
-    def load_pipeline(self) -> Pipeline:
-        task = tasks.served_by(self.model, self.spec)
-        return Pipeline(self.repository, self.manifest, self.model, task)
-
-    def load(self, args: dict[str, str]) -> None:
-        """Read what the stage needs."""
-
-    def handle(self, request: Any) -> Tensors:
-        raise NotImplementedError
-
-    def tags(self, request_id: str, outputs: Tensors) -> Tensors:
-        """The outputs that say which request the others are for."""
-        return {request_ids.OUTPUT.name: np.array([request_id.encode()], object)}
-
-    def respond(self, requests: list[Any]) -> list[Any] | None:
-        responses = []
-        for request in requests:
-            try:
-                responses.append(self.answer(request.request_id(), self.handle(request)))
-            except Exception as error:
-                responses.append(self.failure(request.request_id(), error))
-        return responses
-
-    def execute(self, requests: list[Any]) -> list[Any] | None:
+    def execute(self, requests: list[Request]) -> list[Response] | None:
         self.heartbeat.begin()
         try:
             return self.respond(requests)
@@ -69,51 +58,102 @@ class Stage:
     def finalize(self) -> None:
         self.metrics.close()
 
-    def refuse_unless_open(self, ids: list[str], closing_notice: str) -> None:
-        if not all(map(self.heartbeat.admits, ids)):
-            raise UnavailableError("Server not ready: it is checking its scores")
-        if self.heartbeat.told(closing_notice):
-            raise UnavailableError("Server is stopping")
+    @cached_property
+    def spec(self) -> ModelSpec:
+        return self.manifest.spec(self.model)
 
-    def answer(self, request_id: str, outputs: Tensors) -> Any:
-        tagged = (outputs | self.tags(request_id, outputs)).items()
+    def load(self, args: dict[str, str]) -> None:
+        """Load whatever the stage needs, such as a tokenizer or an engine."""
+
+    def handle(self, request: Request) -> Tensors:
+        """Compute one request's outputs."""
+        raise NotImplementedError
+
+    def respond(self, requests: list[Request]) -> list[Response] | None:
+        """Return a response for each request, or None if they will be sent later."""
+        responses = []
+        for request in requests:
+            try:
+                responses.append(self.answer(request.request_id(), self.handle(request)))
+            except Exception as error:
+                responses.append(self.failure(request.request_id(), error))
+        return responses
+
+    def tags(self, request_id: str, outputs: Tensors) -> Tensors:
+        """Return the outputs that say which request the answer is for, to add or to replace."""
+        return {request_ids.OUTPUT.name: np.array([request_id.encode()], object)}
+
+    def answer(self, request_id: str, outputs: Tensors) -> Response:
+        """Make a request's response from its outputs."""
+        tagged = outputs | self.tags(request_id, outputs)
         return triton.InferenceResponse(
-            [triton.Tensor(name, np.ascontiguousarray(array)) for name, array in tagged]
+            [triton.Tensor(name, np.ascontiguousarray(array)) for name, array in tagged.items()]
         )
 
-    def failure(self, request_id: str, error: Exception) -> Any:
-        """The one place where errors become statuses. It fails one request, and names no path."""
-        codes, message = triton.TritonError, str(error)
+    def failure(self, request_id: str, error: Exception) -> Response:
+        """Make the response that fails one request. Only here do errors become statuses."""
+        if not isinstance(error, WayraError):
+            # Its message is neither sent nor logged, since it may have a path or a caller's text.
+            error_type = type(error).__name__
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            triton.Logger.log_error(f"{self.name}: {error_type}\n{frames}")
+            error = ServerError(f"{self.name} failed with {error_type}; see the server's log")
         if isinstance(error, InputError):
-            kind, code = "invalid", codes.INVALID_ARG
+            kind, status = "invalid", triton.TritonError.INVALID_ARG
         elif isinstance(error, UnavailableError | OverloadedError):
-            kind, code = "unavailable", codes.UNAVAILABLE
+            kind, status = "unavailable", triton.TritonError.UNAVAILABLE
         else:
-            kind, code = "internal", codes.INTERNAL
-            if not isinstance(error, WayraError):
-                # Not its message, which may quote a caller's text.
-                message = f"{self.name} failed with {type(error).__name__}; see the server's log"
-                frames = "".join(traceback.format_tb(error.__traceback__))
-                triton.Logger.log_error(f"{self.name}: {type(error).__name__}\n{frames}")
+            kind, status = "internal", triton.TritonError.INTERNAL
         self.metrics.add("errors", 1, kind)
-        message = request_ids.stamp(request_id) + message
-        return triton.InferenceResponse(error=triton.TritonError(message, code))
+        message = request_ids.stamp(request_id) + error_codes.encode(error)
+        return triton.InferenceResponse(error=triton.TritonError(message, status))
+
+    def refuse_unless_open(self, ids: list[str], closing_notice: str) -> None:
+        """Refuse requests before the self-check has passed, and once this notice has been given."""
+        if not all(map(self.heartbeat.admits, ids)):
+            raise RestartingError("Server not ready: it is checking its scores")
+        if self.heartbeat.told(closing_notice):
+            raise RestartingError("Server is stopping")
+
+
+class EntryStage(Stage):
+    """A stage that takes callers' texts, and so has the core's runner with its tokenizer."""
+
+    def load(self, args: dict[str, str]) -> None:
+        self.runner = Runner(self.repository, self.manifest, self.model)
+
+    def admit(self, request: Request) -> Tensors:
+        """Return a request's inputs, if the server is open to it."""
+        self.refuse_unless_open([request.request_id()], heartbeat.CLOSED)
+        return arrays(request.inputs())
+
+    def count_tokens(self, model_inputs: Tensors) -> None:
+        """Add the tokens of one pass to the metrics, and its slots, which include padding."""
+        if "position_ids" in model_inputs:
+            is_token = model_inputs["position_ids"] >= 0
+        else:
+            is_token = model_inputs["attention_mask"]
+        self.metrics.add("tokens", np.count_nonzero(is_token))
+        self.metrics.add("slots", is_token.size)
 
 
 def arrays(tensors: list[Any]) -> Tensors:
+    """Return Triton's tensors as numpy arrays, by name."""
     return {tensor.name(): tensor.as_numpy() for tensor in tensors}
 
 
-def send(sender: Any, response: Any) -> None:
-    # Triton drops the outputs that were not asked for without the GIL, which crashes Python 3.12.
+def send(sender: Any, response: Response) -> None:
+    """Send a response from any thread, after `execute` has returned."""
+    # Triton drops the outputs that were not asked for without taking the GIL, which crashes Python
+    # 3.12. Holding them here means that they are freed only afterwards.
     held = response.output_tensors()
     sender.send(response, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
     del held
 
 
 def _hide_shared_memory() -> None:
-    """Texts pass through it, and a plain `tritonserver` lets every user of the machine read it."""
-    mapped = Path("/proc/self/maps").read_text("utf-8", "replace")
+    """Make the memory that texts pass through private. A plain Triton lets every user read it."""
+    mapped_files = Path("/proc/self/maps").read_text("utf-8", "replace")
     for argument in psutil.Process().cmdline():  # one of them names this stage's region
-        if f" /dev/shm/{argument}\n" in mapped:
+        if f" /dev/shm/{argument}\n" in mapped_files:
             Path("/dev/shm", argument).chmod(0o600)

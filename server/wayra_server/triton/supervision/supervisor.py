@@ -21,8 +21,8 @@ from typing import TypeVar
 
 from wayra.protocol.errors import OverloadedError, SetupError, WayraError
 from wayra.protocol.log import log
-from wayra.self_check import Checker
 from wayra_server.triton.supervision import heartbeat
+from wayra_server.triton.supervision.checker import Checker
 from wayra_server.triton.supervision.process import TritonProcess
 from wayra_server.triton.supervision.watchdog import MAX_FROZEN_SECONDS, Watchdog
 

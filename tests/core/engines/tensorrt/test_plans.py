@@ -15,7 +15,7 @@ from wayra_core.building.recipe import Recipe
 from wayra_core.engines.signature import Signature
 from wayra_core.engines.tensorrt.compiler import Compiler, tensor_type
 from wayra_core.manifest import Manifest, files_of
-from wayra_server.triton import configs, engine_choice, plans
+from wayra_server.triton import config_files, engine_choice, plans
 from wayra_server.triton.launch import placement
 from wayra_server.triton.repository import build
 
@@ -45,7 +45,7 @@ def declared(tensors):
 def assert_builds_and_agrees(repository):
     ((task, spec),) = finish(repository).models.items()
     folder = files_of(repository, task, "forward")
-    config = configs.read(folder.parent)
+    config = config_files.read(folder.parent)
     assert (config.platform, config.backend) == ("tensorrt_plan", "")
     assert (folder / config.default_model_filename).stat().st_size > 0
     assert list(config.instance_group[0].profile) == [str(n) for n in range(len(spec.profiles))]
@@ -162,7 +162,7 @@ def test_only_the_forward_model_differs_from_the_cpu_engines(built, kind):
     for path in cpu.glob("*/**/*.*"):
         if "_forward" not in str(path.relative_to(cpu)):
             assert path.read_bytes() == (tensorrt / path.relative_to(cpu)).read_bytes()
-    forwards = [configs.read(next(each.glob("*_forward"))) for each in (cpu, tensorrt)]
+    forwards = [config_files.read(next(each.glob("*_forward"))) for each in (cpu, tensorrt)]
     for config in forwards:
         for field in ("platform", "backend", "default_model_filename", "instance_group"):
             config.ClearField(field)
@@ -201,7 +201,7 @@ def test_the_configs_follow_a_ready_made_plan(ready_made, monkeypatch):
     )
     monkeypatch.setattr(Compiler, "read", lambda *_: found)
     spec = finish(ready_made).models["perplexity"]
-    config = configs.read(ready_made / "perplexity_forward")
+    config = config_files.read(ready_made / "perplexity_forward")
     assert (declared(config.input), declared(config.output)) == (inputs, found[0].outputs)
     assert list(config.instance_group[0].profile) == ["0"]
     assert (config.max_batch_size, spec.widths, spec.window) == (2048, [64, 128, 256], 256)

@@ -1,0 +1,88 @@
+"""What is particular to `wayra classify`, which adds a classifier's label and score to each row."""
+
+import argparse
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wayra.cli import files
+from wayra.cli.tasks.base import TaskCommand, chosen_field
+from wayra.protocol import classify
+from wayra.protocol.schema import Tensors
+from wayra.terminal import printable
+
+_LABEL_COUNT = "label "
+"""In the counts, this comes before each label, so that no label is taken for another count."""
+_LABELS_IN_SUMMARY = 5
+
+
+class ClassifyCommand(TaskCommand):
+    name = "classify"
+    about = "add a classifier's label and score to each row"
+    schema = classify.SCHEMA
+
+    @classmethod
+    def add_field_arguments(cls, group: argparse._ArgumentGroup) -> None:
+        files.add_field(group, "text")
+        files.add_field(group, "pair", "a second text, such as a passage for a query")
+        group.add_argument("--whole-files", action="store_true", help="each file is one text")
+
+    @classmethod
+    def add_scoring_arguments(cls, group: argparse._ArgumentGroup) -> None:
+        cls.add_option(group, "max_tokens")
+        group.add_argument(
+            "--scores", action="store_true", help='also add "scores", with a value for every label'
+        )
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.fields = {"text": chosen_field(args, "text")}
+        if args.pair_field is not None:
+            self.fields["text_pair"] = chosen_field(args, "pair")
+        self.options = {"max_tokens": args.max_tokens}
+        self._adds_all_scores: bool = args.scores
+
+    def settings(self) -> dict[str, object]:
+        return {
+            "--max-tokens": self.options["max_tokens"],
+            "--scores": self._adds_all_scores or None,
+        }
+
+    def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
+        import pyarrow as pa
+
+        scores = results["scores"].astype(np.float64)
+        reported_labels = pa.array(classify.reported_labels(labels), pa.string())
+        columns = {
+            "label": reported_labels.take(scores.argmax(axis=1)),
+            "score": pa.array(scores.max(axis=1)),
+            "truncated": pa.array(results["truncated"]),
+        }
+        if self._adds_all_scores:
+            columns["scores"] = pa.StructArray.from_arrays(list(scores.T), labels)
+        return columns
+
+    def counts(self, results: Tensors, labels: list[str]) -> dict[str, float]:
+        """Count the rows of each best label, or sum the scores of a model with one output."""
+        counts = {"truncated": float(results["truncated"].sum())}
+        if len(labels) == 1:
+            counts["total"] = float(results["scores"].sum(dtype=np.float64))
+            return counts
+        best, frequencies = np.unique(results["scores"].argmax(axis=1), return_counts=True)
+        for index, frequency in zip(best, frequencies, strict=True):
+            counts[_LABEL_COUNT + labels[index]] = int(frequency)
+        return counts
+
+    def summary(self, counts: Mapping[str, float]) -> str:
+        label_keys = [key for key in counts if key.startswith(_LABEL_COUNT)]
+        label_keys.sort(key=lambda key: -counts[key])
+        facts = [
+            f"{counts[key]:,} {printable(key.removeprefix(_LABEL_COUNT))}"
+            for key in label_keys[:_LABELS_IN_SUMMARY]
+        ]
+        if other_rows := sum(counts[key] for key in label_keys[_LABELS_IN_SUMMARY:]):
+            facts.append(f"{other_rows:,} with other labels")
+        if "total" in counts:
+            facts.append(f"mean score {counts['total'] / counts['rows']:.4g}")
+        facts.append(f"{counts['truncated']:,.0f} truncated")
+        return ", ".join(facts)

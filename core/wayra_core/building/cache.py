@@ -1,0 +1,88 @@
+"""The cache of builds, in which each built model has a folder of its own, named by its job's key.
+
+A folder is written under another name, and renamed when it is whole. So one that exists is
+finished, and processes that start together build each model only once.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from filelock import FileLock
+
+from wayra.protocol.errors import SetupError, WayraError
+from wayra.protocol.log import log
+from wayra_core.building import sources
+from wayra_core.building.job import BuildJob, cache_folder
+from wayra_core.building.recipe import Recipe
+from wayra_core.manifest import Manifest, stage_names
+
+RunBuild: TypeAlias = Callable[[Callable[[BuildJob, Path], None], BuildJob, Path], None]
+"""Calls a function with its two arguments somewhere else, such as in a child process."""
+
+
+def build_all(recipe: Recipe, engine: str, run: RunBuild | None = None) -> dict[str, Path]:
+    """Return the folder of each of a recipe's models by served name, building any that lack one."""
+    recipe.check()
+    jobs = {model: recipe.job(model, engine) for model in recipe.chosen}
+    if recipe.dtype and all(job.source.graph for job in jobs.values()):
+        raise SetupError("--dtype does not apply to an estimator, which keeps its own precision")
+    return {model: build_if_missing(job, run) for model, job in jobs.items()}
+
+
+def build_if_missing(job: BuildJob, run: RunBuild | None = None) -> Path:
+    """Return the job's folder. The model is kept under its task's name, whatever its NAME."""
+    folder = cache_folder("builds") / job.key
+    if folder.exists():
+        return folder
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            log.info(f"building {job.source.name} for {job.engine}; later starts reuse it")
+            with written_atomically(folder) as partial:
+                if run is None:
+                    _build(job, partial)
+                else:
+                    run(_build, job, partial)
+    return folder
+
+
+def _build(job: BuildJob, out: Path) -> None:
+    for stage in stage_names(job.task):
+        (out / stage / "1").mkdir(parents=True)
+    for file in job.source.files():
+        sources.refuse_pointer(file)
+    # These import PyTorch or ONNX, which a start that finds its build in the cache never needs.
+    if job.source.graph:
+        from wayra_core.building.estimator import build
+    elif job.source.student:
+        from wayra_core.students.build import build
+    else:
+        from wayra_core.building.checkpoint import build
+    try:
+        spec = build(job, out)
+    except (WayraError, OSError, ImportError):
+        raise
+    except Exception as error:  # a library's own, on a checkpoint that no check foresaw
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        raise SetupError(f"can't build {job.source.name} for {job.engine}: {cause}") from error
+    Manifest(job.engine, job.dtype, {job.task: spec}).save(out)
+
+
+@contextmanager
+def written_atomically(folder: Path) -> Iterator[Path]:
+    """Give an empty folder to write in, which replaces `folder` only if the block succeeds."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    previous = folder.with_name(f".{folder.name}.old")
+    for left_over in (partial, previous):
+        shutil.rmtree(left_over, ignore_errors=True)
+    partial.mkdir()
+    try:
+        yield partial
+        if folder.exists():
+            folder.rename(previous)
+        partial.rename(folder)
+    finally:
+        for left_over in (partial, previous):
+            shutil.rmtree(left_over, ignore_errors=True)

@@ -1,0 +1,45 @@
+"""Describing built models to a caller, for `client.info()` on a server and in process alike."""
+
+from wayra.protocol import names
+from wayra.protocol.constants import BYTES_PER_TOKEN, TEXT_BYTES, VERSION
+from wayra.protocol.info import Limits, ModelInfo, ServerInfo
+from wayra_core import limits, tasks
+from wayra_core.manifest import ModelSpec
+from wayra_core.students.format import BLOCK
+
+
+def describe_models(
+    specs: dict[str, ModelSpec], engine: str, dtype: str, queue_length: int | None = None
+) -> ServerInfo:
+    """Describe these models by served name, and list each task's default under the task too."""
+    defaults = {task: specs[model] for task, model in names.defaults(specs).items()}
+    models = {name: describe_model(name, spec, engine) for name, spec in (defaults | specs).items()}
+    request_limits = Limits(
+        text_bytes=TEXT_BYTES,
+        request_texts=limits.REQUEST_TEXTS,
+        request_bytes=limits.REQUEST_BYTES,
+        request_tokens=limits.REQUEST_TOKENS,
+        queue_length=queue_length or limits.default_queue_length(engine),
+    )
+    return ServerInfo(VERSION, engine, dtype, models, request_limits)
+
+
+def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
+    """Describe one model, with the size of request that fills about one pass of it."""
+    is_student = spec.head == "block"
+    # A student's token is a block of bytes, and a text leaves its last block partly empty.
+    bytes_per_token = BLOCK // 2 if is_student else BYTES_PER_TOKEN
+    passes_per_token = tasks.served_by(served_name, spec).rereads
+    return ModelInfo(
+        name=spec.name,
+        revision=spec.revision,
+        fingerprint=spec.fingerprint,
+        architecture=spec.architecture,
+        estimator=spec.padded,
+        window=spec.window,
+        labels=spec.labels,
+        batch_bytes=bytes_per_token * limits.step_tokens(spec, engine) // passes_per_token,
+        student=is_student,
+        format=spec.format or None,
+        shares_contexts=spec.shared_prefix,
+    )

@@ -1,0 +1,82 @@
+"""The supervisor's own client of the server that it has started."""
+
+import socket
+import ssl
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from wayra.protocol import SCHEMAS, names, request_ids
+from wayra.protocol.errors import SetupError
+from wayra.protocol.schema import FINGERPRINT
+from wayra.transport import wire
+from wayra.transport.endpoint import Endpoint
+from wayra.transport.remote import GrpcTransport
+from wayra.transport.retry import deliver
+from wayra.transport.session import Session
+
+_PROBE_TIMEOUT_SECONDS = 120.0
+_TLS_TIMEOUT_SECONDS = 10
+
+
+class Checker:
+    """Runs the self-check, and probes the models. Nothing connects until one of those is asked for.
+
+    Args:
+        certificate: The server's TLS certificate, if it has one.
+        id_prefix: The start of its requests' ids. Until the self-check has passed, the stages admit
+            only requests whose ids begin so.
+    """
+
+    def __init__(
+        self, url: str, token: str | None, certificate: Path | None, id_prefix: str
+    ) -> None:
+        endpoint = replace(Endpoint.parse(url, token, certificate or False), id_prefix=id_prefix)
+        self._certificate = certificate
+        self._session = Session(endpoint, timeout=None, concurrency=None)
+        self._transport = GrpcTransport(self._session)
+
+    def verify(self, quick: bool) -> list[str]:
+        """Check every model against its references, and return a line about each."""
+        if self._certificate:
+            endpoint = self._session.endpoint
+            name = _certified_name(self._certificate, endpoint.addresses[0])
+            self._session.endpoint = replace(endpoint, certified_name=name)
+        return self._transport.verify(quick)
+
+    def pass_through(self, *, behind_bulk: bool) -> None:
+        """Send each model a tiny request, and return once all have answered. `verify` comes first.
+
+        With `behind_bulk`, a request waits its turn, so its answer shows that the queue before it
+        is done. No failure is retried.
+        """
+        assert self._session.catalog is not None
+        outputs = [FINGERPRINT.name, request_ids.OUTPUT.name]
+        for model in self._session.catalog.served:
+            texts = SCHEMAS[names.task_of(model)].texts
+            inputs = {text.name: [text.smallest.encode()] for text in texts if not text.optional}
+            request = wire.encode(model, inputs, outputs, interactive=not behind_bulk)
+            self._transport.complete(
+                deliver(request, self._session.endpoint, _PROBE_TIMEOUT_SECONDS, connect_timeout=0)
+            )
+
+
+def _certified_name(certificate: Path, address: tuple[str, int]) -> str:
+    """Find a name that the certificate is valid for, which is seldom the address listened on."""
+    context = ssl.create_default_context(cafile=certificate)
+    context.check_hostname = False
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.set_alpn_protocols(["h2"])
+    try:
+        with (
+            socket.create_connection(address, _TLS_TIMEOUT_SECONDS) as connection,
+            context.wrap_socket(connection) as secure_connection,
+        ):
+            details: Any = secure_connection.getpeercert()
+    except OSError as error:
+        raise SetupError(f"the certificate {certificate} is not accepted: {error}") from None
+    subject = [attribute for part in details["subject"] for attribute in part]
+    for kind, value in [*details.get("subjectAltName", ()), *subject]:
+        if kind in ("DNS", "IP Address", "commonName"):
+            return str(value).replace("*", "any")
+    return "localhost"
