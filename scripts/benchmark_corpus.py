@@ -31,7 +31,7 @@ import pyarrow.parquet as pq
 
 from wayra import WayraClient, WayraError, cli
 from wayra.cli.options import positive_int
-from wayra.corpus.read.lines import LINE_LIMIT
+from wayra.corpus.read.lines import MAX_LINE_BYTES
 
 WORDS = ("el", "río", "não", "casa", "the", "water", "niño", "coração", "de", "a", "sol", "and")
 WORDS_PER_TEXT = 8
@@ -114,7 +114,7 @@ def measure_rate(file: Path, repeat: int, scratch: Path) -> None:
     Both run in this process after a warm-up, so that neither pays for starting Python.
     """
     try:
-        table = pyarrow.json.read_json(file, pyarrow.json.ReadOptions(block_size=LINE_LIMIT))
+        table = pyarrow.json.read_json(file, pyarrow.json.ReadOptions(block_size=MAX_LINE_BYTES))
     except pa.ArrowInvalid as error:
         sys.exit(f"{file} is not JSON Lines: {error}")
     sources = write_both_formats([pa.concat_tables([table] * repeat)], scratch)

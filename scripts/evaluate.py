@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 
 from wayra import Grounding, WayraClient, WayraError
 from wayra.cli import options
-from wayra.corpus.curate.separation import separation
+from wayra.corpus.curate.metrics import binary_metrics
 from wayra.protocol.nli import LABELS, SCHEMA
 
 Row = dict[str, Any]
@@ -162,7 +162,7 @@ def describe_flagging(
     if supported.all() or not supported.any():  # the other metrics need both classes
         return f"{flagged.mean():.1%} flagged"
     unsupported = ~supported
-    auc = separation(scores, supported.astype(float)).auc
+    auc = binary_metrics(scores, supported.astype(float)).auc
     false_alarm_rate = flagged[supported].mean()
     recall = flagged[unsupported].mean()
     balanced_accuracy = (1 - false_alarm_rate + recall) / 2

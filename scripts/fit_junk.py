@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wayra.corpus.curate.separation import separation
+from wayra.corpus.curate.metrics import binary_metrics
 from wayra.corpus.signals import features, junk
 from wayra.protocol.schema import Array
 
@@ -79,7 +79,7 @@ def print_accuracy(predictions: Array, is_junk: Array, languages: Array) -> None
     aucs = []
     for language in np.unique(languages):
         in_language = languages == language
-        metrics = separation(predictions[in_language], is_junk[in_language].astype(float))
+        metrics = binary_metrics(predictions[in_language], is_junk[in_language].astype(float))
         if metrics.auc is not None:
             aucs.append(metrics.auc)
             pages = f"{metrics.true} junk in {metrics.rows} pages"

@@ -18,8 +18,8 @@ from wayra.protocol.errors import InputError
 from wayra.terminal import note, printable
 
 if TYPE_CHECKING:
+    from wayra.corpus.curate.metrics import BinaryMetrics
     from wayra.corpus.curate.scores import ScoreReader
-    from wayra.corpus.curate.separation import BinaryMetrics
 
 DEFAULT_SCORE_FIELD = "perplexity"
 _MAX_GROUP_NAME_CHARACTERS = 40
@@ -101,7 +101,7 @@ def _run_report(args: argparse.Namespace) -> int:
         target.replace_with(page)
         if not args.quiet:
             note(f"wrote {target}")
-    return files.REJECTS if read_options.skipped else 0
+    return files.EXIT_WITH_REJECTS if read_options.skipped else 0
 
 
 def _run_evaluate(args: argparse.Namespace) -> int:
@@ -121,7 +121,7 @@ def _run_evaluate(args: argparse.Namespace) -> int:
         print(json.dumps(result, indent=1))
     else:
         _print_table(overall, by_group)
-    return files.REJECTS if read_options.skipped else 0
+    return files.EXIT_WITH_REJECTS if read_options.skipped else 0
 
 
 def _print_table(overall: "BinaryMetrics", by_group: dict[str, "BinaryMetrics"]) -> None:

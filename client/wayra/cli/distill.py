@@ -108,7 +108,7 @@ def _run(args: argparse.Namespace) -> int:
         _print_report(student, args.output, time.monotonic() - started)
     for warning in student.warnings:
         note(f"WARNING: {warning}")
-    return files.REJECTS if read_options.skipped else 0
+    return files.EXIT_WITH_REJECTS if read_options.skipped else 0
 
 
 def _print_report(student: "StudentConfig", output: str, seconds: float) -> None:

@@ -96,12 +96,12 @@ def run(args: argparse.Namespace) -> int:
             label, row = waiting.popleft()
             location = f"{label}, {row.unit} {row.row_numbers[0]}"
             if isinstance(outcome, InputError):
-                note(f"{location}: {rejects.why(row, outcome.reason, fields)}")
+                note(f"{location}: {rejects.explain(row, outcome.reason, fields)}")
                 has_rejects = True
             else:
                 [text] = row.values(command.fields["text"])
                 print(f"\n{render(text, outcome, location, colour)}")
-    return files.REJECTS if has_rejects or read_options.skipped else 0
+    return files.EXIT_WITH_REJECTS if has_rejects or read_options.skipped else 0
 
 
 def _use_colour() -> bool:

@@ -25,9 +25,11 @@ if TYPE_CHECKING:
     from wayra.corpus.read.sources import Source
     from wayra.corpus.write.base import Output
 
-REJECTS = 3
+EXIT_WITH_REJECTS = 3
 """The exit status of a job that finished, but rejected some rows or skipped some files."""
-STATUS = f"Exit status: 0 done, 1 error, 2 wrong usage, {REJECTS} done but with rejects."
+EXIT_STATUS_HELP = (
+    f"Exit status: 0 done, 1 error, 2 wrong usage, {EXIT_WITH_REJECTS} done but with rejects."
+)
 
 
 def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -158,7 +160,7 @@ def status(outputs: Sequence["Output"]) -> int:
     bad_files, rejects_files = _count_and_locate(outputs, BAD_FILES)
     if bad_files:
         note(f"skipped {counted(bad_files, 'bad file')}, recorded in {_name_files(rejects_files)}")
-    return REJECTS if rejected_rows or bad_files else 0
+    return EXIT_WITH_REJECTS if rejected_rows or bad_files else 0
 
 
 def _count_and_locate(outputs: Sequence["Output"], key: str) -> tuple[float, list["Location"]]:

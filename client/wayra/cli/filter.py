@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from wayra.corpus.curate.filtering import Destination, Filter
     from wayra.corpus.read.readers import ReadOptions
     from wayra.corpus.read.sources import Source
-    from wayra.corpus.run.job import Output
+    from wayra.corpus.write.base import Output
 
 
 def register(commands: options.Commands) -> None:
@@ -126,7 +126,7 @@ def _run_filter(args: argparse.Namespace) -> int:
         if args.save_cutoffs:
             _save_cutoffs(args, cutoffs, sources)
             if not (args.output or args.dropped):
-                return files.REJECTS if read_options.skipped else 0
+                return files.EXIT_WITH_REJECTS if read_options.skipped else 0
 
         row_filter = Filter(cutoffs, score_reader, args.prefix)
         _write_rows(args, row_filter, read_options, kept_outputs, dropped_outputs)
@@ -260,10 +260,12 @@ def _plan_destinations(
             source_outputs.append(dropped_outputs[index])
         unfinished = [output for output in source_outputs if not output.record.complete]
         # A finished source is listed too, so that the progress bar counts it.
-        furthest_behind = min(unfinished or source_outputs, key=lambda output: output.record.place)
+        furthest_behind = min(
+            unfinished or source_outputs, key=lambda output: output.record.row_number
+        )
         destinations[furthest_behind] = [
             Destination(
-                output, takes_kept_rows=output is kept_output, resume_after=output.record.place
+                output, takes_kept_rows=output is kept_output, resume_after=output.record.row_number
             )
             for output in unfinished
         ]

@@ -24,16 +24,19 @@ from wayra.protocol.errors import UnavailableError
 from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
-    from wayra.corpus.run.job import RowBatch
     from wayra.corpus.run.sampling import Sample
     from wayra.corpus.run.scoring import Scorer
     from wayra.corpus.signals.columns import Signals
+    from wayra.corpus.write.base import RowBatch
 
 
 def register(commands: options.Commands) -> None:
     for command in COMMANDS:
         parser = commands.add_parser(
-            command.name, help=command.about, description=command.about, epilog=files.STATUS
+            command.name,
+            help=command.about,
+            description=command.about,
+            epilog=files.EXIT_STATUS_HELP,
         )
         command.add_field_arguments(files.add_input(parser))
         files.add_output(parser)
@@ -88,7 +91,7 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             "command": task,
             "model": model.fingerprint,
             **command.settings(),
-            "--sample": f"{args.sample} of {sample.rows}" if sample else None,
+            "--sample": f"{args.sample} of {sample.total_rows}" if sample else None,
             **files.settings(args, read_options.fields),
             **(signals.settings if signals else {}),
         }
@@ -97,7 +100,7 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
         # Only a student on a GPU scores faster than one process can read and write.
         wanted = 1
         if model.student and client.info().engine != "cpu":
-            wanted = cores() // processes.CORES_EACH
+            wanted = cores() // processes.CORES_PER_PROCESS
         process_count = 1 if sample else processes.count(targets, wanted, args.processes)
         cores_per_process = math.ceil(cores() / process_count)
         transform = partial(_transform, scorer, client, sample, signals, cores_per_process)
@@ -109,7 +112,7 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             if not processes.resumable(targets):
                 raise
             raise UnavailableError(f"{error}; run the same command again to carry on") from None
-        seconds = time.monotonic() - max(started, sample.began if sample else 0)
+        seconds = time.monotonic() - max(started, sample.started_at if sample else 0)
 
     if not args.quiet:
         counts = job.totals(targets)
@@ -130,7 +133,7 @@ def _transform(
 ) -> Iterator["RowBatch"]:
     """Add the scores, and any signals, to all the rows or to the sampled ones."""
     if sample:
-        batches = sample.of(batches)
+        batches = sample.select(batches)
     batches = scorer.score(client, batches)
     return signals.add(batches, signal_cores) if signals else batches
 
@@ -143,4 +146,4 @@ def _print_rate(
     note(f"took {seconds:,.1f} s, {counted(rate, 'row')} a second{resumed}")
     if sample and (seconds_for_all := sample.seconds_for_all(seconds)):
         duration = timedelta(seconds=round(seconds_for_all))
-        note(f"all {counted(sample.rows, 'row')} would take about {duration} (h:mm:ss)")
+        note(f"all {counted(sample.total_rows, 'row')} would take about {duration} (h:mm:ss)")

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
+from wayra.protocol.cores import cores
 from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 def register(commands: options.Commands) -> None:
     """Add `wayra signals` to the command line."""
     summary = "add each text's language, repetition and junk to its row; needs no server"
-    parser = commands.add_parser("signals", help=summary, description=summary, epilog=files.STATUS)
+    parser = commands.add_parser(
+        "signals", help=summary, description=summary, epilog=files.EXIT_STATUS_HELP
+    )
     input_group = files.add_input(parser)
     files.add_field(input_group, "text")
     input_group.add_argument("--whole-files", action="store_true", help="each file is one text")
@@ -39,7 +42,7 @@ def add_options(group: argparse._ActionsContainer) -> None:
     )
 
 
-def chosen(args: argparse.Namespace) -> "Signals":
+def signals_from_args(args: argparse.Namespace) -> "Signals":
     """Build the step of a job that adds the signals which the arguments ask for."""
     from wayra.corpus.read.fields import Field
     from wayra.corpus.signals.columns import Signals
@@ -56,7 +59,7 @@ def _run_signals(args: argparse.Namespace) -> int:
     from wayra.corpus.run import job, processes
     from wayra.corpus.write import outputs
 
-    signals = chosen(args)
+    signals = signals_from_args(args)
     sources = files.find_sources(args)
     read_options = files.read_options(args, (signals.text_field,))
     targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
@@ -67,9 +70,11 @@ def _run_signals(args: argparse.Namespace) -> int:
     started_at = time.monotonic()
     # A few processes read and write the shards. Each has a pool of workers that compute the
     # signals, and the pools divide the cores among them.
-    cores = processes.cores()
-    process_count = processes.count(targets, cores // processes.CORES_EACH, args.processes)
-    transform = partial(signals.validate_and_add, cores=math.ceil(cores / process_count))
+    core_count = cores()
+    process_count = processes.count(
+        targets, core_count // processes.CORES_PER_PROCESS, args.processes
+    )
+    transform = partial(signals.validate_and_add, cores=math.ceil(core_count / process_count))
     processes.run(targets, read_options, transform, args.quiet, process_count)
 
     if not args.quiet:

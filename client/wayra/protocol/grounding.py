@@ -87,7 +87,7 @@ class Claim:
     """A sentence of the sources that plainly contradicts the claim."""
     more_evidence: list[Evidence] = field(default_factory=list)
     """Sentences from elsewhere in the sources that were read together with `evidence`."""
-    supported: bool = True
+    supported: bool = field(kw_only=True)
     checked: bool = True
     """False for what was not judged, such as a greeting. Such a claim has a score of 1."""
     unsupported_spans: list[Span] = field(default_factory=list)

@@ -32,7 +32,7 @@ def unavailable_reason(engine: str) -> str | None:
     return version_mismatch(import_module("tensorrt").__version__, backend)
 
 
-def usable() -> Iterator[str]:
+def usable_engines() -> Iterator[str]:
     """Yield the engines that can run here, best first, and log why each other one is skipped."""
     for engine in ENGINES:
         if reason := unavailable_reason(engine):
@@ -41,7 +41,7 @@ def usable() -> Iterator[str]:
             yield engine
 
 
-def choice(served: Manifest) -> str | None:
+def comparison_advice(served: Manifest) -> str | None:
     """Tell the user how to compare two GPU engines, if `--engine auto` had to choose between them.
 
     `served` describes the models being served, and names the engine that was chosen. The result is

@@ -2,7 +2,7 @@
 
 A *plan* is a model that TensorRT has compiled from an ONNX graph. It loads only in the version of
 TensorRT, and on the kind of GPU, that compiled it. So a built folder keeps its graphs, and `wayra
-build` and `wayra serve` call `finish` to add the plans. Compiling takes minutes, so plans are
+build` and `wayra serve` call `add_plans` to complete it. Compiling takes minutes, so plans are
 cached.
 
 A user may also bring a *ready-made* plan, which has no graph. It can't be compiled again, so the
@@ -36,7 +36,7 @@ compiler_for = functools.cache(Compiler)
 """Return the one compiler of a TensorRT module, since TensorRT keeps its first logger for good."""
 
 
-def finish(
+def add_plans(
     repository: Path,
     manifest: Manifest,
     put: Callable[[Path, Path], object],

@@ -28,7 +28,7 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
     _check_replaceable(out)
     engine = recipe.engine
     if engine == "auto":
-        engine = next(engine_choice.usable()) if compile_plans else "tensorrt"
+        engine = next(engine_choice.usable_engines()) if compile_plans else "tensorrt"
     elif engine == "tensorrt" and compile_plans and (reason := tensorrt.unavailable_reason()):
         raise SetupError(
             f"can't compile plans: {reason}; --no-compile leaves that to `wayra serve`"
@@ -40,7 +40,7 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
         if engine == "tensorrt" and compile_plans:
             from wayra_server.triton import plans
 
-            manifest = plans.finish(partial, manifest, shutil.copyfile)
+            manifest = plans.add_plans(partial, manifest, shutil.copyfile)
         manifest.save(partial)
     return manifest
 

@@ -88,7 +88,7 @@ def test_tensorrt_compiles_its_graph(folders, tmp_path):
 
     folder = folders["perplexity"]
     stages = Stages(out := built(folder, tmp_path, "tensorrt"), "perplexity")
-    plans.finish(out, plans.Manifest.load(out), shutil.copyfile, tensorrt_rtx, "a GPU")
+    plans.add_plans(out, plans.Manifest.load(out), shutil.copyfile, tensorrt_rtx, "a GPU")
     assert (stages.folder / "model.plan").stat().st_size
     table = max(onnx.load(stages.folder / "model.onnx").graph.initializer, key=lambda t: t.dims[:])
     assert table.data_type == onnx.TensorProto.FLOAT16

@@ -111,13 +111,15 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
 
 def test_auto_names_the_other_gpu_engine(monkeypatch, repository):
     served = replace(Manifest.load(repository), engine="tensorrt")
-    assert not any(engine_choice.choice(replace(served, engine=each)) for each in ("cuda", "cpu"))
+    assert not any(
+        engine_choice.comparison_advice(replace(served, engine=each)) for each in ("cuda", "cpu")
+    )
     monkeypatch.setattr(engines.named("cuda"), "unavailable_reason", lambda: "no GPU")
-    assert engine_choice.choice(served) is None
+    assert engine_choice.comparison_advice(served) is None
     monkeypatch.setattr(engines.named("cuda"), "unavailable_reason", lambda: None)
     estimator = {"perplexity": replace(served.models["perplexity"], padded=True)}
-    assert engine_choice.choice(replace(served, models=estimator)) is None
-    said = engine_choice.choice(served)
+    assert engine_choice.comparison_advice(replace(served, models=estimator)) is None
+    said = engine_choice.comparison_advice(served)
     assert "chose engine tensorrt; cuda can run here too" in said
     assert "-o tensorrt/" in said and "-o cuda/" in said  # a finished output is not made again
 
@@ -242,7 +244,7 @@ def test_callers_wait_for_the_self_check_on_a_named_host(built):
         folder = Path(tempfile.gettempdir(), server.shared_memory()[:-1])
         assert server.url.startswith("127.0.0.1:") and (folder / "checked").exists()
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as run:
-        patch.setenv(heartbeat.RUN_FOLDER, run)
+        patch.setenv(heartbeat.RUN_FOLDER_VARIABLE, run)
         stage = heartbeat.Heartbeat("stage")
         assert not stage.admits("") and stage.admits(Path(run).name)
         Path(run, heartbeat.CHECKED).touch()

@@ -24,7 +24,7 @@ def stage(tmp_path):
 def test_a_stage_is_down_while_frozen_and_once_dead(tmp_path, stage):
     liveness = heartbeat.LivenessCheck(tmp_path)
     process = psutil.Process(stage.pid)
-    assert liveness.absent() is None
+    assert liveness.find_down_stage() is None
     for change, new_status, expected in (
         (process.suspend, psutil.STATUS_STOPPED, "nli_forward"),
         (process.resume, psutil.STATUS_SLEEPING, None),
@@ -32,14 +32,14 @@ def test_a_stage_is_down_while_frozen_and_once_dead(tmp_path, stage):
     ):
         change()
         wait_until(lambda new_status=new_status: process.status() == new_status, 10)
-        assert liveness.absent() == expected
+        assert liveness.find_down_stage() == expected
         status = procfs.status_of(stage.pid)
         assert status.frozen == (new_status == psutil.STATUS_STOPPED)
         assert status.sleeping == (new_status == psutil.STATUS_SLEEPING)
         assert status.dead == (new_status == psutil.STATUS_ZOMBIE)
     stage.wait()
-    assert liveness.absent() == "nli_forward"
-    assert heartbeat.LivenessCheck(tmp_path).absent() == "nli_forward"
+    assert liveness.find_down_stage() == "nli_forward"
+    assert heartbeat.LivenessCheck(tmp_path).find_down_stage() == "nli_forward"
     assert procfs.status_of(stage.pid).dead
 
 
@@ -59,7 +59,7 @@ def test_a_heartbeat_shows_what_its_stage_is_doing(tmp_path, monkeypatch):
         assert (beat.stage, beat.pid) == ("nli_sliced", os.getpid())
         return beat.state
 
-    monkeypatch.setenv(heartbeat.RUN_FOLDER, str(tmp_path))
+    monkeypatch.setenv(heartbeat.RUN_FOLDER_VARIABLE, str(tmp_path))
     stage = heartbeat.Heartbeat("nli_sliced")
     assert state() == heartbeat.State.IDLE
     stage.begin()

@@ -67,7 +67,7 @@ class ScoreCommand(TaskCommand):
             "chat": False,
         }
         self._separator: str = args.context_separator
-        self._signals = signals.chosen(args) if args.signals else None
+        self._signals = signals.signals_from_args(args) if args.signals else None
 
     def settings(self) -> dict[str, object]:
         settings = {"--stride": self.options["stride"], "--max-tokens": self.options["max_tokens"]}

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from wayra.corpus.curate.metrics import BinaryMetrics, binary_metrics
 from wayra.corpus.curate.scan import scan
 from wayra.corpus.curate.scores import Floats, ScoreReader, check_group_count, row_location
-from wayra.corpus.curate.separation import BinaryMetrics, separation
 from wayra.corpus.read import readers
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.rows import Rows
@@ -51,7 +51,7 @@ def evaluate(
 
     no_rows = np.empty((2, 0))  # np.hstack needs one array, and an empty corpus has no group
     all_scores, all_labels = np.hstack([no_rows, *group_tables.values()])
-    overall = separation(all_scores, all_labels)
+    overall = binary_metrics(all_scores, all_labels)
     if overall.auc is None:
         raise InputError(
             f'"{label_field.path}" must be true in some scored rows and false in others, but '
@@ -61,7 +61,7 @@ def evaluate(
     by_group = {}
     if score_reader.group_field:
         for name, (group_scores, group_labels) in group_tables.items():
-            by_group[name] = separation(group_scores, group_labels)
+            by_group[name] = binary_metrics(group_scores, group_labels)
     return overall, by_group
 
 

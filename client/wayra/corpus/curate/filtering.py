@@ -21,7 +21,7 @@ from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, BUCKETS
 from wayra.corpus.curate.filter_summary import FilterSummary
 from wayra.corpus.curate.scores import BatchScores, ScoreReader
 from wayra.corpus.read.sources import Source
-from wayra.corpus.run.job import Output, RowBatch
+from wayra.corpus.write.base import Output, RowBatch
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
 from wayra.terminal import printable

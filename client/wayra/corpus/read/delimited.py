@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from wayra.corpus.read.batching import group_by_size
 from wayra.corpus.read.fields import Field, require_distinct
-from wayra.corpus.read.lines import LINE_LIMIT
+from wayra.corpus.read.lines import MAX_LINE_BYTES
 from wayra.corpus.read.rows import Fault, TableRows
 from wayra.protocol.errors import InputError
 from wayra.terminal import printable
@@ -54,7 +54,7 @@ def read(
             which looks like several rows joined by a stray quotation mark is an error.
         after_row: Rows up to this row number are skipped.
     """
-    csv.field_size_limit(LINE_LIMIT)
+    csv.field_size_limit(MAX_LINE_BYTES)
     first_lines = list(islice(lines, _HEADER_SEARCH_LINES))
     if not any(line.strip() for line in chain(first_lines, lines)):
         return

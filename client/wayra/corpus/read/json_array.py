@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from wayra.corpus.read import batching, json_lines
-from wayra.corpus.read.lines import LINE_LIMIT
+from wayra.corpus.read.lines import MAX_LINE_BYTES
 from wayra.corpus.read.rows import JsonRows
 from wayra.protocol.errors import InputError
 
@@ -94,11 +94,11 @@ class _Scanner:
     def _read_more(self) -> bool:
         """Replace the buffer's consumed text with more of the file. Return False at its end."""
         unconsumed_chars = len(self._buffer) - self._position
-        if unconsumed_chars >= LINE_LIMIT:
-            raise ValueError(f"an item of over {LINE_LIMIT:,} characters")
+        if unconsumed_chars >= MAX_LINE_BYTES:
+            raise ValueError(f"an item of over {MAX_LINE_BYTES:,} characters")
         # Doubling keeps the time linear, although a long item is parsed anew after each read.
         wanted_chars = max(batching.TARGET_BATCH_BYTES, unconsumed_chars)
-        text = self._file.read(min(wanted_chars, LINE_LIMIT - unconsumed_chars))
+        text = self._file.read(min(wanted_chars, MAX_LINE_BYTES - unconsumed_chars))
         if not text:
             return False
         self._buffer = self._buffer[self._position :] + text

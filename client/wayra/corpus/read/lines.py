@@ -11,15 +11,15 @@ from typing import IO
 from wayra.corpus.read import batching
 from wayra.protocol.errors import InputError
 
-LINE_LIMIT = 128 << 20
+MAX_LINE_BYTES = 128 << 20
 """This is room for the longest text that a server takes, even with every character escaped."""
 
 
 def decode_lines(stream: IO[bytes], label: str, encoding: str | None) -> Iterator[str]:
     """Yield each line as text, with its ending and without a byte-order mark."""
     text = io.TextIOWrapper(stream, encoding or "utf-8", newline="")
-    while line := text.readline(LINE_LIMIT):
-        if len(line) == LINE_LIMIT:
+    while line := text.readline(MAX_LINE_BYTES):
+        if len(line) == MAX_LINE_BYTES:
             raise _line_too_long(label)
         yield line.removeprefix("\ufeff")
 
@@ -30,8 +30,8 @@ def byte_line_batches(stream: IO[bytes], label: str) -> Iterator[list[bytes]]:
     Reading a batch's bytes at once and splitting them is faster than reading line by line.
     """
     while data := stream.read(batching.TARGET_BATCH_BYTES):
-        rest_of_line = stream.readline(LINE_LIMIT)
-        if len(rest_of_line) == LINE_LIMIT:
+        rest_of_line = stream.readline(MAX_LINE_BYTES)
+        if len(rest_of_line) == MAX_LINE_BYTES:
             raise _line_too_long(label)
         yield (data + rest_of_line).splitlines()
 
@@ -45,4 +45,6 @@ def explain_decode_error(error: UnicodeError, encoding: str | None) -> str:
 
 
 def _line_too_long(label: str) -> InputError:
-    return InputError(f"{label} has a line of over {LINE_LIMIT:,} bytes; put each row on its own")
+    return InputError(
+        f"{label} has a line of over {MAX_LINE_BYTES:,} bytes; put each row on its own"
+    )

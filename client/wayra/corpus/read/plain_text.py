@@ -12,7 +12,7 @@ import pyarrow as pa
 from wayra.corpus.read import compression
 from wayra.corpus.read.batching import group_by_size
 from wayra.corpus.read.formats import codec_of
-from wayra.corpus.read.lines import LINE_LIMIT, decode_lines, explain_decode_error
+from wayra.corpus.read.lines import MAX_LINE_BYTES, decode_lines, explain_decode_error
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.rows import Fault, TableRows
 from wayra.corpus.read.sources import Source
@@ -52,7 +52,7 @@ def read_whole_files(
         try:
             with source.open() if file is None else file.open() as raw:
                 stream = compression.open_reader(raw, source.format.codec or codec_of(path))
-                text = _decode_file(stream.read(LINE_LIMIT + 1), encoding)
+                text = _decode_file(stream.read(MAX_LINE_BYTES + 1), encoding)
         except UnicodeError as error:
             faults[row_number] = Fault(f"{path} is {explain_decode_error(error, encoding)}", path)
         except (OSError, InputError) as error:
@@ -64,8 +64,8 @@ def read_whole_files(
 
 def _decode_file(content: bytes, encoding: str | None) -> str:
     """Return a file's text, with Unix line endings and without a byte-order mark."""
-    if len(content) > LINE_LIMIT:
-        raise InputError(f"it is over {LINE_LIMIT:,} bytes, too long for one text")
+    if len(content) > MAX_LINE_BYTES:
+        raise InputError(f"it is over {MAX_LINE_BYTES:,} bytes, too long for one text")
     text = content.decode(encoding or "utf-8")
     if "\0" in text:
         raise InputError("it holds NUL, so it is not text, or needs --encoding utf-16")

@@ -294,7 +294,7 @@ class TableRows(Rows):
         return self._pick_with(indices, data=data)
 
     def json_lines(self, added: pa.Table | None = None) -> bytes:
-        return json_text.table_to_lines(joined(self._with_job_fields_as_text(), added))
+        return json_text.table_to_lines(append_columns(self._with_job_fields_as_text(), added))
 
     def columns(self) -> dict[str, list[Any]]:
         data = self._with_job_fields_as_text()
@@ -318,7 +318,7 @@ class TableRows(Rows):
         return data
 
 
-def joined(table: pa.Table, added: pa.Table | None) -> pa.Table:
+def append_columns(table: pa.Table, added: pa.Table | None) -> pa.Table:
     """Return `table`, with its metadata, and with the columns of `added` after its own."""
     if added is None:
         return table

@@ -14,7 +14,7 @@ from warcio.archiveiterator import WARCIterator
 from warcio.exceptions import ArchiveLoadFailed
 
 from wayra.corpus.read.batching import group_by_size
-from wayra.corpus.read.lines import LINE_LIMIT, explain_decode_error
+from wayra.corpus.read.lines import MAX_LINE_BYTES, explain_decode_error
 from wayra.corpus.read.rows import Fault, TableRows
 from wayra.protocol.errors import InputError
 
@@ -69,8 +69,8 @@ def _read_pages(stream: io.BufferedReader, label: str) -> Iterator[_Page]:
             if record.rec_type == "response":
                 raise InputError(f"{where} is a page as it was fetched; read the crawl's WET file")
             length = record.length or 0
-            if length > LINE_LIMIT:
-                raise InputError(f"{where} is over {LINE_LIMIT:,} bytes, too long for one text")
+            if length > MAX_LINE_BYTES:
+                raise InputError(f"{where} is over {MAX_LINE_BYTES:,} bytes, too long for one text")
             body = record.raw_stream.read(length)
             records.read_to_end()
             if len(body) != record.length or records.err_count:

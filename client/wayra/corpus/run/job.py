@@ -156,14 +156,14 @@ def _read_batches(
         if output.record.complete:
             continue
         bytes_done = output.record.input_bytes
-        for rows, bytes_read in readers.read(output.source, read_options, output.record.place):
+        for rows, bytes_read in readers.read(output.source, read_options, output.record.row_number):
             last_row_number = rows.row_numbers[-1] if rows else 0
             new_bytes = max(0, bytes_read - bytes_done)
-            yield RowBatch(output, rows, place=last_row_number, size=new_bytes)
+            yield RowBatch(output, rows, row_number=last_row_number, size=new_bytes)
             bytes_done = max(bytes_done, bytes_read)
         skip_reason = (read_options.skipped or {}).get(output.source.label)
         no_rows = JsonRows(row_numbers=(), lines=(), objects=())
-        yield RowBatch(output, no_rows, place=0, size=0, last=True, skip_reason=skip_reason)
+        yield RowBatch(output, no_rows, row_number=0, size=0, last=True, skip_reason=skip_reason)
 
 
 def _finish_output(last_batch: RowBatch) -> None:
@@ -172,13 +172,13 @@ def _finish_output(last_batch: RowBatch) -> None:
     if last_batch.skip_reason:
         entry = {
             "file": output.source.label,
-            "after": output.record.place,
+            "after": output.record.row_number,
             "reason": last_batch.skip_reason,
         }
         rejects = json_text.dumps(entry) + b"\n"
         counts = {BAD_FILES: 1}
         output.write(
-            RowBatch(output, last_batch.rows, place=0, size=0, rejects=rejects, counts=counts)
+            RowBatch(output, last_batch.rows, row_number=0, size=0, rejects=rejects, counts=counts)
         )
     output.finish()
 

@@ -25,12 +25,11 @@ from wayra.corpus.read.readers import ReadOptions
 from wayra.corpus.run import job
 from wayra.corpus.write.base import Output
 from wayra.corpus.write.shard import Shard
-from wayra.protocol.cores import cores as cores
 from wayra.protocol.errors import WayraError
 
-CORES_EACH = 3
+CORES_PER_PROCESS = 3
 """One process that reads and writes can keep about this many cores supplied with texts."""
-CRASHED = "a process of this job was killed or crashed; the same command carries on"
+CRASH_MESSAGE = "a process of this job was killed or crashed; the same command carries on"
 
 _MIN_BYTES_PER_PROCESS = 32 << 20
 """Start another process only for at least this many bytes of input."""
@@ -114,7 +113,7 @@ def _await_workers(
             try:
                 kind, payload = pipe.recv()
             except (EOFError, ConnectionError):
-                raise WayraError(CRASHED) from None
+                raise WayraError(CRASH_MESSAGE) from None
             if kind == "progress":
                 on_progress(*payload)
             elif kind == "error":

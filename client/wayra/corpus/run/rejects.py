@@ -33,7 +33,7 @@ def reject(batch: RowBatch, reasons: Mapping[int, str], fields: Sequence[Field])
         entry = {
             "file": batch.output.source.label,
             row.unit: row_number,
-            "reason": why(row, reason, fields),
+            "reason": explain(row, reason, fields),
             "content": fault.content if fault else row.json_lines().decode().rstrip("\n"),
         }
         lines.append(json_text.dumps(entry) + b"\n")
@@ -41,7 +41,7 @@ def reject(batch: RowBatch, reasons: Mapping[int, str], fields: Sequence[Field])
     batch.rows = rows.pick([index for index in range(len(rows)) if index not in reasons])
 
 
-def why(row: Rows, reason: str, fields: Sequence[Field]) -> str:
+def explain(row: Rows, reason: str, fields: Sequence[Field]) -> str:
     """Return the most useful explanation of why a single row could not be scored.
 
     If the row could not be parsed, or lacks a field, the scorer saw only a placeholder, and its

@@ -18,7 +18,7 @@ from wayra.corpus.curate.scan import scan
 from wayra.corpus.read import readers
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.read.sources import Source
-from wayra.corpus.run.job import RowBatch
+from wayra.corpus.write.base import RowBatch
 from wayra.protocol.schema import Array
 
 
@@ -29,9 +29,9 @@ class Sample:
         self, sources: Sequence[Source], read_options: readers.ReadOptions, size: int, quiet: bool
     ) -> None:
         """Read all the sources, and choose `size` of their rows."""
-        self.rows = 0
+        self.total_rows = 0
         """The number of rows in all the sources."""
-        self.began = time.monotonic()
+        self.started_at = time.monotonic()
         """The time at which reading began, and later that at which scoring began."""
         self._text_fields = read_options.fields
         self._total_characters = 0
@@ -40,16 +40,16 @@ class Sample:
         reservoir = _Reservoir(size)
         source_indices = {source.label: index for index, source in enumerate(sources)}
         for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
-            self.rows += len(rows)
+            self.total_rows += len(rows)
             self._total_characters += self._count_characters(rows)
             reservoir.add(source_indices[source.label], rows.row_numbers)
-        self._reading_seconds = time.monotonic() - self.began
+        self._reading_seconds = time.monotonic() - self.started_at
 
         self._chosen_row_numbers: dict[str, set[int]] = {source.label: set() for source in sources}
         for source_index, row_number in reservoir.chosen_rows():
             self._chosen_row_numbers[sources[source_index].label].add(row_number)
 
-    def of(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
+    def select(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
         """Yield the job's batches with only the chosen rows left in them.
 
         All batches are read before the first is yielded, so that only their scoring is timed.
@@ -62,7 +62,7 @@ class Sample:
             batch.rows = batch.rows.pick(indices)
             self._sampled_characters += self._count_characters(batch.rows)
             sampled_batches.append(batch)
-        self.began = time.monotonic()
+        self.started_at = time.monotonic()
         yield from sampled_batches
 
     def seconds_for_all(self, sample_seconds: float) -> float | None:

@@ -19,7 +19,7 @@ from wayra import BatchResult, WayraClient
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.run import rejects
-from wayra.corpus.run.job import RowBatch
+from wayra.corpus.write.base import RowBatch
 from wayra.protocol.errors import WayraError
 from wayra.protocol.schema import Schema, Tensors
 
@@ -204,4 +204,4 @@ def _take_rows(waiting: deque[RowBatch], max_rows: int) -> RowBatch:
     tail = batch.rows.pick(slice(max_rows, None))
     head_bytes = batch.size * max_rows / len(batch.rows)  # its share of the input, for progress
     waiting[0] = replace(batch, rows=tail, size=batch.size - head_bytes)
-    return replace(batch, rows=head, place=head.row_numbers[-1], size=head_bytes)
+    return replace(batch, rows=head, row_number=head.row_numbers[-1], size=head_bytes)

@@ -21,11 +21,11 @@ import numpy as np
 import pyarrow as pa
 
 from wayra.corpus.read.fields import Field
-from wayra.corpus.read.rows import Rows, joined
+from wayra.corpus.read.rows import Rows, append_columns
 from wayra.corpus.run import processes, rejects
-from wayra.corpus.run.job import RowBatch
 from wayra.corpus.signals import features, language
 from wayra.corpus.signals.junk import JunkModel
+from wayra.corpus.write.base import RowBatch
 from wayra.protocol import chat
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError, WayraError
@@ -126,7 +126,7 @@ class Signals:
                 yield from self._finish_oldest(pending, leave=max_pending)
             yield from self._finish_oldest(pending, leave=0)
         except BrokenExecutor:
-            raise WayraError(processes.CRASHED) from None
+            raise WayraError(processes.CRASH_MESSAGE) from None
         except Exception:
             yield from self._finish_oldest(pending, leave=0)
             raise
@@ -138,7 +138,7 @@ class Signals:
         while len(pending) > leave:
             batch, get_signals = pending.popleft()
             signals = get_signals().rename_columns(self.field_names)
-            batch.added = signals if batch.added is None else joined(batch.added, signals)
+            batch.added = signals if batch.added is None else append_columns(batch.added, signals)
             yield batch
 
     def _reject_rows_without_text(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:

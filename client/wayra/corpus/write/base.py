@@ -38,7 +38,7 @@ class Output:
 
     def write(self, batch: "RowBatch") -> None:
         """Count a batch in `record`. A subclass calls this once it has written the batch."""
-        self.record.place = max(self.record.place, batch.place)
+        self.record.row_number = max(self.record.row_number, batch.row_number)
         self.record.input_bytes += batch.size
         for name, count in batch.counts.items():
             self.record.counts[name] = self.record.counts.get(name, 0) + count
@@ -64,7 +64,7 @@ class RowBatch:
     output: Output
     rows: Rows
     """The rows to write. A transform removes those that it rejects or filters out."""
-    place: int
+    row_number: int
     """The row number of the last row that was read for this batch, even if it has been removed.
 
     Once the batch is written, a resumed job continues after that row. It is 0 if none was read.

@@ -32,7 +32,7 @@ class Record:
     version: int = VERSION
     origin: str | None = None
     """The input's canonical path or URL, or None for a pipe."""
-    place: int = 0
+    row_number: int = 0
     """The row number of the last input row that is done. A resumed job continues after it."""
     input_bytes: float = 0
     """About how many bytes of the input are done, for the progress bar."""
@@ -64,7 +64,7 @@ class Record:
             input_stamp=stored["input"],
             version=stored["version"],
             origin=stored["origin"],
-            place=stored["place"],
+            row_number=stored["place"],
             input_bytes=stored["input_bytes"],
             rows_bytes=stored["rows_bytes"],
             rejects_bytes=stored["rejects_bytes"],
@@ -81,7 +81,7 @@ class Record:
             "input": self.input_stamp,
             "version": self.version,
             "origin": self.origin,
-            "place": self.place,
+            "place": self.row_number,
             "input_bytes": self.input_bytes,
             "rows_bytes": self.rows_bytes,
             "rejects_bytes": self.rejects_bytes,

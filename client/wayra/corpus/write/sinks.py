@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from wayra.corpus.read import compression
 from wayra.corpus.read.formats import Format
-from wayra.corpus.read.rows import Rows, joined
+from wayra.corpus.read.rows import Rows, append_columns
 from wayra.corpus.write import schemas
 from wayra.corpus.write.encoders import Encoder, to_csv_cells
 
@@ -93,7 +93,7 @@ class TableSink:
 
     def _to_table(self, rows: Rows, added: pa.Table | None) -> pa.Table:
         if self._format.kind == "parquet":
-            return joined(rows.table(), added)
+            return append_columns(rows.table(), added)
         columns = rows.columns()
         if added is not None:
             columns |= added.to_pydict()

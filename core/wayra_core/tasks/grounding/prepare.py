@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+import msgspec
 import numpy as np
-import orjson
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
@@ -127,5 +127,5 @@ def _to_tensors(outcomes: list[Grounding | InputError]) -> Tensors:
             results["confidence"][index] = outcome.confidence
             results["supported"][index] = outcome.supported
             results["supported_share"][index] = outcome.supported_share
-            results["detail"][index] = orjson.dumps(outcome.claims)
+            results["detail"][index] = msgspec.json.encode(outcome.claims)
     return results

@@ -6,7 +6,7 @@ model must later give the same.
 
 from collections.abc import Iterator
 
-import orjson
+import msgspec
 from tokenizers import Tokenizer
 
 from wayra_core.manifest import ModelSpec
@@ -24,4 +24,4 @@ def probe_items(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
     else:
         sources = probes.texts(spec, tokenizer)
     for source in sources:
-        yield [_ANSWER, orjson.dumps([source]).decode()]
+        yield [_ANSWER, msgspec.json.encode([source]).decode()]

@@ -12,7 +12,7 @@ some of it.
 import re
 from typing import Any
 
-import orjson
+import msgspec
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Evidence
@@ -121,7 +121,7 @@ class Sources:
 def parse_json_list(name: str, text: str) -> list[Any]:
     """Parse the input called `name`, and raise `InputError` unless it is a JSON list."""
     try:
-        value = orjson.loads(text)
+        value = msgspec.json.decode(text)
     except ValueError as error:
         raise InputError(f"the {name} must be a JSON list, and are no JSON: {error}") from None
     if not isinstance(value, list):
@@ -142,4 +142,4 @@ def _text_and_id(index: int, source: Any) -> tuple[str, str | int | None]:
     for key in _TEXT_KEYS:
         if isinstance(source.get(key), str):
             return source[key], source_id
-    return orjson.dumps(source).decode(), source_id
+    return msgspec.json.encode(source).decode(), source_id

@@ -54,7 +54,7 @@ def _environment(executable: Executable, run_folder: Path, engine: str) -> dict[
     # tokenizers library (Rayon) and in numpy (OpenBLAS).
     environment.setdefault("RAYON_NUM_THREADS", str(_tokenizer_threads(engine)))
     environment.setdefault("OPENBLAS_NUM_THREADS", "1")
-    environment[heartbeat.RUN_FOLDER] = str(run_folder)
+    environment[heartbeat.RUN_FOLDER_VARIABLE] = str(run_folder)
     if engine == "cpu":
         environment["CUDA_VISIBLE_DEVICES"] = ""
     environment.pop("WAYRA_TOKEN", None)  # Triton has it in a flag, and no stage needs it

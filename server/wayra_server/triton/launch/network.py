@@ -75,7 +75,7 @@ class Network:
         """Whether other machines can use the server without a token."""
         return not self.token and not is_loopback(self.host)
 
-    def bound(self) -> Self:
+    def with_free_ports(self) -> Self:
         """Return a copy with a free port in place of each 0, and check that the others are free.
 
         The ports are released again, for Triton to take.

@@ -65,7 +65,7 @@ def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
     """
     # A missing Triton, a taken port or a wrong setting should not cost a build first.
     executable.find()
-    options.network.bound()
+    options.network.with_free_ports()
     placement.requested_direct_instances()
     if options.network.exposed:
         host = options.network.host
@@ -99,7 +99,7 @@ def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
 
 def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor) -> _Started:
     """Try each engine that this machine has, and take the first that passes its self-check."""
-    for engine in engine_choice.usable():
+    for engine in engine_choice.usable_engines():
         if engine == "cpu":  # the last resort, whose failure is the user's error
             break
         try:
@@ -107,7 +107,7 @@ def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor)
         except WayraError as error:
             log.warning(f"SKIPPING engine {engine}: {error}")
             continue
-        if advice := engine_choice.choice(started.manifest):
+        if advice := engine_choice.comparison_advice(started.manifest):
             log.info(advice)
         return started
     return _start(options, "cpu", folder, janitor)
@@ -115,7 +115,7 @@ def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor)
 
 def _start(options: ServeOptions, engine: str, folder: Path, janitor: Janitor) -> _Started:
     manifest = _prepare_repository(options, engine, folder / "models", janitor)
-    network = options.network.bound()
+    network = options.network.with_free_ports()
     launch = partial(command.start, executable.find(), folder, engine, network, janitor)
     new_checker = partial(Checker, network.url, network.token, network.certificate, folder.name)
     supervisor = Supervisor(launch, new_checker, engine)
@@ -146,7 +146,7 @@ def _prepare_repository(
     manifest = placement.assemble(parts, out, options.queue_length, recipe.omitted)
     if engine == "tensorrt":
         with closing(isolated.Child(janitor)) as child:
-            manifest = child.run(plans.finish, out, manifest, os.symlink)
+            manifest = child.run(plans.add_plans, out, manifest, os.symlink)
         manifest.save(out)
     return manifest
 

@@ -20,7 +20,7 @@ class EngineStage(Stage):
 
     def failure(self, request_id: str, error: Exception) -> Response:
         """End the process on a CUDA error, which ruins its context, so that it is restarted."""
-        is_supervised = self.heartbeat.folder is not None
+        is_supervised = self.heartbeat.run_folder is not None
         if isinstance(error, RuntimeError) and "CUDA" in str(error) and is_supervised:
             traceback.print_exception(error)
             os._exit(1)

@@ -32,7 +32,7 @@ class Info(Stage):
 
     def handle(self, request: Request) -> Tensors:
         self.refuse_unless_open([request.request_id()], heartbeat.STOPPING)
-        if self._liveness and (stage := self._liveness.absent()):
+        if self._liveness and (stage := self._liveness.find_down_stage()):
             raise RestartingError(f"a stage is down: {stage}")
         requested = request.requested_output_names()
         return {name: output for name, output in self._outputs.items() if name in requested}
@@ -40,7 +40,11 @@ class Info(Stage):
     @cached_property
     def _liveness(self) -> heartbeat.LivenessCheck | None:
         """It is made on the first request, since other stages may start later than this one."""
-        return heartbeat.LivenessCheck(self.heartbeat.folder) if self.heartbeat.folder else None
+        return (
+            heartbeat.LivenessCheck(self.heartbeat.run_folder)
+            if self.heartbeat.run_folder
+            else None
+        )
 
     def _describe(self) -> dict[str, Any]:
         """Return the fields of `ServerInfo`, and those that only Wayra's own client reads."""

@@ -112,7 +112,7 @@ class Stage:
         """Refuse requests before the self-check has passed, and once this notice has been given."""
         if not all(map(self.heartbeat.admits, ids)):
             raise RestartingError("Server not ready: it is checking its scores")
-        if self.heartbeat.told(closing_notice):
+        if self.heartbeat.has_notice(closing_notice):
             raise RestartingError("Server is stopping")
 
 

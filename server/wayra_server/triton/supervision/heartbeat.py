@@ -25,7 +25,7 @@ from pathlib import Path
 
 from wayra_server.triton.supervision import procfs
 
-RUN_FOLDER = "WAYRA_RUN_FOLDER"
+RUN_FOLDER_VARIABLE = "WAYRA_RUN_FOLDER"
 """This environment variable tells the stages where the run folder is."""
 
 CHECKED = "checked"
@@ -56,17 +56,17 @@ class Heartbeat:
     """
 
     def __init__(self, stage: str) -> None:
-        run_folder = os.environ.get(RUN_FOLDER)
-        self.folder = Path(run_folder) if run_folder else None
+        run_folder = os.environ.get(RUN_FOLDER_VARIABLE)
+        self.run_folder = Path(run_folder) if run_folder else None
         self._self_check_passed = False
         self._lock = threading.Lock()
         self._working_count = 0
         self._waiting_count = 0
         # The record is mapped into memory, so that a beat needs no system call.
-        if self.folder is None:
+        if self.run_folder is None:
             self._record = mmap.mmap(-1, _RECORD.size)  # nobody reads this one
         else:
-            path = self.folder / f"{stage}.{os.getpid()}{_SUFFIX}"
+            path = self.run_folder / f"{stage}.{os.getpid()}{_SUFFIX}"
             path.write_bytes(bytes(_RECORD.size))
             with path.open("r+b") as file:
                 self._record = mmap.mmap(file.fileno(), 0)
@@ -107,17 +107,17 @@ class Heartbeat:
         Until the launcher's self-check has passed, only the requests of that check are served.
         Their ids begin with the name of the run folder.
         """
-        if self._self_check_passed or self.folder is None:
+        if self._self_check_passed or self.run_folder is None:
             return True
-        if self.told(CHECKED):
+        if self.has_notice(CHECKED):
             self._self_check_passed = True
             return True
-        return request_id.startswith(self.folder.name)
+        return request_id.startswith(self.run_folder.name)
 
-    def told(self, notice: str) -> bool:
+    def has_notice(self, notice: str) -> bool:
         """Say whether the launcher has posted a notice: `CHECKED`, `STOPPING` or `CLOSED`."""
         # Every request asks this, and `os.access` on a string is quicker than `Path.exists`.
-        return self.folder is not None and os.access(f"{self.folder}/{notice}", os.F_OK)
+        return self.run_folder is not None and os.access(f"{self.run_folder}/{notice}", os.F_OK)
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class LivenessCheck:
     def __init__(self, run_folder: Path) -> None:
         self._stat_files = [(beat.stage, procfs.StatFile(beat.pid)) for beat in read(run_folder)]
 
-    def absent(self) -> str | None:
+    def find_down_stage(self) -> str | None:
         """Return the name of a stage that is dead or frozen, or None if all are running."""
         for stage, stat_file in self._stat_files:
             if stat_file.dead_or_frozen():

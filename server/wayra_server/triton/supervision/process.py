@@ -42,7 +42,7 @@ class TritonProcess:
     def __init__(
         self, command: list[str], environment: dict[str, str], http_url: str, janitor: Janitor
     ) -> None:
-        self.run_folder = Path(environment[heartbeat.RUN_FOLDER])
+        self.run_folder = Path(environment[heartbeat.RUN_FOLDER_VARIABLE])
         self._http_address = http_url.removeprefix("http://")
         self._janitor = janitor
         self._process = subprocess.Popen(

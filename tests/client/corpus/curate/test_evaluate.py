@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from shards import save
-from wayra.corpus.curate.separation import separation
+from wayra.corpus.curate.metrics import binary_metrics
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -19,7 +19,7 @@ def test_the_metrics_are_what_counting_gives(seed):
     def balanced(threshold):
         return ((true >= threshold).mean() + (false < threshold).mean()) / 2
 
-    metrics = separation(scores, labels)
+    metrics = binary_metrics(scores, labels)
     assert metrics.auc == pytest.approx((np.sign(true[:, None] - false).mean() + 1) / 2)
     assert metrics.balanced_accuracy == pytest.approx(max(map(balanced, scores)))
     assert metrics.balanced_accuracy == pytest.approx(balanced(metrics.threshold))

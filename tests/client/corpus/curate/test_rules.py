@@ -8,7 +8,7 @@ import pytest
 
 from shards import column, load, save
 from wayra.corpus.curate.cutoffs import Bounds, Cutoffs, Rule
-from wayra.corpus.run import job
+from wayra.corpus.write.base import Output
 
 ROWS = [
     {"id": n, "language": ("es", "pt", "en")[n % 3], "junk": n % 10 / 10, "perplexity": n + 1.0}
@@ -90,7 +90,7 @@ def test_two_outputs_resume_from_where_each_stands(wayra, monkeypatch, behind):
     rows = [{"id": n, "pad": "x" * 500} for n in range(6000)]
     command = "filter", save("in.jsonl", rows), "--where=id % 3 = 0", "-o", "kept.jsonl"
     command += "--dropped", "dropped.jsonl"
-    write, calls = job.Output.write, []
+    write, calls = Output.write, []
 
     def failing(self, batch):
         calls.append(self.target.name)
@@ -99,7 +99,7 @@ def test_two_outputs_resume_from_where_each_stands(wayra, monkeypatch, behind):
         write(self, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(job.Output, "write", failing)
+        patch.setattr(Output, "write", failing)
         patch.setattr("wayra.corpus.write.shard._CHECKPOINT_SECONDS", 0)
         wayra(*command, status=1)
     assert "kept 2,000 of 6,000" in wayra(*command).err

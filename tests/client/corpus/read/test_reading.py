@@ -165,7 +165,7 @@ def test_rows_with_view_columns_can_be_dropped(wayra, max_score):
 
 
 def test_an_endless_line_is_refused(wayra, monkeypatch):
-    monkeypatch.setattr("wayra.corpus.read.lines.LINE_LIMIT", 1000)
+    monkeypatch.setattr("wayra.corpus.read.lines.MAX_LINE_BYTES", 1000)
     for name in ("in.jsonl", "in.csv"):
         Path(name).write_bytes(b"x" * 2_000_000)
         assert "over 1,000 bytes" in wayra("filter", name, *KEEP_ALL, status=1).err

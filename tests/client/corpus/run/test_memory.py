@@ -63,14 +63,14 @@ def test_a_dictionary_deep_in_an_arrow_batch(tmp_path):
 
 
 def test_wide_rows_do_not_pile_up_behind_short_texts(served, monkeypatch):
-    monkeypatch.setattr("wayra.corpus.run.scoring._HELD_BYTES", 2_000_000)
-    match, held = Scorer._match, []
+    monkeypatch.setattr("wayra.corpus.run.scoring._MAX_WAITING_BYTES", 2_000_000)
+    match, held = Scorer._attach, []
 
     def watched(self, part, waiting):
         held.append(sum(len(block.rows) for block in waiting))
         return match(self, part, waiting)
 
-    monkeypatch.setattr(Scorer, "_match", watched)
+    monkeypatch.setattr(Scorer, "_attach", watched)
     rows = [{"id": n, "text": None if n == 12 else "sol", "html": LONG} for n in range(60)]
     served("score", save("in.jsonl", rows), "-o", "out.jsonl", status=3)
     assert column(load("out.jsonl"), "id") == [n for n in range(60) if n != 12]
@@ -87,7 +87,7 @@ def test_a_thread_works_ahead_only_by_so_many_bytes(monkeypatch):
             produced.append(row_number)
             yield RowBatch(None, rows, row_number, 0)
 
-    leads = [len(produced) - batch.place for batch in prefetch.prefetch(batches(), 32)]
+    leads = [len(produced) - batch.row_number for batch in prefetch.prefetch(batches(), 32)]
     assert len(leads) == 99 and max(leads) <= 3
 
 

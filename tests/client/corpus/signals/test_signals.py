@@ -133,6 +133,6 @@ def _crash(texts, with_language):
 def test_a_worker_that_dies(wayra, monkeypatch):
     monkeypatch.setattr(columns, "compute", _crash)
     monkeypatch.setattr(columns, "_CHARACTERS_BEFORE_POOL", 0)
-    monkeypatch.setattr("wayra.corpus.run.processes.cores", lambda: 2)
+    monkeypatch.setattr("wayra.cli.signals.cores", lambda: 2)
     result = wayra("signals", save("in.jsonl", [{"text": "a"}]), "-o", "out/", status=1)
     assert "killed or crashed" in result.err

@@ -28,7 +28,7 @@ TYPES = {
 
 
 def finish(repository, gpu="a GPU", put=shutil.copyfile):
-    return plans.finish(repository, Manifest.load(repository), put, tensorrt_rtx, gpu)
+    return plans.add_plans(repository, Manifest.load(repository), put, tensorrt_rtx, gpu)
 
 
 def declared(tensors):

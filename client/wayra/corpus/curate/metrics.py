@@ -34,7 +34,7 @@ class BinaryMetrics:
     """The number of rows that lack a score or a label."""
 
 
-def separation(scores: NDArray[np.float64], labels: NDArray[np.float64]) -> BinaryMetrics:
+def binary_metrics(scores: NDArray[np.float64], labels: NDArray[np.float64]) -> BinaryMetrics:
     """Compare scores with labels of 1.0 (true) and 0.0 (false). A row with a NaN is skipped."""
     is_usable = ~np.isnan(scores) & ~np.isnan(labels)
     labels = labels[is_usable]
