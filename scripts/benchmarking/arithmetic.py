@@ -1,4 +1,8 @@
-"""The arithmetic that a job needs, which gives the limit that rates are set beside."""
+"""Counts the floating-point operations that a model's layers need for a set of sequences.
+
+The throughput benchmark divides the machine's rate on a large matrix product by this count. That
+gives the fastest rate that any engine could reach, which is reported beside the measured ones.
+"""
 
 from typing import Any
 
@@ -10,26 +14,44 @@ from wayra_core.manifest import Head
 
 
 def layer_flops(model: Any, head: Head, lengths: Scores) -> float:
-    """Of the layers' products and attention, for sequences of these lengths; 0 if unknown."""
-    if not (shape := models.family_of(model, head).structure()):
+    """Return the FLOPs of the layers' matrix products and attention, without the model's head.
+
+    `model` is a transformers model, and `lengths` has the tokens of each sequence. The result is 0
+    for an architecture whose layers Wayra can't describe.
+    """
+    structure = models.family_of(model, head).structure()
+    if structure is None:
         return 0.0
-    config, width = model.config, shape.heads * shape.head_size
-    sizes = (getattr(config, name, None) for name in ("intermediate_size", "hidden_dim", "n_inner"))
-    inner = next(filter(None, sizes), 4 * config.hidden_size)
-    keys_and_values = 2 * config.hidden_size * shape.kv_heads * shape.head_size
-    rest = config.hidden_size * (2 * width + (3 if "glu" in shape.activation else 2) * inner)
-    # Each score takes a product, its value another, and each of DeBERTa's terms one more.
-    products = 2 + len(getattr(config, "pos_att_type", None) or ())
-    layers = [
-        (keys_and_values + rest) * lengths.sum()
-        + products * width * _scores(lengths.astype(float), reach, shape.causal)
-        for reach in shape.reach or [0] * shape.layers
-    ]
-    if not shape.causal and not shape.mean_pooling:  # only the first token is read
-        layers[-1] = keys_and_values * lengths.sum() + rest * len(lengths)
-    return 2.0 * float(sum(layers))
+    config = model.config
+    attention_width = structure.heads * structure.head_size
+    mlp_matrices = 3 if "glu" in structure.activation else 2
+    # A token takes one multiply-add for each weight of a layer.
+    kv_weights = 2 * config.hidden_size * structure.kv_heads * structure.head_size
+    other_weights = config.hidden_size * (2 * attention_width + mlp_matrices * _mlp_size(config))
+    # Each score takes a dot product, its value another, and each of DeBERTa's terms one more.
+    products_per_score = 2 + len(getattr(config, "pos_att_type", None) or ())
+
+    multiply_adds = []
+    for sliding_window in structure.sliding_windows or [0] * structure.layers:
+        scores = _count_scores(lengths.astype(float), sliding_window, structure.causal)
+        projections = (kv_weights + other_weights) * lengths.sum()
+        multiply_adds.append(projections + products_per_score * attention_width * scores)
+    if not structure.causal and not structure.mean_pooling:
+        # The classifier reads only first tokens, so the others need just their keys and values.
+        multiply_adds[-1] = kv_weights * lengths.sum() + other_weights * len(lengths)
+    return 2.0 * float(sum(multiply_adds))
 
 
-def _scores(lengths: Scores, reach: int, causal: bool) -> float:
-    unseen = np.maximum(lengths - reach, 0) if reach else 0
-    return float((np.square(lengths) - np.square(unseen)).sum()) / (2 if causal else 1)
+def _mlp_size(config: Any) -> int:
+    """Return the MLP's inner width, for which architectures have different fields."""
+    for field in ("intermediate_size", "hidden_dim", "n_inner"):
+        if size := getattr(config, field, None):
+            return int(size)
+    return 4 * int(config.hidden_size)
+
+
+def _count_scores(lengths: Scores, sliding_window: int, causal: bool) -> float:
+    """Return about how many pairs of tokens see each other. A window of 0 sets no limit."""
+    beyond_window = np.maximum(lengths - sliding_window, 0) if sliding_window else 0
+    pairs = float((np.square(lengths) - np.square(beyond_window)).sum())
+    return pairs / 2 if causal else pairs

@@ -1,8 +1,12 @@
-"""Running a model that takes `[rows, width]` tensors, at the shapes that suit its device."""
+"""An engine for any model that takes padded `[rows, width]` tensors.
+
+A batch arrives as sequences laid end to end. `RowsEngine` sorts them into groups of similar length,
+lays each group out in rows, calls the model on it, and puts the outputs back in the batch's order.
+The `cpu` engine uses it around an ONNX Runtime session, and the eager engine around PyTorch.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -12,41 +16,68 @@ from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
 from wayra_core.pipeline import packing
 
-_SHARED_WIDTH = 64
+_MAX_SHARED_WIDTH = 64
 """Attention costs the square of a row's width, so only sequences up to this long share rows."""
+_SHORT_SEQUENCE_TOKENS = 16
+"""Sequences up to this long may always be grouped together, however their lengths differ."""
+_MIN_EAGER_WIDTH = 2
 
 
 @dataclass(frozen=True)
 class RowsEngine:
     spec: ModelSpec
     model: Callable[[Tensors], Array]
-    budget: int
-    """Tokens in one call of the model."""
-    likeness: float
-    """The shortest sequence of a call as a share of the longest; the rest is padding."""
+    """Runs the model on its named inputs, and returns an output for each slot of each row.
+
+    A model that `spec.padded` marks has one sequence in each row, and an output for each row.
+    """
+    max_tokens_per_call: int
+    min_length_ratio: float
+    """A call's shortest sequence is at least this share of its longest, which bounds padding."""
     progress: Callable[[], None]
-    widest_tried: int = 0
-    """Shared rows take the width up to this that leaves least padding."""
+    """This is called after each call of the model, to show that a long batch is not stuck."""
+    max_searched_width: int = 0
+    """If not 0, each width up to this is tried for shared rows, to find the least padding."""
 
     def start(self, batch: Packed) -> Callable[[], Array]:
-        spec, starts, lengths = self.spec, batch.starts, batch.lengths
-        counts = np.add.reduceat(batch.has_output, starts, dtype=np.int64)
-        firsts = starts_of(counts)
-        values = np.empty((counts.sum(), *spec.value_shape), np.float32)
-        shared = 0 if spec.padded else min(_SHARED_WIDTH, spec.window)
-        for chosen in packing.groups(lengths, self.budget, self.likeness, max(shared, 16)):
-            sizes = lengths[chosen]
-            narrowest = 2 if spec.ragged else max(spec.widths[0], CAUSAL_BLOCKS)
-            width = max(int(sizes[0]), min(int(sizes.sum()), shared), narrowest)
-            placement = (packing.pack if shared else packing.one_a_row)(sizes, width)
-            if self.widest_tried and placement.rows > 1 and sizes[0] <= shared:
-                widths = range(
-                    max(int(sizes[0]), narrowest), min(self.widest_tried, spec.window) + 1
-                )
-                tried = map(partial(packing.pack, sizes), widths)
-                placement = min(tried, key=lambda each: each.rows * each.width)
-            inputs, slots = placement.write(batch.take(ranges(starts[chosen], sizes)), spec)
+        """Compute the whole batch now, and return a function that gives its outputs."""
+        spec = self.spec
+        starts, lengths = batch.starts, batch.lengths
+        output_counts = np.add.reduceat(batch.has_output, starts, dtype=np.int64)
+        output_starts = starts_of(output_counts)
+        results = np.empty((output_counts.sum(), *spec.value_shape), np.float32)
+
+        shared_width = 0 if spec.padded else min(_MAX_SHARED_WIDTH, spec.window)
+        short_length = max(shared_width, _SHORT_SEQUENCE_TOKENS)
+        groups = packing.groups(
+            lengths, self.max_tokens_per_call, self.min_length_ratio, short_length
+        )
+        for sequences in groups:
+            group_lengths = lengths[sequences]
+            group = batch.take(ranges(starts[sequences], group_lengths))
+            inputs, output_indices = self._lay_out(group_lengths, shared_width).write(group, spec)
             outputs = self.model(inputs).reshape(-1, *spec.value_shape)
-            values[ranges(firsts[chosen], counts[chosen])] = outputs[slots]
+            destinations = ranges(output_starts[sequences], output_counts[sequences])
+            results[destinations] = outputs[output_indices]
             self.progress()
-        return lambda: values
+        return lambda: results
+
+    def _lay_out(self, lengths: Array, shared_width: int) -> packing.Placement:
+        """Choose the rows for sequences of these lengths, which come longest first.
+
+        Short sequences share rows of `shared_width` tokens. If that is 0, each has its own row.
+        """
+        spec = self.spec
+        # A spec that is not ragged belongs to an exported graph, which has a least width.
+        min_width = _MIN_EAGER_WIDTH if spec.ragged else max(spec.widths[0], CAUSAL_BLOCKS)
+        longest = int(lengths[0])
+        min_width = max(min_width, longest)
+        if not shared_width:
+            return packing.one_a_row(lengths, min_width)
+
+        placement = packing.pack(lengths, max(min_width, min(int(lengths.sum()), shared_width)))
+        if self.max_searched_width and placement.rows > 1 and longest <= shared_width:
+            widths = range(min_width, min(self.max_searched_width, spec.window) + 1)
+            candidates = (packing.pack(lengths, width) for width in widths)
+            placement = min(candidates, key=lambda candidate: candidate.rows * candidate.width)
+        return placement

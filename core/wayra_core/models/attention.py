@@ -1,4 +1,10 @@
-"""Attention as it is exported, through transformers' interface for other implementations."""
+"""Wayra's attention function for transformers' modules, which is safe in float16 and exports well.
+
+Importing this file registers the function with transformers under the name "wayra", and `use`
+switches one model to it. It runs in exported ONNX graphs and in the eager engine. The `cuda`
+engine's kernels have their own attention. The function's two settings are kept on the model's
+config, which is the only object that transformers lets it reach.
+"""
 
 from typing import Any
 
@@ -6,48 +12,63 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-NAME = "wayra"
-_UNSEEN = -1e30
-_SCORES = 2**27
-"""The most that one row holds at once. Past this, its heads take turns."""
+_IMPLEMENTATION_NAME = "wayra"
+_MASKED_SCORE = -1e30
+_MAX_SCORES_PER_ROW = 2**27
+"""One row of a batch holds at most this many scores at once. Beyond it, heads run in chunks."""
 
 
-def mask(visible: Tensor) -> Tensor:
-    """`[rows, width, width]` of booleans, as the mask that `_attend` takes."""
-    return (~visible[:, None]).float() * _UNSEEN
+def additive_mask(visible: Tensor) -> Tensor:
+    """Turn booleans `[rows, queries, keys]` into a `[rows, 1, queries, keys]` bias for scores."""
+    return (~visible[:, None]).float() * _MASKED_SCORE
 
 
 def use(model: Any, window: int) -> None:
-    model.config.heads_at_once = max(_SCORES // window**2, 1)
+    """Switch `model` to this attention, for rows of up to `window` tokens."""
+    model.config.heads_per_chunk = max(_MAX_SCORES_PER_ROW // window**2, 1)
     model.config.fused_attention = False
-    model.set_attn_implementation(NAME)
+    model.set_attn_implementation(_IMPLEMENTATION_NAME)
 
 
 def fuse(model: Any) -> None:
-    """After any `use`, in float32: export ONNX's own node, if all heads' scores fit at once."""
+    """Make `model` export ONNX's single Attention node, if all its heads fit in one chunk.
+
+    Call this after `use`, which resets the setting, and only for a model in float32.
+    """
     model.config.fused_attention = True
 
 
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any
 ) -> tuple[Tensor, None]:
-    """Scores are in float32 from the product on: Qwen2's outgrow float16."""
-    groups = query.shape[1] // key.shape[1]
-    if module.config.fused_attention and query.shape[1] <= module.config.heads_at_once:
-        whole = nn.functional.scaled_dot_product_attention(
-            query, key, value, attention_mask, scale=options["scaling"], enable_gqa=groups > 1
+    """Compute attention, with the signature that transformers' `AttentionInterface` requires.
+
+    The inputs are `[rows, heads, width, head_size]` and the output is `[rows, width, heads,
+    head_size]`. Scores are computed in float32, because those of Qwen2 overflow float16.
+    """
+    heads_per_chunk = module.config.heads_per_chunk
+    queries_per_key = query.shape[1] // key.shape[1]
+    scale = options["scaling"]
+    if module.config.fused_attention and query.shape[1] <= heads_per_chunk:
+        output = nn.functional.scaled_dot_product_attention(
+            query, key, value, attention_mask, scale=scale, enable_gqa=queries_per_key > 1
         )
-        return whole.transpose(1, 2).contiguous(), None
-    if groups > 1:
-        key, value = (
-            x[:, :, None].expand(-1, -1, groups, -1, -1).flatten(1, 2) for x in (key, value)
-        )
-    parts = (x.split(module.config.heads_at_once, dim=1) for x in (query, key, value))
-    mixed = []
-    for q, k, v in zip(*parts, strict=True):
-        scores = (q.float() * options["scaling"]) @ k.float().mT + attention_mask
-        mixed.append(nn.functional.softmax(scores, dim=-1).to(v.dtype) @ v)
-    return torch.cat(mixed, dim=1).transpose(1, 2).contiguous(), None
+        return output.transpose(1, 2).contiguous(), None
+
+    if queries_per_key > 1:
+        key = _repeat_heads(key, queries_per_key)
+        value = _repeat_heads(value, queries_per_key)
+    chunks = [tensor.split(heads_per_chunk, dim=1) for tensor in (query, key, value)]
+    outputs = []
+    for q, k, v in zip(*chunks, strict=True):
+        scores = (q.float() * scale) @ k.float().mT + attention_mask
+        outputs.append(nn.functional.softmax(scores, dim=-1).to(v.dtype) @ v)
+    return torch.cat(outputs, dim=1).transpose(1, 2).contiguous(), None
 
 
-AttentionInterface.register(NAME, _attend)
+def _repeat_heads(tensor: Tensor, copies: int) -> Tensor:
+    """Give each query head its own copy of the key or value head that it shares with others."""
+    return tensor[:, :, None].expand(-1, -1, copies, -1, -1).flatten(1, 2)
+
+
+AttentionInterface.register(_IMPLEMENTATION_NAME, _attend)

@@ -1,74 +1,106 @@
-"""BERT and RoBERTa: learned positions, and LayerNorm after each block."""
+"""The families of BERT and RoBERTa: encoders with learned positions and LayerNorm after each block.
+
+A family tells Wayra where an architecture keeps its modules in transformers: which ones form the
+classifier, and how the weights are named for the `cuda` engine's kernels. DeBERTa and DistilBERT
+subclass `Bert`, and override the methods that find their modules.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from torch import nn
 
-from wayra_core.models.family import Family, Weights, activation, joined
+from wayra_core.models.family import Family, Weights, activation_name, named_weights
 from wayra_core.models.structure import Structure
 
 
-class Block(NamedTuple):
-    """A layer's modules, in the order that they apply."""
+class LayerModules(NamedTuple):
+    """The modules of one encoder layer, in the order in which they are applied."""
 
     qkv: tuple[Any, Any, Any]
-    out: Any
+    attention_out: Any
     attention_norm: Any
-    up: Any
-    down: Any
-    output_norm: Any
+    mlp_up: Any
+    mlp_down: Any
+    mlp_norm: Any
 
 
 class Bert(Family):
-    typed = True
-    spare = r"(^|\.)pooler\.|^(cls|lm_head)\."  # left from pretraining
+    has_token_types = True
+    unused_weights = r"(^|\.)pooler\.|^(cls|lm_head)\."  # left over from pretraining
 
-    def unsupported(self) -> str | None:
-        field = "position_embedding_type"
-        return None if getattr(self.config, field, None) in (None, "absolute") else field
+    def unsupported_field(self) -> str | None:
+        if getattr(self.config, "position_embedding_type", None) not in (None, "absolute"):
+            return "position_embedding_type"
+        return None
 
     def classifier(self) -> tuple[Any, ...]:
         return self.body.pooler.dense, nn.Tanh(), self.model.classifier
 
     def last_attention_output(self) -> nn.Module | None:
-        """Not of a first layer, whose output DeBERTa convolves."""
+        """Return the module after the last attention, unless the model has only one layer.
+
+        DeBERTa adds a convolution to its first layer's output, which needs every token.
+        """
         layers = self.body.encoder.layer
         return layers[-1].attention.output if len(layers) > 1 else None
 
-    def blocks(self) -> Iterator[Block]:
+    def layer_modules(self) -> Iterator[LayerModules]:
         for layer in self.body.encoder.layer:
-            after, mlp = layer.attention.output, (layer.intermediate.dense, layer.output.dense)
-            qkv = self.projections(layer.attention.self)
-            yield Block(qkv, after.dense, after.LayerNorm, *mlp, layer.output.LayerNorm)
+            yield LayerModules(
+                qkv=self.qkv_projections(layer.attention.self),
+                attention_out=layer.attention.output.dense,
+                attention_norm=layer.attention.output.LayerNorm,
+                mlp_up=layer.intermediate.dense,
+                mlp_down=layer.output.dense,
+                mlp_norm=layer.output.LayerNorm,
+            )
 
-    def projections(self, attention: Any) -> tuple[Any, Any, Any]:
+    def qkv_projections(self, attention: Any) -> tuple[Any, Any, Any]:
         return attention.query, attention.key, attention.value
 
-    def activation(self) -> str:
-        return activation(self.config.hidden_act)
+    def mlp_activation(self) -> str:
+        return activation_name(self.config.hidden_act)
 
     def structure(self) -> Structure | None:
-        sizes = self.config.num_hidden_layers, self.heads, self.heads, self.head_size
-        norms = {"centered": True, "post_norm": True, "eps": self.body.embeddings.LayerNorm.eps}
-        return Structure(*sizes, self.activation(), causal=False, **norms)
+        return Structure(
+            layers=self.config.num_hidden_layers,
+            heads=self.heads,
+            kv_heads=self.heads,
+            head_size=self.head_size,
+            activation=self.mlp_activation(),
+            causal=False,
+            norm_type="layer_norm",
+            post_norm=True,
+            eps=self.body.embeddings.LayerNorm.eps,
+        )
 
     def weights(self, window: int) -> Weights:
-        embeddings, weights = self.body.embeddings, {}
+        """Name the weights for the kernels, filing each norm with the block that reads its output.
+
+        So the embeddings' norm is "0.norm1", and the last layer's closing norm is "norm".
+        """
+        embeddings = self.body.embeddings
+        weights: Weights = {}
         if positions := embeddings.position_embeddings:
             weights["positions"] = positions.weight[self.first_position :][:window]
         if types := getattr(embeddings, "token_type_embeddings", None):
             weights["types"] = types.weight
-        norm = embeddings.LayerNorm  # each norm is filed with the block that reads its output
-        for n, block in enumerate(self.blocks()):
-            weights |= joined(f"{n}.norm1", norm) | joined(f"{n}.qkv", *block.qkv)
-            weights |= joined(f"{n}.out", block.out) | joined(f"{n}.norm2", block.attention_norm)
-            weights |= joined(f"{n}.up", block.up) | joined(f"{n}.down", block.down)
-            norm = block.output_norm
-        return weights | joined("norm", norm)
+        previous_norm = embeddings.LayerNorm
+        for index, layer in enumerate(self.layer_modules()):
+            weights |= named_weights(f"{index}.norm1", previous_norm)
+            weights |= named_weights(f"{index}.qkv", *layer.qkv)
+            weights |= named_weights(f"{index}.out", layer.attention_out)
+            weights |= named_weights(f"{index}.norm2", layer.attention_norm)
+            weights |= named_weights(f"{index}.up", layer.mlp_up)
+            weights |= named_weights(f"{index}.down", layer.mlp_down)
+            previous_norm = layer.mlp_norm
+        return weights | named_weights("norm", previous_norm)
 
 
 class Roberta(Bert):
+    """RoBERTa and XLM-RoBERTa, which number positions from just past the padding token's id."""
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.first_position = self.config.pad_token_id + 1

@@ -1,33 +1,47 @@
-"""Gemma 3: Llama with a norm after each block too, gains stored less one, and scaled embeddings."""
+"""The family of Gemma 3's text models, which differ from Llama in three ways.
+
+Each attention and MLP block has a norm after it as well as before it. A norm stores its gain minus
+one. The token embeddings are multiplied by the square root of the hidden size.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from wayra_core.models.family import Weights, activation, cast_output
+from wayra_core.models.family import Weights, activation_name, cast_output
 from wayra_core.models.llama import Llama
 from wayra_core.models.structure import Structure
 
-_UNSUPPORTED = ("use_bidirectional_attention", "attn_logit_softcapping", "final_logit_softcapping")
+_UNSUPPORTED_FIELDS = (
+    "use_bidirectional_attention",
+    "attn_logit_softcapping",
+    "final_logit_softcapping",
+)
 
 
 class Gemma(Llama):
-    def unsupported(self) -> str | None:
-        return next((field for field in _UNSUPPORTED if getattr(self.config, field, None)), None)
+    def unsupported_field(self) -> str | None:
+        for field in _UNSUPPORTED_FIELDS:
+            if getattr(self.config, field, None):
+                return field
+        return None
 
     def prepare(self, dtype: torch.dtype, window: int) -> None:
-        """The stream outgrows float16, so it is kept in float32 from norm to norm."""
+        """Keep the residual stream in float32, because Gemma's overflows float16.
+
+        The norm before a block narrows to `dtype`, and the norm after the block widens again.
+        """
         super().prepare(dtype, window)
         for layer in self.body.layers:
-            norms = self.norms(layer)
+            norms = self.layer_norms(layer)
             for before, after in (("norm1", "out_norm"), ("norm2", "down_norm")):
                 cast_output(norms[before], dtype)
-                norms[after].register_forward_pre_hook(lambda _, given: given[0].float())
+                norms[after].register_forward_pre_hook(lambda _module, inputs: inputs[0].float())
         cast_output(self.body.norm, dtype)
 
-    def activation(self) -> str:
-        return activation(self.config.hidden_activation, gated=True)
+    def mlp_activation(self) -> str:
+        return activation_name(self.config.hidden_activation, gated=True)
 
     def structure(self) -> Structure:
         return replace(
@@ -36,13 +50,16 @@ class Gemma(Llama):
             embedding_scale=self.config.hidden_size**0.5,
         )
 
-    def norms(self, layer: Any) -> dict[str, Any]:
-        return super().norms(layer) | {
+    def layer_norms(self, layer: Any) -> dict[str, Any]:
+        """Add the norms after attention ("out_norm") and after the MLP ("down_norm") to Llama's."""
+        return super().layer_norms(layer) | {
             "out_norm": layer.post_attention_layernorm,
             "norm2": layer.pre_feedforward_layernorm,
             "down_norm": layer.post_feedforward_layernorm,
         }
 
     def weights(self, window: int) -> Weights:
-        stored = super().weights(window)
-        return stored | {name: gain + 1 for name, gain in stored.items() if "norm" in name}
+        """Return Llama's weights for the kernels, with the missing one added to each gain."""
+        weights = super().weights(window)
+        gains = {name: stored + 1 for name, stored in weights.items() if "norm" in name}
+        return weights | gains

@@ -1,28 +1,56 @@
-"""GPT-2: learned positions, LayerNorm before each block, and matrices stored transposed."""
+"""The family of GPT-2: a language model with learned positions and LayerNorm before each block.
 
-from wayra_core.models.family import Family, Weights, activation, joined
+transformers' modules take packed rows as they are. So this file only describes the model to the
+`cuda` engine's kernels: its sizes in `structure`, and its tensors by the kernels' names in
+`weights`.
+"""
+
+from wayra_core.models.family import Family, Weights, activation_name, named_weights
 from wayra_core.models.structure import Structure
 
 
 class Gpt2(Family):
-    spare = r"attn\.(masked_)?bias$|^multiple_choice_head\."
+    unused_weights = r"attn\.(masked_)?bias$|^multiple_choice_head\."
 
     def structure(self) -> Structure:
-        name, eps = activation(self.config.activation_function), self.config.layer_norm_epsilon
-        sizes = len(self.body.h), self.heads, self.heads, self.head_size
-        return Structure(*sizes, name, causal=True, centered=True, post_norm=False, eps=eps)
+        return Structure(
+            layers=len(self.body.h),
+            heads=self.heads,
+            kv_heads=self.heads,
+            head_size=self.head_size,
+            activation=activation_name(self.config.activation_function),
+            causal=True,
+            norm_type="layer_norm",
+            post_norm=False,
+            eps=self.config.layer_norm_epsilon,
+        )
 
     def weights(self, window: int) -> Weights:
-        config, weights = self.config, {"positions": self.body.wpe.weight[:window]}
-        for n, layer in enumerate(self.body.h):
-            weights |= joined(f"{n}.norm1", layer.ln_1) | joined(f"{n}.norm2", layer.ln_2)
-            matrices = layer.attn.c_attn, layer.attn.c_proj, layer.mlp.c_fc, layer.mlp.c_proj
-            for name, conv in zip(("qkv", "out", "up", "down"), matrices, strict=True):
-                weights[f"{n}.{name}.weight"] = conv.weight.T.clone()
-                weights[f"{n}.{name}.bias"] = conv.bias.clone()
-            # Attention divides by the root of the head size; other scaling goes into the queries.
-            scale = 1.0 if config.scale_attn_weights else self.head_size**0.5
-            scale /= n + 1 if config.scale_attn_by_inverse_layer_idx else 1
-            for part in ("weight", "bias"):
-                weights[f"{n}.qkv.{part}"][: config.hidden_size] *= scale
-        return weights | joined("norm", self.body.ln_f)
+        weights = {"positions": self.body.wpe.weight[:window]}
+        for index, layer in enumerate(self.body.h):
+            weights |= named_weights(f"{index}.norm1", layer.ln_1)
+            weights |= named_weights(f"{index}.norm2", layer.ln_2)
+            projections = {
+                "qkv": layer.attn.c_attn,
+                "out": layer.attn.c_proj,
+                "up": layer.mlp.c_fc,
+                "down": layer.mlp.c_proj,
+            }
+            for name, projection in projections.items():
+                # GPT-2 stores a matrix as [in, out], and the kernels take [out, in].
+                weights[f"{index}.{name}.weight"] = projection.weight.T.clone()
+                weights[f"{index}.{name}.bias"] = projection.bias.clone()
+            queries = slice(self.config.hidden_size)
+            weights[f"{index}.qkv.weight"][queries] *= self._query_scale(index)
+            weights[f"{index}.qkv.bias"][queries] *= self._query_scale(index)
+        return weights | named_weights("norm", self.body.ln_f)
+
+    def _query_scale(self, layer_index: int) -> float:
+        """Return the factor for a layer's queries that gives the scaling which the config asks for.
+
+        The attention kernel always divides scores by the square root of the head size.
+        """
+        scale: float = 1.0 if self.config.scale_attn_weights else self.head_size**0.5
+        if self.config.scale_attn_by_inverse_layer_idx:
+            scale /= layer_index + 1
+        return scale

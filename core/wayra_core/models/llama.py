@@ -1,51 +1,65 @@
-"""Llama, and those that share its modules: rotary positions, RMSNorm and a gated MLP."""
+"""The family of Llama, and of Qwen and Mistral, which transformers builds from the same modules.
+
+These are language models with rotary positions, RMSNorm before each block, and a gated MLP. Their
+modules take packed rows as they are. So this file mainly describes them to the `cuda` engine's
+kernels: their sizes in `structure`, and their tensors by the kernels' names in `weights`.
+"""
 
 from typing import Any
 
-from wayra_core.models.family import Weights, activation, joined
+from wayra_core.models.family import Weights, activation_name, named_weights
 from wayra_core.models.rotary import RotaryFamily
 from wayra_core.models.structure import Structure
 
 
 class Llama(RotaryFamily):
     def reach(self) -> list[int]:
-        return [getattr(each.self_attn, "sliding_window", None) or 0 for each in self.body.layers]
+        """Return each layer's sliding window, with 0 for a layer that sees the whole sequence."""
+        return [getattr(layer.self_attn, "sliding_window", None) or 0 for layer in self.body.layers]
 
-    def activation(self) -> str:
-        return activation(self.config.hidden_act, gated=True)
+    def mlp_activation(self) -> str:
+        return activation_name(self.config.hidden_act, gated=True)
 
     def structure(self) -> Structure:
-        config = self.config
-        sizes = len(self.body.layers), self.heads, config.num_key_value_heads, self.head_size
         return Structure(
-            *sizes,
-            self.activation(),
+            layers=len(self.body.layers),
+            heads=self.heads,
+            kv_heads=self.config.num_key_value_heads,
+            head_size=self.head_size,
+            activation=self.mlp_activation(),
             causal=True,
-            centered=False,
+            norm_type="rms_norm",
             post_norm=False,
-            eps=config.rms_norm_eps,
+            eps=self.config.rms_norm_eps,
             qk_norm=hasattr(self.body.layers[0].self_attn, "q_norm"),
-            reach=self.reach(),
+            sliding_windows=self.reach(),
         )
 
-    def norms(self, layer: Any) -> dict[str, Any]:
+    def layer_norms(self, layer: Any) -> dict[str, Any]:
+        """Return a layer's norms by the kernels' names, with Qwen3's norms of queries and keys."""
         norms = {"norm1": layer.input_layernorm, "norm2": layer.post_attention_layernorm}
-        children = layer.self_attn.named_children()
-        return norms | {name: each for name, each in children if name in ("q_norm", "k_norm")}
+        for name, module in layer.self_attn.named_children():
+            if name in ("q_norm", "k_norm"):
+                norms[name] = module
+        return norms
 
     def weights(self, window: int) -> Weights:
-        weights = self.rotary(window)
-        for n, layer in enumerate(self.body.layers):
+        weights = self.rotary_tables(window)
+        for index, layer in enumerate(self.body.layers):
             attention, mlp = layer.self_attn, layer.mlp
-            for name, norm in self.norms(layer).items():
-                weights |= joined(f"{n}.{name}", norm)
-            weights |= joined(f"{n}.qkv", attention.q_proj, attention.k_proj, attention.v_proj)
-            weights |= joined(f"{n}.out", attention.o_proj)
-            weights |= joined(f"{n}.up", mlp.gate_proj, mlp.up_proj)
-            weights |= joined(f"{n}.down", mlp.down_proj)
-        return weights | joined("norm", self.body.norm)
+            for name, norm in self.layer_norms(layer).items():
+                weights |= named_weights(f"{index}.{name}", norm)
+            weights |= named_weights(
+                f"{index}.qkv", attention.q_proj, attention.k_proj, attention.v_proj
+            )
+            weights |= named_weights(f"{index}.out", attention.o_proj)
+            weights |= named_weights(f"{index}.up", mlp.gate_proj, mlp.up_proj)
+            weights |= named_weights(f"{index}.down", mlp.down_proj)
+        return weights | named_weights("norm", self.body.norm)
 
 
 class Mistral(Llama):
+    """Mistral, whose one sliding window is in its config and applies to every layer."""
+
     def reach(self) -> list[int]:
         return [self.config.sliding_window or 0] * len(self.body.layers)

@@ -1,43 +1,66 @@
-"""ModernBERT: rotary positions, LayerNorm before each block, a gated MLP, and sliding layers."""
+"""The family of ModernBERT: an encoder with rotary positions, a gated MLP and sliding layers.
+
+LayerNorm comes before each block, except that the first layer's attention reads the embeddings'
+norm. `prepare`, `pool` and `classifier` adapt transformers' modules to rows that hold several
+sequences. `structure` and `weights` describe the model to the `cuda` engine's kernels.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from wayra_core.models.family import Weights, activation, joined
+from wayra_core.models.family import Weights, activation_name, named_weights
 from wayra_core.models.rotary import RotaryFamily
 from wayra_core.models.structure import Structure
 
 _STREAM_SCALE = 1 / 16
-"""One value in ModernBERT-base's stream reaches 40,000, which leaves float16 little room."""
+"""In float16 the residual stream is multiplied by this, to keep it clear of overflow.
+
+One value in the stream of ModernBERT-base reaches 40,000, and float16 ends at 65,504.
+"""
 
 
 class ModernBert(RotaryFamily):
-    spare = r"^decoder\."
+    unused_weights = r"^decoder\."  # the head of pretraining
 
     def reach(self) -> list[int]:
-        each_way = self.config.local_attention // 2 + 1
-        return [each_way * (kind == "sliding_attention") for kind in self.config.layer_types]
+        """Return the distance that each layer's attention stops short of, or 0 for no limit."""
+        sliding_window = self.config.local_attention // 2 + 1  # the config counts both directions
+        return [
+            sliding_window if layer_type == "sliding_attention" else 0
+            for layer_type in self.config.layer_types
+        ]
 
     def prepare(self, dtype: torch.dtype, window: int) -> None:
         super().prepare(dtype, window)
-        if dtype != torch.float16:
-            return
+        if dtype == torch.float16:
+            self._scale_residual_stream()
+
+    def _scale_residual_stream(self) -> None:
+        """Shrink all that is added to the stream, in a way that changes no result."""
         layers = self.body.layers
-        writers = [part.Wo for layer in layers for part in (layer.attn, layer.mlp)]
-        for parameter in (p for m in (self.body.embeddings.norm, *writers) for p in m.parameters()):
-            parameter.data = parameter.data * _STREAM_SCALE
+        writers = [self.body.embeddings.norm]
+        for layer in layers:
+            writers += [layer.attn.Wo, layer.mlp.Wo]
+        for module in writers:
+            for parameter in module.parameters():
+                parameter.data = parameter.data * _STREAM_SCALE
+
+        # The first attention reads the stream with no norm, so its weights undo the scale.
         layers[0].attn.Wqkv.weight.data = layers[0].attn.Wqkv.weight.data / _STREAM_SCALE
-        readers = [*(each.attn_norm for each in layers[1:]), *(each.mlp_norm for each in layers)]
-        for norm in (*readers, self.body.final_norm):
+        # A norm undoes the scale by itself, provided that its epsilon shrinks with the variance.
+        attention_norms = [layer.attn_norm for layer in layers[1:]]
+        mlp_norms = [layer.mlp_norm for layer in layers]
+        for norm in (*attention_norms, *mlp_norms, self.body.final_norm):
             norm.eps *= _STREAM_SCALE**2
 
-    def pooled(self, hidden: Tensor, positions: Tensor, together: Tensor) -> Tensor:
+    def pool(self, hidden: Tensor, same_sequence: Tensor) -> Tensor:
+        """Give every token the mean of its sequence, if the classifier reads the mean."""
         if self.config.classifier_pooling != "mean":
             return hidden
-        shares = together.float()
-        return (shares @ hidden.float() / shares.sum(dim=-1, keepdim=True)).to(hidden.dtype)
+        members = same_sequence.float()
+        return (members @ hidden.float() / members.sum(dim=-1, keepdim=True)).to(hidden.dtype)
 
     def classifier(self) -> tuple[Any, ...]:
         head = self.model.head
@@ -49,25 +72,32 @@ class ModernBert(RotaryFamily):
     def structure(self) -> Structure:
         config = self.config
         return Structure(
-            *(len(self.body.layers), self.heads, self.heads, self.head_size),
-            activation(config.hidden_activation, gated=True),
+            layers=len(self.body.layers),
+            heads=self.heads,
+            kv_heads=self.heads,
+            head_size=self.head_size,
+            activation=activation_name(config.hidden_activation, gated=True),
             causal=False,
-            centered=True,
+            norm_type="layer_norm",
             post_norm=False,
             eps=config.norm_eps,
-            reach=self.reach(),
+            sliding_windows=self.reach(),
             stream_scale=_STREAM_SCALE,
             mean_pooling=config.classifier_pooling == "mean",
-            pool_activation=activation(config.classifier_activation),
+            pool_activation=activation_name(config.classifier_activation),
         )
 
     def weights(self, window: int) -> Weights:
-        """With no positions to add, the first norm applies to the table of embeddings itself."""
-        embeddings, weights = self.body.embeddings, self.rotary(window)
+        weights = self.rotary_tables(window)
+        embeddings = self.body.embeddings
+        # No positions are added to the embeddings, so their norm can be applied to the table.
         weights["embedding"] = embeddings.norm(embeddings.tok_embeddings.weight)
-        for n, layer in enumerate(self.body.layers):
-            weights |= joined(f"{n}.norm1", layer.attn_norm) if n else {}
-            weights |= joined(f"{n}.qkv", layer.attn.Wqkv) | joined(f"{n}.out", layer.attn.Wo)
-            weights |= joined(f"{n}.norm2", layer.mlp_norm)
-            weights |= joined(f"{n}.up", layer.mlp.Wi) | joined(f"{n}.down", layer.mlp.Wo)
-        return weights | joined("norm", self.body.final_norm)
+        for index, layer in enumerate(self.body.layers):
+            if index > 0:
+                weights |= named_weights(f"{index}.norm1", layer.attn_norm)
+            weights |= named_weights(f"{index}.qkv", layer.attn.Wqkv)
+            weights |= named_weights(f"{index}.out", layer.attn.Wo)
+            weights |= named_weights(f"{index}.norm2", layer.mlp_norm)
+            weights |= named_weights(f"{index}.up", layer.mlp.Wi)
+            weights |= named_weights(f"{index}.down", layer.mlp.Wo)
+        return weights | named_weights("norm", self.body.final_norm)

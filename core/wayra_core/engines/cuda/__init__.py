@@ -1,4 +1,14 @@
-"""The `cuda` engine: Wayra's own kernels, or transformers' modules where those don't apply."""
+"""The `cuda` engine, which runs a model on an NVIDIA GPU from Python.
+
+A build chooses one of two runtimes for each model, and records it in the model's spec:
+
+- "kernels" are Wayra's own fused kernels. `weights.py` stores the model, `folding.py` prepares its
+  weights, `model.py` is the forward pass, and `engine.py` feeds it batches. A student, which is a
+  small distilled model that reads bytes, has kernels of its own in `student.py`.
+- "transformers" is the fallback for an architecture that the kernels can't compute: `eager.py`.
+
+Those modules are imported only when they are used, since they import PyTorch.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -16,36 +26,48 @@ from wayra_core.students.format import BLOCK
 if TYPE_CHECKING:
     from wayra_core.models import Model
 
-_AMPERE = 8
+_AMPERE_COMPUTE_CAPABILITY = 8
 
 
 def unavailable_reason() -> str | None:
-    if (gpu := hardware.gpu()) is None:
+    """Return why this machine can't run the engine, or None if it can."""
+    gpu = hardware.gpu()
+    if gpu is None:
         return hardware.NO_GPU
-    if gpu.major < _AMPERE:
+    if gpu.major < _AMPERE_COMPUTE_CAPABILITY:
         return f"its kernels need an Ampere GPU or later, and this is {gpu.name}"
-    return None if find_spec("triton") else "PyTorch is a CPU build; install one with CUDA"
+    if not find_spec("triton"):  # Triton-lang comes with PyTorch's builds for CUDA
+        return "PyTorch is a CPU build; install one with CUDA"
+    return None
 
 
 def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
+    """Write the model's weights into `folder`, and return its spec with the runtime and shapes.
+
+    This needs no GPU. `dtype` is not used, since the weights are cast when they are loaded.
+    """
     from wayra_core.engines.cuda import weights
     from wayra_core.students.network import PackedStudent
 
     if isinstance(model, PackedStudent):
         model.student.save(folder)
         spec = replace(model.spec, runtime="kernels", input_type="uint8", token_width=BLOCK)
-        return replace(spec, **asdict(shapes.ragged(spec)))
-    spec = replace(model.spec, **asdict(shapes.ragged(model.spec)))
-    if weights.save(model, folder):
-        return replace(spec, runtime="kernels")
-    log.info(f"{spec.name} has no fused kernels, and will run through transformers")
-    model.family.model.save_pretrained(folder)
-    return replace(spec, runtime="transformers")
+    elif weights.save(model, folder):
+        spec = replace(model.spec, runtime="kernels")
+    else:
+        from wayra_core.models.loading import quiet_transformers
+
+        log.info(f"{model.spec.name} has no fused kernels, and will run through transformers")
+        with quiet_transformers():
+            model.family.model.save_pretrained(folder)
+        spec = replace(model.spec, runtime="transformers")
+    return replace(spec, **asdict(shapes.ragged(spec)))
 
 
 def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> Engine:
+    """Load what `save` wrote onto `device`. Only the eager engine is slow enough for `progress`."""
     if spec.head == "block":
         from wayra_core.engines.cuda.student import StudentEngine
 

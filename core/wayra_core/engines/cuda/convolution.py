@@ -1,4 +1,11 @@
-"""DeBERTa v2's convolution beside its first layer. It runs once, so it has no kernel of its own."""
+"""The convolution that some DeBERTa v2 models run beside their first layer.
+
+It convolves the layer's input along each sequence, and adds the result to the layer's output. It
+runs only once in a forward pass, so it has no kernel of its own: PyTorch puts each token's
+neighbours side by side, which turns the convolution into one matrix product.
+
+A `Stream` holds `[tokens, hidden]` states before their norm, for sequences that lie end to end.
+"""
 
 from dataclasses import dataclass
 
@@ -13,24 +20,30 @@ from wayra_core.engines.cuda.kernels.stream import Stream
 
 @dataclass(frozen=True)
 class Convolution:
-    taps: Affine
-    """`[out, taps * in]`."""
+    filters: Affine
+    """The convolution as a matrix, `[hidden, taps * hidden]`."""
     activation: str
     input_norm: Affine
-    layer_norm: Affine
+    """The gain and bias of the LayerNorm for the first layer's input."""
+    output_norm: Affine
+    """The gain and bias of the LayerNorm for the first layer's output."""
 
-    def __call__(self, before: Stream, after: Stream, positions: Tensor) -> Stream:
-        """The first layer's output, plus the convolution of its input within each sequence."""
-        x = _normed(before, self.input_norm)
-        reach = self.taps.weight.shape[1] // x.shape[1] // 2
-        neighbours = [
-            torch.where((positions.roll(-tap) == positions + tap)[:, None], x.roll(-tap, 0), 0)
-            for tap in range(-reach, reach + 1)
-        ]
-        mixed = linear(torch.cat(neighbours, dim=1), self.taps, self.activation)
-        return as_stream(_normed(after, self.layer_norm) + mixed, after.norm)
+    def __call__(self, layer_input: Stream, layer_output: Stream, positions: Tensor) -> Stream:
+        """Return the first layer's output plus the convolution of its input."""
+        x = _apply_layer_norm(layer_input, self.input_norm)
+        num_taps = self.filters.weight.shape[1] // x.shape[1]
+        radius = num_taps // 2
+        neighbours = []
+        for offset in range(-radius, radius + 1):
+            # A neighbour in another sequence has an unexpected position, and counts as zeros.
+            in_sequence = positions.roll(-offset) == positions + offset
+            neighbours.append(torch.where(in_sequence[:, None], x.roll(-offset, 0), 0))
+        convolved = linear(torch.cat(neighbours, dim=1), self.filters, self.activation)
+        total = _apply_layer_norm(layer_output, self.output_norm) + convolved
+        return as_stream(total, layer_output.norm)
 
 
-def _normed(stream: Stream, norm: Affine) -> Tensor:
-    values, eps = stream.values, stream.norm.eps
-    return layer_norm(values.float(), values.shape[1:], norm.weight, norm.bias, eps).to(values)
+def _apply_layer_norm(stream: Stream, norm: Affine) -> Tensor:
+    values = stream.values
+    normed = layer_norm(values.float(), values.shape[1:], norm.weight, norm.bias, stream.norm.eps)
+    return normed.to(values)

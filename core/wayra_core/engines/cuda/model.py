@@ -1,4 +1,12 @@
-"""One transformer for every family: five kernel launches a layer, on sequences laid end to end."""
+"""The forward pass of a transformer on Wayra's kernels, which is the same code for every family.
+
+A layer takes five kernel launches: QKV, attention, attention's output, MLP up and MLP down. Norms,
+rotary embedding, activations and residual additions are fused into those. Gemma takes two more.
+
+Sequences lie end to end with no padding, so every activation is a matrix with a row for each token.
+The `Stream` is the residual stream, with the row sums from which a kernel applies its norm. Nothing
+here waits for the GPU or branches on a tensor's values, so a CUDA graph can capture the whole pass.
+"""
 
 from pathlib import Path
 
@@ -7,34 +15,40 @@ from torch import Tensor
 
 from wayra_core.engines.cuda.folding import Layer, WeightFolding
 from wayra_core.engines.cuda.kernels import tiles
+from wayra_core.engines.cuda.kernels.add_linear import add_linear
 from wayra_core.engines.cuda.kernels.add_normed import add_normed
 from wayra_core.engines.cuda.kernels.attention import attention
 from wayra_core.engines.cuda.kernels.embed import as_stream, embed
 from wayra_core.engines.cuda.kernels.head import log_probabilities
-from wayra_core.engines.cuda.kernels.linear import Affine, Rotary, add_linear, linear
+from wayra_core.engines.cuda.kernels.linear import Affine, Rotary, linear
 from wayra_core.engines.cuda.kernels.pool import mean_pool
 from wayra_core.engines.cuda.kernels.stream import Norm, Stream
 
-_LONG = 128
-"""Tokens in an encoder's mean sequence, past which a large batch takes a decoder's tiles."""
+_LONG_SEQUENCE_TOKENS = 128
+"""An encoder's sequences count as long if their mean length is above this."""
 
 
-class Model:
+class KernelModel:
+    """A built folder's language model or classifier, with its weights on `device`."""
+
     def __init__(self, folder: Path, dtype: torch.dtype, device: torch.device) -> None:
-        folded = WeightFolding(folder, dtype, device)
-        self.structure = shape = folded.structure
-        self._norm = Norm(shape.centered, shape.eps * folded.stream_scale**2)
-        self._rotated = (shape.heads + shape.kv_heads) * folded.head_size
-        self._head_eps = folded.head_eps
-        self._tables = [folded.embedding(), folded.table("positions"), folded.table("types")]
-        self._layers = [folded.layer(n) for n in range(shape.layers)]
-        self._convolution = folded.convolution()
-        if shape.causal:
-            self._head = folded.vocabulary_head()
-            self.after_prefix = folded.stored["after_prefix"].float().numpy().copy()
+        folding = WeightFolding(folder, dtype, device)
+        structure = folding.structure
+        self.structure = structure
+        # A norm undoes the stream's scale exactly, if its epsilon is scaled as the variance is.
+        self._norm = Norm(structure.norm_type, structure.eps * folding.stream_scale**2)
+        self._qk_columns = (structure.heads + structure.kv_heads) * folding.padded_head_size
+        self._qk_norm_eps = folding.qk_norm_eps
+        self._tables = [folding.embedding(), folding.table("positions"), folding.table("types")]
+        self._layers = [folding.layer(index) for index in range(structure.layers)]
+        self._convolution = folding.convolution()
+        if structure.causal:
+            self._head = folding.vocabulary_head()
+            # These are the exact log-probabilities of a text's first token, for the engine to use.
+            self.after_prefix = folding.stored["after_prefix"].float().numpy().copy()
         else:
-            self._pool, self._classifier = folded.classifier()
-            self._pool_normed = "pool_norm.weight" in folded.stored
+            self._dense, self._projection = folding.classifier()
+            self._dense_has_norm = "pool_norm.weight" in folding.stored
 
     def __call__(
         self,
@@ -42,54 +56,99 @@ class Model:
         positions: Tensor,
         extras: Tensor,
         sequence_ends: Tensor,
-        indices: Tensor,
-        branches: Tensor | None = None,
+        output_indices: Tensor,
+        shared_prefix: Tensor | None = None,
     ) -> Tensor:
-        """Outputs at the tokens of `indices`: each target's log-probability, or (padded) logits.
+        """Launch the forward pass, and return its float32 outputs at `output_indices`.
 
-        `sequence_ends` gives, for each token, the index just past its sequence. `branches` has
-        three rows: each token's place within its branch, and where its trunk starts and ends.
+        A language model gives each target's log-probability. A classifier gives a row of logits,
+        padded to a multiple of 16. All arguments are int32, and the first four are `[tokens]`.
+
+        Args:
+            ids: Token ids.
+            positions: Each token's position, which restarts at 0 for each sequence.
+            extras: A language model's target ids, or a classifier's token types.
+            sequence_ends: The index just past each token's sequence. Only encoders read it.
+            output_indices: The tokens whose outputs are wanted.
+            shared_prefix: `[3, tokens]`, if several continuations follow one copy of a context.
+                The rows are each token's offset within its own continuation, and the start and the
+                end of the context that it also sees.
         """
-        shape = self.structure
-        ends = None if shape.causal else sequence_ends
-        sequences = 0 if shape.per_token else len(indices)
-        long = shape.causal or len(ids) > max(tiles.SIZE_CLASSES[-1], _LONG * sequences)
-        places = positions if branches is None else branches[0]
-        trunks = None if branches is None else (branches[1], branches[2])
+        structure = self.structure
+        attention_ends = None if structure.causal else sequence_ends
+        long_sequences = self._has_long_sequences(len(ids), len(output_indices))
+        if shared_prefix is None:
+            offsets, prefix_ranges = positions, None
+        else:
+            offsets, prefix_ranges = shared_prefix[0], (shared_prefix[1], shared_prefix[2])
+
         stream = embed(self._tables, (ids, positions, extras), self._norm)
-        embedded = stream if self._convolution else None
+        convolution_input = stream if self._convolution else None
         for layer in self._layers:
+            # Each `del` frees a large activation before the next one is allocated.
             rotary = self._rotary(layer, positions)
-            qkv = linear(stream if layer.normed else stream.values, layer.qkv, rotary=rotary)
-            mixed = attention(qkv, places, ends, layer.heads, long, trunks)
+            qkv = linear(stream if layer.qkv_has_norm else stream.values, layer.qkv, rotary=rotary)
+            attended = attention(
+                qkv, offsets, attention_ends, layer.attention, long_sequences, prefix_ranges
+            )
             del qkv
-            if layer is self._layers[-1] and not shape.mean_pooling:
+            if layer is self._layers[-1] and not structure.mean_pooling:
                 # Tokens no longer see each other, so the rest is computed only where it is read.
-                mixed, stream = mixed.index_select(0, indices), stream.take(indices)
-            stream = self._add(stream, layer.norm1, mixed, layer.out, layer.out_gains)
-            del mixed
-            inner = linear(stream, layer.up, shape.activation)
-            stream = self._add(stream, layer.norm2, inner, layer.down, layer.down_gains)
+                attended = attended.index_select(0, output_indices)
+                stream = stream.take(output_indices)
+            stream = self._add(stream, layer.norm1, attended, layer.out, layer.out_norm_gains)
+            del attended
+            inner = linear(stream, layer.up, structure.activation)
+            stream = self._add(stream, layer.norm2, inner, layer.down, layer.down_norm_gains)
             del inner
-            if self._convolution and embedded:
-                stream, embedded = self._convolution(embedded, stream, positions), None
-        if shape.causal:
-            return log_probabilities(stream, self._head, extras.index_select(0, indices))
-        pooled = mean_pool(stream, indices, sequence_ends) if shape.mean_pooling else stream
-        if self._pool is None:
-            return linear(pooled, self._classifier, dtype=torch.float32)
-        hidden = linear(pooled, self._pool, shape.pool_activation)
-        last = as_stream(hidden, Norm(True, shape.eps)) if self._pool_normed else hidden
-        return linear(last, self._classifier, dtype=torch.float32)
+            if self._convolution and convolution_input:
+                stream = self._convolution(convolution_input, stream, positions)
+                convolution_input = None  # only the first layer has one
+
+        if structure.causal:
+            return log_probabilities(stream, self._head, extras.index_select(0, output_indices))
+        if structure.mean_pooling:
+            return self._classify(mean_pool(stream, output_indices, sequence_ends))
+        return self._classify(stream)
+
+    def _has_long_sequences(self, num_tokens: int, num_outputs: int) -> bool:
+        """Say whether attention should use the tiles that suit sequences of hundreds of tokens.
+
+        A language model always does. An encoder does so only in a large batch, and then only if it
+        classifies tokens or its sequences are long.
+        """
+        if self.structure.causal:
+            return True
+        if num_tokens <= tiles.SIZE_CLASSES[-1]:
+            return False
+        return self.structure.per_token or num_tokens > _LONG_SEQUENCE_TOKENS * num_outputs
 
     def _rotary(self, layer: Layer, positions: Tensor) -> Rotary | None:
-        if layer.rotary is None:
+        if layer.rotary_table is None:
             return None
-        return Rotary(layer.rotary, positions, self._rotated, layer.head_gains, self._head_eps)
+        return Rotary(
+            layer.rotary_table, positions, self._qk_columns, layer.qk_norm_gains, self._qk_norm_eps
+        )
 
     def _add(
-        self, stream: Stream, norm: Affine | None, x: Tensor, matrix: Affine, gains: Tensor | None
+        self,
+        stream: Stream,
+        residual_norm: Affine | None,
+        x: Tensor,
+        projection: Affine,
+        output_norm_gains: Tensor | None,
     ) -> Stream:
-        if gains is None:
-            return add_linear(stream, norm, x, matrix)
-        return add_normed(stream, linear(x, matrix), gains, self.structure.eps)
+        """End a block: project `x`, pass it through any norm of its own, and add it to `stream`."""
+        if output_norm_gains is None:
+            return add_linear(stream, residual_norm, x, projection)
+        return add_normed(stream, linear(x, projection), output_norm_gains, self.structure.eps)
+
+    def _classify(self, features: Stream | Tensor) -> Tensor:
+        """Apply the classifier's dense layer and its norm, if it has them, and its projection."""
+        if self._dense is not None:
+            hidden = linear(features, self._dense, self.structure.pool_activation)
+            if self._dense_has_norm:
+                features = as_stream(hidden, Norm("layer_norm", self.structure.eps))
+            else:
+                features = hidden
+        return linear(features, self._projection, dtype=torch.float32)

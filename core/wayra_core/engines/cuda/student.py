@@ -1,4 +1,10 @@
-"""A student on the GPU, which is given nothing but bytes."""
+"""`StudentEngine`, which runs a student on the GPU.
+
+A *student* is a small distilled model that reads raw bytes in fixed blocks, in place of tokens. The
+host sends only the bytes and each block's position in its window. Kernels then hash the bytes into
+rows of the student's table, and compute its two layers over *patches* of a few bytes. The small
+layer over whole blocks runs in PyTorch. The output is a row of values for each block.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +14,8 @@ import torch
 from torch import Tensor
 
 from wayra_core.arrays import Array
-from wayra_core.engines.cuda.folding import interleaved
+from wayra_core.engines.cuda import devices
+from wayra_core.engines.cuda.folding import interleave_halves
 from wayra_core.engines.cuda.kernels.linear import Affine, linear
 from wayra_core.engines.cuda.kernels.ngrams import table_rows
 from wayra_core.engines.cuda.kernels.patches import patch_pairs
@@ -20,21 +27,27 @@ from wayra_core.students.network import PATCHES, Student
 
 class StudentEngine:
     def __init__(self, folder: Path, dtype_name: str, device_name: str) -> None:
-        dtype, device = getattr(torch, dtype_name), torch.device(device_name)
+        with devices.loading_on(device_name) as device:
+            self._load(folder, getattr(torch, dtype_name), device)
+
+    def _load(self, folder: Path, dtype: torch.dtype, device: torch.device) -> None:
         self._device, self._on_gpu = device, device.type == "cuda"
         student = Student.load(folder)
         self._table, self._bits = student.table.to(device, dtype), f.table_bits(len(student.table))
         del student.table
         self._student = student.to(device)
         self._patch = student.patch.weight.to(dtype)
-        self._pair = Affine(interleaved(student.pair.weight).to(dtype), None)
+        self._pair = Affine(interleave_halves(student.pair.weight).to(dtype), None)
         if self._on_gpu:  # so that no later shape compiles anything
-            torch.cuda.set_device(device)
             for patches in (*SIZE_CLASSES, 2 * SIZE_CLASSES[-1]):
                 table = np.zeros((3, patches // PATCHES), np.int32)
                 self.start(Packed("block", table, np.zeros((table.shape[1], f.BLOCK), np.uint8)))()
 
     def start(self, batch: Packed) -> Callable[[], Array]:
+        with devices.selected(self._device), torch.autocast(self._device.type, enabled=False):
+            return self._start(batch)
+
+    def _start(self, batch: Packed) -> Callable[[], Array]:
         assert batch.contents is not None
         try:
             values = self(self._sent(batch.contents), self._sent(batch.table[1]))

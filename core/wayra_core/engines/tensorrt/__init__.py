@@ -1,4 +1,8 @@
-"""The `tensorrt` engine: Triton's own backend runs a plan, compiled from the exported graph."""
+"""The `tensorrt` engine, in which Triton's own TensorRT backend runs the model.
+
+A build only exports an ONNX graph. `compiler.py` later compiles that into a *plan*, TensorRT's
+executable for one kind of GPU. No Python code runs the plan, so this engine has no `load`.
+"""
 
 from dataclasses import replace
 from importlib import import_module
@@ -13,12 +17,14 @@ if TYPE_CHECKING:
 
 
 def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
-    from wayra_core.engines.export import export
+    """Write the model's graph into `folder`, and return its spec with the runtime and shapes."""
+    from wayra_core.engines.export import export  # imported late, since it imports PyTorch
 
     return replace(export(model, dtype, folder), runtime="plan")
 
 
 def unavailable_reason() -> str | None:
+    """Return why this machine can't compile a plan, or None if it can."""
     if hardware.gpu() is None:
         return hardware.NO_GPU
     try:

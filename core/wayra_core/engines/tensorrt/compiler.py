@@ -1,6 +1,8 @@
-"""TensorRT's own API: compiling a graph, and reading a ready-made plan.
+"""Wayra's calls to TensorRT: compiling an ONNX graph into a plan, and inspecting a user's plan.
 
-Each function takes the module, so that CI can pass `tensorrt_rtx`, which builds without a GPU.
+A *plan* is a serialized TensorRT engine. It runs only in the TensorRT version and on the kind of
+GPU that built it. A *profile* is the `[min, opt, max]` input shapes, each `[rows, width]`, that a
+plan is optimized for. The server calls this file before it starts Triton.
 """
 
 from pathlib import Path
@@ -10,49 +12,57 @@ from wayra.protocol.errors import SetupError
 from wayra_core.engines.signature import Signature, TensorType
 from wayra_core.manifest import Profile
 
-_TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64"}
+_NUMPY_TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64"}
 
 
 class Compiler:
+    """Wraps TensorRT, and turns its failures into `SetupError`s that quote its log.
+
+    `trt` is the `tensorrt` module. Tests pass `tensorrt_rtx`, which builds without a GPU. Keep an
+    instance alive for good, since TensorRT holds a bare pointer to the first logger it is given.
+    """
+
     def __init__(self, trt: Any) -> None:
-        errors: list[str] = []
-
-        class Logger(trt.ILogger):  # type: ignore[misc]
-            def log(self, severity: Any, message: str) -> None:
-                if int(severity) <= int(trt.ILogger.Severity.ERROR):
-                    errors.append(message)
-
-        # TensorRT keeps a bare pointer to the first logger that it is given, for good.
-        self._trt, self._errors, self._logger = trt, errors, Logger()
+        self._trt = trt
+        self._errors: list[str] = []
+        self._logger = _error_logger(trt, self._errors)
 
     def parse(self, graph: Path) -> tuple[Any, Any, Any]:
-        """The builder, its network, and the parser, which owns the weights: keep it alive."""
+        """Read an ONNX file, and return TensorRT's builder, network and parser.
+
+        The parser owns the weights, so keep it alive for as long as the network is in use.
+        """
         trt = self._trt
         self._errors.clear()
         builder = trt.Builder(self._logger)
-        # Precision then comes from the graph: the only way in TensorRT 11, and accepted by 10.
+        # A strongly typed network takes its precision from the graph. TensorRT 10 accepts that,
+        # and TensorRT 11 has no other way.
         flag = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
         network = builder.create_network(0 if flag is None else 1 << int(flag))
         parser = trt.OnnxParser(network, self._logger)
         if not parser.parse_from_file(str(graph)):
-            first = parser.get_error(0).desc() if parser.num_errors else self._last_error()
-            raise SetupError(f"TensorRT {trt.__version__} can't read the graph: {first}")
+            reason = parser.get_error(0).desc() if parser.num_errors else self._last_error()
+            raise SetupError(f"TensorRT {trt.__version__} can't read the graph: {reason}")
         return builder, network, parser
 
     def compile(
         self, graph: Path, profiles: list[Profile], timings: bytes = b""
     ) -> tuple[bytes, bytes]:
-        """The plan, and the timing cache with what this build added to `timings`."""
+        """Compile an ONNX file, and return the plan and the updated timing cache.
+
+        `timings` is the timing cache of earlier builds, which spares TensorRT from measuring the
+        same kernels again.
+        """
         builder, network, _parser = self.parse(graph)
         config = builder.create_builder_config()
         if hasattr(self._trt.BuilderFlag, "TF32"):
-            config.clear_flag(self._trt.BuilderFlag.TF32)  # on by default; float32 should mean it
-        for shapes in profiles:
-            profile = builder.create_optimization_profile()
-            for tensor in map(network.get_input, range(network.num_inputs)):
-                profile.set_shape(tensor.name, *((*each, *tensor.shape[2:]) for each in shapes))
-            config.add_optimization_profile(profile)
-        cache = config.create_timing_cache(timings) or config.create_timing_cache(b"")
+            # TF32 is on by default, and a graph in float32 should keep its whole precision.
+            config.clear_flag(self._trt.BuilderFlag.TF32)
+        for profile in profiles:
+            config.add_optimization_profile(_optimization_profile(builder, network, profile))
+        cache = config.create_timing_cache(timings)
+        if not cache:  # TensorRT can't use the stored one
+            cache = config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)
         plan = builder.build_serialized_network(network, config)
         if plan is None:
@@ -62,7 +72,10 @@ class Compiler:
         return bytes(plan), bytes(cache.serialize())
 
     def read(self, plan: Path, name: str, gpu: str) -> tuple[Signature, list[Profile]]:
-        """A ready-made plan's tensors and profiles."""
+        """Open a ready-made plan on the GPU, and return its tensors and its profiles.
+
+        `name` and `gpu` are the names of the model and of the GPU, for the error message.
+        """
         trt = self._trt
         self._errors.clear()
         runtime = trt.Runtime(self._logger)
@@ -76,14 +89,18 @@ class Compiler:
             )
         inputs: dict[str, TensorType] = {}
         outputs: dict[str, TensorType] = {}
-        for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-            side = inputs if engine.get_tensor_mode(tensor) == trt.TensorIOMode.INPUT else outputs
-            dtype, shape = engine.get_tensor_dtype(tensor), engine.get_tensor_shape(tensor)
-            side[tensor] = tensor_type(dtype, shape)
-        profiles = [
-            [list(shape) for shape in engine.get_tensor_profile_shape(next(iter(inputs)), index)]
-            for index in range(engine.num_optimization_profiles)
-        ]
+        for index in range(engine.num_io_tensors):
+            tensor = engine.get_tensor_name(index)
+            is_input = engine.get_tensor_mode(tensor) == trt.TensorIOMode.INPUT
+            tensors = inputs if is_input else outputs
+            tensors[tensor] = tensor_type(
+                engine.get_tensor_dtype(tensor), engine.get_tensor_shape(tensor)
+            )
+        profiles = []
+        for index in range(engine.num_optimization_profiles):
+            first_input = next(iter(inputs))  # all inputs have the same rows and width
+            shapes = engine.get_tensor_profile_shape(first_input, index)
+            profiles.append([list(shape) for shape in shapes])
         return Signature(inputs, outputs), profiles
 
     def _last_error(self) -> str:
@@ -91,4 +108,26 @@ class Compiler:
 
 
 def tensor_type(dtype: Any, shape: Any) -> TensorType:
-    return _TYPE_NAMES.get(dtype.name, dtype.name.lower()), list(shape)
+    """Convert TensorRT's type and shape of a tensor to numpy's name for the type and a list."""
+    return _NUMPY_TYPE_NAMES.get(dtype.name, dtype.name.lower()), list(shape)
+
+
+def _error_logger(trt: Any, errors: list[str]) -> Any:
+    """Return a TensorRT logger that appends each error to `errors`, and prints nothing."""
+
+    class ErrorLogger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):  # lower is more severe
+                errors.append(message)
+
+    return ErrorLogger()
+
+
+def _optimization_profile(builder: Any, network: Any, profile: Profile) -> Any:
+    """Apply `profile` to the rows and width of every input. Any further dimensions are fixed."""
+    result = builder.create_optimization_profile()
+    for index in range(network.num_inputs):
+        tensor = network.get_input(index)
+        shapes = [(rows, width, *tensor.shape[2:]) for rows, width in profile]
+        result.set_shape(tensor.name, *shapes)
+    return result

@@ -1,4 +1,4 @@
-"""The exported graph of every architecture, both the `cpu` engine's and a plan's."""
+"""Compares the ONNX graphs, for the `cpu` engine and for TensorRT, with transformers."""
 
 from dataclasses import replace
 
@@ -35,16 +35,16 @@ def test_packed_rows_match_transformers(built, checkpoints, kind):
 
     for model in (graph, None):
         if causal:
-            found = np.log(stages(model, text=TEXTS)["perplexity"])
+            actual = np.log(stages(model, text=TEXTS)["perplexity"])
             expected = np.log(list(map(reference.perplexity, TEXTS)))
         else:
             premises, hypotheses = zip(*PAIRS, strict=True)
-            found = stages(model, premise=premises, hypothesis=hypotheses)["probabilities"]
+            actual = stages(model, premise=premises, hypothesis=hypotheses)["probabilities"]
             expected = [reference.nli(*pair) for pair in PAIRS]
-        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
 
-    wild = np.random.default_rng(0).integers(-(2**31), 2**31, (3, 2, 16), np.int32)
-    assert np.isfinite(graph(dict(zip(names, wild, strict=True)))).all()
+    out_of_range = np.random.default_rng(0).integers(-(2**31), 2**31, (3, 2, 16), np.int32)
+    assert np.isfinite(graph(dict(zip(names, out_of_range, strict=True)))).all()
 
 
 @pytest.mark.parametrize("kind", ["bert", "deberta-v3"])
@@ -67,8 +67,8 @@ def test_rows_of_every_width_are_cut_into_blocks(built, checkpoints):
     expected = logits.log_softmax(-1).numpy()[np.arange(20), ids[1:]]
     for width in range(1, 21):
         table = np.array([ids[:width], np.arange(width), ids[1 : width + 1]], np.int32)
-        found = engine.start(Packed("next_token", table))()
-        np.testing.assert_allclose(found, expected[:width], rtol=0, atol=1e-4)
+        actual = engine.start(Packed("next_token", table))()
+        np.testing.assert_allclose(actual, expected[:width], rtol=0, atol=1e-4)
 
 
 def test_short_sequences_leave_little_padding(built):
@@ -90,5 +90,5 @@ def test_a_context_gets_no_prefix_where_the_tokenizer_adds_none(built, checkpoin
     expected = reference.predict(reference.ids("The river runs"))[
         len(reference.ids("The river")) - 1 :
     ]
-    found = Stages(built("gpt2"), "perplexity")(text=[" runs"], context=["The river"])
-    assert found["log_likelihood"][0] == pytest.approx(sum(expected), abs=1e-4)
+    actual = Stages(built("gpt2"), "perplexity")(text=[" runs"], context=["The river"])
+    assert actual["log_likelihood"][0] == pytest.approx(sum(expected), abs=1e-4)

@@ -1,6 +1,9 @@
-"""Compile, without a GPU, each kernel that a built model launches. Prints their shared memory.
+"""Compiles each kernel that a built model launches, for a GPU that this machine need not have.
 
-python compile_for.py FORWARD_FOLDER CAPABILITY DTYPE ROWS...
+It prints each kernel's name and its bytes of shared memory, as JSON. It is a program of its own
+because the tests' process has Triton-lang's interpreter switched on.
+
+    python compile_for.py FORWARD_FOLDER CAPABILITY DTYPE ROWS...
 """
 
 import json
@@ -13,8 +16,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from wayra_core.engines.cuda.kernels import tiles
-from wayra_core.engines.cuda.kernels.launching import compiling
-from wayra_core.engines.cuda.model import Model
+from wayra_core.engines.cuda.kernels.launching import compile_only
+from wayra_core.engines.cuda.model import KernelModel
 from wayra_core.engines.cuda.student import StudentEngine
 from wayra_core.students.network import Student
 
@@ -29,10 +32,10 @@ def main(folder, capability, dtype, *sizes):
             launcher_cls=lambda *_: None,
         )
     )
-    tiles.describe = lambda _: tiles.Device(100, hopper=capability == "90")
-    with compiling() as kernels:
+    tiles.describe = lambda _: tiles.Device(num_sms=100, hopper=capability == "90")
+    with compile_only() as kernels:
         launch_all(folder, dtype, sizes)
-    print(json.dumps(sorted({(each.name, each.metadata.shared) for each in kernels})))
+    print(json.dumps(sorted({(kernel.name, kernel.metadata.shared) for kernel in kernels})))
 
 
 def launch_all(folder, dtype, sizes):
@@ -42,13 +45,14 @@ def launch_all(folder, dtype, sizes):
         for rows in map(int, sizes):
             student(torch.zeros(rows, 64, dtype=torch.uint8), torch.zeros(rows, dtype=torch.int32))
         return
-    model = Model(Path(folder), getattr(torch, dtype), torch.device("cpu"))
+    model = KernelModel(Path(folder), getattr(torch, dtype), torch.device("cpu"))
     for rows in sizes:
-        plane = torch.zeros(int(rows), dtype=torch.int32)
-        for outputs in (plane, plane[:1]):  # as of short sequences, and of one long one
-            model(*[plane] * 4, outputs)
+        zeros = torch.zeros(int(rows), dtype=torch.int32)
+        inputs = dict.fromkeys(["ids", "positions", "extras", "sequence_ends"], zeros)
+        model(**inputs, output_indices=zeros)  # as for many short sequences
+        model(**inputs, output_indices=zeros[:1])  # as for one long sequence
         if model.structure.causal:
-            model(*[plane] * 5, plane.expand(3, -1))
+            model(**inputs, output_indices=zeros, shared_prefix=zeros.expand(3, -1))
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+"""Makes Triton-lang's interpreter, which runs the kernels on a CPU, behave as a GPU does."""
+
 import numpy as np
 import pytest
 import triton.language as tl
@@ -25,6 +27,7 @@ def _interpret_bfloat16_products(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _drop_nan_as_a_gpu_does(monkeypatch):
+    """The minimum or maximum of NaN and a number is the number, which can hide an overflow."""
     for name, function in (("create_minnumf", np.fmin), ("create_maxnumf", np.fmax)):
         monkeypatch.setattr(
             interpreter.InterpreterBuilder,

@@ -17,7 +17,8 @@ from wayra_server.triton.repository import build
 LARGEST_HEAD = {"head_dim": 256}
 
 
-def compiled(*arguments):
+def shared_memory_of_kernels(*arguments):
+    """Run compile_for.py, and return each kernel's name with its bytes of shared memory."""
     command = [sys.executable, Path(__file__).with_name("compile_for.py"), *arguments]
     return json.loads(subprocess.check_output(command, env={**os.environ, "TRITON_INTERPRET": "0"}))
 
@@ -27,7 +28,7 @@ def compiled(*arguments):
 )
 def test_a_students_kernels(tmp_path, capability, kilobytes, dtype):
     Student(table_size(8), 4).save(tmp_path)
-    used = dict(compiled(tmp_path, capability, dtype, "8"))
+    used = dict(shared_memory_of_kernels(tmp_path, capability, dtype, "8"))
     assert used.keys() == {"_hash_runs", "_flag_repeats", "_patch_pairs", "_linear"}
     assert max(used.values()) <= kilobytes * 1024
 
@@ -52,12 +53,14 @@ def test_a_students_kernels(tmp_path, capability, kilobytes, dtype):
 )
 def test_shared_memory(tmp_path, kind, changes, capability, kilobytes, dtype, rows):
     task, other = ("nli", "perplexity") if kind in tiny.CLASSIFIERS else ("perplexity", "nli")
-    changes = (
-        {"hidden_size": 512} | ({} if kind == "gpt2" else {"intermediate_size": 512}) | changes
-    )
-    model = tiny.checkpoint(kind, tmp_path / "model", **changes)
+    sizes = {"hidden_size": 512}
+    if kind != "gpt2":
+        sizes["intermediate_size"] = 512
+    model = tiny.checkpoint(kind, tmp_path / "model", **(sizes | changes))
     build(Recipe({task: str(model)}, frozenset({other}), "cuda"), tmp_path / "out")
-    used = compiled(tmp_path / f"out/{task}_forward/1", capability, dtype, *map(str, rows))
-    adding = "_add_normed" if kind == "gemma3_text" else "_add_linear"
-    assert {"_linear", adding, "_attention"} <= {name for name, _ in used}
+    used = shared_memory_of_kernels(
+        tmp_path / f"out/{task}_forward/1", capability, dtype, *map(str, rows)
+    )
+    residual_kernel = "_add_normed" if kind == "gemma3_text" else "_add_linear"
+    assert {"_linear", residual_kernel, "_attention"} <= {name for name, _ in used}
     assert max(size for _, size in used) <= kilobytes * 1024

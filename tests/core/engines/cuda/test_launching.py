@@ -1,4 +1,4 @@
-"""Processes that start together share the compiling."""
+"""When several processes start together, only one of them compiles each kernel."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +11,9 @@ from wayra_core.engines.cuda.kernels import launching
 def compile_in_three(build):
     """Each mode stands for a process: they share nothing but the cache's folder."""
     with ThreadPoolExecutor(3) as pool:
-        modes = [launching._OnceEach(pool) for _ in range(3)]
+        modes = [launching._LockingCompileMode(pool) for _ in range(3)]
         futures = [mode.submit("a/key", build, lambda _: None) for mode in modes]
-        return [each.result() for each in futures]
+        return [future.result() for future in futures]
 
 
 def test_one_compiles_while_the_others_wait(tmp_path, monkeypatch):

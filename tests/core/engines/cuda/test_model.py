@@ -1,4 +1,4 @@
-"""The `cuda` engine's whole forward pass against transformers, on a CPU too."""
+"""Compares the `cuda` engine's whole forward pass with transformers, on a GPU or else a CPU."""
 
 import json
 
@@ -18,7 +18,10 @@ from wayra_server.triton.repository import build
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 TEXTS = [tiny.CORPUS[0], " ".join(tiny.CORPUS[2:5]), "", tiny.CORPUS[5] + " 🌬️"]
 PAIRS = [(tiny.CORPUS[0], "A mill."), ("", ""), (tiny.CORPUS[2], "Los niños juegan."), ("a", "b")]
-BOUNDS = {"float32": (1e-4, 1e-4), "float16": (1e-2, 2e-2)}
+TOLERANCES = {
+    "float32": {"perplexity": 1e-4, "nli": 1e-4, "grounding": 1e-4},
+    "float16": {"perplexity": 1e-2, "nli": 2e-2, "grounding": 2e-2},
+}
 SLIDING = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
 BIASES = ("norm_bias", "attention_bias", "mlp_bias", "classifier_bias")
 
@@ -26,19 +29,19 @@ BIASES = ("norm_bias", "attention_bias", "mlp_bias", "classifier_bias")
 def assert_matches(repository, checkpoint, task, dtype, runtime):
     stages, reference = Stages(repository, task, dtype, DEVICE), tiny.Reference(checkpoint)
     assert stages.spec.runtime == runtime
-    # On a GPU, also past the graphs and through every size of tile.
+    # On a GPU, the larger batches go beyond the CUDA graphs and through every size of tile.
     for copies in (1, 9, 150, 400) if DEVICE != "cpu" else (1,):
         if task == "perplexity":
-            found = np.log(stages(text=TEXTS * min(copies, 150))["perplexity"])
+            actual = np.log(stages(text=TEXTS * min(copies, 150))["perplexity"])
             expected = np.log([reference.perplexity(text) for text in TEXTS] * min(copies, 150))
         else:
             premises, hypotheses = zip(*PAIRS * copies, strict=True)
-            found = stages(premise=premises, hypothesis=hypotheses)["probabilities"]
+            actual = stages(premise=premises, hypothesis=hypotheses)["probabilities"]
             expected = [reference.nli(*pair) for pair in PAIRS] * copies
-        np.testing.assert_allclose(found, expected, rtol=0, atol=BOUNDS[dtype][task == "nli"])
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCES[dtype][task])
 
 
-@pytest.mark.parametrize("dtype", BOUNDS)
+@pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("kind", tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS)
 def test_every_architecture(built, checkpoints, kind, dtype):
     task = "perplexity" if kind in tiny.LANGUAGE_MODELS else "nli"
@@ -90,6 +93,7 @@ def test_unusual_configs(tmp_path, kind, changes, runtime):
 
 
 def build_alone(checkpoint, kind, out):
+    """Build only this checkpoint for the `cuda` engine, and return the task that it serves."""
     task, other = ("nli", "perplexity") if kind in tiny.CLASSIFIERS else ("perplexity", "nli")
     build(Recipe({task: str(checkpoint)}, frozenset({other}), "cuda"), out)
     return task
@@ -100,8 +104,10 @@ def build_alone(checkpoint, kind, out):
 def test_the_stream_may_outgrow_float16(tmp_path, kind, writers, activation, runtime):
     checkpoint = tiny.checkpoint(kind, tmp_path / "model", hidden_activation=activation)
     weights = load_file(checkpoint / "model.safetensors")
-    for name in (name for name in weights if writers in name):
-        weights[name] = (weights[name] + (kind == "gemma3_text")) * 30_000
+    offset = 1 if kind == "gemma3_text" else 0  # Gemma stores a norm's gain minus one
+    for name in weights:
+        if writers in name:
+            weights[name] = (weights[name] + offset) * 30_000
     save_file(weights, checkpoint / "model.safetensors")
     reference = tiny.Reference(checkpoint)
     ids = torch.tensor([reference.ids(TEXTS[0])])
@@ -114,8 +120,9 @@ def test_the_stream_may_outgrow_float16(tmp_path, kind, writers, activation, run
 def test_an_overflow_never_passes_for_a_score(tmp_path, kind):
     checkpoint = tiny.checkpoint(kind, tmp_path / "model")
     weights = load_file(checkpoint / "model.safetensors")
-    for name in (name for name in weights if ".1." in name and weights[name].ndim == 2):
-        weights[name] = weights[name] * 5000
+    for name in weights:
+        if ".1." in name and weights[name].ndim == 2:
+            weights[name] = weights[name] * 5000
     save_file(weights, checkpoint / "model.safetensors")
     task = build_alone(checkpoint, kind, tmp_path / "out")
     inputs = {"text": ["a b"]} if task == "perplexity" else {"premise": ["a"], "hypothesis": ["b"]}
@@ -125,15 +132,15 @@ def test_an_overflow_never_passes_for_a_score(tmp_path, kind):
 
 def test_the_first_token_is_exact_in_half_precision(built, checkpoints):
     reference = tiny.Reference(checkpoints("llama"))
-    found = Stages(built("llama", engine="cuda"), "perplexity", "float16", DEVICE)(text=["1", "a"])
+    actual = Stages(built("llama", engine="cuda"), "perplexity", "float16", DEVICE)(text=["1", "a"])
     expected = [reference.perplexity("1"), reference.perplexity("a")]
-    np.testing.assert_allclose(found["perplexity"], expected, rtol=1e-5)
+    np.testing.assert_allclose(actual["perplexity"], expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("long", [False, True])
 def test_many_labels_and_either_kind_of_tile(checkpoints, tmp_path, monkeypatch, long):
     if long:
-        monkeypatch.setattr(model, "_LONG", 1)
+        monkeypatch.setattr(model, "_LONG_SEQUENCE_TOKENS", 1)
         monkeypatch.setattr(tiles, "SIZE_CLASSES", (0, 0))
     others = frozenset({"perplexity", "nli"})
     build(Recipe({"classify": str(checkpoints("tagger"))}, others, "cuda"), tmp_path)
@@ -146,7 +153,7 @@ def test_many_labels_and_either_kind_of_tile(checkpoints, tmp_path, monkeypatch,
     np.testing.assert_allclose(stages(text=TEXTS)["logits"], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("dtype", BOUNDS)
+@pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("kind", ["modernbert-marker", "bert-marker", "deberta-v3-marker"])
 def test_token_markers(checkpoints, tmp_path, kind, dtype):
     folder, others = checkpoints(kind), frozenset({"perplexity", "nli"})
@@ -157,6 +164,10 @@ def test_token_markers(checkpoints, tmp_path, kind, dtype):
     expected = [tiny.support(folder, *pair)[0].min() for pair in pairs]
     for copies in (1, 9, 400) if DEVICE != "cpu" else (1,):
         sources, answers = zip(*pairs * copies, strict=True)
-        given = request(answer=answers, sources=[json.dumps([each]) for each in sources])
-        found = stages.pipeline.in_slices(given, lambda r: {stages.spec.output: stages.forward(r)})
-        np.testing.assert_allclose(found["score"], expected * copies, atol=BOUNDS[dtype][1])
+        inputs = request(answer=answers, sources=[json.dumps([source]) for source in sources])
+        actual = stages.pipeline.in_slices(
+            inputs, lambda r: {stages.spec.output: stages.forward(r)}
+        )
+        np.testing.assert_allclose(
+            actual["score"], expected * copies, atol=TOLERANCES[dtype]["grounding"]
+        )

@@ -1,7 +1,18 @@
-"""Attention within each of the sequences that lie end to end.
+"""The attention kernel, for a batch of sequences that lie end to end with no padding.
 
-Programs tile the tokens without regard to where sequences begin. So short sequences share a tile,
-and the grid depends on the number of tokens alone, which lets a CUDA graph serve any lengths.
+The input `qkv` is `[tokens, (heads + 2 * kv_heads) * head_size]`: each row has a token's queries,
+then its keys, then its values. The output is `[tokens, heads * head_size]`.
+
+The algorithm is that of FlashAttention. A program holds a tile of `BLOCK_M` queries of one head,
+walks over the keys `BLOCK_N` at a time, and keeps a running softmax, so no scores reach memory.
+
+The grid has a program for each tile of queries and each head. Tiles are cut without regard to where
+sequences begin: each query has its own range of visible keys, and the program walks over the union
+of those ranges. So short sequences share a tile, and the grid depends on the number of tokens
+alone, which lets one CUDA graph serve sequences of any lengths.
+
+Several continuations of one context may share a single copy of it. Each continuation is then given
+as a sequence of its own, which also sees an earlier range of tokens: its *shared prefix*.
 """
 
 from dataclasses import dataclass
@@ -15,150 +26,201 @@ from wayra_core.engines.cuda.kernels import relative, tiles
 from wayra_core.engines.cuda.kernels.activations import LOG2_E
 from wayra_core.engines.cuda.kernels.launching import launch
 from wayra_core.engines.cuda.kernels.relative import relative_scores
-from wayra_core.engines.cuda.kernels.tiles import dot, load_tile, source, store_tile
+from wayra_core.engines.cuda.kernels.tile_ops import dot, load_tile, matrix_argument, store_tile
 
 
 @dataclass(frozen=True, slots=True)
-class Heads:
-    queries: int
-    keys: int
+class AttentionParams:
+    """What is fixed about one layer's attention."""
+
+    heads: int
+    kv_heads: int
     scale: float
-    reach: int = 0
-    """If not 0, a token sees only those that are fewer than this many places away."""
-    relative: Tensor | None = None
-    """The table of `relative.py`."""
+    """The factor for the scores."""
+    sliding_window: int = 0
+    """If not 0, a token sees only those that are fewer than this many positions away."""
+    relative_table: Tensor | None = None
+    """DeBERTa's relative keys and queries for each distance, which add two terms to each score."""
 
 
-Trunks = tuple[Tensor, Tensor]
-"""For each token, the start and end of a run before its own sequence that it sees too."""
+PrefixRanges = tuple[Tensor, Tensor]
+"""For each token, the start and the end of its shared prefix. They are equal if it has none."""
 
 
 def reference(
-    qkv: Tensor, positions: Tensor, ends: Tensor | None, heads: Heads, trunks: Trunks | None = None
+    qkv: Tensor,
+    positions: Tensor,
+    sequence_ends: Tensor | None,
+    params: AttentionParams,
+    prefix_ranges: PrefixRanges | None = None,
 ) -> Tensor:
-    by_head = qkv.unflatten(1, (heads.queries + 2 * heads.keys, -1)).transpose(0, 1)
-    q, k, v = by_head.split([heads.queries, heads.keys, heads.keys])
-    k, v = (each.repeat_interleave(heads.queries // heads.keys, dim=0) for each in (k, v))
+    """Compute in PyTorch what `attention` returns."""
+    by_head = qkv.unflatten(1, (params.heads + 2 * params.kv_heads, -1)).transpose(0, 1)
+    q, k, v = by_head.split([params.heads, params.kv_heads, params.kv_heads])
+    k = k.repeat_interleave(params.heads // params.kv_heads, dim=0)
+    v = v.repeat_interleave(params.heads // params.kv_heads, dim=0)
+
     index = torch.arange(len(qkv), device=qkv.device)
-    visible = (index >= (index - positions)[:, None]) & (
-        index < (index + 1 if ends is None else ends)[:, None]
-    )
-    if heads.reach:
-        visible &= (index - index[:, None]).abs() < heads.reach
-    if trunks:
-        visible |= (index >= trunks[0][:, None]) & (index < trunks[1][:, None])
+    key_starts = index - positions
+    key_ends = index + 1 if sequence_ends is None else sequence_ends
+    visible = (index >= key_starts[:, None]) & (index < key_ends[:, None])
+    if params.sliding_window:
+        visible &= (index - index[:, None]).abs() < params.sliding_window
+    if prefix_ranges:
+        prefix_starts, prefix_ends = prefix_ranges
+        visible |= (index >= prefix_starts[:, None]) & (index < prefix_ends[:, None])
+
     scores = q @ k.mT
-    if heads.relative is not None:
-        scores += relative.reference(q, k, heads.relative)
-    weights = (scores * heads.scale).masked_fill(~visible, -torch.inf).softmax(dim=-1)
+    if params.relative_table is not None:
+        scores += relative.reference(q, k, params.relative_table)
+    weights = (scores * params.scale).masked_fill(~visible, -torch.inf).softmax(dim=-1)
     return torch.matmul(weights, v).transpose(0, 1).flatten(1)
 
 
 def attention(
     qkv: Tensor,
     positions: Tensor,
-    ends: Tensor | None,
-    heads: Heads,
-    long: bool,
-    trunks: Trunks | None = None,
+    sequence_ends: Tensor | None,
+    params: AttentionParams,
+    long_sequences: bool,
+    prefix_ranges: PrefixRanges | None = None,
 ) -> Tensor:
-    """A token sees its sequence up to its entry of `ends`, or with none, up to itself.
+    """Return each token's attention over its own sequence.
 
-    `long` chooses the tiles that suit sequences of hundreds of tokens. The result is the same.
+    `positions` has each token's offset from the start of its sequence. `sequence_ends` has the
+    index just past each token's sequence, or is None for causal attention. `long_sequences` chooses
+    tiles that suit sequences of hundreds of tokens, and does not change the result.
     """
-    rows, size = qkv.shape[0], qkv.shape[1] // (heads.queries + 2 * heads.keys)
-    table = heads.relative
-    kind = "relative" if table is not None else "long" if long else "short"
-    t = tiles.choose(kind, qkv, size)
-    out = qkv.new_empty(rows, heads.queries * size)
-    launch(_attention, (triton.cdiv(rows, t.m) * heads.queries,))(
-        source(qkv, t.m, size, t.tma), source(qkv, t.n, size, t.tma), table, positions, ends, out,
-        *(trunks or (None, None)), rows,
-        HEADS=heads.queries, KV_HEADS=heads.keys, SIZE=size, SCALE=heads.scale,
-        REACH=heads.reach, DISTANCES=0 if table is None else len(table),
-        SPLIT=kind == "long" and not heads.reach,
-        BM=t.m, BN=t.n, num_warps=t.warps, num_stages=t.stages,
+    num_rows = qkv.shape[0]
+    head_size = qkv.shape[1] // (params.heads + 2 * params.kv_heads)
+    table = params.relative_table
+    if table is not None:
+        kind = "relative_attention"
+    elif long_sequences:
+        kind = "long_attention"
+    else:
+        kind = "short_attention"
+    config = tiles.choose(kind, qkv, head_size)
+    prefix_starts, prefix_ends = prefix_ranges or (None, None)
+    out = qkv.new_empty(num_rows, params.heads * head_size)
+    launch(_attention, (triton.cdiv(num_rows, config.block_m) * params.heads,))(
+        # The same matrix is passed twice, since a TMA descriptor has one size of tile.
+        matrix_argument(qkv, config.block_m, head_size, config.tma),
+        matrix_argument(qkv, config.block_n, head_size, config.tma),
+        table, positions, sequence_ends, out, prefix_starts, prefix_ends, num_rows,
+        HEADS=params.heads, KV_HEADS=params.kv_heads, HEAD_SIZE=head_size, SCALE=params.scale,
+        SLIDING_WINDOW=params.sliding_window,
+        NUM_DISTANCES=0 if table is None else len(table),
+        UNMASKED_PASS=kind == "long_attention" and not params.sliding_window,
+        BLOCK_M=config.block_m, BLOCK_N=config.block_n,
+        num_warps=config.num_warps, num_stages=config.num_stages,
     )  # fmt: skip
     return out
 
 
-@triton.jit
-def _attend(
-    total, weight, peak, q, keys, table, row, column, first, last, starts, stops, rows,
-    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SCALE: tl.constexpr, DISTANCES: tl.constexpr,
-    BN: tl.constexpr, MASKED: tl.constexpr,
-):  # fmt: skip
-    """Take the keys from `first` to `last` into a running softmax."""
-    SIZE: tl.constexpr = q.shape[1]
-    WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * SIZE
-    for key in range(first, last, BN):
-        k = load_tile(keys, key, column, rows, WIDTH, BN, SIZE)
-        scores = dot(q, k.T, None)
-        if table is not None:
-            own = table + column - HEADS * SIZE
-            scores += relative_scores(q, k, own, row - key, DISTANCES, HEADS)
-        if MASKED:
-            index = key + tl.arange(0, BN)[None, :]
-            scores = tl.where(
-                (index >= starts[:, None]) & (index < stops[:, None]), scores, float("-inf")
-            )
-        new_peak = tl.maximum(peak, tl.max(scores, 1) * SCALE)
-        shares = tl.exp2(scores * SCALE - new_peak[:, None])
-        decay = tl.exp2(peak - new_peak)
-        weight = weight * decay + tl.sum(shares, 1)
-        v = load_tile(keys, key, column + KV_HEADS * SIZE, rows, WIDTH, BN, SIZE)
-        total = dot(shares.to(v.dtype), v, total * decay[:, None])
-        peak = new_peak
-    return total, weight, peak
-
-
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["num_rows"])
 def _attention(
-    queries, keys, table, positions, ends, out, trunk_starts, trunk_ends, rows,
-    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SIZE: tl.constexpr, SCALE: tl.constexpr,
-    REACH: tl.constexpr, DISTANCES: tl.constexpr, SPLIT: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr,
+    q_matrix, kv_matrix, relative_table, positions, sequence_ends, out,
+    prefix_starts, prefix_ends, num_rows,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, HEAD_SIZE: tl.constexpr, SCALE: tl.constexpr,
+    SLIDING_WINDOW: tl.constexpr, NUM_DISTANCES: tl.constexpr, UNMASKED_PASS: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ):  # fmt: skip
-    WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * SIZE
-    # From the end, where the previous kernel's output is still in L2.
+    WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * HEAD_SIZE
+    # Programs begin at the last rows, where the previous kernel's output is still in L2.
     program = tl.num_programs(0) - 1 - tl.program_id(0)
-    row, head = program // HEADS * BM, program % HEADS
-    final = tl.minimum(row + BM, rows) - 1
-    down = tl.minimum(row + tl.arange(0, BM), final)
-    starts = down - tl.load(positions + down)
-    first = row - tl.load(positions + row)
-    if ends is None:
-        stops, last = down + 1, final + 1
-    else:
-        stops, last = tl.load(ends + down), tl.load(ends + final)
-    if REACH:
-        starts, stops = tl.maximum(starts, down - (REACH - 1)), tl.minimum(stops, down + REACH)
-        first, last = tl.maximum(first, row - (REACH - 1)), tl.minimum(last, final + REACH)
+    first_row = program // HEADS * BLOCK_M
+    head = program % HEADS
+    last_row = tl.minimum(first_row + BLOCK_M, num_rows) - 1
+    rows = tl.minimum(first_row + tl.arange(0, BLOCK_M), last_row)
 
-    q = load_tile(queries, row, head * SIZE, rows, WIDTH, BM, SIZE)
-    column = (HEADS + head // (HEADS // KV_HEADS)) * SIZE
-    total, weight = tl.zeros((BM, SIZE), tl.float32), tl.zeros((BM,), tl.float32)
-    peak = tl.full((BM,), -1e30, tl.float32)  # finite, for rows that see none of a block
-    if trunk_starts is not None:
-        low, high = tl.load(trunk_starts + down), tl.load(trunk_ends + down)
-        lowest = tl.min(tl.where(low < high, low, rows))
-        highest = tl.max(tl.where(low < high, high, 0))
-        total, weight, peak = _attend(
-            total, weight, peak, q, keys, table, row, column, lowest, highest, low, high, rows,
-            HEADS, KV_HEADS, SCALE * LOG2_E, DISTANCES, BN, True,
+    # Each query sees the keys from its `key_starts` up to its `key_ends`. Between them, the tile's
+    # queries see those from `loop_start` up to `loop_end`.
+    key_starts = rows - tl.load(positions + rows)
+    loop_start = first_row - tl.load(positions + first_row)
+    if sequence_ends is None:
+        key_ends = rows + 1
+        loop_end = last_row + 1
+    else:
+        key_ends = tl.load(sequence_ends + rows)
+        loop_end = tl.load(sequence_ends + last_row)
+    if SLIDING_WINDOW:
+        key_starts = tl.maximum(key_starts, rows - (SLIDING_WINDOW - 1))
+        key_ends = tl.minimum(key_ends, rows + SLIDING_WINDOW)
+        loop_start = tl.maximum(loop_start, first_row - (SLIDING_WINDOW - 1))
+        loop_end = tl.minimum(loop_end, last_row + SLIDING_WINDOW)
+
+    q = load_tile(q_matrix, first_row, head * HEAD_SIZE, num_rows, WIDTH, BLOCK_M, HEAD_SIZE)
+    key_column = (HEADS + head // (HEADS // KV_HEADS)) * HEAD_SIZE
+    accumulator = tl.zeros((BLOCK_M, HEAD_SIZE), tl.float32)
+    weight_sum = tl.zeros((BLOCK_M,), tl.float32)
+    # This is finite so that a query which sees none of a block of keys does not become NaN.
+    max_score = tl.full((BLOCK_M,), -1e30, tl.float32)
+
+    if prefix_starts is not None:
+        starts = tl.load(prefix_starts + rows)
+        ends = tl.load(prefix_ends + rows)
+        earliest_start = tl.min(tl.where(starts < ends, starts, num_rows))
+        latest_end = tl.max(tl.where(starts < ends, ends, 0))
+        accumulator, weight_sum, max_score = _attend_to_keys(
+            accumulator, weight_sum, max_score, q, kv_matrix, relative_table, first_row, key_column,
+            earliest_start, latest_end, starts, ends, num_rows,
+            HEADS, KV_HEADS, SCALE * LOG2_E, NUM_DISTANCES, BLOCK_N, MASKED=True,
         )  # fmt: skip
-    if SPLIT:
-        # A tile within one sequence needs no mask for the keys that its first token sees.
-        alone = final - tl.load(positions + final) == first
-        common = row + 1 if ends is None else last
-        middle = first + tl.where(alone, (common - first) // BN * BN, 0)
-        total, weight, peak = _attend(
-            total, weight, peak, q, keys, table, row, column, first, middle, starts, stops, rows,
-            HEADS, KV_HEADS, SCALE * LOG2_E, DISTANCES, BN, False,
+    if UNMASKED_PASS:
+        # If the tile lies within one sequence, all its queries see the keys that the first query
+        # sees. Whole blocks of those keys need no mask.
+        one_sequence = last_row - tl.load(positions + last_row) == loop_start
+        common_end = first_row + 1 if sequence_ends is None else loop_end
+        unmasked_keys = tl.where(one_sequence, (common_end - loop_start) // BLOCK_N * BLOCK_N, 0)
+        unmasked_end = loop_start + unmasked_keys
+        accumulator, weight_sum, max_score = _attend_to_keys(
+            accumulator, weight_sum, max_score, q, kv_matrix, relative_table, first_row, key_column,
+            loop_start, unmasked_end, key_starts, key_ends, num_rows,
+            HEADS, KV_HEADS, SCALE * LOG2_E, NUM_DISTANCES, BLOCK_N, MASKED=False,
         )  # fmt: skip
-        first = middle
-    total, weight, peak = _attend(
-        total, weight, peak, q, keys, table, row, column, first, last, starts, stops, rows,
-        HEADS, KV_HEADS, SCALE * LOG2_E, DISTANCES, BN, True,
+        loop_start = unmasked_end
+    accumulator, weight_sum, max_score = _attend_to_keys(
+        accumulator, weight_sum, max_score, q, kv_matrix, relative_table, first_row, key_column,
+        loop_start, loop_end, key_starts, key_ends, num_rows,
+        HEADS, KV_HEADS, SCALE * LOG2_E, NUM_DISTANCES, BLOCK_N, MASKED=True,
     )  # fmt: skip
-    store_tile(out, row, head * SIZE, rows, HEADS * SIZE, total * (1 / weight)[:, None])
+    out_column = head * HEAD_SIZE
+    result = accumulator * (1 / weight_sum)[:, None]
+    store_tile(out, first_row, out_column, num_rows, HEADS * HEAD_SIZE, result)
+
+
+@triton.jit
+def _attend_to_keys(
+    accumulator, weight_sum, max_score, q, kv_matrix, relative_table, first_row, key_column,
+    loop_start, loop_end, key_starts, key_ends, num_rows,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, SCALE: tl.constexpr, NUM_DISTANCES: tl.constexpr,
+    BLOCK_N: tl.constexpr, MASKED: tl.constexpr,
+):  # fmt: skip
+    """Take the keys from `loop_start` up to `loop_end` into the running softmax, and return that.
+
+    For each query, `max_score` is its largest score so far, `weight_sum` is the sum of the weights
+    `exp2(score - max_score)`, and `accumulator` is the sum of the values times those weights.
+    `SCALE` includes the change to base 2.
+    """
+    HEAD_SIZE: tl.constexpr = q.shape[1]
+    WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * HEAD_SIZE
+    for first_key in range(loop_start, loop_end, BLOCK_N):
+        k = load_tile(kv_matrix, first_key, key_column, num_rows, WIDTH, BLOCK_N, HEAD_SIZE)
+        scores = dot(q, k.T, None)
+        if relative_table is not None:
+            head_table = relative_table + key_column - HEADS * HEAD_SIZE
+            scores += relative_scores(q, k, head_table, first_row - first_key, NUM_DISTANCES, HEADS)
+        if MASKED:
+            keys = first_key + tl.arange(0, BLOCK_N)[None, :]
+            visible = (keys >= key_starts[:, None]) & (keys < key_ends[:, None])
+            scores = tl.where(visible, scores, float("-inf"))
+        new_max = tl.maximum(max_score, tl.max(scores, 1) * SCALE)
+        weights = tl.exp2(scores * SCALE - new_max[:, None])
+        rescale = tl.exp2(max_score - new_max)
+        weight_sum = weight_sum * rescale + tl.sum(weights, 1)
+        value_column = key_column + KV_HEADS * HEAD_SIZE
+        v = load_tile(kv_matrix, first_key, value_column, num_rows, WIDTH, BLOCK_N, HEAD_SIZE)
+        accumulator = dot(weights.to(v.dtype), v, accumulator * rescale[:, None])
+        max_score = new_max
+    return accumulator, weight_sum, max_score

@@ -1,4 +1,10 @@
-"""Looking up and adding the token, position and type embeddings."""
+"""The kernel that starts the residual stream, by adding token, position and type embeddings.
+
+Each table is `[entries, hidden]`, and comes with an int32 index for each token. The output is
+`[tokens, hidden]`. The grid has one program for each `BLOCK_M` whole rows. Like every kernel that
+writes the stream, this one also stores each row's sum and sum of squares, from which the stream's
+next reader applies its norm.
+"""
 
 from collections.abc import Sequence
 
@@ -9,49 +15,64 @@ from torch import Tensor
 
 from wayra_core.engines.cuda.kernels.launching import launch
 from wayra_core.engines.cuda.kernels.stream import Norm, Stream, store_sums
-from wayra_core.engines.cuda.kernels.tiles import store_tile, whole_rows
+from wayra_core.engines.cuda.kernels.tile_ops import store_tile
+from wayra_core.engines.cuda.kernels.tiles import whole_row_tile
 
 
 def reference(tables: Sequence[Tensor | None], indices: Sequence[Tensor]) -> Tensor:
-    first, *rest = (t[i.long()] for t, i in zip(tables, indices, strict=True) if t is not None)
-    return sum(rest, first)
+    """Compute in PyTorch the values of the stream that `embed` returns."""
+    embeddings = [
+        table[index.long()]
+        for table, index in zip(tables, indices, strict=True)
+        if table is not None
+    ]
+    return sum(embeddings[1:], embeddings[0])
 
 
 def embed(tables: Sequence[Tensor | None], indices: Sequence[Tensor], norm: Norm) -> Stream:
-    """Three tables, of which the last two may be missing, and a row of each for every token."""
-    assert tables[0] is not None
-    rows, width = len(indices[0]), tables[0].shape[1]
-    stream = Stream.empty(tables[0], rows, 1, norm)
-    each, block = whole_rows(width)
-    launch(_embed, (triton.cdiv(rows, each),))(
-        *tables, *indices, stream.values, stream.sums, rows, width, norm.centered, each, block
-    )
+    """Return a stream of each token's embeddings, added up.
+
+    `tables` are those of tokens, positions and token types, and `indices` has a tensor for each.
+    The last two tables may be None. `norm` is the one through which the stream will be read.
+    """
+    token_table = tables[0]
+    assert token_table is not None
+    num_rows = len(indices[0])
+    width = token_table.shape[1]
+    stream = Stream.empty(token_table, num_rows, 1, norm)
+    block_m, block_n = whole_row_tile(width)
+    launch(_embed, (triton.cdiv(num_rows, block_m),))(
+        *tables, *indices, stream.values, stream.sums, num_rows,
+        WIDTH=width, SUBTRACT_MEAN=norm.subtracts_mean, BLOCK_M=block_m, BLOCK_N=block_n,
+    )  # fmt: skip
     return stream
 
 
 def as_stream(values: Tensor, norm: Norm) -> Stream:
+    """Copy a plain matrix into a stream, by looking up each of its rows. That computes the sums."""
     rows = torch.arange(len(values), dtype=torch.int32, device=values.device)
     return embed([values, None, None], [rows] * 3, norm)
 
 
 @triton.jit
-def _look_up(table, indices, down, rows, WIDTH: tl.constexpr, BN: tl.constexpr):
-    chosen = tl.load(indices + down, down < rows, other=0).to(tl.int64)[:, None]
-    across = tl.arange(0, BN)[None, :]
-    return tl.load(table + chosen * WIDTH + across, across < WIDTH, other=0.0).to(tl.float32)
+def _look_up(table, indices, rows, num_rows, WIDTH: tl.constexpr, BLOCK_N: tl.constexpr):
+    """Return `table[indices[rows]]` in float32."""
+    entries = tl.load(indices + rows, rows < num_rows, other=0).to(tl.int64)[:, None]
+    columns = tl.arange(0, BLOCK_N)[None, :]
+    return tl.load(table + entries * WIDTH + columns, columns < WIDTH, other=0.0).to(tl.float32)
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["num_rows"])
 def _embed(
-    words, places, kinds, ids, positions, types, out, sums, rows,
-    WIDTH: tl.constexpr, CENTERED: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+    token_table, position_table, type_table, ids, positions, token_types, out, out_sums, num_rows,
+    WIDTH: tl.constexpr, SUBTRACT_MEAN: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ):  # fmt: skip
-    row = tl.program_id(0) * BM
-    down = row + tl.arange(0, BM)
-    total = _look_up(words, ids, down, rows, WIDTH, BN)
-    if places is not None:
-        total += _look_up(places, positions, down, rows, WIDTH, BN)
-    if kinds is not None:
-        total += _look_up(kinds, types, down, rows, WIDTH, BN)
-    store_tile(out, row, 0, rows, WIDTH, total)
-    store_sums(sums, 0, down, rows, tl.sum(total, 1), tl.sum(total * total, 1), CENTERED)
+    first_row = tl.program_id(0) * BLOCK_M
+    rows = first_row + tl.arange(0, BLOCK_M)
+    tile = _look_up(token_table, ids, rows, num_rows, WIDTH, BLOCK_N)
+    if position_table is not None:
+        tile += _look_up(position_table, positions, rows, num_rows, WIDTH, BLOCK_N)
+    if type_table is not None:
+        tile += _look_up(type_table, token_types, rows, num_rows, WIDTH, BLOCK_N)
+    store_tile(out, first_row, 0, num_rows, WIDTH, tile)
+    store_sums(out_sums, 0, rows, num_rows, tl.sum(tile, 1), tl.sum(tile * tile, 1), SUBTRACT_MEAN)

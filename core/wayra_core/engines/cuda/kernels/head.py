@@ -1,4 +1,17 @@
-"""Each target's log-probability, from a running log-sum-exp. Logits never reach memory."""
+"""A language model's head: each target token's log-probability, with no logits written to memory.
+
+The log-probability is the target's logit minus the log-sum-exp of all logits. The input `x` is the
+residual stream, `[tokens, K]`, and the head's weight is `[VOCAB_SIZE, K]`. The final norm is folded
+into that weight, except for a factor `rstd` for each row, which the stream's sums give.
+
+Two kernels run:
+
+1. `_log_sum_exp` has a program for each tile of `BLOCK_M` rows and each *split*, which is a range
+   of the vocabulary. It computes logits `BLOCK_N` columns at a time, and keeps only a running
+   log-sum-exp. It writes `partials`, `[tokens, splits]`, in base 2.
+2. `_log_probability` has a program for every few rows. It combines their splits, and computes each
+   target's logit again as a single dot product.
+"""
 
 import torch
 import triton
@@ -9,99 +22,121 @@ from wayra_core.engines.cuda.kernels import tiles
 from wayra_core.engines.cuda.kernels.activations import LOG2_E
 from wayra_core.engines.cuda.kernels.launching import launch
 from wayra_core.engines.cuda.kernels.linear import Affine
-from wayra_core.engines.cuda.kernels.stream import Stream, moments
-from wayra_core.engines.cuda.kernels.tiles import product, source, tile_at
+from wayra_core.engines.cuda.kernels.stream import Stream, mean_and_rstd
+from wayra_core.engines.cuda.kernels.tile_ops import grouped_tile, matmul_tile, matrix_argument
 
-_MOST_SPLITS = 128
-_FINISH_ROWS, _FINISH_COLUMNS = 8, 256
+_MAX_SPLITS = 128
+_PROGRAMS_PER_SM = 32
+"""With this many programs for each multiprocessor, the last wave leaves little of the GPU idle."""
+_FINAL_BLOCK_M = 8
+_FINAL_BLOCK_K = 256
 
 
-def reference(x: Tensor, scale: Tensor, head: Affine, targets: Tensor) -> Tensor:
-    logits = head.reference(x, scale)
+def reference(x: Tensor, rstd: Tensor, head: Affine, targets: Tensor) -> Tensor:
+    """Compute in PyTorch what `log_probabilities` returns."""
+    logits = head.reference(x, rstd)
     return logits.log_softmax(dim=1).gather(1, targets.clamp(min=0).long()[:, None])[:, 0]
 
 
 def log_probabilities(stream: Stream, head: Affine, targets: Tensor) -> Tensor:
-    x, (vocabulary, k) = stream.values, head.weight.shape
-    rows, t = x.shape[0], tiles.choose("head", x)
-    blocks, steps = triton.cdiv(rows, t.m), triton.cdiv(vocabulary, t.n)
-    each = _steps_a_split(blocks, steps, tiles.describe(x.device).processors)
-    splits = triton.cdiv(steps, each)
-    partial = torch.empty(rows, splits, dtype=torch.float32, device=x.device)
-    out = partial.new_empty(rows)
-    shared = {"V": vocabulary, "K": k, "NORM": stream.description}
-    launch(_log_sum_exp, (blocks * splits,))(
-        source(x, t.m, t.k, t.tma), source(head.weight, t.n, t.k, t.tma), head.bias, stream.sums,
-        partial, rows, splits, each,
-        **shared, BM=t.m, BN=t.n, BK=t.k, GROUP=t.group, num_warps=t.warps, num_stages=t.stages,
+    """Return the float32 log-probability of each row's target. A negative target is read as 0."""
+    x = stream.values
+    num_rows = x.shape[0]
+    vocab_size, k = head.weight.shape
+    config = tiles.choose("head", x)
+    num_tiles_m = triton.cdiv(num_rows, config.block_m)
+    num_tiles_n = triton.cdiv(vocab_size, config.block_n)
+    tiles_per_split = _tiles_per_split(num_tiles_m, num_tiles_n, tiles.describe(x.device).num_sms)
+    num_splits = triton.cdiv(num_tiles_n, tiles_per_split)
+    partials = torch.empty(num_rows, num_splits, dtype=torch.float32, device=x.device)
+    out = partials.new_empty(num_rows)
+    launch(_log_sum_exp, (num_tiles_m * num_splits,))(
+        matrix_argument(x, config.block_m, config.block_k, config.tma),
+        matrix_argument(head.weight, config.block_n, config.block_k, config.tma),
+        head.bias, stream.sums, partials, num_rows, num_splits, tiles_per_split,
+        VOCAB_SIZE=vocab_size, K=k, NORM=stream.norm_constants,
+        BLOCK_M=config.block_m, BLOCK_N=config.block_n, BLOCK_K=config.block_k,
+        GROUP_M=config.group_m, num_warps=config.num_warps, num_stages=config.num_stages,
     )  # fmt: skip
-    launch(_finish, (triton.cdiv(rows, _FINISH_ROWS),))(
-        x, head.weight, head.bias, stream.sums, partial, targets, out, rows, splits,
-        **shared, BM=_FINISH_ROWS, BK=_FINISH_COLUMNS, MOST_SPLITS=_MOST_SPLITS,
+    launch(_log_probability, (triton.cdiv(num_rows, _FINAL_BLOCK_M),))(
+        x, head.weight, head.bias, stream.sums, partials, targets, out, num_rows, num_splits,
+        VOCAB_SIZE=vocab_size, K=k, NORM=stream.norm_constants,
+        BLOCK_M=_FINAL_BLOCK_M, BLOCK_K=_FINAL_BLOCK_K, MAX_SPLITS=_MAX_SPLITS,
     )  # fmt: skip
     return out
 
 
-def _steps_a_split(blocks: int, steps: int, processors: int) -> int:
-    """Split the vocabulary finely enough that the last wave leaves little of the GPU idle."""
-    return int(triton.cdiv(steps, min(triton.cdiv(32 * processors, blocks), _MOST_SPLITS)))
+def _tiles_per_split(num_tiles_m: int, num_tiles_n: int, num_sms: int) -> int:
+    """Return how many tiles of the vocabulary each program takes, so that the GPU is kept full."""
+    num_splits = min(triton.cdiv(_PROGRAMS_PER_SM * num_sms, num_tiles_m), _MAX_SPLITS)
+    return int(triton.cdiv(num_tiles_n, num_splits))
 
 
-@triton.jit(do_not_specialize=["rows", "splits", "steps"])
+@triton.jit(do_not_specialize=["num_rows", "num_splits", "tiles_per_split"])
 def _log_sum_exp(
-    x, weight, bias, sums, partial, rows, splits, steps,
-    V: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
+    x, weight, bias, sums, partials, num_rows, num_splits, tiles_per_split,
+    VOCAB_SIZE: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
 ):  # fmt: skip
-    """In base 2, over one split of the vocabulary."""
-    block, split = tile_at(tl.program_id(0), tl.cdiv(rows, BM), splits, GROUP)
-    row = block * BM
-    down = row + tl.arange(0, BM)
-    _, scale = moments(sums, down, rows, K, NORM)
-    scale *= LOG2_E
-    peak, total = tl.full((BM,), -1e30, tl.float32), tl.zeros((BM,), tl.float32)
-    for step in tl.range(
-        split * steps, tl.minimum((split + 1) * steps, tl.cdiv(V, BN)), flatten=True
-    ):
-        logits = product(x, weight, row, step * BN, rows, V, K, BM, BN, BK)
-        across = step * BN + tl.arange(0, BN)
-        if bias is None and V % BN == 0:
-            new_peak = tl.maximum(peak, tl.max(logits, 1) * scale)
+    tile_m, split = grouped_tile(tl.program_id(0), tl.cdiv(num_rows, BLOCK_M), num_splits, GROUP_M)
+    first_row = tile_m * BLOCK_M
+    rows = first_row + tl.arange(0, BLOCK_M)
+    _, scale = mean_and_rstd(sums, rows, num_rows, K, NORM)
+    scale *= LOG2_E  # one factor applies the norm and changes to base 2
+    max_logit = tl.full((BLOCK_M,), -1e30, tl.float32)
+    exp_sum = tl.zeros((BLOCK_M,), tl.float32)
+    first_tile = split * tiles_per_split
+    end_tile = tl.minimum((split + 1) * tiles_per_split, tl.cdiv(VOCAB_SIZE, BLOCK_N))
+    for tile_n in tl.range(first_tile, end_tile, flatten=True):
+        logits = matmul_tile(
+            x, weight, first_row, tile_n * BLOCK_N, num_rows,
+            VOCAB_SIZE, K, BLOCK_M, BLOCK_N, BLOCK_K,
+        )  # fmt: skip
+        columns = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)
+        if bias is None and VOCAB_SIZE % BLOCK_N == 0:
+            # With nothing to add, the maximum can be taken before scaling, which is faster.
+            new_max = tl.maximum(max_logit, tl.max(logits, 1) * scale)
             logits = logits * scale[:, None]
         else:
+            # The offset is the bias, and minus infinity for columns beyond the vocabulary.
             if bias is None:
-                offset = tl.where(across < V, 0.0, float("-inf"))
+                offset = tl.where(columns < VOCAB_SIZE, 0.0, float("-inf"))
             else:
-                offset = tl.load(bias + across, across < V, other=float("-inf")) * LOG2_E
+                offset = tl.load(bias + columns, columns < VOCAB_SIZE, other=float("-inf")) * LOG2_E
             logits = logits * scale[:, None] + offset[None, :]
-            new_peak = tl.maximum(peak, tl.max(logits, 1))
-        total = total * tl.exp2(peak - new_peak) + tl.sum(tl.exp2(logits - new_peak[:, None]), 1)
-        peak = new_peak
-    tl.store(partial + down * splits + split, peak + tl.log2(total), down < rows)
+            new_max = tl.maximum(max_logit, tl.max(logits, 1))
+        rescaled_sum = exp_sum * tl.exp2(max_logit - new_max)
+        exp_sum = rescaled_sum + tl.sum(tl.exp2(logits - new_max[:, None]), 1)
+        max_logit = new_max
+    tl.store(partials + rows * num_splits + split, max_logit + tl.log2(exp_sum), rows < num_rows)
 
 
-@triton.jit(do_not_specialize=["rows", "splits"])
-def _finish(
-    x, weight, bias, sums, partial, targets, out, rows, splits,
-    V: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
-    BM: tl.constexpr, BK: tl.constexpr, MOST_SPLITS: tl.constexpr,
+@triton.jit(do_not_specialize=["num_rows", "num_splits"])
+def _log_probability(
+    x, weight, bias, sums, partials, targets, out, num_rows, num_splits,
+    VOCAB_SIZE: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_K: tl.constexpr, MAX_SPLITS: tl.constexpr,
 ):  # fmt: skip
-    """Join the splits, and compute the target's logit."""
-    place = tl.program_id(0) * BM + tl.arange(0, BM)
-    down = tl.minimum(place, rows - 1)
-    target = tl.maximum(tl.load(targets + down), 0)
-    terms = tl.zeros((BM, BK), tl.float32)
-    for k in range(0, K, BK):
-        across = k + tl.arange(0, BK)[None, :]
-        left = tl.load(x + down[:, None].to(tl.int64) * K + across, across < K, other=0.0)
-        right = tl.load(weight + target[:, None].to(tl.int64) * K + across, across < K, other=0.0)
-        terms += left.to(tl.float32) * right.to(tl.float32)
-    _, scale = moments(sums, down, rows, K, NORM)
-    logit = tl.sum(terms, 1) * scale
+    out_rows = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
+    rows = tl.minimum(out_rows, num_rows - 1)  # rows past the end repeat the last, and are not kept
+    target = tl.maximum(tl.load(targets + rows), 0)
+
+    products = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    for k in range(0, K, BLOCK_K):
+        columns = k + tl.arange(0, BLOCK_K)[None, :]
+        x_pointers = x + rows[:, None].to(tl.int64) * K + columns
+        x_tile = tl.load(x_pointers, columns < K, other=0.0)
+        weight_pointers = weight + target[:, None].to(tl.int64) * K + columns
+        weight_tile = tl.load(weight_pointers, columns < K, other=0.0)
+        products += x_tile.to(tl.float32) * weight_tile.to(tl.float32)
+    _, rstd = mean_and_rstd(sums, rows, num_rows, K, NORM)
+    logit = tl.sum(products, 1) * rstd
     if bias is not None:
         logit += tl.load(bias + target)
-    split = tl.arange(0, MOST_SPLITS)[None, :]
-    parts = tl.load(partial + down[:, None] * splits + split, split < splits, other=float("-inf"))
-    peak = tl.max(parts, 1)
-    total = peak + tl.log2(tl.sum(tl.exp2(parts - peak[:, None]), 1))
-    tl.store(out + place, logit - total / LOG2_E, place < rows)
+
+    splits = tl.arange(0, MAX_SPLITS)[None, :]
+    partial_pointers = partials + rows[:, None] * num_splits + splits
+    row_partials = tl.load(partial_pointers, splits < num_splits, other=float("-inf"))
+    max_partial = tl.max(row_partials, 1)
+    log2_sum = max_partial + tl.log2(tl.sum(tl.exp2(row_partials - max_partial[:, None]), 1))
+    tl.store(out + out_rows, logit - log2_sum / LOG2_E, out_rows < num_rows)

@@ -1,4 +1,9 @@
-"""Launching a kernel, or only compiling it, so that a model's kernels compile side by side."""
+"""Launches a kernel, or only compiles it, so that all of a model's kernels can compile in parallel.
+
+Triton-lang compiles a kernel when it is first launched, one kernel after another. Every kernel here
+is launched through `launch`. So an engine can run its model once inside `compile_only`, where each
+launch is turned into a job for a pool of threads, and have them all compiled before it serves.
+"""
 
 import hashlib
 import sys
@@ -12,50 +17,63 @@ from typing import Any
 import triton
 from filelock import FileLock
 
-from wayra_core import hardware
+from wayra.protocol.cores import cores
 
-_PARSES_IN_THREADS = sys.version_info >= (3, 11, 9)
-"""Earlier, threads that call `ast.parse` at once can fail with a "recursion depth mismatch"."""
-_asked: ContextVar[list[Any] | None] = ContextVar("asked", default=None)
+_CAN_COMPILE_IN_THREADS = sys.version_info >= (3, 11, 9)
+"""In earlier Pythons, concurrent calls of `ast.parse` can fail with "recursion depth mismatch"."""
+_requested_kernels: ContextVar[list[Any] | None] = ContextVar("requested_kernels", default=None)
+"""Inside `compile_only`, this collects the kernels or their futures. Other threads see None."""
 
 
 def launch(kernel: Any, grid: tuple[int, ...]) -> Callable[..., object]:
-    """As `kernel[grid]`, unless within `compiling`."""
-    if (asked := _asked.get()) is None:
+    """Return `kernel[grid]`, or inside `compile_only`, a function that only has it compiled."""
+    requested = _requested_kernels.get()
+    if requested is None:
         return kernel[grid]  # type: ignore[no-any-return]
-    return lambda *args, **options: asked.append(kernel.warmup(*args, grid=grid, **options))
+    return lambda *args, **options: requested.append(kernel.warmup(*args, grid=grid, **options))
 
 
-class _OnceEach(triton.AsyncCompileMode):  # type: ignore[misc]
-    """A model's processes start together. One compiles a kernel; the rest find it in the cache."""
+class _LockingCompileMode(triton.AsyncCompileMode):  # type: ignore[misc]
+    """Compiles in a pool of threads, holding a file lock for each kernel.
 
-    def submit(self, key: str, build: Callable[[], Any], *rest: Any) -> Any:
-        lock = Path(triton.knobs.cache.dir, f"{hashlib.sha256(key.encode()).hexdigest()}.lock")
+    A server's processes start together and need the same kernels. With the lock, one of them
+    compiles each kernel, and the others then find it in Triton-lang's cache on disk.
+    """
 
-        def in_turn() -> Any:
+    def submit(self, key: str, compile_kernel: Callable[[], Any], *rest: Any) -> Any:
+        lock_name = f"{hashlib.sha256(key.encode()).hexdigest()}.lock"
+        lock_path = Path(triton.knobs.cache.dir, lock_name)
+
+        def compile_under_lock() -> Any:
             with ExitStack() as stack:
-                with suppress(OSError):  # a cache that can't be written may already be whole
-                    stack.enter_context(FileLock(lock))
-                return build()
+                with suppress(OSError):  # a cache that can't be written may already be complete
+                    stack.enter_context(FileLock(lock_path))
+                return compile_kernel()
 
-        return super().submit(key, in_turn, *rest)
+        return super().submit(key, compile_under_lock, *rest)
 
 
 @contextmanager
-def compiling() -> Iterator[list[Any]]:
-    """No kernel runs within it, so none writes its output. The list has them once it has ended."""
-    asked: list[Any] = []
+def compile_only() -> Iterator[list[Any]]:
+    """Compile the kernels that this thread launches within the block, and run none of them.
+
+    Their outputs are therefore left unwritten. The list that is yielded stays empty until the block
+    ends, and then holds the compiled kernels.
+    """
+    requested: list[Any] = []
     compiled: list[Any] = []
-    with ThreadPoolExecutor(hardware.cores()) as pool:
-        token = _asked.set(asked)
+    with ThreadPoolExecutor(cores()) as pool:
+        token = _requested_kernels.set(requested)
         try:
-            with _OnceEach(pool) if _PARSES_IN_THREADS else nullcontext():
+            with _LockingCompileMode(pool) if _CAN_COMPILE_IN_THREADS else nullcontext():
                 yield compiled
         finally:
-            _asked.reset(token)
-        compiled += {
-            each.result() if isinstance(each, triton.FutureKernel) else each for each in asked
-        }
-        # Before Triton-lang 3.7, each signature has a launcher in C to be built as well.
-        launcher = triton.runtime.driver.active.launcher_cls
-        list(pool.map(lambda each: launcher(each.src, each.metadata), compiled))
+            _requested_kernels.reset(token)
+        compiled.extend({_wait_for(kernel) for kernel in requested})
+        # Before Triton-lang 3.7, each kernel's signature also needs a launcher built from C.
+        build_launcher = triton.runtime.driver.active.launcher_cls
+        list(pool.map(lambda kernel: build_launcher(kernel.src, kernel.metadata), compiled))
+
+
+def _wait_for(kernel: Any) -> Any:
+    return kernel.result() if isinstance(kernel, triton.FutureKernel) else kernel

@@ -1,4 +1,17 @@
-"""Matrix products, with the norm before them and whatever comes after them folded in."""
+"""The matrix product kernel, with the steps before and after a linear layer fused into it.
+
+It computes `x @ weight.T`, for `x` `[tokens, K]` and `weight` `[N, K]`. Each output tile then goes
+through these optional steps, in float32, while it is still in registers:
+
+1. Each row is multiplied by `rstd`, one over the deviation of that row of `x`. This completes the
+   norm of the residual stream, whose other parts are folded into the weights.
+2. The bias is added.
+3. Each query head and key head passes through an RMSNorm, and then through rotary embedding.
+4. The activation is applied. A gated one reads pairs of columns, and so halves the output's width.
+
+Each program loops over tiles of `BLOCK_M` by `BLOCK_N` outputs. The grid has either a program for
+each tile, or, for a large batch, one for each of the GPU's multiprocessors.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,63 +23,72 @@ import triton.language as tl
 from torch import Tensor
 
 from wayra_core.engines.cuda.kernels import tiles
-from wayra_core.engines.cuda.kernels.activations import GATED, REFERENCES, activate, pairs
+from wayra_core.engines.cuda.kernels.activations import GATED, REFERENCES, activate, split_even_odd
 from wayra_core.engines.cuda.kernels.launching import launch
-from wayra_core.engines.cuda.kernels.stream import Stream, moments, moments_reference, store_sums
-from wayra_core.engines.cuda.kernels.tiles import load_tile, product, source, store_tile, tile_at
-
-_WIDE = 256
-"""A tile this wide is added to the stream in halves. Whole, it would not fit in the registers."""
+from wayra_core.engines.cuda.kernels.stream import Stream, mean_and_rstd
+from wayra_core.engines.cuda.kernels.tile_ops import (
+    grouped_tile,
+    matmul_tile,
+    matrix_argument,
+    store_tile,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Affine:
-    """A matrix `[out, in]` or a norm's gain, and a float32 bias."""
+    """A matrix `[out, in]` or a norm's gain `[out]`, with an optional float32 bias `[out]`."""
 
     weight: Tensor
     bias: Tensor | None
 
-    def rearranged(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """With the same change to the outputs of the weight and of the bias."""
+    def map_outputs(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Apply `change`, which works along the first dimension, to the weight and to the bias."""
         return type(self)(change(self.weight), None if self.bias is None else change(self.bias))
 
-    def reference(self, x: Tensor, scale: Tensor | float = 1.0) -> Tensor:
-        result = (x @ self.weight.to(x.dtype).T) * scale
+    def reference(self, x: Tensor, rstd: Tensor | float = 1.0) -> Tensor:
+        """Compute `x @ weight.T * rstd + bias` in PyTorch."""
+        result = (x @ self.weight.to(x.dtype).T) * rstd
         return result if self.bias is None else result + self.bias.to(x.dtype)
 
 
 @dataclass(frozen=True, slots=True)
 class Rotary:
+    """How to rotate the queries and keys of a QKV product. Neighbouring columns rotate together."""
+
     table: Tensor
-    """`[positions, head size]`: cosine and sine in turn."""
+    """`[window, head_size]`: for each position, a cosine and then a sine for each pair."""
     positions: Tensor
-    columns: int
-    """How many outputs are rotated: the queries and the keys."""
-    gains: Tensor | None = None
-    eps: float = 0.0
-    """With a gain for each of those outputs, each head first passes through an RMSNorm."""
+    """Each token's position."""
+    qk_columns: int
+    """This many leading outputs are queries and keys. The rest are values, which don't rotate."""
+    norm_gains: Tensor | None = None
+    """If given, `[qk_columns]` gains of an RMSNorm that each head passes through first."""
+    norm_eps: float = 0.0
 
 
-def linear_reference(
-    x: Tensor, scale: Tensor | float, affine: Affine, activation: str | None, rotary: Rotary | None
+def reference(
+    x: Tensor, rstd: Tensor | float, affine: Affine, activation: str | None, rotary: Rotary | None
 ) -> Tensor:
-    result = affine.reference(x, scale)
+    """Compute in PyTorch what `linear` returns."""
+    result = affine.reference(x, rstd)
     if rotary:
-        table = rotary.table[rotary.positions.long()].repeat(
-            1, rotary.columns // rotary.table.shape[1]
-        )
-        cos, sin = table[:, 0::2].to(x.dtype), table[:, 1::2].to(x.dtype)
-        heads = result[:, : rotary.columns]
-        if rotary.gains is not None:
-            each = heads.unflatten(1, (-1, rotary.table.shape[1]))
-            heads = torch.rms_norm(each, each.shape[-1:], eps=rotary.eps).flatten(1)
-            heads = heads * rotary.gains.to(x.dtype)
-        even, odd = heads[:, 0::2], heads[:, 1::2]
-        rotated = torch.stack([even * cos - odd * sin, odd * cos + even * sin], dim=-1)
-        result = torch.cat([rotated.flatten(1), result[:, rotary.columns :]], dim=1)
+        rotated = _rotary_reference(result[:, : rotary.qk_columns], rotary)
+        result = torch.cat([rotated, result[:, rotary.qk_columns :]], dim=1)
     if activation in GATED:
         return REFERENCES[GATED[activation]](result[:, 0::2]) * result[:, 1::2]
     return REFERENCES[activation](result)
+
+
+def _rotary_reference(qk: Tensor, rotary: Rotary) -> Tensor:
+    head_size = rotary.table.shape[1]
+    if rotary.norm_gains is not None:
+        heads = qk.unflatten(1, (-1, head_size))
+        qk = torch.rms_norm(heads, [head_size], eps=rotary.norm_eps).flatten(1)
+        qk = qk * rotary.norm_gains.to(qk.dtype)
+    table = rotary.table[rotary.positions.long()].repeat(1, rotary.qk_columns // head_size)
+    cos, sin = table[:, 0::2].to(qk.dtype), table[:, 1::2].to(qk.dtype)
+    even, odd = qk[:, 0::2], qk[:, 1::2]
+    return torch.stack([even * cos - odd * sin, odd * cos + even * sin], dim=-1).flatten(1)
 
 
 def linear(
@@ -76,138 +98,114 @@ def linear(
     rotary: Rotary | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """A stream's rows are divided by their deviation; the rest of its norm is in the weights."""
-    stream, values = (x, x.values) if isinstance(x, Stream) else (None, x)
-    rows, (n, k) = values.shape[0], affine.weight.shape
-    head, shrink = rotary.table.shape[1] if rotary else 0, 2 if activation in GATED else 1
-    t = tiles.choose("linear" if dtype is None else "classifier", values, head)
-    out = torch.empty(rows, n // shrink, dtype=dtype or values.dtype, device=values.device)
-    half = values.element_size() == 2
-    launch(_linear, t.grid(triton.cdiv(rows, t.m) * triton.cdiv(n, t.n)))(
-        source(values, t.m, t.k, t.tma), source(affine.weight, t.n, t.k, t.tma), affine.bias,
-        source(out, t.m, t.n // shrink, t.tma), stream and stream.sums,
-        rotary and rotary.table, rotary and rotary.positions, rotary and rotary.gains, rows,
-        N=n, K=k, NORM=stream and stream.description, ROTATED=rotary and rotary.columns, HEAD=head,
-        HEAD_EPS=rotary and rotary.eps, ACTIVATION=GATED.get(activation or "", activation),
-        GATE=shrink == 2, HALF=half, FAST=half and tiles.describe(values.device).real,
-        BM=t.m, BN=t.n, BK=t.k, GROUP=t.group, num_warps=t.warps, num_stages=t.stages,
+    """Apply a linear layer to `x`, and then any rotation or activation.
+
+    A `Stream` is read through its norm, which must be folded into `affine`. A plain tensor is read
+    as it is. Only a classifier's last layer gives a `dtype` for the output, and it gets the small
+    tiles that suit a few labels.
+    """
+    if isinstance(x, Stream):
+        values, sums, norm_constants = x.values, x.sums, x.norm_constants
+    else:
+        values, sums, norm_constants = x, None, None
+    if rotary is None:
+        table = positions = qk_gains = qk_columns = qk_eps = None
+        head_size = 0
+    else:
+        table, positions, qk_columns = rotary.table, rotary.positions, rotary.qk_columns
+        qk_gains, qk_eps = rotary.norm_gains, rotary.norm_eps
+        head_size = table.shape[1]
+    gated = activation in GATED
+    function = GATED[activation] if activation and gated else activation
+    columns_per_output = 2 if gated else 1
+    half_precision = values.element_size() == 2
+
+    num_rows = values.shape[0]
+    n, k = affine.weight.shape
+    config = tiles.choose("linear" if dtype is None else "classifier", values, head_size)
+    num_tiles = triton.cdiv(num_rows, config.block_m) * triton.cdiv(n, config.block_n)
+    out = torch.empty(
+        num_rows, n // columns_per_output, dtype=dtype or values.dtype, device=values.device
+    )
+    launch(_linear, config.grid(num_tiles))(
+        matrix_argument(values, config.block_m, config.block_k, config.tma),
+        matrix_argument(affine.weight, config.block_n, config.block_k, config.tma),
+        affine.bias,
+        matrix_argument(out, config.block_m, config.block_n // columns_per_output, config.tma),
+        sums, table, positions, qk_gains, num_rows,
+        N=n, K=k, NORM=norm_constants, QK_COLUMNS=qk_columns, HEAD_SIZE=head_size, QK_EPS=qk_eps,
+        ACTIVATION=function, GATED_OUTPUT=gated,
+        HALF_PRECISION=half_precision,
+        FAST_TANH=half_precision and not tiles.describe(values.device).interpreted,
+        BLOCK_M=config.block_m, BLOCK_N=config.block_n, BLOCK_K=config.block_k,
+        GROUP_M=config.group_m, num_warps=config.num_warps, num_stages=config.num_stages,
     )  # fmt: skip
     return out
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["num_rows"])
 def _linear(
-    x, weight, bias, out, sums, table, positions, gains, rows,
-    N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, ROTATED: tl.constexpr, HEAD: tl.constexpr,
-    HEAD_EPS: tl.constexpr, ACTIVATION: tl.constexpr, GATE: tl.constexpr,
-    HALF: tl.constexpr, FAST: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
-    GROUP: tl.constexpr,
+    x, weight, bias, out, sums, rotary_table, positions, qk_gains, num_rows,
+    N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
+    QK_COLUMNS: tl.constexpr, HEAD_SIZE: tl.constexpr, QK_EPS: tl.constexpr,
+    ACTIVATION: tl.constexpr, GATED_OUTPUT: tl.constexpr,
+    HALF_PRECISION: tl.constexpr, FAST_TANH: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
 ):  # fmt: skip
-    # Flattened, the next tile's loads start while this one is still being finished.
-    count = tl.cdiv(rows, BM) * tl.cdiv(N, BN)
-    for number in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
-        block, part = tile_at(number, tl.cdiv(rows, BM), tl.cdiv(N, BN), GROUP)
-        row, column = block * BM, part * BN
-        down, across = row + tl.arange(0, BM), column + tl.arange(0, BN)
-        tile = product(x, weight, row, column, rows, N, K, BM, BN, BK)
+    num_tiles = tl.cdiv(num_rows, BLOCK_M) * tl.cdiv(N, BLOCK_N)
+    # `flatten` lets the next tile's loads start while this tile is still being finished.
+    for tile_index in tl.range(tl.program_id(0), num_tiles, tl.num_programs(0), flatten=True):
+        tile_m, tile_n = grouped_tile(
+            tile_index, tl.cdiv(num_rows, BLOCK_M), tl.cdiv(N, BLOCK_N), GROUP_M
+        )
+        first_row = tile_m * BLOCK_M
+        first_column = tile_n * BLOCK_N
+        rows = first_row + tl.arange(0, BLOCK_M)
+        columns = first_column + tl.arange(0, BLOCK_N)
+        tile = matmul_tile(
+            x, weight, first_row, first_column, num_rows, N, K, BLOCK_M, BLOCK_N, BLOCK_K
+        )
         if sums is not None:
-            _, scale = moments(sums, down, rows, K, NORM)
-            tile *= scale[:, None]
+            _, rstd = mean_and_rstd(sums, rows, num_rows, K, NORM)
+            tile *= rstd[:, None]
         if bias is not None:
-            tile += tl.load(bias + across, across < N, other=0.0)[None, :]
-        if gains is not None:
-            tile = _heads_normed(tile, gains, column, ROTATED, HEAD, HEAD_EPS)
-        if table is not None:
-            rotated = _rotated(tile, table, tl.load(positions + down, down < rows, other=0), HEAD)
-            tile = tl.where(across[None, :] < ROTATED, rotated, tile)
-        if GATE:
-            gate, up = pairs(tile)
-            tile = activate(gate, ACTIVATION, HALF, FAST) * up
-            store_tile(out, row, column // 2, rows, N // 2, tile)
+            tile += tl.load(bias + columns, columns < N, other=0.0)[None, :]
+        if qk_gains is not None:
+            tile = _normalize_heads(tile, qk_gains, first_column, QK_COLUMNS, HEAD_SIZE, QK_EPS)
+        if rotary_table is not None:
+            row_positions = tl.load(positions + rows, rows < num_rows, other=0)
+            rotated = _rotate(tile, rotary_table, row_positions, HEAD_SIZE)
+            tile = tl.where(columns[None, :] < QK_COLUMNS, rotated, tile)
+        if GATED_OUTPUT:
+            gate, up = split_even_odd(tile)
+            tile = activate(gate, ACTIVATION, HALF_PRECISION, FAST_TANH) * up
+            store_tile(out, first_row, first_column // 2, num_rows, N // 2, tile)
         else:
-            store_tile(out, row, column, rows, N, activate(tile, ACTIVATION, HALF, FAST))
+            tile = activate(tile, ACTIVATION, HALF_PRECISION, FAST_TANH)
+            store_tile(out, first_row, first_column, num_rows, N, tile)
 
 
 @triton.jit
-def _heads_normed(
-    tile, gains, column, NORMED: tl.constexpr, HEAD: tl.constexpr, EPS: tl.constexpr
+def _normalize_heads(
+    tile, gains, first_column, QK_COLUMNS: tl.constexpr, HEAD_SIZE: tl.constexpr, EPS: tl.constexpr
 ):  # fmt: skip
-    """The columns from `NORMED` on are values, and stay as they are."""
-    heads = tl.reshape(tile, (tile.shape[0], tile.shape[1] // HEAD, HEAD))
-    scale = tl.rsqrt(tl.sum(heads * heads, 2) * (1 / HEAD) + EPS)
-    scale = tl.where(column + tl.arange(0, heads.shape[1])[None, :] * HEAD < NORMED, scale, 1.0)
-    across = column + tl.arange(0, tile.shape[1])
-    gain = tl.load(gains + across, across < NORMED, other=1.0)
-    return tl.reshape(heads * scale[:, :, None], tile.shape) * gain[None, :]
+    """Apply RMSNorm to each query head and key head in a tile, and leave value heads unchanged."""
+    heads = tl.reshape(tile, (tile.shape[0], tile.shape[1] // HEAD_SIZE, HEAD_SIZE))
+    rstd = tl.rsqrt(tl.sum(heads * heads, 2) * (1 / HEAD_SIZE) + EPS)
+    head_starts = first_column + tl.arange(0, heads.shape[1])[None, :] * HEAD_SIZE
+    rstd = tl.where(head_starts < QK_COLUMNS, rstd, 1.0)
+    columns = first_column + tl.arange(0, tile.shape[1])
+    gain = tl.load(gains + columns, columns < QK_COLUMNS, other=1.0)
+    return tl.reshape(heads * rstd[:, :, None], tile.shape) * gain[None, :]
 
 
 @triton.jit
-def _rotated(tile, table, position, HEAD: tl.constexpr):
-    """The tile's heads share one look-up."""
-    cos, sin = pairs(tl.load(table + position[:, None] * HEAD + tl.arange(0, HEAD)[None, :]))
-    cos, sin = cos[:, None, :], sin[:, None, :]
-    even, odd = tl.split(tl.reshape(tile, (tile.shape[0], tile.shape[1] // HEAD, HEAD // 2, 2)))
+def _rotate(tile, table, row_positions, HEAD_SIZE: tl.constexpr):
+    """Rotate each pair of neighbouring columns. All heads of a row share one look-up of angles."""
+    pointers = table + row_positions[:, None] * HEAD_SIZE + tl.arange(0, HEAD_SIZE)[None, :]
+    cos, sin = split_even_odd(tl.load(pointers))
+    cos = cos[:, None, :]
+    sin = sin[:, None, :]
+    pairs = tl.reshape(tile, (tile.shape[0], tile.shape[1] // HEAD_SIZE, HEAD_SIZE // 2, 2))
+    even, odd = tl.split(pairs)
     return tl.reshape(tl.join(even * cos - odd * sin, odd * cos + even * sin), tile.shape)
-
-
-def add_linear_reference(
-    values: Tensor, stream: Stream, norm: Affine | None, x: Tensor, affine: Affine
-) -> Tensor:
-    if norm is not None and norm.bias is not None:
-        mean, scale = moments_reference(values, stream.norm)
-        values = (values - mean) * scale * norm.weight.to(x.dtype) + norm.bias.to(x.dtype)
-    return values + affine.reference(x)
-
-
-def add_linear(stream: Stream, norm: Affine | None, x: Tensor, affine: Affine) -> Stream:
-    """The stream, through `norm` if one is given, plus a product."""
-    rows, (n, k) = x.shape[0], affine.weight.shape
-    t = tiles.choose("add_linear" if n % _WIDE else "add_linear_wide", x)
-    parts, piece = triton.cdiv(n, t.n), min(t.n, _WIDE // 2)
-    out = Stream.empty(stream.values, rows, parts, stream.norm)
-    launch(_add_linear, t.grid(triton.cdiv(rows, t.m) * parts))(
-        source(x, t.m, t.k, t.tma), source(affine.weight, t.n, t.k, t.tma), affine.bias,
-        source(stream.values, t.m, piece, t.tma), norm and stream.sums,
-        norm and norm.weight, norm and norm.bias,
-        source(out.values, t.m, piece, t.tma), out.sums, rows,
-        N=n, K=k, NORM=norm and stream.description, CENTERED=stream.norm.centered,
-        BM=t.m, BN=t.n, BK=t.k, PIECE=piece, num_warps=t.warps, num_stages=t.stages,
-    )  # fmt: skip
-    return out
-
-
-@triton.jit(do_not_specialize=["rows"])
-def _add_linear(
-    x, weight, bias, residual, sums, gain, shift, out, out_sums, rows,
-    N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, CENTERED: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PIECE: tl.constexpr,
-):  # fmt: skip
-    count = tl.cdiv(rows, BM) * tl.cdiv(N, BN)
-    for number in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=True):
-        row, part = number // tl.cdiv(N, BN) * BM, number % tl.cdiv(N, BN)
-        down = row + tl.arange(0, BM)
-        whole = product(x, weight, row, part * BN, rows, N, K, BM, BN, BK)
-        pieces = (whole,) if PIECE == BN else _halves(whole)
-        if sums is not None:
-            mean, scale = moments(sums, down, rows, N, NORM)
-        total, squares = tl.zeros((BM,), tl.float32), tl.zeros((BM,), tl.float32)
-        for piece in tl.static_range(BN // PIECE):
-            column = part * BN + piece * PIECE
-            across = column + tl.arange(0, PIECE)
-            before = load_tile(residual, row, column, rows, N, BM, PIECE).to(tl.float32)
-            if sums is not None:
-                before = (before - mean[:, None]) * scale[:, None]
-                before *= tl.load(gain + across, across < N, other=0.0)[None, :]
-                before += tl.load(shift + across, across < N, other=0.0)[None, :]
-            tile = pieces[piece] + before
-            if bias is not None:
-                tile += tl.load(bias + across, across < N, other=0.0)[None, :]
-            store_tile(out, row, column, rows, N, tile)
-            total, squares = total + tl.sum(tile, 1), squares + tl.sum(tile * tile, 1)
-        store_sums(out_sums, part, down, rows, total, squares, CENTERED)
-
-
-@triton.jit
-def _halves(tile):
-    """The left and the right one. Each thread holds some of both, so this moves no data."""
-    return tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, tile.shape[1] // 2)), (0, 2, 1)))

@@ -1,4 +1,14 @@
-"""A student's rows of its table, from blocks of bytes. `pipeline/blocks.py` is the reference."""
+"""The kernels that turn a student's bytes into the rows of its embedding table.
+
+A *student* is a small model that reads raw bytes in blocks, in place of tokens. For each byte it
+looks up several rows: one for the byte itself, one for its flags, and one for each hashed n-gram
+that ends there. The flags say how far into its window the byte is, and whether a longer run that
+ends there appeared shortly before.
+
+`_hash_runs` computes all the hashes. Sorting the hashes of the longer runs puts equal runs side by
+side, and `_flag_repeats` then sets their flags. `students/blocks.py` does the same with numpy, and
+is the reference.
+"""
 
 import torch
 import triton

@@ -1,4 +1,10 @@
-"""A student's first product, straight from its table: the embeddings never reach memory."""
+"""The kernel of a student's first matrix product, which reads straight from its embedding table.
+
+A *student* is a small model that reads raw bytes, and looks up several rows of a table for each
+byte. A *patch* is a few consecutive bytes. Each program gathers the rows of `_PATCHES` patches and
+multiplies them by the weight, so the embeddings never reach memory. It stores each patch's result
+twice: in the right half of that patch's row, and in the left half of the next patch's row.
+"""
 
 import torch
 import triton
@@ -6,10 +12,10 @@ import triton.language as tl
 from torch import Tensor
 
 from wayra_core.engines.cuda.kernels.launching import launch
-from wayra_core.engines.cuda.kernels.tiles import dot, load_tile
+from wayra_core.engines.cuda.kernels.tile_ops import dot, load_tile
 
 _PATCHES, _LOOKUPS = 64, 4
-"""Of a tile."""
+"""A tile has this many patches, and takes this many of their table rows at each step."""
 
 
 def reference(table: Tensor, rows: Tensor, weight: Tensor, positions: Tensor) -> Tensor:

@@ -1,7 +1,14 @@
-"""DeBERTa's disentangled scores: what queries and keys make of the distance between them.
+"""DeBERTa's relative attention scores, which the attention kernel adds to each tile of `q @ k.T`.
 
-A tile of scores spans few distances. So it multiplies by only those rows of the table, and reads
-each score off a diagonal of the product, which never reaches memory.
+For a query `i` and a key `j` at the distance `d = i - j`, the addition is
+
+    q[i] · relative_key[d]  +  k[j] · relative_query[d]
+
+The *table* is `[distances, 2 * heads * head_size]`. It has a row for each distance, with distance 0
+in the middle. A row holds the relative keys of all heads, and then their relative queries.
+
+A tile of scores spans few distances. So the queries and keys are multiplied by only those rows of
+the table, and each score is gathered from a diagonal of the products, which never reach memory.
 """
 
 import torch
@@ -9,29 +16,42 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from wayra_core.engines.cuda.kernels.tiles import dot
+from wayra_core.engines.cuda.kernels.tile_ops import dot
 
 
 def reference(q: Tensor, k: Tensor, table: Tensor) -> Tensor:
-    """`table` has a row for each distance from query back to key: keys, then queries."""
-    index = torch.arange(q.shape[1], device=q.device)
-    row = (index[:, None] - index + len(table) // 2).clamp(0, len(table) - 1)
-    keys, queries = table.to(q.dtype).unflatten(1, (2, len(q), -1)).permute(1, 2, 3, 0)
-    rows = row.expand(len(q), -1, -1)
-    return torch.gather(q @ keys, 2, rows) + torch.gather((k @ queries).mT, 1, rows)
+    """Compute in PyTorch the `[heads, tokens, tokens]` scores of `[heads, tokens, size]` inputs."""
+    num_heads, num_tokens, _ = q.shape
+    index = torch.arange(num_tokens, device=q.device)
+    table_rows = (index[:, None] - index + len(table) // 2).clamp(0, len(table) - 1)
+    table_rows = table_rows.expand(num_heads, -1, -1)
+    by_head = table.to(q.dtype).unflatten(1, (2, num_heads, -1))
+    relative_keys, relative_queries = by_head.permute(1, 2, 3, 0)  # [heads, size, distances] each
+    content_to_position = torch.gather(q @ relative_keys, 2, table_rows)
+    position_to_content = torch.gather((k @ relative_queries).mT, 1, table_rows)
+    return content_to_position + position_to_content
 
 
 @triton.jit
-def relative_scores(q, k, table, distance, DISTANCES: tl.constexpr, HEADS: tl.constexpr):
-    """`table` points at the head's columns. The first query is `distance` past the first key."""
-    BM: tl.constexpr = q.shape[0]
-    BN: tl.constexpr = k.shape[0]
-    SIZE: tl.constexpr = q.shape[1]
-    tl.static_assert(BN <= BM)
+def relative_scores(q, k, table, distance, NUM_DISTANCES: tl.constexpr, HEADS: tl.constexpr):
+    """Return the `[BLOCK_M, BLOCK_N]` relative scores of a tile of queries and a tile of keys.
+
+    `table` points at the first column of this head. `distance` is that of the first query from the
+    first key.
+    """
+    BLOCK_M: tl.constexpr = q.shape[0]
+    BLOCK_N: tl.constexpr = k.shape[0]
+    HEAD_SIZE: tl.constexpr = q.shape[1]
+    tl.static_assert(BLOCK_N <= BLOCK_M)  # so that 2 * BLOCK_M rows cover all the tile's distances
+    # The least distance in the tile is that of the first query from the last key.
+    rows = distance - (BLOCK_N - 1) + NUM_DISTANCES // 2 + tl.arange(0, 2 * BLOCK_M)
     # Distances beyond the table lie between two sequences, and are masked afterwards.
-    row = distance - (BN - 1) + DISTANCES // 2 + tl.arange(0, 2 * BM)
-    row = tl.minimum(tl.maximum(row, 0), DISTANCES - 1)
-    keys = table + row[:, None] * (2 * HEADS * SIZE) + tl.arange(0, SIZE)[None, :]
-    diagonal = tl.arange(0, BM)[:, None] - tl.arange(0, BN)[None, :] + (BN - 1)
-    of_queries = tl.gather(dot(q, tl.load(keys).T, None), diagonal, 1)
-    return of_queries + tl.gather(dot(tl.load(keys + HEADS * SIZE), k.T, None), diagonal, 0)
+    rows = tl.minimum(tl.maximum(rows, 0), NUM_DISTANCES - 1)
+    pointers = table + rows[:, None] * (2 * HEADS * HEAD_SIZE) + tl.arange(0, HEAD_SIZE)[None, :]
+    # For each query and key, this is the index in `rows` of their distance.
+    diagonal = tl.arange(0, BLOCK_M)[:, None] - tl.arange(0, BLOCK_N)[None, :] + (BLOCK_N - 1)
+    relative_keys = tl.load(pointers)
+    content_to_position = tl.gather(dot(q, relative_keys.T, None), diagonal, 1)
+    relative_queries = tl.load(pointers + HEADS * HEAD_SIZE)
+    position_to_content = tl.gather(dot(relative_queries, k.T, None), diagonal, 0)
+    return content_to_position + position_to_content

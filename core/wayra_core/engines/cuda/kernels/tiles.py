@@ -1,171 +1,160 @@
-"""Tile sizes for each kernel, and how a tile is loaded.
+"""Chooses the tile sizes and launch options of each kernel.
 
-Sizes come from a table, not from autotuning, so a start is quick and no later shape stalls.
+A *tile* is the block of a matrix that one program of a kernel works on. The best size depends on
+the kernel, the number of rows (tokens) in the batch, the dtype and the GPU. Sizes come from a table
+that was measured on Hopper, and not from autotuning, so that a start is quick and no later batch
+stalls to compile. `choose` looks a size up, and shrinks it where it would not fit.
 """
 
 import functools
 from bisect import bisect_left
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 import triton
-import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 SIZE_CLASSES = (256, 2048)
-"""The most rows of a small and of a medium batch. Small tiles spread those over the whole GPU."""
+"""The most rows of a small batch and of a medium one. Any batch with more is large.
+
+Smaller batches get smaller tiles, so that they still spread over the whole GPU.
+"""
 
 
 @dataclass(frozen=True)
-class Tiles:
-    m: int
-    n: int
-    k: int
-    """0 for attention, whose depth is the head size."""
-    warps: int
-    stages: int
+class TileConfig:
+    """How one kernel is launched."""
+
+    block_m: int
+    """The rows of a tile. For attention, these are queries."""
+    block_n: int
+    """The columns of a tile. For attention, these are keys."""
+    block_k: int
+    """The depth of each step of a matrix product. Attention takes whole heads, and has 0."""
+    num_warps: int
+    num_stages: int
     tma: bool = False
-    """Whether Hopper's copy engine moves the tiles."""
+    """Whether Hopper's copy engine, the Tensor Memory Accelerator, moves the tiles."""
     persistent: bool = False
-    """Whether one program on each multiprocessor loops over the tiles."""
-    group: int = 1
-    """Tiles of rows that take each tile of the weights in turn, before the next rows begin."""
-    processors: int = 0
+    """Whether just one program runs on each multiprocessor (SM), and loops over the tiles."""
+    group_m: int = 1
+    """This many tiles of rows take each tile of the weights in turn, while it is in L2."""
+    num_sms: int = 0
+    """The GPU's number of multiprocessors, which `choose` fills in for persistent kernels."""
 
-    def grid(self, count: int) -> tuple[int]:
-        return (min(count, self.processors) if self.persistent else count,)
+    @property
+    def is_attention(self) -> bool:
+        return self.block_k == 0
+
+    def grid(self, num_tiles: int) -> tuple[int]:
+        """Return the launch grid of a kernel that loops over `num_tiles` tiles."""
+        return (min(num_tiles, self.num_sms) if self.persistent else num_tiles,)
 
 
-_SMALL, _NARROW = Tiles(64, 64, 128, 4, 3), Tiles(64, 32, 128, 4, 4)
-_MEDIUM = Tiles(64, 128, 64, 4, 4)
-_PERSISTENT = Tiles(128, 128, 64, 8, 4, tma=True, persistent=True)
-_PERSISTENT_WIDE = Tiles(128, 256, 64, 8, 3, tma=True, persistent=True)
-_FEW_QUERIES = Tiles(16, 64, 0, 4, 2)
-_SQUARE = Tiles(16, 16, 0, 1, 2)  # so that the 31 distances within it fill a tile too
-# The fastest on Hopper for a small, a medium and a large batch.
-_TABLE = {
-    "linear": (_SMALL, _MEDIUM, replace(_PERSISTENT_WIDE, group=16)),
+# The numbers are block_m, block_n, block_k, num_warps and num_stages.
+_SMALL = TileConfig(64, 64, 128, 4, 3)
+_NARROW = TileConfig(64, 32, 128, 4, 4)
+_MEDIUM = TileConfig(64, 128, 64, 4, 4)
+_PERSISTENT = TileConfig(128, 128, 64, 8, 4, tma=True, persistent=True)
+_PERSISTENT_WIDE = TileConfig(128, 256, 64, 8, 3, tma=True, persistent=True)
+_FEW_QUERIES = TileConfig(16, 64, 0, 4, 2)
+_SQUARE = TileConfig(16, 16, 0, 1, 2)  # it spans 31 distances, which nearly fill a tile of 32
+
+_HOPPER_CONFIGS = {
+    "linear": (_SMALL, _MEDIUM, replace(_PERSISTENT_WIDE, group_m=16)),
     "classifier": (_SMALL, _SMALL, _SMALL),
     "add_linear": (_NARROW, _MEDIUM, _PERSISTENT),
     "add_linear_wide": (_NARROW, _MEDIUM, _PERSISTENT_WIDE),
-    "long": (_FEW_QUERIES, Tiles(64, 64, 0, 4, 2), Tiles(64, 64, 0, 4, 2, tma=True)),
-    "short": (_FEW_QUERIES, Tiles(64, 32, 0, 4, 3), Tiles(64, 32, 0, 4, 3, tma=True)),
-    "relative": (_SQUARE, _SQUARE, _SQUARE),
-    "head": (_MEDIUM, Tiles(128, 128, 64, 4, 3), Tiles(128, 256, 64, 8, 4, tma=True, group=32)),
+    "long_attention": (
+        _FEW_QUERIES,
+        TileConfig(64, 64, 0, 4, 2),
+        TileConfig(64, 64, 0, 4, 2, tma=True),
+    ),
+    "short_attention": (
+        _FEW_QUERIES,
+        TileConfig(64, 32, 0, 4, 3),
+        TileConfig(64, 32, 0, 4, 3, tma=True),
+    ),
+    "relative_attention": (_SQUARE, _SQUARE, _SQUARE),
+    "head": (
+        _MEDIUM,
+        TileConfig(128, 128, 64, 4, 3),
+        TileConfig(128, 256, 64, 8, 4, tma=True, group_m=32),
+    ),
 }
-_ELSEWHERE = Tiles(128, 128, 32, 8, 4)
-"""In place of a large product's tiles on other GPUs. Some have only 99 KB of shared memory."""
-_ROW_TILE = 4096
+"""For each use of a kernel, the fastest configs for a small, a medium and a large batch."""
+_LARGE_PRODUCT_WITHOUT_HOPPER = TileConfig(128, 128, 32, 8, 4)
+"""Other GPUs use this for a large product, since some have only 99 KB of shared memory."""
+_WHOLE_ROW_TILE_ELEMENTS = 4096
+_FLOAT32_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Device:
-    processors: int
+    """What the choice of tiles needs to know about a GPU."""
+
+    num_sms: int
     hopper: bool
-    real: bool = True
+    interpreted: bool = False
+    """Whether this is no GPU but Triton-lang's interpreter, in which tests run on a CPU."""
 
 
 @functools.cache
 def describe(device: torch.device) -> Device:
-    if device.type != "cuda":  # Triton-lang's interpreter
-        return Device(1, hopper=True, real=False)
-    found = torch.cuda.get_device_properties(device)
-    return Device(found.multi_processor_count, found.major == 9)
+    if device.type != "cuda":
+        return Device(num_sms=1, hopper=True, interpreted=True)
+    properties = torch.cuda.get_device_properties(device)
+    return Device(properties.multi_processor_count, hopper=properties.major == 9)
 
 
-def choose(kernel: str, tensor: torch.Tensor, head: int = 0) -> Tiles:
-    """For a kernel whose input is `tensor`, and whose tiles must hold whole heads of this size."""
-    tiles = _TABLE[kernel][bisect_left(SIZE_CLASSES, tensor.shape[0])]
-    return _chosen(tiles, describe(tensor.device), tensor.element_size(), head)
+def choose(kernel: str, x: torch.Tensor, head_size: int = 0) -> TileConfig:
+    """Return the config for a key of the table above, when the kernel's input is `x`.
+
+    Give `head_size` if each tile must hold whole attention heads.
+    """
+    config = _HOPPER_CONFIGS[kernel][bisect_left(SIZE_CLASSES, x.shape[0])]
+    return _adapt(config, describe(x.device), x.element_size(), head_size)
 
 
-@functools.cache
-def _chosen(tiles: Tiles, device: Device, element_size: int, head: int) -> Tiles:
-    """What a head takes of shared memory is saved in depth and stages."""
-    tiles = _fitted(tiles, device, element_size)
-    if tiles.k and head > tiles.n:
-        return replace(tiles, n=head, k=tiles.k if head <= 128 else 32, stages=3)
-    if not tiles.k and head > 128 and (not device.hopper or element_size == 4):
-        most = 64 // element_size
-        return replace(tiles, m=min(tiles.m, most), n=min(tiles.n, most))
-    return tiles
+@functools.cache  # this runs for every launch
+def _adapt(config: TileConfig, device: Device, element_size: int, head_size: int) -> TileConfig:
+    config = _fit_device(config, device, element_size)
+    return _fit_head(config, device, element_size, head_size)
 
 
-def _fitted(tiles: Tiles, device: Device, element_size: int) -> Tiles:
-    if element_size == 4:  # without tensor cores, large tiles only spill registers
-        across = 64 if tiles.k else min(tiles.n, 32)
-        return Tiles(min(tiles.m, 32), across, min(tiles.k, 32), 4, min(tiles.stages, 2))
-    if not device.hopper:
-        shallow = replace(tiles, k=min(tiles.k, 64), tma=False)
-        return _ELSEWHERE if tiles.tma and tiles.k else shallow
-    return replace(tiles, processors=device.processors)
-
-
-def whole_rows(width: int) -> tuple[int, int]:
-    """The tile of a kernel that needs all of a row at once."""
-    block = triton.next_power_of_2(width)
-    return max(_ROW_TILE // block, 1), block
-
-
-def source(tensor: torch.Tensor, rows: int, columns: int, tma: bool) -> Any:
-    """What `load_tile` and `store_tile` take for a matrix."""
-    return TensorDescriptor.from_tensor(tensor, [rows, columns]) if tma else tensor
-
-
-@triton.jit
-def tile_at(number, down, across, GROUP: tl.constexpr):
-    """The place of a tile among `down` x `across`. Those at work together share what is in L2."""
-    first, within = number // (GROUP * across) * GROUP, number % (GROUP * across)
-    size = GROUP if GROUP == 1 else tl.minimum(down - first, GROUP)
-    return first + within % size, within // size
-
-
-@triton.jit
-def load_tile(matrix, row, column, rows, COLUMNS: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
-    """An M x N tile, with zeros beyond the matrix."""
-    if isinstance(matrix, tl.tensor):
-        pointers, inside = _addresses(matrix, row, column, rows, COLUMNS, M, N)
-        tile = tl.load(pointers, inside, other=0.0)
-    else:
-        tile = matrix.load([row, column])
-    return tile
-
-
-@triton.jit
-def store_tile(matrix, row, column, rows, COLUMNS: tl.constexpr, tile):
-    if isinstance(matrix, tl.tensor):
-        pointers, inside = _addresses(
-            matrix, row, column, rows, COLUMNS, tile.shape[0], tile.shape[1]
+def _fit_device(config: TileConfig, device: Device, element_size: int) -> TileConfig:
+    """Adapt a config that was measured in half precision on Hopper to this dtype and GPU."""
+    if element_size == _FLOAT32_BYTES:
+        # Exact float32 can't use the tensor cores, and large tiles would only spill registers.
+        return TileConfig(
+            block_m=min(config.block_m, 32),
+            block_n=min(config.block_n, 32) if config.is_attention else 64,
+            block_k=min(config.block_k, 32),
+            num_warps=4,
+            num_stages=min(config.num_stages, 2),
         )
-        tl.store(pointers, tile.to(matrix.dtype.element_ty), inside)
-    else:
-        matrix.store([row, column], tile.to(matrix.dtype))
+    if device.hopper:
+        return replace(config, num_sms=device.num_sms)
+    if config.tma and not config.is_attention:
+        return _LARGE_PRODUCT_WITHOUT_HOPPER
+    return replace(config, block_k=min(config.block_k, 64), tma=False)
 
 
-@triton.jit
-def _addresses(matrix, row, column, rows, COLUMNS: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
-    down, across = row + tl.arange(0, M)[:, None], column + tl.arange(0, N)[None, :]
-    inside = down < rows
-    if tl.constexpr(COLUMNS) % N != 0:
-        inside = inside & (across < COLUMNS)
-    return matrix + down.to(tl.int64) * COLUMNS + across, inside
+def _fit_head(config: TileConfig, device: Device, element_size: int, head_size: int) -> TileConfig:
+    """Make room for whole heads in a tile, within the GPU's shared memory."""
+    if config.is_attention:
+        if head_size > 128 and (not device.hopper or element_size == _FLOAT32_BYTES):
+            limit = 64 // element_size
+            return replace(
+                config, block_m=min(config.block_m, limit), block_n=min(config.block_n, limit)
+            )
+    elif head_size > config.block_n:
+        # The memory that the wider tile takes is saved in depth and in stages.
+        block_k = config.block_k if head_size <= 128 else 32
+        return replace(config, block_n=head_size, block_k=block_k, num_stages=3)
+    return config
 
 
-@triton.jit
-def dot(a, b, total):
-    """`total + a @ b`, with float32 operands kept whole rather than cut to TF32."""
-    return tl.dot(a, b, total, input_precision="ieee" if a.dtype == tl.float32 else None)
-
-
-@triton.jit
-def product(
-    x, weight, row, column, rows,
-    N: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
-):  # fmt: skip
-    """One tile of `x @ weight.T`, in float32."""
-    total = tl.zeros((BM, BN), tl.float32)
-    for k in range(0, K, BK):
-        left = load_tile(x, row, k, rows, K, BM, BK)
-        total = dot(left, load_tile(weight, column, k, N, K, BN, BK).T, total)
-    return total
+def whole_row_tile(width: int) -> tuple[int, int]:
+    """Return `(block_m, block_n)` for a kernel that needs all `width` columns of a row at once."""
+    block_n = triton.next_power_of_2(width)
+    return max(_WHOLE_ROW_TILE_ELEMENTS // block_n, 1), block_n
