@@ -12,17 +12,8 @@ import shutil
 
 import pytest
 
-from servers import Server
 from shards import load
-from stored.stored_files import (
-    RELEASES,
-    STORED,
-    assert_kept,
-    cases,
-    copy_built_folder,
-    read_json,
-    run_wayra,
-)
+from stored.stored_files import STORED, assert_kept, cases, read_json, run_wayra
 
 INPUT_MTIME_SECONDS = 1_700_000_000
 """When the inputs were last modified. A resume record holds a hash of this, and git loses it."""
@@ -32,23 +23,14 @@ JOB_FOLDER_PLACEHOLDER = "/JOB"
 ALL_JOBS = cases("jobs.json")
 UNCOMPRESSED_JOBS = [(release, name) for release, name in ALL_JOBS if "compressed" not in name]
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def urls(tmp_path_factory):
-    folder = copy_built_folder(RELEASES[0], "cpu", tmp_path_factory.mktemp("jobs") / "built")
-    with Server("--repository", folder) as server:
-        yield server.url
-
 
 class StoredJob:
     """A copy of a stored job, whose command writes to the folder `out`."""
 
-    def __init__(self, release, name, folder, url, capfd):
+    def __init__(self, release, name, folder, capfd):
         self._settings = read_json(STORED / release / "jobs.json")[name]
         self._capfd = capfd
-        self._url = url
+        self._built_folder = STORED / release / "folders/cpu"
         self.folder = folder
         self.out = folder / "out"
         shutil.copytree(STORED / release / "jobs" / name, folder, dirs_exist_ok=True)
@@ -64,7 +46,7 @@ class StoredJob:
         """Run the job's command, check its exit status, and return the summary that it printed."""
         arguments = shlex.split(self._settings["command"])
         if arguments[0] != "filter":
-            arguments += ["--url", self._url]
+            arguments += ["--in-process", "--repository", self._built_folder]
         status = run_wayra(*arguments)
         summary = self._capfd.readouterr().err
         assert status == self._settings["status"], summary
@@ -79,9 +61,9 @@ class StoredJob:
 
 
 @pytest.fixture
-def job(release, name, urls, tmp_path, monkeypatch, capfd):
+def job(release, name, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    return StoredJob(release, name, tmp_path, urls, capfd)
+    return StoredJob(release, name, tmp_path, capfd)
 
 
 def published_files(output):

@@ -141,16 +141,22 @@ def test_an_estimators_folder_of_format_1(tmp_path):
         np.testing.assert_allclose(client.perplexity(texts * 5), call["result"] * 5, rtol=1e-4)
 
 
-@pytest.mark.slow
-def test_a_built_folder_of_a_student_and_a_checker(tmp_path):
-    folder = copy_built_folder("release_2", "cpu_trained", tmp_path / "built")
-    with WayraClient.local(repository=folder) as client:
-        assert_same_scores(client, "release_2", "folders/cpu_trained")
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        ("release_1", "cpu"),
+        ("release_1", "estimator"),
+        ("release_2", "cpu"),
+        ("release_2", "cpu_trained"),
+    ],
+)
+def test_a_cpu_folder_in_process(release, name):
+    with WayraClient.in_process(repository=STORED / release / "folders" / name) as client:
+        assert_same_scores(client, release, f"folders/{name}")
 
 
-@pytest.mark.slow
 def test_students_and_a_checker_as_they_were_trained():
-    with WayraClient.local(
+    with WayraClient.in_process(
         perplexity=STORED / "release_2/student",
         classify=STORED / "release_2/field_student",
         grounding=STORED / "release_2/checker",
@@ -182,7 +188,7 @@ def test_a_folder_of_a_future_format_is_refused(tmp_path):
     manifest = read_json(folder / "manifest.json") | {"format": 99, "wayra": "9.0.0"}
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(SetupError, match=r"format 99, from Wayra 9\.0\.0.*upgrade"):
-        WayraClient.local(repository=folder)
+        WayraClient.in_process(repository=folder)
 
 
 @pytest.mark.parametrize(("release", "name"), cases("fingerprints.json"))
