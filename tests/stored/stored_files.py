@@ -62,13 +62,11 @@ def assert_kept(old, new, path="the value"):
         assert type(new) is type(old) and new == old, f"{path} was {old!r}, and is {new!r}"
 
 
-def assert_same_scores(client, release, name, skipped_methods=()):
+def assert_same_scores(client, release, name):
     """Assert that `client` has the fingerprints and results that a release's scores.json holds."""
     stored = read_json(STORED / release / "scores.json")[name]
     fingerprints = {key: model.fingerprint for key, model in client.info().models.items()}
     assert_kept(stored["fingerprints"], fingerprints, "the fingerprints")
     for call in stored["calls"]:
-        if call["method"] in skipped_methods:
-            continue
         result = getattr(client, call["method"])(*call["args"], **call["kwargs"])
         assert_kept(call["result"], result, f"{call['method']}()")

@@ -5,7 +5,6 @@ Equal models also keep their fingerprints, since stored jobs and cut-offs name a
 
 import json
 import urllib.request
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -26,7 +25,7 @@ from stored.stored_files import (
     read_json,
     run_wayra,
 )
-from wayra import SetupError, WayraClient
+from wayra import ServerError, SetupError, WayraClient, __version__
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 
@@ -90,7 +89,7 @@ def old_folder_server(release, tmp_path_factory):
 class TestWayraServe:
     def test_every_route_gives_the_stored_scores(self, old_folder_server, release):
         with WayraClient(old_folder_server.url) as client:
-            assert client.info().version == version("wayra")
+            assert client.info().version == __version__
             assert_same_scores(client, release, "folders/cpu")
         assert_public_triton_models_give_stored_scores(old_folder_server.url, release)
 
@@ -119,15 +118,22 @@ class TestWayraServe:
 
 
 @pytest.mark.slow
-def test_a_cpu_folder_under_a_plain_tritonserver(release, tmp_path):
+def test_a_folder_of_release_2_under_a_plain_tritonserver(tmp_path):
     """Triton then reads the stored configs as they are, and imports what each model.py names."""
-    folder = copy_built_folder(release, "cpu", tmp_path / "built")
+    folder = copy_built_folder("release_2", "cpu", tmp_path / "built")
     with plain_triton(folder) as server, WayraClient(server.url) as client:
-        assert client.info().version == version("wayra")
-        # Release 1's folder has no Triton model for grounding, which only `wayra serve` adds.
-        skipped = ["grounding"] if release == "release_1" else []
-        assert_same_scores(client, release, "folders/cpu", skipped_methods=skipped)
-        assert_public_triton_models_give_stored_scores(server.url, release)
+        assert_same_scores(client, "release_2", "folders/cpu")
+        assert_public_triton_models_give_stored_scores(server.url, "release_2")
+
+
+@pytest.mark.slow
+def test_a_folder_of_release_1_under_a_plain_tritonserver(tmp_path):
+    """Its answers carry no request id, so Wayra's client refuses them. Stock clients are served."""
+    folder = copy_built_folder("release_1", "cpu", tmp_path / "built")
+    with plain_triton(folder) as server, WayraClient(server.url) as client:
+        assert_public_triton_models_give_stored_scores(server.url, "release_1")
+        with pytest.raises(ServerError, match="`wayra serve`, or build its folder again"):
+            client.perplexity("A mill.")
 
 
 @pytest.mark.slow
