@@ -1,1 +1,1 @@
-"""The parts of scripts/benchmark.py."""
+"""The parts of scripts/benchmark.py. Start at `suite.py`, which runs the others in order."""

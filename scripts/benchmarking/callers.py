@@ -1,4 +1,9 @@
-"""Many callers with one pair each. They run in several processes, or Python would be the limit."""
+"""Loads a server with many callers, each of which sends one NLI pair after another.
+
+`serving.py` calls `generate_load`. The callers are asyncio tasks that are spread over several
+processes, because one Python process would be slower than the server. Those processes import
+this module, so it must not import PyTorch.
+"""
 
 import asyncio
 import itertools
@@ -8,53 +13,70 @@ from concurrent.futures import ProcessPoolExecutor
 
 from wayra import AsyncWayraClient, WayraClient, WayraError
 
-Pairs = list[tuple[str, str]]
-Call = tuple[float, float, bool]
-"""When it ended, in seconds from the common start; how long it took; whether it succeeded."""
+CallRecord = tuple[float, float, bool]
+"""When a call ended, in seconds after the warm-up; the seconds it took; and whether it succeeded.
+It is a plain tuple for speed.
+"""
 
-WARM_UP_SECONDS = 1.0
 _SPAWN_SECONDS = 6.0
+"""The time that the processes get to start and connect, so that all can begin together."""
+_WARM_UP_SECONDS = 1.0
 
 
-def calls(
-    client: WayraClient, pairs: Pairs, callers: int, processes: int, seconds: float
-) -> list[Call]:
-    """Those that ended after the warm-up. Each one that began within `seconds` is waited for."""
-    start = time.monotonic() + _SPAWN_SECONDS
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        futures = [
-            pool.submit(
-                _process,
-                client,
-                pairs[n::processes],
-                len(range(n, callers, processes)),
-                start,
-                seconds,
+def generate_load(
+    client: WayraClient,
+    pairs: list[tuple[str, str]],
+    *,
+    caller_count: int,
+    process_count: int,
+    seconds: float,
+) -> list[CallRecord]:
+    """Call the client's server for `seconds` after a warm-up, and return a record of each call.
+
+    Calls that ended during the warm-up are left out. Every call that began in time is waited for.
+    """
+    start_time = time.monotonic() + _SPAWN_SECONDS
+    with ProcessPoolExecutor(process_count, multiprocessing.get_context("spawn")) as pool:
+        futures = []
+        for rank in range(process_count):
+            # Pairs and callers are dealt to the processes in turn.
+            pair_share = pairs[rank::process_count]
+            caller_share = len(range(rank, caller_count, process_count))
+            futures.append(
+                pool.submit(_run_process, client, pair_share, caller_share, start_time, seconds)
             )
-            for n in range(processes)
-        ]
-        return [call for future in futures for call in future.result() if call[0] >= 0]
+        records = [record for future in futures for record in future.result()]
+    return [record for record in records if record[0] >= 0]
 
 
-def _process(
-    like: WayraClient, pairs: Pairs, callers: int, start: float, seconds: float
-) -> list[Call]:
-    found: list[Call] = []
-    waiting, zero = itertools.cycle(pairs), start + WARM_UP_SECONDS
+def _run_process(
+    parent_client: WayraClient,
+    pairs: list[tuple[str, str]],
+    caller_count: int,
+    start_time: float,
+    seconds: float,
+) -> list[CallRecord]:
+    """Run one process's callers from `start_time`, a reading of `time.monotonic`."""
+    records: list[CallRecord] = []
+    rotation = itertools.cycle(pairs)
+    warm_time = start_time + _WARM_UP_SECONDS
+    stop_time = warm_time + seconds
 
-    async def caller(client: AsyncWayraClient) -> None:
-        while (began := time.monotonic()) < zero + seconds:
+    async def keep_calling(client: AsyncWayraClient) -> None:
+        while (call_start := time.monotonic()) < stop_time:
             try:
-                succeeded = bool(await client.nli([next(waiting)]))
+                succeeded = bool(await client.nli([next(rotation)]))
             except WayraError:
                 succeeded = False
-            found.append((time.monotonic() - zero, time.monotonic() - began, succeeded))
+            call_end = time.monotonic()
+            records.append((call_end - warm_time, call_end - call_start, succeeded))
 
-    async def everyone() -> None:
-        async with AsyncWayraClient(like.url, token=like._session.endpoint.token) as client:
-            await client.info()
-            await asyncio.sleep(start - time.monotonic())
-            await asyncio.gather(*(caller(client) for _ in range(callers)))
+    async def run_callers() -> None:
+        token = parent_client._session.endpoint.token
+        async with AsyncWayraClient(parent_client.url, token=token) as client:
+            await client.info()  # connects before the clock starts
+            await asyncio.sleep(start_time - time.monotonic())
+            await asyncio.gather(*(keep_calling(client) for _ in range(caller_count)))
 
-    asyncio.run(everyone())
-    return found
+    asyncio.run(run_callers())
+    return records

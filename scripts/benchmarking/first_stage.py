@@ -1,63 +1,84 @@
-"""Strings to token ids on the device, in one process, with no model."""
+"""Measures the first stage of scoring alone: from strings to token ids on the device.
+
+It runs in one process, with no model. Wayra's tokenize stage packs a batch's texts end to end,
+and its peer, transformers' tokenizer, pads them to one length. `suite.py` calls `measure`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from benchmarking.timing import Row, seconds
+from benchmarking.report import Row
+from benchmarking.timing import time_runs
 from wayra_core.manifest import Manifest
 from wayra_core.runner import Pipeline
 from wayra_core.tasks.perplexity import TASK
 
-_TEXTS, _TEXTS_A_STEP = 1024, 32
+_MAX_TEXTS = 1024
+_TEXTS_PER_BATCH = 32
+_MODEL_INPUTS = ("input_ids", "position_ids", "target_ids")
 
 
-def rows(
+def measure(
     repository: Path, checkpoint: Path, texts: list[str], device: str, runs: int
 ) -> Iterator[Row]:
+    """Yield the rate of Wayra's tokenize stage, and that of transformers' tokenizer.
+
+    `repository` is a built folder with a perplexity model, and `checkpoint` is the Hugging Face
+    folder that the model was built from.
+    """
     manifest = Manifest.load(repository)
-    spec, pipeline = (
-        manifest.models["perplexity"],
-        Pipeline(repository, manifest, "perplexity", TASK),
+    spec = manifest.models["perplexity"]
+    pipeline = Pipeline(repository, manifest, "perplexity", TASK)
+    staging_buffer = torch.empty(
+        len(_MODEL_INPUTS) * spec.capacity, dtype=torch.int32, pin_memory=device == "cuda"
     )
-    pinned = torch.empty(3, spec.capacity, dtype=torch.int32, pin_memory=device == "cuda")
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=str(checkpoint / "tokenizer.json")
     )
     tokenizer.pad_token_id = spec.prefix_id
-    steps = [
-        texts[at : at + _TEXTS_A_STEP] for at in range(0, min(len(texts), _TEXTS), _TEXTS_A_STEP)
-    ]
-    sizes = [sum(map(len, tokenizer(step, add_special_tokens=False).input_ids)) for step in steps]
-    # A step that one pass can't hold would go to the sliced model.
-    kept = [
-        (step, size) for step, size in zip(steps, sizes, strict=True) if size < spec.capacity / 2
-    ]
-    if not kept:
-        return
-    steps, tokens = [step for step, _ in kept], sum(size for _, size in kept)
 
-    def wayra() -> None:
-        for step in steps:
-            found = pipeline.tokenize({"text": np.array([text.encode() for text in step], object)})
-            size = found["input_ids"].size
-            staged = pinned.view(-1)[: 3 * size]
-            np.concatenate(
-                [found[name] for name in ("input_ids", "position_ids", "target_ids")],
-                axis=None,
-                out=staged.numpy(),
-            )
+    # `capacity` is the most tokens that one forward pass holds. The stage refuses a batch that
+    # does not fit, which a server would score in slices, so those that come near it are left out.
+    batches, token_count = _batches_below(spec.capacity / 2, texts, tokenizer)
+    if not batches:
+        return
+
+    def run_wayra() -> None:
+        for batch in batches:
+            request = {"text": np.array([text.encode() for text in batch], object)}
+            tensors = pipeline.tokenize(request)
+            # The inputs share one pinned buffer, so that they reach the device in one copy.
+            staged = staging_buffer[: len(_MODEL_INPUTS) * tensors["input_ids"].size]
+            np.concatenate([tensors[name] for name in _MODEL_INPUTS], axis=None, out=staged.numpy())
             staged.to(device)
 
-    def peer() -> None:
-        for step in steps:
-            tokenizer(step, add_special_tokens=False, padding=True, return_tensors="pt").to(device)
+    def run_transformers() -> None:
+        for batch in batches:
+            tokenizer(batch, add_special_tokens=False, padding=True, return_tensors="pt").to(device)
 
-    for system, run in (("Wayra's tokenize stage", wayra), ("transformers' tokenizer", peer)):
-        run()
-        yield Row.of(
-            "first stage alone", system, "tokens/s", [tokens / each for each in seconds(run, runs)]
-        )
+    systems = {"Wayra's tokenize stage": run_wayra, "transformers' tokenizer": run_transformers}
+    for system, run in systems.items():
+        run()  # to warm up
+        rates = [token_count / seconds for seconds in time_runs(run, runs)]
+        yield Row.from_runs("first stage alone", system, "tokens/s", rates)
+
+
+def _batches_below(
+    token_limit: float, texts: list[str], tokenizer: Any
+) -> tuple[list[list[str]], int]:
+    """Batch the first texts. Return the batches that are below the limit, and their tokens."""
+    batches = []
+    total_tokens = 0
+    for start in range(0, min(len(texts), _MAX_TEXTS), _TEXTS_PER_BATCH):
+        batch = texts[start : start + _TEXTS_PER_BATCH]
+        encoded = tokenizer(batch, add_special_tokens=False)
+        batch_tokens = sum(len(token_ids) for token_ids in encoded.input_ids)
+        if batch_tokens < token_limit:
+            batches.append(batch)
+            total_tokens += batch_tokens
+    return batches, total_tokens

@@ -1,71 +1,102 @@
-"""Latency, load from many callers, GPU memory and the time to start."""
+"""Measures a server as its callers see it: the time to start, the latency of one call, the rate
+under many callers, and the GPU memory in use.
 
+`suite.py` calls `measure`, which yields a `Row` of results for each figure. It also uses the two
+latency functions on an in-process client.
+"""
+
+import itertools
 import subprocess
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarking import callers
-from benchmarking.timing import Row, seconds
+from benchmarking.inputs import Pair
+from benchmarking.report import WAYRA, Row
+from benchmarking.timing import time_runs
 from wayra import WayraClient
 from wayra_core import hardware
 
-_SINGLE_CALLS = 300
+_LATENCY_CALLS = 300
 _LOAD_SECONDS = 5
 
 
-def gpu_gigabytes() -> float:
-    """In use on the first GPU, by anyone."""
-    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return float(subprocess.check_output(query)) * 2**20 / 1e9
-
-
-def rows(
+def measure(
     repository: Path,
+    *,
     texts: list[str],
     sentences: list[str],
-    pairs: callers.Pairs,
-    crowd: int,
+    pairs: list[Pair],
+    caller_count: int,
     on_gpu: bool,
 ) -> Iterator[Row]:
-    WayraClient.local(repository=repository).close()  # fills the caches
-    before = gpu_gigabytes() if on_gpu else 0
-    started: list[WayraClient] = []
-    yield Row.of(
-        "start, warm caches",
-        "Wayra",
-        "s",
-        seconds(lambda: started.append(WayraClient.local(repository=repository))),
-    )
-    with started[0] as client:
+    """Start a private server of a built repository, and measure it on whichever inputs exist."""
+    WayraClient.local(repository=repository).close()  # fills the caches for the timed start
+    idle_gigabytes = _gpu_gigabytes_in_use() if on_gpu else 0
+
+    start = time.perf_counter()
+    with WayraClient.local(repository=repository) as client:
+        yield Row.from_runs("start, warm caches", WAYRA, "s", [time.perf_counter() - start])
+        # The two bulk calls are there so that memory is measured after the largest batches.
         if sentences:
-            yield from _latency(
-                "one sentence", lambda n: client.perplexity(sentences[n % len(sentences)])
-            )
-            client.perplexity(texts)  # so that memory is measured after the largest batches
+            yield sentence_latency(client, sentences, WAYRA)
+            client.perplexity(texts)
         if pairs:
-            yield from _latency("one pair", lambda n: client.nli(pairs[n % len(pairs)]))
+            yield pair_latency(client, pairs, WAYRA)
             client.nli(pairs)
-            yield from _crowd(client, pairs, crowd)
+            yield from _measure_many_callers(client, pairs, caller_count)
         if on_gpu:
-            yield Row.of("GPU memory after load", "Wayra", "GB", [gpu_gigabytes() - before])
+            gigabytes = _gpu_gigabytes_in_use() - idle_gigabytes
+            yield Row.from_runs("GPU memory after load", WAYRA, "GB", [gigabytes])
 
 
-def _latency(name: str, call: Callable[[int], object]) -> Iterator[Row]:
-    call(0)
-    numbers = iter(range(_SINGLE_CALLS))
-    times = seconds(lambda: call(next(numbers)), _SINGLE_CALLS)
-    yield Row.of(f"{name}, one caller", "Wayra", "ms", [1000 * each for each in times])
+def sentence_latency(client: WayraClient, sentences: list[str], system: str) -> Row:
+    """Time calls that each ask for one sentence's perplexity. `system` labels the row."""
+    return _latency("one sentence, one caller", system, client.perplexity, sentences)
 
 
-def _crowd(client: WayraClient, pairs: callers.Pairs, crowd: int) -> Iterator[Row]:
-    found = callers.calls(client, pairs, crowd, max(hardware.cores() * 3 // 8, 1), _LOAD_SECONDS)
-    ended, took, succeeded = np.array(found).T
-    name = f"{crowd} callers, one pair each"
-    each_second = np.bincount(ended[succeeded > 0].astype(int), minlength=_LOAD_SECONDS)[
-        :_LOAD_SECONDS
-    ]
-    yield Row.of(name, "Wayra", "requests/s", each_second.tolist())
-    yield Row.of(name, "Wayra", "ms at p99", [1000 * float(np.percentile(took, 99))])
-    yield Row.of(name, "Wayra", "errors", [float((succeeded == 0).sum())])
+def pair_latency(client: WayraClient, pairs: list[Pair], system: str) -> Row:
+    """Time NLI calls of one pair each. `system` labels the row."""
+    return _latency("one pair, one caller", system, client.nli, pairs)
+
+
+def _latency(
+    workload: str, system: str, call: Callable[[Any], object], items: Sequence[Any]
+) -> Row:
+    call(items[0])  # to warm up
+    rotation = itertools.cycle(items)
+    durations = time_runs(lambda: call(next(rotation)), _LATENCY_CALLS)
+    return Row.from_runs(workload, system, "ms", [1000 * seconds for seconds in durations])
+
+
+def _measure_many_callers(
+    client: WayraClient, pairs: list[Pair], caller_count: int
+) -> Iterator[Row]:
+    """Yield the request rate, the p99 latency and the errors when many call the server at once."""
+    process_count = max(hardware.cores() * 3 // 8, 1)  # the other cores are left to the server
+    calls = callers.generate_load(
+        client, pairs, caller_count=caller_count, process_count=process_count, seconds=_LOAD_SECONDS
+    )
+    end_times, durations, succeeded = np.array(calls).T
+
+    # Each second counts as a run. Calls that ended after the last second belong to none.
+    success_seconds = end_times[succeeded == 1].astype(int)
+    successes_per_second = np.bincount(success_seconds, minlength=_LOAD_SECONDS)[:_LOAD_SECONDS]
+    p99_seconds = float(np.percentile(durations, 99))
+    error_count = float((succeeded == 0).sum())
+
+    workload = f"{caller_count} callers, one pair each"
+    yield Row.from_runs(workload, WAYRA, "requests/s", successes_per_second.tolist())
+    yield Row.from_runs(workload, WAYRA, "ms at p99", [1000 * p99_seconds])
+    yield Row.from_runs(workload, WAYRA, "errors", [error_count])
+
+
+def _gpu_gigabytes_in_use() -> float:
+    """Return the memory that all processes together use on the first GPU."""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    mebibytes = float(subprocess.check_output(query))
+    return mebibytes * 2**20 / 1e9

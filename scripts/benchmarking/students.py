@@ -1,72 +1,110 @@
-"""A student beside its teacher, and beside fastText on the same cores."""
+"""Measures a student beside its teacher, and beside fastText on the same cores.
 
+A student is a small model that `wayra distill` trained to predict the scores of a larger one, its
+teacher. fastText is what curators commonly use for a score that is as cheap. The three tokenize
+differently, so their rates are in megabytes of text. `suite.py` calls `measure`.
+"""
+
+import multiprocessing
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarking import fasttext_worker
-from benchmarking.throughput import Settings
-from benchmarking.timing import Row, Scores, seconds
+from benchmarking.report import Row
+from benchmarking.timing import Scores, time_runs
+from benchmarking.workload import Settings
 from wayra import WayraClient
 from wayra_core import hardware
 from wayra_core.training.figures import spearman
 
-_NAME = "documents, a student"
-_RUN_SECONDS = 3
-_TEACHER_TEXTS_ON_A_CPU = 32
-_CHUNK = 256
+_WORKLOAD = "documents, a student"
+_TARGET_RUN_SECONDS = 3
+_MAX_GROWTH_FACTOR = 8
+_TEACHER_TEXTS_ON_CPU = 32
+_TEXTS_PER_FASTTEXT_TASK = 256
 
 
-def rows(teacher: WayraClient, folder: Path, texts: list[str], settings: Settings) -> Iterator[Row]:
+def measure(
+    teacher: WayraClient, student_folder: Path, texts: list[str], settings: Settings
+) -> Iterator[Row]:
+    """Yield the rate of each system, and the rank correlation of the student with its teacher."""
     engine = teacher.info().engine
-    some = texts[:_TEACHER_TEXTS_ON_A_CPU] if engine == "cpu" else texts
-    truth = teacher.perplexity(some)
-    yield _rate(f"its teacher ({engine})", teacher.perplexity, some, settings)
-    with WayraClient.local(perplexity=folder, nli=None, engine=engine) as student:
-        estimates = student.perplexity(texts)
-        yield _rate(f"the student ({engine})", student.perplexity, texts, settings)
-    yield Row.of(_NAME, "the student", "Spearman", [spearman(truth, estimates[: len(some)])])
-    if settings.with_peers and shutil.which("fasttext"):
-        yield _fasttext(texts, estimates, settings)
-    elif settings.with_peers:
+    teacher_texts = texts[:_TEACHER_TEXTS_ON_CPU] if engine == "cpu" else texts
+    teacher_scores = teacher.perplexity(teacher_texts)
+    yield _measure_rate(f"its teacher ({engine})", teacher.perplexity, teacher_texts, settings.runs)
+
+    with WayraClient.local(perplexity=student_folder, nli=None, engine=engine) as student:
+        student_scores = student.perplexity(texts)
+        yield _measure_rate(f"the student ({engine})", student.perplexity, texts, settings.runs)
+    correlation = spearman(teacher_scores, student_scores[: len(teacher_texts)])
+    yield Row.from_runs(_WORKLOAD, "the student", "Spearman", [correlation])
+
+    if not settings.with_peers:
+        return
+    if shutil.which("fasttext"):
+        yield _measure_fasttext(texts, student_scores, settings.runs)
+    else:
         print("fastText is left out: its program, which trains it, is not on PATH", file=sys.stderr)
 
 
-def _rate(
-    system: str, score: Callable[[list[str]], object], texts: list[str], settings: Settings
+def _measure_rate(
+    system: str, score: Callable[[list[str]], object], texts: list[str], runs: int
 ) -> Row:
-    """The texts are repeated until a run is long enough to time."""
-    while (took := seconds(lambda: score(texts))[0]) < _RUN_SECONDS / 2:  # noqa: B023
-        texts = texts * min(round(_RUN_SECONDS / took), 8)
+    """Measure a scorer in MB/s, first repeating the texts until a run is long enough to time."""
+    while True:
+        (seconds,) = time_runs(partial(score, texts), runs=1)
+        if seconds >= _TARGET_RUN_SECONDS / 2:
+            break
+        texts = texts * min(round(_TARGET_RUN_SECONDS / seconds), _MAX_GROWTH_FACTOR)
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
-    times = seconds(lambda: score(texts), settings.runs)
-    return Row.of(_NAME, system, "MB/s", [megabytes / each for each in times])
+    durations = time_runs(partial(score, texts), runs)
+    rates = [megabytes / seconds for seconds in durations]
+    return Row.from_runs(_WORKLOAD, system, "MB/s", rates)
 
 
-def _fasttext(texts: list[str], scores: Scores, settings: Settings) -> Row:
-    """A quality classifier as curators train one: words and pairs of them, in 100 dimensions."""
+def _measure_fasttext(texts: list[str], scores: Scores, runs: int) -> Row:
+    """Train a fastText classifier, and time it with one process on each core."""
     with tempfile.TemporaryDirectory() as scratch:
-        labelled, model = Path(scratch, "train.txt"), Path(scratch, "model")
-        high = scores > np.nanmedian(scores)
-        lines = (f"__label__{h} {' '.join(t.split())}\n" for h, t in zip(high, texts, strict=True))
-        labelled.write_text("".join(lines), encoding="utf-8")
-        options = "-input", labelled, "-output", model, "-wordNgrams", "2", "-verbose", "0"
-        subprocess.run(["fasttext", "supervised", *options, "-thread", "2"], check=True)
+        model_file = _train_fasttext(texts, scores, Path(scratch))
         cores = hardware.cores()
         with ProcessPoolExecutor(
-            cores, get_context("spawn"), fasttext_worker.load, (f"{model}.bin",)
+            max_workers=cores,
+            mp_context=multiprocessing.get_context("spawn"),
+            initializer=fasttext_worker.load,
+            initargs=(str(model_file),),
         ) as pool:
+            predict = partial(_predict_in_pool, pool)
+            predict(texts * cores)  # so that every process has started
+            return _measure_rate(f"fastText, {cores} processes", predict, texts, runs)
 
-            def score(some: list[str]) -> object:
-                chunks = (some[at : at + _CHUNK] for at in range(0, len(some), _CHUNK))
-                return list(pool.map(fasttext_worker.predict, chunks))
 
-            score(texts * cores)  # so that every process has started
-            return _rate(f"fastText, {cores} processes", score, texts, settings)
+def _train_fasttext(texts: list[str], scores: Scores, folder: Path) -> Path:
+    """Train a classifier of whether a text's score is above the median, and return its file.
+
+    It has the shape of curators' quality classifiers: words and word bigrams, in 100 dimensions.
+    """
+    above_median = scores > np.nanmedian(scores)
+    lines = [
+        f"__label__{label} {' '.join(text.split())}\n"
+        for label, text in zip(above_median, texts, strict=True)
+    ]
+    training_file = folder / "train.txt"
+    training_file.write_text("".join(lines), encoding="utf-8")
+    files = ["-input", str(training_file), "-output", str(folder / "model")]
+    options = ["-wordNgrams", "2", "-verbose", "0", "-thread", "2"]
+    subprocess.run(["fasttext", "supervised", *files, *options], check=True)
+    return folder / "model.bin"
+
+
+def _predict_in_pool(pool: ProcessPoolExecutor, texts: list[str]) -> object:
+    starts = range(0, len(texts), _TEXTS_PER_FASTTEXT_TASK)
+    chunks = (texts[start : start + _TEXTS_PER_FASTTEXT_TASK] for start in starts)
+    return list(pool.map(fasttext_worker.predict, chunks))

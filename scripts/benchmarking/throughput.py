@@ -1,7 +1,16 @@
-"""Bulk rates: Wayra through gRPC and Triton, and its peers in this process, on the same texts."""
+"""Measures bulk rates: Wayra through a client, and its peers in this process, on the same items.
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
+`suite.py` calls `perplexity`, `nli` or `classify` with a client of a model and the folder of that
+model's checkpoint. Each yields one `Row` of results for Wayra, and one for each peer. A peer is
+another library that does the same job, in one of three ways:
+
+- "common use" is float32, in unsorted batches of 16. In transformers, this also gives the
+  reference scores that every other system is checked against.
+- "tuned" is float16 on a GPU, with batches sorted by length, at the best of several batch sizes.
+- "tuned and compiled" adds `torch.compile`.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
@@ -13,196 +22,225 @@ import torch
 
 from benchmarking import peers
 from benchmarking.arithmetic import layer_flops
-from benchmarking.timing import Row, Scorer, Scores, fastest, seconds
-from wayra import Classification, WayraClient
-from wayra.protocol.classify import compressed
+from benchmarking.inputs import Pair
+from benchmarking.report import Row
+from benchmarking.timing import Scores
+from benchmarking.workload import JobSize, Settings, Workload
+from wayra import WayraClient
+from wayra.protocol import SCHEMAS
 
-_COMMON_ITEMS = {"documents": 256, "sentences": 2048}
-"""For the slowest peer, which also gives the reference scores."""
-_LARGE, _FEWER = 200e6, 8
-"""A model of more parameters gets this many times fewer."""
-_TUNED_ITEMS = 20_000
-CLASSIFIED = "documents cut"
-_LEAST_TOKENS = 16  # the tolerances hold from here up
-
-
-@dataclass(frozen=True)
-class Settings:
-    device: str
-    flop_rate: float
-    runs: int
-    with_peers: bool
-    compile: bool
-    onednn: bool
-    """Whether the tuned peers' products run through oneDNN."""
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return torch.float16 if self.device == "cuda" else torch.float32
-
-    @property
-    def budgets(self) -> tuple[int, ...]:
-        """Tokens in a tuned peer's batch."""
-        return (16_384, 32_768, 65_536) if self.device == "cuda" else (256, 512, 1024)
+_REFERENCE_TEXTS = {"documents": 256, "sentences": 2048}
+"""How many texts the "common use" peer reads. It is too slow to read them all."""
+_LARGE_MODEL_PARAMETERS = 200e6
+_LARGE_MODEL_SAMPLE_DIVISOR = 8
+"""For a large language model, that peer reads this many times fewer texts."""
+_MAX_PEER_ITEMS = 20_000
+_MIN_COMPARED_TOKENS = 16
+"""The documented tolerance for perplexity holds for texts of at least this many tokens."""
+_CLASSIFY_WORKLOAD_PREFIX = "documents cut"
+_TUNED = "transformers, tuned"
+_COMPILED = "transformers, tuned and compiled"
 
 
 @dataclass(frozen=True)
-class _Workload:
+class TextSet:
+    """Texts to time a model on."""
+
     name: str
-    unit: str
-    size: Callable[[Sequence[Any]], tuple[float, float]]
-    """Of some items: in the unit, and in FLOP."""
-    settings: Settings
-    reference: Scores | None
-    """NaN where the tolerances do not apply."""
+    """Either "documents", whose rate is in tokens, or "sentences", whose rate is in texts."""
+    texts: list[str]
+    repeat: int
+    """How many copies of the texts Wayra scores in one run, so that it is long enough to time."""
 
-    def row(self, system: str, scorer: Scorer, items: Sequence[Any], repeat: int = 1) -> Row:
-        scores = scorer(items)
-        if isinstance(scores, list) and isinstance(scores[0], Classification):
-            scores = compressed(np.array([[*each.scores.values()] for each in scores]))
-        elif isinstance(scores, list):
-            scores = np.array(
-                [(each.entailment, each.neutral, each.contradiction) for each in scores]
-            )
-        (amount, flops), repeated = self.size(items), list(items) * repeat
-        gc.freeze()  # or each full collection would walk every object of the peers' libraries
-        times = seconds(lambda: scorer(repeated), self.settings.runs)
-        row = Row.of(self.name, system, self.unit, [amount * repeat / each for each in times])
-        row.share_of_limit = (
-            row.median / amount * flops / self.settings.flop_rate if flops else None
-        )
-        if self.reference is not None and not np.isnan(self.reference).all():
-            differences = np.abs(scores[: len(self.reference)] - self.reference)[
-                ~np.isnan(self.reference)
-            ]
-            row.median_difference, row.largest_difference = (
-                float(np.median(differences)),
-                float(differences.max()),
-            )
-        return row
+
+def within_tolerance(row: Row, dtype: str) -> bool:
+    """Return whether a row's scores are as close to the reference as Wayra promises.
+
+    The largest difference may reach the task's tolerance, and the median a tenth of that. A row
+    whose scores were not compared passes.
+    """
+    if row.unit == "pairs/s":
+        task = "nli"
+    elif row.workload.startswith(_CLASSIFY_WORKLOAD_PREFIX):
+        task = "classify"
+    else:
+        task = "perplexity"
+    tolerance: float = SCHEMAS[task].tolerances[dtype]
+    if row.largest_difference is None or row.median_difference is None:
+        return True
+    return row.largest_difference <= tolerance and row.median_difference <= tolerance / 10
 
 
 def perplexity(
-    client: WayraClient, folder: Path, texts: dict[str, tuple[list[str], int]], settings: Settings
+    client: WayraClient, checkpoint: Path, text_sets: list[TextSet], settings: Settings
 ) -> Iterator[Row]:
-    """`texts` has `documents`, `sentences` or both: the texts, and how often Wayra repeats them."""
+    """Time a language model on each set of texts. Scores are compared as log perplexities."""
     model = client.info().models["perplexity"]
-    system = f"Wayra ({client.info().engine})"
+    wayra = partial(_log_perplexities, client)
 
-    def wayra(some: Sequence[str]) -> Scores:
-        return np.log(client.perplexity(some))
-
-    if model.estimator:  # it has no peer, and no known arithmetic
-        for name, (items, repeat) in texts.items():
-            workload = _Workload(
-                f"{name}, {folder.name}", "texts/s", lambda some: (len(some), 0), settings, None
-            )
-            yield workload.row(system, wayra, items, repeat)
+    # An estimator only predicts a language model's score. It has no peer, and no known FLOPs.
+    if model.estimator:
+        for text_set in text_sets:
+            name = f"{text_set.name}, {checkpoint.name}"
+            workload = Workload(name, "texts/s", _count_texts, settings, reference=None)
+            yield workload.measure(settings.wayra_system, wayra, text_set.texts, text_set.repeat)
         return
 
-    exact = peers.Transformers(folder, settings.device, torch.float32, model.window)
-    fast = peers.Transformers(folder, settings.device, settings.dtype, model.window)
-    if settings.onednn:
-        peers.through_onednn(fast.model)
-
-    def size(by_text: bool, some: Sequence[str]) -> tuple[float, float]:
-        lengths, scored = np.array(
-            [(len(ids) - 1, scored) for _, ids, scored in exact.windows(some)]
-        ).T
-        head = 2.0 * exact.config.hidden_size * exact.config.vocab_size * scored.sum()
-        layers = layer_flops(exact.model, "next_token", lengths)
-        return len(some) if by_text else scored.sum(), head + layers
-
-    budgets = settings.budgets
-    tuned, fewer = [], _FEWER if exact.model.num_parameters() > _LARGE else 1
-    for name, (items, repeat) in texts.items():
-        sample, share = items[: _COMMON_ITEMS[name] // fewer], items[:_TUNED_ITEMS]
-        long_enough = [score.n_tokens >= _LEAST_TOKENS for score in client.score(sample)]
-        reference = np.where(long_enough, exact.common(sample), np.nan)
-        by_text = name == "sentences"
-        workload = _Workload(
-            f"{name}, {Path(model.name).name}",
-            "texts/s" if by_text else "tokens/s",
-            partial(size, by_text),
-            settings,
-            reference,
+    reference_peer = peers.LanguageModel(checkpoint, settings.device, torch.float32, model.window)
+    tuned_peer = None
+    if settings.with_peers:
+        tuned_peer = peers.LanguageModel(
+            checkpoint, settings.device, settings.tuned_dtype, model.window
         )
-        yield workload.row(system, wayra, items, repeat)
-        if settings.with_peers:
-            yield workload.row("transformers, common use", exact.common, sample)
-            setting, scorer = fastest(fast.tuned(budgets), share)
-            yield workload.row(f"transformers, tuned ({setting})", scorer, share)
-            tuned.append((workload, share))
-    if settings.compile and tuned and not settings.onednn:  # the two are not combined
+        if settings.use_onednn:
+            peers.run_through_onednn(tuned_peer.model)
+
+    tuned_jobs = []
+    for text_set in text_sets:
+        sample = _reference_sample(text_set, reference_peer)
+        long_enough = [score.n_tokens >= _MIN_COMPARED_TOKENS for score in client.score(sample)]
+        counts_texts = text_set.name == "sentences"
+        workload = Workload(
+            name=f"{text_set.name}, {Path(model.name).name}",
+            unit="texts/s" if counts_texts else "tokens/s",
+            size_of=partial(_perplexity_job_size, reference_peer, counts_texts=counts_texts),
+            settings=settings,
+            reference=np.where(long_enough, reference_peer.score_unsorted(sample), np.nan),
+        )
+        yield workload.measure(settings.wayra_system, wayra, text_set.texts, text_set.repeat)
+        if tuned_peer is not None:
+            texts = text_set.texts[:_MAX_PEER_ITEMS]
+            candidates = tuned_peer.tuned_scorers(settings.token_budgets)
+            yield workload.measure(
+                "transformers, common use", reference_peer.score_unsorted, sample
+            )
+            yield workload.measure_fastest(_TUNED, candidates, texts)
+            tuned_jobs.append((workload, texts))
+
+    # Compiling changes the peer in place, so it waits until every uncompiled run is over.
+    if tuned_peer is not None and settings.compiles_peers:
         torch.compiler.reset()
-        fast.compile()
-        for workload, items in tuned:
-            setting, scorer = fastest(fast.tuned(budgets[1:]), items)
-            yield workload.row(f"transformers, tuned and compiled ({setting})", scorer, items)
+        tuned_peer.compile()
+        candidates = tuned_peer.tuned_scorers(settings.token_budgets[1:])
+        for workload, texts in tuned_jobs:
+            yield workload.measure_fastest(_COMPILED, candidates, texts)
 
 
 def nli(
-    client: WayraClient, folder: Path, pairs: list[tuple[str, str]], repeat: int, settings: Settings
+    client: WayraClient, checkpoint: Path, pairs: list[Pair], repeat: int, settings: Settings
 ) -> Iterator[Row]:
+    """Time an NLI model on the pairs that fit its window. Wayra scores `repeat` copies a run."""
     model = client.info().models["nli"]
-    exact = peers.Classifier(folder, settings.device, torch.float32, model.window)
-    # The peer cuts a pair that does not fit, where Wayra reads all of it: that is another job.
-    pairs = [pair for pair, n in zip(pairs, exact.lengths(pairs), strict=True) if n < model.window]
+    reference_peer = peers.Classifier(checkpoint, settings.device, torch.float32, model.window)
+    # A peer truncates a pair that does not fit, while Wayra reads all of it: that is another job.
+    lengths = reference_peer.token_counts(pairs)
+    pairs = [pair for pair, length in zip(pairs, lengths, strict=True) if length < model.window]
     if not pairs:
         return
 
-    def size(some: Sequence[tuple[str, str]]) -> tuple[float, float]:
-        return len(some), layer_flops(exact.model, "sequence", exact.lengths(some))
+    def size_of(items: Sequence[Pair]) -> JobSize:
+        flops = layer_flops(reference_peer.model, "sequence", reference_peer.token_counts(items))
+        return JobSize(len(items), flops)
 
-    reference = exact.common(pairs[:_TUNED_ITEMS])
-    workload = _Workload(f"pairs, {Path(model.name).name}", "pairs/s", size, settings, reference)
-    named = replace(workload, reference=reference[:, peers.nli_columns(exact.model.config)])
-    yield named.row(f"Wayra ({client.info().engine})", client.nli, pairs, repeat)
-    yield from _classifier_peers(workload, folder, model.window, pairs)
-    if settings.with_peers and find_spec("sentence_transformers"):
-        common = peers.CrossEncoder(folder, settings.device, torch.float32)
-        yield named.row("CrossEncoder, common use", partial(common.predict, 16), pairs)
-        sizes = (256, 512, 1024, 2048) if settings.device == "cuda" else (16, 32, 64)
-        fast = peers.CrossEncoder(folder, settings.device, settings.dtype)
-        if settings.onednn:
-            peers.through_onednn(fast.model)
-        setting, scorer = fastest(fast.tuned(sizes), pairs)
-        yield named.row(f"CrossEncoder, tuned ({setting})", scorer, pairs)
+    # transformers gives the classes in the checkpoint's order. Wayra and the CrossEncoder peer
+    # give entailment, neutral and contradiction, so they need a reference in that order.
+    reference = reference_peer.score_unsorted(pairs[:_MAX_PEER_ITEMS])
+    name = f"pairs, {Path(model.name).name}"
+    in_checkpoint_order = Workload(name, "pairs/s", size_of, settings, reference)
+    columns = peers.nli_columns(reference_peer.model.config)
+    in_nli_order = replace(in_checkpoint_order, reference=reference[:, columns])
+
+    yield in_nli_order.measure(settings.wayra_system, client.nli, pairs, repeat)
+    if settings.with_peers:
+        yield from _tuned_classifier_rows(in_checkpoint_order, checkpoint, model.window, pairs)
+        if find_spec("sentence_transformers"):
+            yield from _cross_encoder_rows(in_nli_order, checkpoint, pairs)
 
 
 def classify(
-    client: WayraClient, folder: Path, texts: list[str], most: int, repeat: int, settings: Settings
+    client: WayraClient, checkpoint: Path, documents: TextSet, max_tokens: int, settings: Settings
 ) -> Iterator[Row]:
+    """Time a classifier on the first `max_tokens` tokens of each document."""
     model = client.info().models["classify"]
-    exact = peers.Classifier(
-        folder, settings.device, torch.float32, most := min(most, model.window)
+    max_tokens = min(max_tokens, model.window)
+    reference_peer = peers.Classifier(checkpoint, settings.device, torch.float32, max_tokens)
+
+    def size_of(texts: Sequence[str]) -> JobSize:
+        lengths = reference_peer.token_counts(texts)
+        return JobSize(lengths.sum(), layer_flops(reference_peer.model, "sequence", lengths))
+
+    workload = Workload(
+        name=f"{_CLASSIFY_WORKLOAD_PREFIX} at {max_tokens} tokens, {Path(model.name).name}",
+        unit="tokens/s",
+        size_of=size_of,
+        settings=settings,
+        reference=reference_peer.score_unsorted(documents.texts[: _REFERENCE_TEXTS["documents"]]),
     )
-
-    def size(some: Sequence[str]) -> tuple[float, float]:
-        lengths = exact.lengths(some)
-        return lengths.sum(), layer_flops(exact.model, "sequence", lengths)
-
-    name = f"{CLASSIFIED} at {most} tokens, {Path(model.name).name}"
-    reference = exact.common(texts[: _COMMON_ITEMS["documents"]])
-    workload = _Workload(name, "tokens/s", size, settings, reference)
-    wayra = partial(client.classify, max_tokens=most)
-    yield workload.row(f"Wayra ({client.info().engine})", wayra, texts, repeat)
-    yield from _classifier_peers(workload, folder, most, texts)
+    wayra = partial(client.classify, max_tokens=max_tokens)
+    yield workload.measure(settings.wayra_system, wayra, documents.texts, documents.repeat)
+    if settings.with_peers:
+        yield from _tuned_classifier_rows(workload, checkpoint, max_tokens, documents.texts)
 
 
-def _classifier_peers(
-    workload: _Workload, folder: Path, window: int, items: Sequence[Any]
+def _log_perplexities(client: WayraClient, texts: Sequence[str]) -> Scores:
+    return np.log(client.perplexity(texts))
+
+
+def _count_texts(texts: Sequence[str]) -> JobSize:
+    return JobSize(len(texts), flops=0)
+
+
+def _reference_sample(text_set: TextSet, peer: peers.LanguageModel) -> list[str]:
+    """Return the first texts, as many as the slowest peer has time for."""
+    count = _REFERENCE_TEXTS[text_set.name]
+    if peer.model.num_parameters() > _LARGE_MODEL_PARAMETERS:
+        count //= _LARGE_MODEL_SAMPLE_DIVISOR
+    return text_set.texts[:count]
+
+
+def _perplexity_job_size(
+    peer: peers.LanguageModel, texts: Sequence[str], *, counts_texts: bool
+) -> JobSize:
+    """Count the texts or their scored tokens, and the FLOPs that scoring them takes.
+
+    The layers run on every input token of every window, but the head only on the scored tokens.
+    """
+    windows = list(peer.windows(texts))
+    input_lengths = np.array([len(token_ids) - 1 for _, token_ids, _ in windows])
+    scored_tokens = sum(scored_count for _, _, scored_count in windows)
+    config = peer.model.config
+    head_flops = 2.0 * config.hidden_size * config.vocab_size * scored_tokens
+    flops = head_flops + layer_flops(peer.model, "next_token", input_lengths)
+    return JobSize(len(texts) if counts_texts else scored_tokens, flops)
+
+
+def _tuned_classifier_rows(
+    workload: Workload, checkpoint: Path, max_tokens: int, items: Sequence[Any]
 ) -> Iterator[Row]:
-    settings, items = workload.settings, items[:_TUNED_ITEMS]
-    if not settings.with_peers:
-        return
-    fast = peers.Classifier(folder, settings.device, settings.dtype, window)
-    if settings.onednn:
-        peers.through_onednn(fast.model)
-    setting, scorer = fastest(fast.tuned(settings.budgets), items)
-    yield workload.row(f"transformers, tuned ({setting})", scorer, items)
-    if settings.compile and not settings.onednn:
+    """Time a transformers classifier on texts or pairs: tuned, and then compiled."""
+    settings = workload.settings
+    items = items[:_MAX_PEER_ITEMS]
+    peer = peers.Classifier(checkpoint, settings.device, settings.tuned_dtype, max_tokens)
+    if settings.use_onednn:
+        peers.run_through_onednn(peer.model)
+    yield workload.measure_fastest(_TUNED, peer.tuned_scorers(settings.token_budgets), items)
+    if settings.compiles_peers:
         torch.compiler.reset()
-        peers.compile_layers(fast.model)
-        setting, scorer = fastest(fast.tuned(settings.budgets[1:]), items)
-        yield workload.row(f"transformers, tuned and compiled ({setting})", scorer, items)
+        peers.compile_layers(peer.model)
+        candidates = peer.tuned_scorers(settings.token_budgets[1:])
+        yield workload.measure_fastest(_COMPILED, candidates, items)
+
+
+def _cross_encoder_rows(workload: Workload, checkpoint: Path, pairs: list[Pair]) -> Iterator[Row]:
+    """Time sentence-transformers' `CrossEncoder`: in common use, and then tuned."""
+    settings = workload.settings
+    common_peer = peers.CrossEncoder(checkpoint, settings.device, torch.float32)
+    common_scorer = partial(common_peer.predict, batch_size=peers.COMMON_BATCH_SIZE)
+    yield workload.measure("CrossEncoder, common use", common_scorer, pairs)
+
+    batch_sizes = (256, 512, 1024, 2048) if settings.device == "cuda" else (16, 32, 64)
+    tuned_peer = peers.CrossEncoder(checkpoint, settings.device, settings.tuned_dtype)
+    if settings.use_onednn:
+        peers.run_through_onednn(tuned_peer.model)
+    candidates = tuned_peer.tuned_scorers(batch_sizes)
+    yield workload.measure_fastest("CrossEncoder, tuned", candidates, pairs)
