@@ -3,6 +3,7 @@
     WAYRA_URL=localhost:8001 python examples/datatrove_pipeline.py raw kept 100
 
 This reads the folder `raw`, and writes the documents whose perplexity is at most 100 to `kept`.
+To score with no server, give the step a client: `PerplexityScorer(WayraClient.in_process())`.
 """
 
 import sys
