@@ -11,7 +11,7 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from wayra import AsyncWayraClient, WayraClient, WayraError
+from wayra import AsyncWayraClient, WayraError
 
 CallRecord = tuple[float, float, bool]
 """When a call ended, in seconds after the warm-up; the seconds it took; and whether it succeeded.
@@ -24,14 +24,15 @@ _WARM_UP_SECONDS = 1.0
 
 
 def generate_load(
-    client: WayraClient,
+    url: str,
+    token: str,
     pairs: list[tuple[str, str]],
     *,
     caller_count: int,
     process_count: int,
     seconds: float,
 ) -> list[CallRecord]:
-    """Call the client's server for `seconds` after a warm-up, and return a record of each call.
+    """Call the server at `url` for `seconds` after a warm-up, and return a record of each call.
 
     Calls that ended during the warm-up are left out. Every call that began in time is waited for.
     """
@@ -42,15 +43,21 @@ def generate_load(
             # Pairs and callers are dealt to the processes in turn.
             pair_share = pairs[rank::process_count]
             caller_share = len(range(rank, caller_count, process_count))
-            futures.append(
-                pool.submit(_run_process, client, pair_share, caller_share, start_time, seconds)
+            future = pool.submit(
+                _run_process,
+                AsyncWayraClient(url, token=token),  # it connects on first use, in its process
+                pairs=pair_share,
+                caller_count=caller_share,
+                start_time=start_time,
+                seconds=seconds,
             )
+            futures.append(future)
         records = [record for future in futures for record in future.result()]
     return [record for record in records if record[0] >= 0]
 
 
 def _run_process(
-    parent_client: WayraClient,
+    client: AsyncWayraClient,
     pairs: list[tuple[str, str]],
     caller_count: int,
     start_time: float,
@@ -62,7 +69,7 @@ def _run_process(
     warm_time = start_time + _WARM_UP_SECONDS
     stop_time = warm_time + seconds
 
-    async def keep_calling(client: AsyncWayraClient) -> None:
+    async def keep_calling() -> None:
         while (call_start := time.monotonic()) < stop_time:
             try:
                 succeeded = bool(await client.nli([next(rotation)]))
@@ -72,11 +79,10 @@ def _run_process(
             records.append((call_end - warm_time, call_end - call_start, succeeded))
 
     async def run_callers() -> None:
-        token = parent_client._session.endpoint.token
-        async with AsyncWayraClient(parent_client.url, token=token) as client:
+        async with client:
             await client.info()  # connects before the clock starts
             await asyncio.sleep(start_time - time.monotonic())
-            await asyncio.gather(*(keep_calling(client) for _ in range(caller_count)))
+            await asyncio.gather(*(keep_calling() for _ in range(caller_count)))
 
     asyncio.run(run_callers())
     return records

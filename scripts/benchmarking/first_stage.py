@@ -15,8 +15,7 @@ import transformers
 from benchmarking.report import Row
 from benchmarking.timing import time_runs
 from wayra_core.manifest import Manifest
-from wayra_core.runner import Pipeline
-from wayra_core.tasks.perplexity import TASK
+from wayra_core.runner import Runner
 
 _MAX_TEXTS = 1024
 _TEXTS_PER_BATCH = 32
@@ -33,7 +32,7 @@ def measure(
     """
     manifest = Manifest.load(repository)
     spec = manifest.models["perplexity"]
-    pipeline = Pipeline(repository, manifest, "perplexity", TASK)
+    runner = Runner(repository, manifest, "perplexity")
     staging_buffer = torch.empty(
         len(_MODEL_INPUTS) * spec.capacity, dtype=torch.int32, pin_memory=device == "cuda"
     )
@@ -51,7 +50,7 @@ def measure(
     def run_wayra() -> None:
         for batch in batches:
             request = {"text": np.array([text.encode() for text in batch], object)}
-            tensors = pipeline.tokenize(request)
+            tensors = runner.tokenize(request)
             # The inputs share one pinned buffer, so that they reach the device in one copy.
             staged = staging_buffer[: len(_MODEL_INPUTS) * tensors["input_ids"].size]
             np.concatenate([tensors[name] for name in _MODEL_INPUTS], axis=None, out=staged.numpy())

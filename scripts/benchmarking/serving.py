@@ -9,6 +9,7 @@ import itertools
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from benchmarking.inputs import Pair
 from benchmarking.report import WAYRA, Row
 from benchmarking.timing import time_runs
 from wayra import WayraClient
-from wayra_core import hardware
+from wayra.private_server import PrivateServer
+from wayra.protocol.cores import cores
 
 _LATENCY_CALLS = 300
 _LOAD_SECONDS = 5
@@ -39,7 +41,10 @@ def measure(
     idle_gigabytes = _gpu_gigabytes_in_use() if on_gpu else 0
 
     start = time.perf_counter()
-    with WayraClient.local(repository=repository) as client:
+    with (
+        _running_server(repository) as server,
+        WayraClient(server.url, token=server.token) as client,
+    ):
         yield Row.from_runs("start, warm caches", WAYRA, "s", [time.perf_counter() - start])
         # The two bulk calls are there so that memory is measured after the largest batches.
         if sentences:
@@ -48,7 +53,7 @@ def measure(
         if pairs:
             yield pair_latency(client, pairs, WAYRA)
             client.nli(pairs)
-            yield from _measure_many_callers(client, pairs, caller_count)
+            yield from _measure_many_callers(server, pairs, caller_count)
         if on_gpu:
             gigabytes = _gpu_gigabytes_in_use() - idle_gigabytes
             yield Row.from_runs("GPU memory after load", WAYRA, "GB", [gigabytes])
@@ -64,6 +69,16 @@ def pair_latency(client: WayraClient, pairs: list[Pair], system: str) -> Row:
     return _latency("one pair, one caller", system, client.nli, pairs)
 
 
+@contextmanager
+def _running_server(repository: Path) -> Iterator[PrivateServer]:
+    """Run the server that `WayraClient.local` would, but give its token to make more clients."""
+    server = PrivateServer([f"--repository={repository}"])
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
 def _latency(
     workload: str, system: str, call: Callable[[Any], object], items: Sequence[Any]
 ) -> Row:
@@ -74,12 +89,17 @@ def _latency(
 
 
 def _measure_many_callers(
-    client: WayraClient, pairs: list[Pair], caller_count: int
+    server: PrivateServer, pairs: list[Pair], caller_count: int
 ) -> Iterator[Row]:
     """Yield the request rate, the p99 latency and the errors when many call the server at once."""
-    process_count = max(hardware.cores() * 3 // 8, 1)  # the other cores are left to the server
+    process_count = max(cores() * 3 // 8, 1)  # the other cores are left to the server
     calls = callers.generate_load(
-        client, pairs, caller_count=caller_count, process_count=process_count, seconds=_LOAD_SECONDS
+        server.url,
+        server.token,
+        pairs,
+        caller_count=caller_count,
+        process_count=process_count,
+        seconds=_LOAD_SECONDS,
     )
     end_times, durations, succeeded = np.array(calls).T
 

@@ -22,7 +22,7 @@ from benchmarking.report import Row
 from benchmarking.timing import Scores, time_runs
 from benchmarking.workload import Settings
 from wayra import WayraClient
-from wayra_core import hardware
+from wayra.protocol.cores import cores
 from wayra_core.training.figures import spearman
 
 _WORKLOAD = "documents, a student"
@@ -74,16 +74,16 @@ def _measure_fasttext(texts: list[str], scores: Scores, runs: int) -> Row:
     """Train a fastText classifier, and time it with one process on each core."""
     with tempfile.TemporaryDirectory() as scratch:
         model_file = _train_fasttext(texts, scores, Path(scratch))
-        cores = hardware.cores()
+        process_count = cores()
         with ProcessPoolExecutor(
-            max_workers=cores,
+            max_workers=process_count,
             mp_context=multiprocessing.get_context("spawn"),
             initializer=fasttext_worker.load,
             initargs=(str(model_file),),
         ) as pool:
             predict = partial(_predict_in_pool, pool)
-            predict(texts * cores)  # so that every process has started
-            return _measure_rate(f"fastText, {cores} processes", predict, texts, runs)
+            predict(texts * process_count)  # so that every process has started
+            return _measure_rate(f"fastText, {process_count} processes", predict, texts, runs)
 
 
 def _train_fasttext(texts: list[str], scores: Scores, folder: Path) -> Path:

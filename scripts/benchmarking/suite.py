@@ -21,6 +21,7 @@ from benchmarking.throughput import TextSet
 from benchmarking.workload import Settings
 from wayra import WayraClient
 from wayra.protocol import SCHEMAS
+from wayra.protocol.cores import cores
 from wayra_core import hardware
 from wayra_core.building import sources
 from wayra_core.building.recipe import Recipe
@@ -200,11 +201,11 @@ class Suite:
 
 
 def _describe_hardware(device: str) -> str:
-    cores = f"{hardware.cores()} CPU cores"
+    cpu = f"{cores()} CPU cores"
     gpu = hardware.gpu()
     if device == "cuda" and gpu:
-        return f"{gpu.name} with {cores}"
-    return cores
+        return f"{gpu.name} with {cpu}"
+    return cpu
 
 
 def _free_unused_models(device: str) -> None:

@@ -75,7 +75,7 @@ def perplexity(
     client: WayraClient, checkpoint: Path, text_sets: list[TextSet], settings: Settings
 ) -> Iterator[Row]:
     """Time a language model on each set of texts. Scores are compared as log perplexities."""
-    model = client.info().models["perplexity"]
+    model = client.model_info("perplexity")
     wayra = partial(_log_perplexities, client)
 
     # An estimator only predicts a language model's score. It has no peer, and no known FLOPs.
@@ -130,7 +130,7 @@ def nli(
     client: WayraClient, checkpoint: Path, pairs: list[Pair], repeat: int, settings: Settings
 ) -> Iterator[Row]:
     """Time an NLI model on the pairs that fit its window. Wayra scores `repeat` copies a run."""
-    model = client.info().models["nli"]
+    model = client.model_info("nli")
     reference_peer = peers.Classifier(checkpoint, settings.device, torch.float32, model.window)
     # A peer truncates a pair that does not fit, while Wayra reads all of it: that is another job.
     lengths = reference_peer.token_counts(pairs)
@@ -161,7 +161,7 @@ def classify(
     client: WayraClient, checkpoint: Path, documents: TextSet, max_tokens: int, settings: Settings
 ) -> Iterator[Row]:
     """Time a classifier on the first `max_tokens` tokens of each document."""
-    model = client.info().models["classify"]
+    model = client.model_info("classify")
     max_tokens = min(max_tokens, model.window)
     reference_peer = peers.Classifier(checkpoint, settings.device, torch.float32, max_tokens)
 
