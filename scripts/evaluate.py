@@ -8,8 +8,8 @@ is "flagged". There are three kinds of file:
   --grounding  the claims of the WiCE data set, with claim, evidence (a list) and label
   --answers    whole answers, with answer, sources, supported, and perhaps question
 
-The script calls the server at --url, or else starts a private one. docs/models.md and
-docs/grounding.md have the results.
+The script calls the server at --url, or else runs --model itself. For claims and answers, that may
+be a checker or an NLI model. docs/models.md and docs/grounding.md have the results.
 """
 
 import argparse
@@ -190,11 +190,7 @@ def parse_arguments() -> argparse.Namespace:
         help="hide each premise among eight English paragraphs of these JSON Lines",
     )
     parser.add_argument("--grounding", action="store_true", help="the file has WiCE's claims")
-    parser.add_argument(
-        "--answers",
-        action="store_true",
-        help="the file has whole answers; to use a checker other than NLI, serve it and give --url",
-    )
+    parser.add_argument("--answers", action="store_true", help="the file has whole answers")
     parser.add_argument(
         "--passages", action="store_true", help="split even the premises that fit the model"
     )
@@ -217,7 +213,8 @@ def main() -> None:
     if args.sample and args.sample < len(rows):
         rows = random.Random(0).sample(rows, args.sample)
 
-    with options.connect_or_start(args, "nli") as client:
+    task = "grounding" if args.answers or args.grounding else "nli"
+    with options.connect_or_start(args, task) as client:
         if args.answers:
             lines = evaluate_answers(client, rows, args.by)
         elif args.grounding:
