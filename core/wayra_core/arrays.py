@@ -16,7 +16,7 @@ def starts_of(lengths: Array) -> Array:
     return starts
 
 
-def ranges(starts: Array | int, lengths: Array) -> Array:
+def concat_ranges(starts: Array | int, lengths: Array) -> Array:
     """Concatenate `range(start, start + length)` for each start and length.
 
     Starts `[10, 20]` and lengths `[2, 3]` give `[10, 11, 20, 21, 22]`.
@@ -26,9 +26,9 @@ def ranges(starts: Array | int, lengths: Array) -> Array:
     return indices
 
 
-def counting(lengths: Array) -> Array:
+def positions_within(lengths: Array) -> Array:
     """Return each value's position in its own run: lengths `[2, 3]` give `[0, 1, 0, 1, 2]`."""
-    return ranges(0, lengths)
+    return concat_ranges(0, lengths)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

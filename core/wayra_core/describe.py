@@ -29,7 +29,7 @@ def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
     is_student = spec.head == "block"
     # A student's token is a block of bytes, and a text leaves its last block partly empty.
     bytes_per_token = BLOCK // 2 if is_student else BYTES_PER_TOKEN
-    passes_per_token = tasks.served_by(served_name, spec).rereads
+    passes_per_token = tasks.task_for_model(served_name, spec).rereads
     return ModelInfo(
         name=spec.name,
         revision=spec.revision,

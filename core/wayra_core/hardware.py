@@ -8,8 +8,6 @@ import ctypes
 import functools
 from typing import NamedTuple
 
-from wayra.protocol.cores import cores as cores
-
 NO_GPU = "no NVIDIA GPU was found"
 _FIRST_DEVICE = 0
 # These are values of the driver's enum CUdevice_attribute.

@@ -78,13 +78,13 @@ class LocalModel:
 
     def run(self, request: Tensors, check_cancelled: Callable[[], None]) -> Tensors:
         """Score a request. `check_cancelled` is called as the work goes on, and may raise."""
-        context = tokens.between_parts.set(check_cancelled)
+        context = tokens.cancellation_check.set(check_cancelled)
         try:
             return self._runner.run_chunked(
                 request, lambda rows: self._engine.run(rows, check_cancelled)
             )
         finally:
-            tokens.between_parts.reset(context)
+            tokens.cancellation_check.reset(context)
 
 
 class ModelLibrary:

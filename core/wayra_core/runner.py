@@ -2,7 +2,7 @@
 
 A request is a dict of arrays: the texts as UTF-8, and any options. It goes through three steps.
 
-1. Prepare. The task turns the texts into sequences of tokens, its `Work`. Those are packed into the
+1. Prepare. The task turns the texts into sequences of tokens, its `Workload`. Those are packed into the
    `[rows, width]` tensors that the model takes.
 2. Forward. The model gives an output for each slot of those rows. The runner is handed this step as
    a function, which is a local engine or a call to Triton's shared forward model.
@@ -23,13 +23,13 @@ from wayra.protocol.constants import SLICED
 from wayra.protocol.errors import InputError, NotFiniteError, RequestTooLargeError, StageInputError
 from wayra.protocol.schema import FINGERPRINT
 from wayra_core import limits, tasks
-from wayra_core.arrays import Array, Tensors, ranges, starts_of
+from wayra_core.arrays import Array, Tensors, concat_ranges, starts_of
 from wayra_core.manifest import Manifest, ModelSpec, tokenizer_of
 from wayra_core.packed import Engine
 from wayra_core.pipeline import packing, tokens
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline.forward import start_within_memory
-from wayra_core.pipeline.work import Task, Work
+from wayra_core.pipeline.task import Task, Workload
 from wayra_core.students.format import BLOCK
 
 Forward: TypeAlias = Callable[[Tensors], Tensors]
@@ -56,7 +56,7 @@ class Runner:
 
     def __init__(self, repository: Path, manifest: Manifest, model: str) -> None:
         self.spec = manifest.spec(model)
-        self.task = tasks.served_by(model, self.spec)
+        self.task = tasks.task_for_model(model, self.spec)
         self._model = model
         self._step_tokens = limits.step_tokens(self.spec, manifest.engine)
         tokenizer = None  # a student reads bytes
@@ -93,13 +93,18 @@ class Runner:
             checks.check_limits(request, [text.name for text in self.task.schema.texts])
             raise self._too_large()
         work = self._prepare(request)
-        placement = packing.place(self.spec, work.lengths)
+        placement = packing.fit_shape(self.spec, work.lengths)
         if placement is None:
             raise self._too_large()
         inputs, output_indices = placement.write(
             work.gather(np.arange(len(work.lengths))), self.spec
         )
-        return {**inputs, OUTPUT_INDICES: output_indices, "layout": work.layout, **work.outputs}
+        return {
+            **inputs,
+            OUTPUT_INDICES: output_indices,
+            "layout": work.layout,
+            **work.ready_outputs,
+        }
 
     def run_batch(self, requests: list[Array], engine: Engine) -> tuple[list[Array], int]:
         """Score many callers' small requests in one pass of an engine in this process.
@@ -128,45 +133,49 @@ class Runner:
         record_bytes = records.view(np.uint8).reshape(1, len(items), records.itemsize)
         return [record_bytes[:, start:end] for start, end in item_ranges], len(batch)
 
-    def _run_work(self, work: Work, forward: Forward) -> Tensors:
-        values = np.empty((work.counts.sum(), *self.spec.value_shape), np.float32)
+    def _run_work(self, work: Workload, forward: Forward) -> Tensors:
+        values = np.empty((work.output_counts.sum(), *self.spec.value_shape), np.float32)
         if not self._compute(work, np.arange(len(work.lengths)), forward, values):
-            if work.apart:  # items share sequences, so the one to blame can't be told yet
-                return self._run_work(work.apart, forward)
+            if work.unshared:  # items share sequences, so the one to blame can't be told yet
+                return self._run_work(work.unshared, forward)
             self._recompute_alone(work, forward, values)
         if work.finish:
             return _with_fingerprint(self.spec, work.finish(values))
-        return {**_reduce_values(self.task, self.spec, work.layout, values), **work.outputs}
+        return {**_reduce_values(self.task, self.spec, work.layout, values), **work.ready_outputs}
 
-    def _compute(self, work: Work, sequences: Array, forward: Forward, values: Array) -> bool:
+    def _compute(self, work: Workload, sequences: Array, forward: Forward, values: Array) -> bool:
         """Write these sequences' outputs into `values`, and return whether all are finite."""
         spec = self.spec
-        first_output = starts_of(work.counts)
+        first_output = starts_of(work.output_counts)
         all_finite = True
-        for in_slice, placement in packing.slices(spec, work.lengths[sequences], self._step_tokens):
+        for in_slice, placement in packing.split_to_fit(
+            spec, work.lengths[sequences], self._step_tokens
+        ):
             chosen = sequences[in_slice]
             inputs, output_indices = placement.write(work.gather(chosen), spec)
             outputs = forward(inputs)[spec.output].reshape(-1, *spec.value_shape)[output_indices]
-            values[ranges(first_output[chosen], work.counts[chosen])] = outputs
+            values[concat_ranges(first_output[chosen], work.output_counts[chosen])] = outputs
             all_finite &= bool(np.isfinite(outputs).all())
         return all_finite
 
-    def _recompute_alone(self, work: Work, forward: Forward, values: Array) -> None:
+    def _recompute_alone(self, work: Workload, forward: Forward, values: Array) -> None:
         """Run each sequence that has a value which is not finite again, by itself.
 
         An overflow spreads to the sequences beside it, so only one that fails alone is to blame.
         """
         bad_outputs = np.nonzero(~np.isfinite(values))[0]
-        bad_sequences = np.unique(starts_of(work.counts).searchsorted(bad_outputs, "right") - 1)
+        bad_sequences = np.unique(
+            starts_of(work.output_counts).searchsorted(bad_outputs, "right") - 1
+        )
         at_fault: set[int] = set()
         for sequence in bad_sequences:
-            item = int(work.items[sequence])
+            item = int(work.item_indices[sequence])
             if item not in at_fault and not self._compute(work, sequence[None], forward, values):
                 at_fault.add(item)
         if at_fault:
             raise NotFiniteError(_OVERFLOW, sorted(at_fault))
 
-    def _prepare(self, request: Tensors) -> Work:
+    def _prepare(self, request: Tensors) -> Workload:
         """Do the task's first step. If the tokenizer fails, find the item that it fails on."""
         try:
             return self._prepare_work(request)

@@ -28,7 +28,7 @@ from wayra_core.building.job import BuildJob
 from wayra_core.manifest import ModelSpec, files_of, tokenizer_of
 from wayra_core.models import heads, loading
 from wayra_core.models.family import Family
-from wayra_core.pipeline.work import Task
+from wayra_core.pipeline.task import Task
 from wayra_core.tasks import TASKS
 
 _MIN_WINDOW_TOKENS = 4
@@ -65,14 +65,16 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
 def _describe(job: BuildJob, task: Task, family: Family, tokenizer: Tokenizer) -> ModelSpec:
     """Make the model's spec, but for its probes and for the fields that its engine fills in."""
     source, config = job.source, family.config
-    window = _choose_window(job, task, family.context())
+    window = _choose_window(job, task, family.context_length())
     is_language_model = task.head == "next_token"
     if is_language_model:
         head_fields = vocabulary.language_model_fields(source, tokenizer, config)
     else:
         head_fields = _classifier_fields(job, task, config)
     # A layer has 0 here if it attends to everything, as in effect it does if the window is shorter.
-    sliding_window = min((tokens for tokens in family.reach() if 0 < tokens < window), default=0)
+    sliding_window = min(
+        (tokens for tokens in family.sliding_windows() if 0 < tokens < window), default=0
+    )
     return ModelSpec(
         **job.identity(window, head_fields.get("labels", [])),
         **head_fields,

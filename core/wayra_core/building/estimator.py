@@ -33,7 +33,7 @@ from wayra_core.manifest import (
     Runtime,
     files_of,
 )
-from wayra_core.pipeline.work import Task
+from wayra_core.pipeline.task import Task
 from wayra_core.tasks import TASKS
 
 _FREE_DIMENSION = -1

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from wayra_core import hardware
+from wayra.protocol.cores import cores
 
 _THREADS_ALWAYS_ALLOWED = 4
 
@@ -63,7 +63,7 @@ def fewer_torch_threads() -> Iterator[None]:
     import torch
 
     previous_threads = torch.get_num_threads()
-    allowed_threads = max(hardware.cores() // 2, _THREADS_ALWAYS_ALLOWED)
+    allowed_threads = max(cores() // 2, _THREADS_ALWAYS_ALLOWED)
     torch.set_num_threads(min(previous_threads, allowed_threads))
     try:
         yield

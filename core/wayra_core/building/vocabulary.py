@@ -37,7 +37,7 @@ def save_tokenizer(source: Source, out: Path, vocab_size: int | None) -> Tokeniz
         definition["model"]["dropout"] = None
     if definition["model"]["type"] == "Unigram":
         _hide_special_pieces(definition)
-    (out / tokens.FILE).write_text(json.dumps(definition))
+    (out / tokens.TOKENIZER_FILE).write_text(json.dumps(definition))
 
     tokenizer = tokens.load(out, vocab_size)
     if vocab_size:
@@ -91,7 +91,7 @@ def language_model_fields(source: Source, tokenizer: Tokenizer, config: Any) -> 
 
 def _read_definition(source: Source) -> dict[str, Any]:
     """Return the contents of the model's tokenizer.json, or of one converted from other files."""
-    path = source.folder / tokens.FILE
+    path = source.folder / tokens.TOKENIZER_FILE
     # The file is preferred, because transformers rebuilds some tokenizers with other ids.
     if not path.exists():
         return _convert_slow_tokenizer(source)
@@ -118,7 +118,7 @@ def _convert_slow_tokenizer(source: Source) -> dict[str, Any]:
     definition: dict[str, Any] = json.loads(tokenizer.to_str())
     # With no files to convert, transformers makes up a tokenizer of little but special tokens.
     if len(definition["model"]["vocab"]) <= len(definition["added_tokens"]) + 1:
-        raise SetupError(f"{source.name} has no {tokens.FILE}")
+        raise SetupError(f"{source.name} has no {tokens.TOKENIZER_FILE}")
     return definition
 
 
@@ -130,7 +130,7 @@ def _load_through_transformers(source: Source) -> Any:
     class_name = str(tokenizer_config.get("tokenizer_class")).removesuffix("Fast")
     has_custom_class = "auto_map" in tokenizer_config and not hasattr(transformers, class_name)
     loader: Any = transformers.AutoTokenizer
-    if has_custom_class and (source.folder / tokens.FILE).exists():
+    if has_custom_class and (source.folder / tokens.TOKENIZER_FILE).exists():
         loader = transformers.PreTrainedTokenizerFast
     return loader.from_pretrained(source.folder, trust_remote_code=False)
 
@@ -144,7 +144,7 @@ def _hide_special_pieces(definition: dict[str, Any]) -> None:
     pieces = definition["model"]["vocab"]  # each is [spelling, score], and its index is its id
     for token in definition["added_tokens"]:
         if token["special"] and token["id"] < len(pieces):
-            token["content"] += tokens.HIDDEN
+            token["content"] += tokens.SPECIAL_PIECE_SUFFIX
             pieces[token["id"]][0] = token["content"]
 
 
@@ -172,7 +172,9 @@ def _find_prefix_id(source: Source, auto_tokenizer: Any, tokenizer: Tokenizer, c
     for token in (auto_tokenizer.bos_token, auto_tokenizer.eos_token):
         if token:
             candidates.append(tokenizer.token_to_id(token))
-            candidates.append(tokenizer.token_to_id(token + tokens.HIDDEN))  # if it was renamed
+            candidates.append(
+                tokenizer.token_to_id(token + tokens.SPECIAL_PIECE_SUFFIX)
+            )  # if it was renamed
     candidates += [config.bos_token_id, config.eos_token_id]
     for token_id in candidates:
         if isinstance(token_id, int) and 0 <= token_id < config.vocab_size:
@@ -181,7 +183,7 @@ def _find_prefix_id(source: Source, auto_tokenizer: Any, tokenizer: Tokenizer, c
 
 
 def _unusable_tokenizer(source: Source, reason: str) -> SetupError:
-    return SetupError(f"{source.name} has no usable {tokens.FILE}: {reason}")
+    return SetupError(f"{source.name} has no usable {tokens.TOKENIZER_FILE}: {reason}")
 
 
 def _one_line(error: Exception) -> str:

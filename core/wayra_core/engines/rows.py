@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wayra_core.arrays import Array, Tensors, ranges, starts_of
+from wayra_core.arrays import Array, Tensors, concat_ranges, starts_of
 from wayra_core.engines.shapes import CAUSAL_BLOCKS
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
@@ -49,15 +49,15 @@ class RowsEngine:
 
         shared_width = 0 if spec.padded else min(_MAX_SHARED_WIDTH, spec.window)
         short_length = max(shared_width, _SHORT_SEQUENCE_TOKENS)
-        groups = packing.groups(
+        groups = packing.group_by_length(
             lengths, self.max_tokens_per_call, self.min_length_ratio, short_length
         )
         for sequences in groups:
             group_lengths = lengths[sequences]
-            group = batch.take(ranges(starts[sequences], group_lengths))
+            group = batch.take(concat_ranges(starts[sequences], group_lengths))
             inputs, output_indices = self._lay_out(group_lengths, shared_width).write(group, spec)
             outputs = self.model(inputs).reshape(-1, *spec.value_shape)
-            destinations = ranges(output_starts[sequences], output_counts[sequences])
+            destinations = concat_ranges(output_starts[sequences], output_counts[sequences])
             results[destinations] = outputs[output_indices]
             self.progress()
         return lambda: results
@@ -73,7 +73,7 @@ class RowsEngine:
         longest = int(lengths[0])
         min_width = max(min_width, longest)
         if not shared_width:
-            return packing.one_a_row(lengths, min_width)
+            return packing.one_per_row(lengths, min_width)
 
         placement = packing.pack(lengths, max(min_width, min(int(lengths.sum()), shared_width)))
         if self.max_searched_width and placement.rows > 1 and longest <= shared_width:

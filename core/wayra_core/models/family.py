@@ -49,11 +49,11 @@ class Family:
         """Return a field of config.json that asks for something Wayra does not compute, if any."""
         return None
 
-    def context(self) -> int:
+    def context_length(self) -> int:
         """Return the most tokens for which Wayra's results equal the original model's."""
         return int(self.config.max_position_embeddings) - self.first_position
 
-    def reach(self) -> list[int]:
+    def sliding_windows(self) -> list[int]:
         """Return each layer's sliding window, or an empty list if the family has none.
 
         A token attends only to tokens that are fewer than this many positions away. A layer whose
@@ -78,7 +78,7 @@ class Family:
         """
         distance = (positions[:, :, None] - positions[:, None, :]).abs()
         masks = {}
-        for sliding_window in sorted(set(self.reach() or [0])):
+        for sliding_window in sorted(set(self.sliding_windows() or [0])):
             if sliding_window:
                 within_window = visible & (distance < sliding_window)
                 masks["sliding_attention"] = attention.additive_mask(within_window)

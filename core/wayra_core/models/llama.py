@@ -13,7 +13,7 @@ from wayra_core.models.structure import Structure
 
 
 class Llama(RotaryFamily):
-    def reach(self) -> list[int]:
+    def sliding_windows(self) -> list[int]:
         """Return each layer's sliding window, with 0 for a layer that sees the whole sequence."""
         return [getattr(layer.self_attn, "sliding_window", None) or 0 for layer in self.body.layers]
 
@@ -32,7 +32,7 @@ class Llama(RotaryFamily):
             post_norm=False,
             eps=self.config.rms_norm_eps,
             qk_norm=hasattr(self.body.layers[0].self_attn, "q_norm"),
-            sliding_windows=self.reach(),
+            sliding_windows=self.sliding_windows(),
         )
 
     def layer_norms(self, layer: Any) -> dict[str, Any]:
@@ -61,5 +61,5 @@ class Llama(RotaryFamily):
 class Mistral(Llama):
     """Mistral, whose one sliding window is in its config and applies to every layer."""
 
-    def reach(self) -> list[int]:
+    def sliding_windows(self) -> list[int]:
         return [self.config.sliding_window or 0] * len(self.body.layers)

@@ -24,7 +24,7 @@ One value in the stream of ModernBERT-base reaches 40,000, and float16 ends at 6
 class ModernBert(RotaryFamily):
     unused_weights = r"^decoder\."  # the head of pretraining
 
-    def reach(self) -> list[int]:
+    def sliding_windows(self) -> list[int]:
         """Return the distance that each layer's attention stops short of, or 0 for no limit."""
         sliding_window = self.config.local_attention // 2 + 1  # the config counts both directions
         return [
@@ -81,7 +81,7 @@ class ModernBert(RotaryFamily):
             norm_type="layer_norm",
             post_norm=False,
             eps=config.norm_eps,
-            sliding_windows=self.reach(),
+            sliding_windows=self.sliding_windows(),
             stream_scale=_STREAM_SCALE,
             mean_pooling=config.classifier_pooling == "mean",
             pool_activation=activation_name(config.classifier_activation),

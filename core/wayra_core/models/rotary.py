@@ -17,14 +17,14 @@ _TABLE_NAMES = {"full_attention": "rotary", "sliding_attention": "sliding_rotary
 
 
 class RotaryFamily(Family):
-    def context(self) -> int:
+    def context_length(self) -> int:
         """Return the most tokens for which the rotary frequencies stay fixed.
 
         LongRoPE switches to other frequencies once a text passes the length of pretraining.
         """
         rope = self.config.rope_parameters
         parameter_sets = [rope] if "rope_type" in rope else rope.values()
-        length = super().context()
+        length = super().context_length()
         for parameters in parameter_sets:
             if parameters and parameters["rope_type"] == "longrope":
                 length = min(length, parameters["original_max_position_embeddings"])

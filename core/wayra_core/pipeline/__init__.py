@@ -1,6 +1,6 @@
 """The steps that every task shares on the way from a request to a model's inputs.
 
-- `work` is the contract between a task and the runner that executes it.
+- `task` is the contract between a task and the runner that executes it.
 - `request` reads and validates a caller's tensors.
 - `tokens` tokenizes texts. `long_text` keeps the memory for a very long one bounded, and
   `word_lookup` is a faster way to the same ids for tokenizers like GPT-2's.

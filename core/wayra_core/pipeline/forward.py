@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wayra.protocol.errors import RestartingError, ServerError, StageInputError
-from wayra_core.arrays import Array, Tensors, counting
+from wayra_core.arrays import Array, Tensors, positions_within
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Engine, Packed
 
@@ -112,7 +112,7 @@ class EngineForward:
         mask = request["attention_mask"] != 0
         mask[:, 0] = True  # a row that only fills the shape still gets a value
         ids = request["input_ids"][mask]
-        positions = counting(mask.sum(axis=1))
+        positions = positions_within(mask.sum(axis=1))
         batch = Packed(spec.head, np.array([ids, positions, np.zeros_like(ids)], np.int32))
         values = start_within_memory(self._engine, batch)().astype(spec.output_type)
         return {spec.output: values if spec.output_rank == 1 else values[:, None]}

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wayra_core.arrays import Array, Tensors, ceil_div, ranges, starts_of
+from wayra_core.arrays import Array, Tensors, ceil_div, concat_ranges, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import PADDING, Packed
 
@@ -40,7 +40,7 @@ class Placement:
         Returns the model's inputs by name, and the indices of the wanted values in the model's
         flattened output.
         """
-        slots = ranges(self.offsets, batch.lengths)
+        slots = concat_ranges(self.offsets, batch.lengths)
         # The three planes are token ids, positions, and either target ids or token types.
         table = np.empty((3, self.rows * self.width), spec.type_of(spec.inputs[1]))
         for plane, padding, values in zip(table, PADDING, batch.table, strict=True):
@@ -63,7 +63,7 @@ class Placement:
         return dict(zip(spec.inputs, inputs, strict=True)), output_indices.astype(np.int32)
 
 
-def place(spec: ModelSpec, lengths: Array) -> Placement | None:
+def fit_shape(spec: ModelSpec, lengths: Array) -> Placement | None:
     """Place sequences of these lengths in the narrowest of the model's shapes that holds them.
 
     Returns None if they don't fit into one forward pass.
@@ -79,13 +79,13 @@ def place(spec: ModelSpec, lengths: Array) -> Placement | None:
     first_wide_enough = bisect_left(spec.widths, lengths.max(initial=0))
     for width in spec.widths[first_wide_enough:]:
         if total_tokens <= width * spec.max_rows:
-            placement = one_a_row(lengths, width) if spec.padded else pack(lengths, width)
+            placement = one_per_row(lengths, width) if spec.padded else pack(lengths, width)
             if placement.rows <= spec.max_rows:
                 return placement
     return None
 
 
-def one_a_row(lengths: Array, width: int) -> Placement:
+def one_per_row(lengths: Array, width: int) -> Placement:
     """Give each sequence a row of its own."""
     return Placement(max(len(lengths), 1), width, np.arange(len(lengths)) * width)
 
@@ -121,25 +121,27 @@ def pack(lengths: Array, width: int) -> Placement:
     return Placement(max(rows, 1), width, offsets)
 
 
-def slices(spec: ModelSpec, lengths: Array, token_budget: int) -> Iterator[tuple[Array, Placement]]:
+def split_to_fit(
+    spec: ModelSpec, lengths: Array, token_budget: int
+) -> Iterator[tuple[Array, Placement]]:
     """Split any number of sequences into batches that each fit one forward pass.
 
     Yields each batch's sequence indices and its placement. A batch has about `token_budget`
     tokens, and is halved for as long as none of the model's shapes holds it.
     """
     min_length_ratio = _MIN_PADDED_LENGTH_RATIO if spec.padded else 0
-    for group in groups(lengths, token_budget, min_length_ratio):
+    for group in group_by_length(lengths, token_budget, min_length_ratio):
         pending = [group]
         while pending:
             indices = pending.pop()
-            placement = place(spec, lengths[indices])
+            placement = fit_shape(spec, lengths[indices])
             if placement is None:
                 pending += np.array_split(indices, 2)
             else:
                 yield indices, placement
 
 
-def groups(
+def group_by_length(
     lengths: Array, token_budget: int, min_length_ratio: float, short_tokens: int = 16
 ) -> Iterator[Array]:
     """Yield the indices of the sequences, longest first, in groups that need little padding.

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from wayra_core.arrays import ceil_div
 from wayra_core.manifest import ModelSpec
 
-SHORT = (
+SHORT_TEXTS = (
     "The wind comes down from the mountains in the afternoon, and the lake turns grey and rough.",
     "El viento baja de la cordillera por la tarde, y los pescadores vuelven temprano al puerto.",
     "O vento desce da serra no fim da tarde, e as crianças soltam pipas à beira da lagoa.",
@@ -30,6 +30,6 @@ def texts(spec: ModelSpec, tokenizer: Tokenizer) -> list[str]:
     past_sliding_window = spec.sliding_window * 5 // 4
     if past_sliding_window <= _MAX_LONG_TOKENS:
         long_tokens = max(long_tokens, past_sliding_window)
-    passage = " ".join(SHORT)
+    passage = " ".join(SHORT_TEXTS)
     copies = ceil_div(long_tokens, len(tokenizer.encode(passage)))
-    return [*SHORT, " ".join([passage] * copies)]
+    return [*SHORT_TEXTS, " ".join([passage] * copies)]

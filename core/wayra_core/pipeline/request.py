@@ -25,7 +25,7 @@ def text_columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
     return [decode_texts(name, request[name].tolist()) for name in names]
 
 
-def buffer(request: Tensors, name: str) -> tuple[Array, Array]:
+def text_buffer(request: Tensors, name: str) -> tuple[Array, Array]:
     """Check a text input in either form, and return its bytes end to end and their offsets."""
     flat_names = {name + BYTES, name + OFFSETS}
     sent_names = {name, *flat_names} & request.keys()
@@ -53,7 +53,7 @@ def decode_texts(name: str, values: list[bytes]) -> list[str]:
         raise InputError(reason, values.index(bytes(error.object))) from None
 
 
-def items(request: Tensors, name: str) -> int:
+def count_items(request: Tensors, name: str) -> int:
     """Return the number of texts in a text input of either form."""
     if name in request:
         return len(request[name])
@@ -90,7 +90,7 @@ def fraction_option(request: Tensors, name: str, default: float) -> float:
     return value
 
 
-def flag(request: Tensors, name: str) -> bool:
+def bool_option(request: Tensors, name: str) -> bool:
     """Return whether an option is present and true."""
     return name in request and bool(request[name][0])
 
@@ -101,7 +101,7 @@ def check_limits(request: Tensors, names: Sequence[str]) -> None:
     Names that the request lacks are ignored.
     """
     names = [name for name in names if name in request or name + OFFSETS in request]
-    counts = [items(request, name) for name in names]
+    counts = [count_items(request, name) for name in names]
     if len(set(counts)) > 1:
         described = " and ".join(
             f"{count} in {name}" for name, count in zip(names, counts, strict=True)

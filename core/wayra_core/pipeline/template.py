@@ -12,7 +12,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import SetupError
-from wayra_core.arrays import Array, counting, ranges
+from wayra_core.arrays import Array, concat_ranges, positions_within
 from wayra_core.manifest import Head
 from wayra_core.packed import Packed
 
@@ -86,8 +86,8 @@ class Template:
 
         def gather(sequences: Array) -> Packed:
             segment_sizes = sizes[sequences].ravel()
-            token_ids = pool[ranges(starts[sequences].ravel(), segment_sizes)]
-            positions = counting(lengths[sequences])
+            token_ids = pool[concat_ranges(starts[sequences].ravel(), segment_sizes)]
+            positions = positions_within(lengths[sequences])
             token_types = types[sequences].repeat(segment_sizes)
             return Packed(head, np.array([token_ids, positions, token_types], np.int32))
 

@@ -19,8 +19,8 @@ from tokenizers import Tokenizer
 from wayra_core.arrays import Array, starts_of
 from wayra_core.pipeline import long_text
 
-FILE = "tokenizer.json"
-HIDDEN = " (special)"
+TOKENIZER_FILE = "tokenizer.json"
+SPECIAL_PIECE_SUFFIX = " (special)"
 """A build appends this to a Unigram model's special pieces, so that no text can match them."""
 
 MAX_CHARACTERS_PER_BATCH = 2**17
@@ -35,7 +35,9 @@ _TRUNCATION_MARGIN_TOKENS = 128
 _GENEROUS_CHARACTERS_PER_TOKEN = 8
 _PREFIX_GROWTH_FACTOR = 16
 
-between_parts: ContextVar[Callable[[], None]] = ContextVar("between_parts", default=lambda: None)
+cancellation_check: ContextVar[Callable[[], None]] = ContextVar(
+    "cancellation_check", default=lambda: None
+)
 """A function that is called between the steps of a large request.
 
 Whoever runs the request may set one that raises, to abandon work that nobody waits for.
@@ -70,7 +72,7 @@ def load(folder: Path, vocab_size: int | None) -> Tokenizer:
     An added token whose id is `vocab_size` or more has no embedding in the model. Such a token is
     made special, so that no text produces it.
     """
-    tokenizer = Tokenizer.from_file(str(folder / FILE))
+    tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
     if vocab_size:
         added_tokens = tokenizer.get_added_tokens_decoder().items()
         tokenizer.add_special_tokens(
@@ -83,18 +85,18 @@ def load(folder: Path, vocab_size: int | None) -> Tokenizer:
 def encode(tokenizer: Tokenizer, texts: Sequence[str], *, spans: bool = False) -> Tokens:
     """Tokenize texts of any number and size, adding no special tokens."""
     if sum(map(len, texts)) <= MAX_CHARACTERS_PER_BATCH:
-        return _at_once(tokenizer, texts, spans)
+        return _encode_batch(tokenizer, texts, spans)
 
     offsets = np.cumsum([0, *map(len, texts)])
     lengths = np.zeros(len(texts), np.int64)
     id_parts, span_parts = [], []
-    check_cancelled = between_parts.get()
+    check_cancelled = cancellation_check.get()
     first = 0
     while first < len(texts):
         check_cancelled()
         stop = int(offsets.searchsorted(offsets[first] + MAX_CHARACTERS_PER_BATCH, "right")) - 1
         if stop > first:
-            batch = _at_once(tokenizer, texts[first:stop], spans)
+            batch = _encode_batch(tokenizer, texts[first:stop], spans)
             id_parts.append(batch.ids)
             span_parts.append(batch.spans)
             lengths[first:stop] = batch.lengths
@@ -111,7 +113,7 @@ def encode(tokenizer: Tokenizer, texts: Sequence[str], *, spans: bool = False) -
     return Tokens(np.concatenate(id_parts), lengths, np.concatenate(span_parts))
 
 
-def _at_once(tokenizer: Tokenizer, texts: Sequence[str], spans: bool) -> Tokens:
+def _encode_batch(tokenizer: Tokenizer, texts: Sequence[str], spans: bool) -> Tokens:
     if len(texts) <= _MAX_SERIAL_TEXTS and sum(map(len, texts)) < _MAX_SERIAL_CHARACTERS:
         encodings = [tokenizer.encode(text, add_special_tokens=False) for text in texts]
     elif spans:

@@ -21,7 +21,7 @@ from functools import partial
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from wayra_core.arrays import Array, ranges, starts_of
+from wayra_core.arrays import Array, concat_ranges, starts_of
 from wayra_core.pipeline.tokens import (
     MAX_CHARACTERS_PER_BATCH,
     Encoder,
@@ -157,8 +157,8 @@ class WordLookup:
         tokens_per_word[unknown] = unknown_lengths
         ids = word_ids.repeat(tokens_per_word)
         token_offsets = np.concatenate([[0], tokens_per_word.cumsum()])
-        unknown_ids = encoded.ids[ranges(encoded.starts[inverse], unknown_lengths)]
-        ids[ranges(token_offsets[unknown], unknown_lengths)] = unknown_ids
+        unknown_ids = encoded.ids[concat_ranges(encoded.starts[inverse], unknown_lengths)]
+        ids[concat_ranges(token_offsets[unknown], unknown_lengths)] = unknown_ids
 
         lengths = np.diff(token_offsets[word_offsets.searchsorted(text_offsets)])
         return Tokens(ids, lengths, encoded.spans)

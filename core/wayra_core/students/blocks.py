@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from wayra_core.arrays import Array, counting, ranges, starts_of
+from wayra_core.arrays import Array, concat_ranges, positions_within, starts_of
 from wayra_core.students import format as f
 
 _LONGEST = max(f.NGRAMS + f.REPEATS)
@@ -28,9 +28,9 @@ class Blocks:
     def of(cls, data: Array, offsets: Array) -> Self:
         sizes = np.diff(offsets)
         counts = -(-sizes // f.BLOCK)
-        starts = offsets[:-1].repeat(counts) + counting(counts) * f.BLOCK
+        starts = offsets[:-1].repeat(counts) + positions_within(counts) * f.BLOCK
         values = sliding_window_view(np.pad(data, (0, f.BLOCK)), f.BLOCK)[starts]
-        values.reshape(-1)[ranges(starts_of(counts) * f.BLOCK + sizes, -sizes % f.BLOCK)] = (
+        values.reshape(-1)[concat_ranges(starts_of(counts) * f.BLOCK + sizes, -sizes % f.BLOCK)] = (
             f.PADDING
         )
         return cls(values, counts)
@@ -38,7 +38,7 @@ class Blocks:
     def windows(self) -> tuple[Array, Array]:
         """Each window's text and blocks."""
         each = -(-self.counts // f.WINDOW)
-        left = self.counts.repeat(each) - counting(each) * f.WINDOW
+        left = self.counts.repeat(each) - positions_within(each) * f.WINDOW
         return np.arange(len(each)).repeat(each), np.minimum(left, f.WINDOW)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from wayra.protocol.errors import SetupError
 from wayra_core import engines
-from wayra_core.arrays import Array, counting
+from wayra_core.arrays import Array, positions_within
 from wayra_core.building.job import BuildJob
 from wayra_core.manifest import ModelSpec, files_of
 from wayra_core.students import format as f
@@ -55,7 +55,7 @@ def reference(student: Student, text: str) -> Array:
     """Each block's values, from the plain model."""
     data = np.frombuffer(text.encode(), np.uint8)
     blocks = Blocks.of(data, np.array([0, len(data)]))
-    positions = counting(blocks.windows()[1])
+    positions = positions_within(blocks.windows()[1])
     rows = table_rows(blocks.values, positions, f.table_bits(len(student.table)))
     values: Array = student(torch.from_numpy(rows), torch.from_numpy(positions)).numpy()
     return values

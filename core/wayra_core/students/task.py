@@ -8,12 +8,12 @@ import numpy as np
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Schema
-from wayra_core.arrays import Array, Tensors, counting, ranges, starts_of
+from wayra_core.arrays import Array, Tensors, concat_ranges, positions_within, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
 from wayra_core.pipeline import probes
 from wayra_core.pipeline import request as checks
-from wayra_core.pipeline.work import Task, Work
+from wayra_core.pipeline.task import Task, Workload
 from wayra_core.students import format as f
 from wayra_core.students.blocks import Blocks, table_rows
 
@@ -35,15 +35,17 @@ def variant(task: Task, values: int, results: Results, option: str | None = None
     )
 
 
-def _prepare(task: Task, option: str | None, spec: ModelSpec, request: Tensors) -> Work:
+def _prepare(task: Task, option: str | None, spec: ModelSpec, request: Tensors) -> Workload:
     for each in (*task.schema.texts[1:], *task.schema.options):
-        given = checks.flag(request, each.name) if each.dtype == "bool" else each.name in request
+        given = (
+            checks.bool_option(request, each.name) if each.dtype == "bool" else each.name in request
+        )
         if given and each.name != option:
             raise InputError(
                 f"{each.name} does not apply to {spec.name}, a student, which reads the bytes of "
                 "one whole text"
             )
-    data, offsets = checks.buffer(request, task.schema.texts[0].name)
+    data, offsets = checks.text_buffer(request, task.schema.texts[0].name)
     blocks = Blocks.of(data, offsets)
     if spec.labels and not blocks.counts.all():  # a mean of nothing, and labels have no NaN
         raise InputError(
@@ -53,19 +55,19 @@ def _prepare(task: Task, option: str | None, spec: ModelSpec, request: Tensors) 
     starts = starts_of(lengths)
 
     def gather(chosen: Array) -> Packed:
-        contents = blocks.values[ranges(starts[chosen], lengths[chosen])]
+        contents = blocks.values[concat_ranges(starts[chosen], lengths[chosen])]
         table = np.zeros((3, len(contents)), np.int32)
-        table[1] = counting(lengths[chosen])
+        table[1] = positions_within(lengths[chosen])
         if spec.token_width > f.BLOCK:  # TensorRT has no sort, so a graph is given the rows
             rows = table_rows(contents, table[1], f.table_bits(spec.vocab_size))
             contents = rows.reshape(-1, spec.token_width)
         return Packed("block", table, contents)
 
-    asked = np.full(len(blocks.counts), option is not None and checks.flag(request, option))
+    asked = np.full(len(blocks.counts), option is not None and checks.bool_option(request, option))
     layout = np.stack([blocks.counts, np.diff(offsets), asked], axis=1)
     details = (each for each in task.schema.details if each.name in task.prepared)
     empty = {each.name: np.zeros((0, *each.dims[1:]), each.dtype) for each in details}
-    return Work(lengths, lengths, items, gather, layout, empty)
+    return Workload(lengths, lengths, items, gather, layout, empty)
 
 
 def _reduce(results: Results, spec: ModelSpec, layout: Array, values: Array) -> Tensors:
@@ -76,9 +78,9 @@ def _reduce(results: Results, spec: ModelSpec, layout: Array, values: Array) -> 
 
 
 def _probes(*_: object) -> Iterator[list[str]]:
-    passage = " ".join(probes.SHORT)
+    passage = " ".join(probes.SHORT_TEXTS)
     several_windows = " ".join([passage] * (f.WINDOW * f.BLOCK // len(passage) + 2))
-    return ([text] for text in (*probes.SHORT, several_windows))
+    return ([text] for text in (*probes.SHORT_TEXTS, several_windows))
 
 
 def _expected(schema: Schema, results: Results, spec: ModelSpec, values: Array) -> object:

@@ -6,7 +6,7 @@ sequences, and how the model's outputs become results. To add a task, list its `
 
 from wayra.protocol import names
 from wayra_core.manifest import ModelSpec
-from wayra_core.pipeline.work import Task
+from wayra_core.pipeline.task import Task
 from wayra_core.tasks import classify, grounding, nli, perplexity
 
 TASKS: dict[str, Task] = {
@@ -14,7 +14,7 @@ TASKS: dict[str, Task] = {
 }
 
 
-def served_by(model: str, spec: ModelSpec) -> Task:
+def task_for_model(model: str, spec: ModelSpec) -> Task:
     """Return the task that the served name `model` stands for, in the variant that `spec` needs."""
     task = TASKS[names.task_of(model)].in_format(spec.format)
     if spec.head == "block":  # a student, which reads blocks of bytes

@@ -19,8 +19,8 @@ from wayra_core.arrays import Array, Tensors
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import probes, tokens, word_lookup
 from wayra_core.pipeline import request as checks
+from wayra_core.pipeline.task import Task, Workload
 from wayra_core.pipeline.template import Template
-from wayra_core.pipeline.work import Task, Work
 from wayra_core.students import task as student
 from wayra_core.students.format import MEAN
 
@@ -36,7 +36,7 @@ class ClassifyPreparer:
             n_texts: Template(tokenizer, n_texts, spec.token_types) for n_texts in (1, 2)
         }
 
-    def __call__(self, request: Tensors) -> Work:
+    def __call__(self, request: Tensors) -> Workload:
         names = [name for name in ("text", "text_pair") if name in request]
         columns = checks.text_columns(request, names)
         n_texts = len(columns)
@@ -60,10 +60,10 @@ class ClassifyPreparer:
             empty_item = int(sequence_lengths.argmin())
             raise InputError("the text has no tokens for the model to read", empty_item)
         truncated = (kept < lengths).any(axis=0).astype(np.int64)
-        return Work(
+        return Workload(
             lengths=sequence_lengths,
-            counts=np.ones_like(sequence_lengths),
-            items=np.arange(len(sequence_lengths)),
+            output_counts=np.ones_like(sequence_lengths),
+            item_indices=np.arange(len(sequence_lengths)),
             gather=gather,
             layout=truncated[:, None],
         )

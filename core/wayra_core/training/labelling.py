@@ -77,7 +77,7 @@ def _by_patch(texts: Buffer, outputs: Tensors) -> list[Array]:
     starts, ends = characters[outputs["token_spans"].T + firsts]
     # The spans stand in for the ids, which a server does not give.
     running = np.concatenate([[0], _BYTE_HASHES[data].cumsum()])
-    new = ~repeats.flags((running[ends] - running[starts]) % 2**21, counts)
+    new = ~repeats.find_repeats((running[ends] - running[starts]) % 2**21, counts)
     blocks = -(-np.diff(offsets) // f.BLOCK)
     last = np.maximum(ends - 1 - offsets[:-1].repeat(counts), 0)
     patches = (starts_of(blocks) * PATCHES).repeat(counts) + last // f.PATCH

@@ -12,7 +12,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from wayra.transport.buffers import Buffer
-from wayra_core.arrays import Array, counting, ranges, starts_of
+from wayra_core.arrays import Array, concat_ranges, positions_within, starts_of
 from wayra_core.students import blocks
 from wayra_core.students import format as f
 from wayra_core.students.network import PATCHES, Student
@@ -72,8 +72,11 @@ class Texts:
         steps = starts_of(self.counts[order]) // size
         for texts in np.split(order, np.flatnonzero(np.diff(steps)) + 1) if len(order) else ():
             counts = self.counts[texts]
-            places = ranges(self._starts[texts], counts), np.arange(len(texts)).repeat(counts)
-            sent = np.concatenate([texts, *places, counting(counts) % f.WINDOW])
+            places = (
+                concat_ranges(self._starts[texts], counts),
+                np.arange(len(texts)).repeat(counts),
+            )
+            sent = np.concatenate([texts, *places, positions_within(counts) % f.WINDOW])
             sizes = [len(texts), *[len(places[0])] * 3]
             own, chosen, text_of, positions = torch.from_numpy(sent).to(self.device).split(sizes)
             rows = self._rows(self._values[chosen], positions.int(), bits)

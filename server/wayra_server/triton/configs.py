@@ -15,7 +15,7 @@ from wayra.protocol.schema import FINGERPRINT, Tensor
 from wayra_core import tasks
 from wayra_core.engines.signature import TensorType
 from wayra_core.manifest import PLAN, ModelSpec
-from wayra_core.pipeline.work import Task
+from wayra_core.pipeline.task import Task
 from wayra_core.runner import OUTPUT_INDICES
 
 _MAX_PYTHON_WARM_UP_TOKENS = 1024
@@ -64,7 +64,7 @@ dynamic_batching {}
 
 def for_model(model: str, spec: ModelSpec) -> dict[str, str]:
     """Return the configs of a served model's ensemble and stages, by Triton model."""
-    task = tasks.served_by(model, spec)
+    task = tasks.task_for_model(model, spec)
     inputs, outputs = _public_tensors(task)
     if task.schema.has_ensemble:
         steps, configs = _three_stages(model, spec, task)
@@ -80,7 +80,7 @@ def for_model(model: str, spec: ModelSpec) -> dict[str, str]:
 
 def for_alias(task: str, model: str, spec: ModelSpec) -> dict[str, str]:
     """Return the configs with which a default model that has a NAME also answers as `TASK`."""
-    inputs, outputs = _public_tensors(tasks.served_by(model, spec))
+    inputs, outputs = _public_tensors(tasks.task_for_model(model, spec))
     return {
         task: for_model(model, spec)[model],
         task + SLICED: _ensemble(inputs, outputs, _step(model + SLICED, inputs, outputs)),

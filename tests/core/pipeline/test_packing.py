@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wayra import ServerError, SetupError
-from wayra_core.arrays import counting, ranges
+from wayra_core.arrays import concat_ranges, positions_within
 from wayra_core.engines import shapes
 from wayra_core.packed import Packed
 from wayra_core.pipeline import packing
@@ -49,9 +49,9 @@ def test_every_shape_lies_in_a_profile(model, count, longest, seed):
     lengths = np.random.default_rng(seed).integers(
         1, max(int(longest**3 * sizes.widths[-1]), 1) + 1, count
     )
-    groups = list(packing.slices(spec, lengths, 32_768))
+    groups = list(packing.split_to_fit(spec, lengths, 32_768))
     assert sorted(index for indices, _ in groups for index in indices) == list(range(count))
-    if whole := packing.place(spec, lengths):
+    if whole := packing.fit_shape(spec, lengths):
         groups.append((np.arange(count), whole))
     for indices, placement in groups:
         # Triton may merge these rows with other callers', up to the batch size.
@@ -61,7 +61,7 @@ def test_every_shape_lies_in_a_profile(model, count, longest, seed):
                 low[0] <= rows <= high[0] and low[1] <= placement.width <= high[1]
                 for low, _, high in sizes.profiles
             )
-        slots = ranges(placement.offsets, lengths[indices])
+        slots = concat_ranges(placement.offsets, lengths[indices])
         assert (
             len(np.unique(slots)) == len(slots) and (slots < placement.rows * placement.width).all()
         )
@@ -89,7 +89,7 @@ def test_a_batch_is_split_until_it_fits_in_memory():
     def batch(*lengths):
         return Packed(
             "sequence",
-            np.array([np.arange(sum(lengths)), *[counting(np.array(lengths))] * 2]),
+            np.array([np.arange(sum(lengths)), *[positions_within(np.array(lengths))] * 2]),
         )
 
     engine = SimpleNamespace(start=start)

@@ -24,7 +24,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join)
     scope="module", params=[SCHEMAS["nli"].default_model, "answerdotai/ModernBERT-base"]
 )
 def encoders(request):
-    tokenizer = Tokenizer.from_file(hf_hub_download(request.param, tokens.FILE))
+    tokenizer = Tokenizer.from_file(hf_hub_download(request.param, tokens.TOKENIZER_FILE))
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True

@@ -16,7 +16,7 @@ import tiny
 from in_process import Stages
 from wayra import SetupError
 from wayra.transport.buffers import Buffer
-from wayra_core.arrays import counting
+from wayra_core.arrays import positions_within
 from wayra_core.building.recipe import Recipe
 from wayra_core.engines.cuda.kernels import ngrams, patches
 from wayra_core.students import blocks
@@ -39,7 +39,7 @@ def built(folder, out, engine, task="perplexity", **options):
 def laid_out(texts):
     buffer = Buffer.of([text.encode() for text in texts])
     found = blocks.Blocks.of(buffer.data, buffer.offsets)
-    return found.values, counting(found.windows()[1]).astype(np.int32)
+    return found.values, positions_within(found.windows()[1]).astype(np.int32)
 
 
 @given(st.lists(st.text("ab\0é🌬", min_size=1, max_size=200), min_size=1, max_size=5))
@@ -58,7 +58,7 @@ def test_the_kernels_rows(bits):
 @pytest.mark.parametrize("lengths", [[1], [3, 1, 9]])
 def test_the_kernel_of_patches(lengths):
     torch.manual_seed(0)
-    positions = torch.from_numpy(counting(np.array(lengths))).int()
+    positions = torch.from_numpy(positions_within(np.array(lengths))).int()
     rows = torch.randint(99, (len(positions), 64, 6), dtype=torch.int32)
     given = [x.to(DEVICE) for x in (torch.randn(99, 16), rows, torch.randn(32, 768), positions)]
     found, expected = patches.patch_pairs(*given), patches.reference(*given)

@@ -157,7 +157,7 @@ def test_a_marker_reads_no_sources_for_a_refusal(checkpoints, tmp_path, monkeypa
     models = {"grounding": str(checkpoints("modernbert-marker"))}
     build(Recipe(models, frozenset({"perplexity", "nli"}), "cuda"), tmp_path / "out")
     pipeline = in_process.Stages(tmp_path / "out", "grounding").pipeline
-    monkeypatch.setattr("wayra_core.pipeline.tokens._at_once", None)
+    monkeypatch.setattr("wayra_core.pipeline.tokens._encode_batch", None)
     given = in_process.request(
         answer=["I don't know.", "I don't know. " * 40],
         sources=[json.dumps(SOURCES), json.dumps(["mill " * 20_000])],

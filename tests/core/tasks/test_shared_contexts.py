@@ -89,7 +89,7 @@ def test_a_larger_model_shares_in_smaller_requests_on_a_gpu(built, monkeypatch):
     tokenizer, given = tokens.load(folder / "perplexity_tokenize/1", None), inputs(ITEMS[:1] * 60)
     specs = (replace(spec, parameters=size) for size in (135_000_000, 1_200_000_000))
     works = (TASK.prepare(each, tokenizer)(request(**given)) for each in specs)
-    assert [bool(each.apart) for each in works] == [False, True]
+    assert [bool(each.unshared) for each in works] == [False, True]
 
 
 def seen_by_each_scored_token(batch):
@@ -120,7 +120,7 @@ def test_any_texts_see_what_they_would_alone(built, items, stride):
         assert work.lengths.max(initial=0) <= spec.window
         assert batch.lengths.tolist() == work.lengths.tolist()
         found.append(list(seen_by_each_scored_token(batch)))
-        assert len(found[-1]) == work.counts.sum()
+        assert len(found[-1]) == work.output_counts.sum()
     assert found[0] == found[1]
 
 

@@ -17,7 +17,7 @@ from dataclasses import replace
 from functools import partial
 
 from wayra.protocol.grounding import SCHEMA
-from wayra_core.pipeline.work import Task
+from wayra_core.pipeline.task import Task
 from wayra_core.tasks.grounding import formats
 from wayra_core.tasks.grounding.entailment import NliChecker
 from wayra_core.tasks.grounding.judge import ClaimJudge

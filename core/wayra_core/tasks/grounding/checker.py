@@ -12,7 +12,7 @@ import numpy as np
 
 from wayra.protocol.grounding import Grounding
 from wayra_core.arrays import Array
-from wayra_core.pipeline.work import Work
+from wayra_core.pipeline.task import Workload
 from wayra_core.tasks.grounding.case import Case
 
 MIN_SOURCE_TOKENS = 8
@@ -23,7 +23,7 @@ MIN_SOURCE_TOKENS = 8
 class PreparedCheck:
     """The sequences for one answer, and the function that makes its verdict."""
 
-    work: Work
+    work: Workload
     verdict: Callable[[Array, float], Grounding]
     """Takes the model's logits for `work`, and the threshold from which a score is supported."""
 

@@ -13,8 +13,8 @@ from wayra.protocol.grounding import Evidence, Grounding
 from wayra_core.arrays import Array, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import tokens
+from wayra_core.pipeline.task import Workload
 from wayra_core.pipeline.template import Template
-from wayra_core.pipeline.work import Work
 from wayra_core.tasks.grounding import formats
 from wayra_core.tasks.grounding.case import Case, Finding
 from wayra_core.tasks.grounding.checker import (
@@ -73,7 +73,7 @@ class ClaimJudge:
                 findings.append((index, Finding(float(scores.max()), evidence)))
             return case.verdict(findings, threshold)
 
-        return PreparedCheck(Work.for_one_item(lengths, np.ones_like(lengths), gather), verdict)
+        return PreparedCheck(Workload.for_one_item(lengths, np.ones_like(lengths), gather), verdict)
 
     def _cut_sources(self, texts: dict[int, str], budget: int) -> tuple[list[Chunk], tokens.Tokens]:
         """Return chunks that have at most `budget` tokens in the model's format, and the tokens."""

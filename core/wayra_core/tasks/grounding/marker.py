@@ -21,11 +21,11 @@ from tokenizers import Tokenizer
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Evidence, Grounding
 from wayra.protocol.schema import Span
-from wayra_core.arrays import Array, ranges
+from wayra_core.arrays import Array, concat_ranges
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import tokens, word_lookup
+from wayra_core.pipeline.task import Workload
 from wayra_core.pipeline.template import Template
-from wayra_core.pipeline.work import Work
 from wayra_core.tasks.grounding import formats
 from wayra_core.tasks.grounding.case import Case, Finding
 from wayra_core.tasks.grounding.checker import (
@@ -108,7 +108,7 @@ class TokenMarker:
         def verdict(logits: Array, threshold: float) -> Grounding:
             # The logits are those of all the sequences' tokens. Each sequence ends with its part.
             part_ends = lengths.cumsum() - self._template.n_trailing_tokens
-            answer_logits = logits[ranges(part_ends - part_lengths, part_lengths)]
+            answer_logits = logits[concat_ranges(part_ends - part_lengths, part_lengths)]
             # What one prompt supports is supported, whatever the other prompts lack.
             support = self._support(answer_logits).reshape(n_prompts, -1).max(axis=0)
             findings = [
@@ -117,7 +117,7 @@ class TokenMarker:
             ]
             return case.verdict(enumerate(findings), threshold, combine_scores=math.prod)
 
-        work = Work.for_one_item(lengths, n_outputs=lengths, gather=gather)
+        work = Workload.for_one_item(lengths, n_outputs=lengths, gather=gather)
         return PreparedCheck(replace(work, background_tasks=[analyse_claims]), verdict)
 
     def _support(self, logits: Array) -> Array:

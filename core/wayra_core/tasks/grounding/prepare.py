@@ -21,7 +21,7 @@ from wayra_core.arrays import Array, Tensors
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline import tokens
-from wayra_core.pipeline.work import Work
+from wayra_core.pipeline.task import Workload
 from wayra_core.tasks.grounding.case import Case
 from wayra_core.tasks.grounding.checker import Checker, PreparedCheck
 from wayra_core.tasks.grounding.sources import Sources
@@ -50,14 +50,14 @@ class GroundingPreparer:
         # A model that labels tokens reads the whole answer, so it can judge the titles too.
         self._check_titles = spec.head == "token"
 
-    def __call__(self, request: Tensors) -> Work:
+    def __call__(self, request: Tensors) -> Workload:
         names = [text.name for text in SCHEMA.texts if text.name in request]
         checks.check_limits(request, names)
         threshold = checks.fraction_option(request, "threshold", THRESHOLD)
-        utf16 = checks.flag(request, "utf16")
+        utf16 = checks.bool_option(request, "utf16")
 
         parse_sources = cache(Sources)  # the answers of a request often share their sources
-        check_cancelled = tokens.between_parts.get()
+        check_cancelled = tokens.cancellation_check.get()
         items: list[_Item | InputError] = []
         workloads = []
         total_tokens = 0
@@ -80,11 +80,11 @@ class GroundingPreparer:
                     new_total = total_tokens + int(work.lengths.sum())
                     checks.check_token_limit(new_total, "send fewer answers at once", n_items=1)
                     total_tokens = new_total
-                    workloads.append(replace(work, items=np.full_like(work.lengths, index)))
+                    workloads.append(replace(work, item_indices=np.full_like(work.lengths, index)))
                 items.append(_Item(case, check))
             except InputError as error:
                 items.append(error)
-        return Work.concatenate(workloads, partial(_finish, items, threshold, utf16))
+        return Workload.concatenate(workloads, partial(_finish, items, threshold, utf16))
 
 
 def _finish(
@@ -100,7 +100,7 @@ def _finish(
         if item.check is None:
             verdict = item.case.verdict((), threshold)
         else:
-            end = start + int(item.check.work.counts.sum())
+            end = start + int(item.check.work.output_counts.sum())
             verdict = item.check.verdict(logits[start:end], threshold)
             start = end
         if utf16:

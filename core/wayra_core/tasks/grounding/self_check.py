@@ -20,7 +20,7 @@ def probe_items(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
     """Yield `[answer, sources]` items, in which the sources are a JSON list of one text."""
     if spec.format == "nli":
         # Each source must be a single passage, since a choice among several could turn on rounding.
-        sources = [text[:_NLI_SOURCE_CHARACTERS] for text in probes.SHORT]
+        sources = [text[:_NLI_SOURCE_CHARACTERS] for text in probes.SHORT_TEXTS]
     else:
         sources = probes.texts(spec, tokenizer)
     for source in sources:

@@ -10,7 +10,7 @@ against the hypothesis, and one passage answers for the pair.
 """
 
 from wayra.protocol.nli import SCHEMA
-from wayra_core.pipeline.work import Task
+from wayra_core.pipeline.task import Task
 from wayra_core.tasks.nli import labels, self_check
 from wayra_core.tasks.nli.prepare import LAYOUT_COLUMNS, NliPreparer
 from wayra_core.tasks.nli.reduce import reduce_logits

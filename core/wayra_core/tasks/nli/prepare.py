@@ -20,8 +20,8 @@ from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline import tokens, word_lookup
+from wayra_core.pipeline.task import Workload
 from wayra_core.pipeline.template import Template
-from wayra_core.pipeline.work import Work
 from wayra_core.tasks.nli.passages import MAX_SENTENCE_TOKENS, Passages
 
 # The columns of the table.
@@ -64,14 +64,14 @@ class NliPreparer:
         self._budget = spec.window - self._template.n_special_tokens
         """The most tokens that a premise and its hypothesis may have together."""
 
-    def __call__(self, request: Tensors) -> Work:
+    def __call__(self, request: Tensors) -> Workload:
         premises, hypotheses = checks.text_columns(request, ["premise", "hypothesis"])
-        always_split = checks.flag(request, "passages")
+        always_split = checks.bool_option(request, "passages")
         return self.prepare_pairs(premises, hypotheses, always_split=always_split)
 
     def prepare_pairs(
         self, premises: list[str], hypotheses: list[str], *, always_split: bool
-    ) -> Work:
+    ) -> Workload:
         """Plan the sequences of these pairs. `always_split` also splits the premises that fit."""
         n_pairs = len(premises)
         # Zero-shot and grounding repeat each premise, and each hypothesis, many times.
@@ -116,10 +116,10 @@ class NliPreparer:
             lengths, gather = self._template.fill(ids, [premise_runs, hypothesis_runs])
         else:
             lengths, gather = self._fill_on_demand(ids, table, premises, hypothesis_runs)
-        return Work(
+        return Workload(
             lengths=lengths,
-            counts=np.ones_like(lengths),
-            items=pair,
+            output_counts=np.ones_like(lengths),
+            item_indices=pair,
             gather=gather,
             layout=table[:, :LAYOUT_COLUMNS],
         )

@@ -21,7 +21,7 @@ from wayra.protocol.perplexity import SCHEMA
 from wayra_core.arrays import Array
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import probes
-from wayra_core.pipeline.work import Task
+from wayra_core.pipeline.task import Task
 from wayra_core.students import perplexity as student
 from wayra_core.students.format import SUMS
 from wayra_core.students.task import variant as student_variant

@@ -57,7 +57,7 @@ class ChatEncoder:
             token_id: token for token_id, token in added_tokens.items() if token.special
         }
         self._special_id_by_text = {
-            token.content.removesuffix(tokens.HIDDEN): token_id
+            token.content.removesuffix(tokens.SPECIAL_PIECE_SUFFIX): token_id
             for token_id, token in self._special_tokens.items()
         }
         self._special_pattern = _match_any(list(self._special_id_by_text))

@@ -19,8 +19,8 @@ from wayra_core.arrays import Array, Tensors
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline import tokens
+from wayra_core.pipeline.task import Task, Workload
 from wayra_core.pipeline.template import Template
-from wayra_core.pipeline.work import Task, Work
 from wayra_core.tasks.perplexity.reduce import LAYOUT_COLUMNS
 
 _N_TOKENS_COLUMN = 0
@@ -42,7 +42,7 @@ class _EstimatorPreparer:
         self._template = Template(tokenizer, n_texts=1, token_types=1)
         self._budget = spec.window - self._template.n_special_tokens
 
-    def __call__(self, request: Tensors) -> Work:
+    def __call__(self, request: Tensors) -> Workload:
         _refuse_language_model_options(request)
         max_tokens = min(checks.int_option(request, "max_tokens", self._budget), self._budget)
         (texts,) = checks.text_columns(request, ["text"])
@@ -55,20 +55,20 @@ class _EstimatorPreparer:
         layout = np.zeros((len(texts), LAYOUT_COLUMNS), np.int64)
         layout[has_tokens, _N_TOKENS_COLUMN] = lengths
         layout[:, _TRUNCATED_COLUMN] = kept < encoded.lengths
-        return Work(
+        return Workload(
             lengths=lengths,
-            counts=np.ones_like(lengths),
-            items=np.flatnonzero(has_tokens),
+            output_counts=np.ones_like(lengths),
+            item_indices=np.flatnonzero(has_tokens),
             gather=gather,
             layout=layout,
-            outputs={"token_spans": encoded.spans},
+            ready_outputs={"token_spans": encoded.spans},
         )
 
 
 def _refuse_language_model_options(request: Tensors) -> None:
     refused: list[str] = [name for name in ("context", "stride") if name in request]
     for name in ("tokens", "chat", "unrepeated"):
-        if checks.flag(request, name):
+        if checks.bool_option(request, name):
             refused.append(name)
     if refused:
         raise InputError(f"{refused[0]} needs a language model, and this server has an estimator")

@@ -8,11 +8,11 @@ scored, and otherwise -1. The model outputs one log-probability for each target 
 import numpy as np
 from tokenizers import Tokenizer
 
-from wayra_core.arrays import Array, Tensors, counting, ranges, starts_of
+from wayra_core.arrays import Array, Tensors, concat_ranges, positions_within, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
 from wayra_core.pipeline import request as checks
-from wayra_core.pipeline.work import Work
+from wayra_core.pipeline.task import Workload
 from wayra_core.tasks.perplexity import repeats, scored_tokens, sharing
 from wayra_core.tasks.perplexity.chat import ChatEncoder
 from wayra_core.tasks.perplexity.scored_tokens import ScoredTokens
@@ -31,9 +31,9 @@ class PerplexityPreparer:
         tokenizer.post_processor = None  # it would only trim the spaces off tokens' spans
         self._chat_encoder = ChatEncoder(spec, tokenizer)
 
-    def __call__(self, request: Tensors) -> Work:
+    def __call__(self, request: Tensors) -> Workload:
         window = self._spec.window
-        is_chat = checks.flag(request, "chat")
+        is_chat = checks.bool_option(request, "chat")
         # A reply that began a window would be scored without the question that it answers.
         default_stride = window // 2 if is_chat else window
         stride = checks.int_option(request, "stride", default_stride, window)
@@ -51,7 +51,7 @@ class PerplexityPreparer:
         windows = cut_windows(given_lengths, scored.target_lengths, window, stride)
         return self._plan_sequences(request, scored, windows)
 
-    def _plan_sequences(self, request: Tensors, scored: ScoredTokens, windows: Windows) -> Work:
+    def _plan_sequences(self, request: Tensors, scored: ScoredTokens, windows: Windows) -> Workload:
         """Make a sequence of each window, and merge those that share a long enough prefix."""
         encoded = scored.encoded
         # The pool holds every item behind a beginning-of-sequence token. An item that is read
@@ -76,8 +76,8 @@ class PerplexityPreparer:
 
         def gather(sequences: Array) -> Packed:
             lengths = windows.length[sequences]
-            pool_indices = ranges(window_starts[sequences], lengths)
-            positions = counting(lengths)
+            pool_indices = concat_ranges(window_starts[sequences], lengths)
+            positions = positions_within(lengths)
             first_scored = (lengths - windows.n_scored[sequences]).repeat(lengths)
             targets = np.where(positions >= first_scored, target_pool[pool_indices + 1], _NO_TARGET)
             table = np.array([pool[pool_indices], positions, targets], np.int32)
@@ -85,13 +85,13 @@ class PerplexityPreparer:
 
         n_items = len(encoded.lengths)
         outputs_per_item = np.bincount(windows.item, n_outputs, n_items).astype(np.int64)
-        work = Work(
+        work = Workload(
             lengths=windows.length,
-            counts=n_outputs,
-            items=windows.item,
+            output_counts=n_outputs,
+            item_indices=windows.item,
             gather=gather,
             layout=_make_layout(request, scored, outputs_per_item),
-            outputs={"token_spans": scored.token_spans},
+            ready_outputs={"token_spans": scored.token_spans},
         )
         if not (self._spec.shared_prefix and scored.context_lengths.any()):
             return work
@@ -106,14 +106,14 @@ def _make_layout(request: Tensors, scored: ScoredTokens, n_tokens: Array) -> Arr
     Each item's row holds its number of scored tokens, their size in bytes, whether the item was
     truncated, and whether the caller wants each token's log-probability.
     """
-    wants_detail = [checks.flag(request, "tokens")] * len(n_tokens)
+    wants_detail = [checks.bool_option(request, "tokens")] * len(n_tokens)
     layout = np.array([n_tokens, scored.n_bytes, scored.truncated, wants_detail], np.int64).T
-    if not checks.flag(request, "unrepeated"):
+    if not checks.bool_option(request, "unrepeated"):
         return layout
     encoded = scored.encoded
     if scored.is_scored is None:
         target_starts = encoded.starts + scored.context_lengths
-        scored_ids = encoded.ids[ranges(target_starts, scored.target_lengths)]
+        scored_ids = encoded.ids[concat_ranges(target_starts, scored.target_lengths)]
     else:
         scored_ids = encoded.ids[scored.is_scored]
-    return repeats.append_to_layout(layout, repeats.flags(scored_ids, n_tokens))
+    return repeats.append_to_layout(layout, repeats.find_repeats(scored_ids, n_tokens))

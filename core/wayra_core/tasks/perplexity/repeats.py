@@ -19,7 +19,7 @@ _FLAG_ROW = -1
 """This first value marks a row whose other columns hold bits. A text's row begins with a count."""
 
 
-def flags(ids: Array, lengths: Array) -> Array:
+def find_repeats(ids: Array, lengths: Array) -> Array:
     """Return whether each token is a repeat, for texts of these lengths that lie end to end."""
     # Each token's n-gram is one number, made of its own id and the ids before it.
     ngrams = ids.astype(np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
-from wayra_core.arrays import Array, Tensors, ranges
+from wayra_core.arrays import Array, Tensors, concat_ranges
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline import tokens
@@ -45,7 +45,7 @@ def from_texts(
     request: Tensors, spec: ModelSpec, tokenizer: Tokenizer, max_tokens: int
 ) -> ScoredTokens:
     """Tokenize a request of texts, with or without contexts."""
-    wants_detail = checks.flag(request, "tokens")
+    wants_detail = checks.bool_option(request, "tokens")
     needs_spans = wants_detail or "max_tokens" in request
     if "context" in request:
         texts, contexts = checks.text_columns(request, ["text", "context"])
@@ -73,7 +73,7 @@ def from_texts(
     token_spans = encoded.spans[:0]
     if wants_detail:
         shifts = context_characters.repeat(target_lengths)[:, None]
-        scored_spans = encoded.spans[ranges(target_starts, target_lengths)]
+        scored_spans = encoded.spans[concat_ranges(target_starts, target_lengths)]
         token_spans = np.maximum(scored_spans - shifts, 0)
 
     return ScoredTokens(
@@ -107,8 +107,8 @@ def _encode_after_contexts(
     # item keeps the tokens of the joined string.
     context_lengths = np.minimum(lengths_alone, np.maximum(joined.lengths - 1, 0))
     n_replaced = np.where(context_lengths == lengths_alone, context_lengths, 0)
-    context_ids = alone.ids[ranges(alone.starts[inverse], n_replaced)]
-    joined.ids[ranges(joined.starts, n_replaced)] = context_ids
+    context_ids = alone.ids[concat_ranges(alone.starts[inverse], n_replaced)]
+    joined.ids[concat_ranges(joined.starts, n_replaced)] = context_ids
     return joined, context_lengths
 
 
@@ -116,7 +116,7 @@ def from_chats(request: Tensors, chat_encoder: ChatEncoder, max_tokens: int) -> 
     """Tokenize a request whose texts are chats, each a JSON list of messages."""
     if "context" in request:
         raise InputError("context does not apply to chats")
-    if checks.flag(request, "tokens"):
+    if checks.bool_option(request, "tokens"):
         raise InputError("tokens does not apply to chats")
     (chats,) = checks.text_columns(request, ["text"])
     encoded, is_scored, bytes_per_token = chat_encoder.encode(chats)

@@ -16,10 +16,10 @@ from dataclasses import replace
 import numpy as np
 
 from wayra_core import limits
-from wayra_core.arrays import Array, ranges, starts_of
+from wayra_core.arrays import Array, concat_ranges, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
-from wayra_core.pipeline.work import Work
+from wayra_core.pipeline.task import Workload
 
 _MIN_SHARED_FRACTION = 1 / 3
 """A window is merged only if at least this much of it is the shared prefix."""
@@ -31,8 +31,8 @@ An engine that computes on rows pays for attention by the square of a sequence's
 
 
 def share_prefixes(
-    spec: ModelSpec, work: Work, pool: Array, starts: Array, shareable: Array
-) -> Work:
+    spec: ModelSpec, work: Workload, pool: Array, starts: Array, shareable: Array
+) -> Workload:
     """Return the workload with its windows merged, or as it is if that would save too little.
 
     `work` has a sequence for each window. Window `i` has the token ids from `pool[starts[i]]` on,
@@ -46,7 +46,7 @@ def share_prefixes(
     windows_per_sequence = np.diff(first_windows, append=len(skipped))
 
     def gather(sequences: Array) -> Packed:
-        windows = ranges(first_windows[sequences], windows_per_sequence[sequences])
+        windows = concat_ranges(first_windows[sequences], windows_per_sequence[sequences])
         whole_windows = work.gather(windows)
         positions = whole_windows.table[1]
         return whole_windows.take(positions >= skipped[windows].repeat(work.lengths[windows]))
@@ -54,10 +54,10 @@ def share_prefixes(
     return replace(
         work,
         lengths=np.add.reduceat(work.lengths - skipped, first_windows),
-        counts=np.add.reduceat(work.counts, first_windows),
-        items=work.items[first_windows],
+        output_counts=np.add.reduceat(work.output_counts, first_windows),
+        item_indices=work.item_indices[first_windows],
         gather=gather,
-        apart=work,
+        unshared=work,
     )
 
 
@@ -67,8 +67,8 @@ def _common_prefix_lengths(pool: Array, starts: Array, shareable: Array) -> Arra
     compared[:1] = 0  # the first window has none before it
 
     # All the windows are compared at once, with their compared tokens laid end to end.
-    current_ids = pool[ranges(starts, compared)]
-    previous_ids = pool[ranges(np.roll(starts, 1), compared)]
+    current_ids = pool[concat_ranges(starts, compared)]
+    previous_ids = pool[concat_ranges(np.roll(starts, 1), compared)]
     mismatches = np.flatnonzero(current_ids != previous_ids)
     offsets = starts_of(compared)
     next_mismatch = np.append(mismatches, len(current_ids))[mismatches.searchsorted(offsets)]

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wayra_core.arrays import Array, counting
+from wayra_core.arrays import Array, positions_within
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ def cut_windows(given_lengths: Array, target_lengths: Array, window: int, stride
     """Return the windows of items that have these numbers of given and target tokens."""
     n_windows = count_windows(given_lengths, target_lengths, window, stride)
     item = np.arange(len(n_windows)).repeat(n_windows)
-    step = counting(n_windows)
+    step = positions_within(n_windows)
 
     # A window scores the tokens from `scored_start` up to, but not including, `scored_end`.
     planned_end = _first_window_end(given_lengths, window, stride)[item] + step * stride

@@ -7,7 +7,7 @@ inherit the environment from Triton.
 
 from pathlib import Path
 
-from wayra_core import hardware
+from wayra.protocol.cores import cores
 from wayra_server.triton.executable import Executable
 from wayra_server.triton.launch import backends
 from wayra_server.triton.launch.network import Network
@@ -65,5 +65,5 @@ def _tokenizer_threads(engine: str) -> int:
     """Return how many threads each stage may tokenize with."""
     if engine == "cpu":  # the model itself needs the cores
         return 1
-    threads = hardware.cores() // _CORES_PER_TOKENIZER_THREAD
+    threads = cores() // _CORES_PER_TOKENIZER_THREAD
     return min(max(threads, 1), _MAX_TOKENIZER_THREADS)

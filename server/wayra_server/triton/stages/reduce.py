@@ -13,7 +13,7 @@ class Reduce(Stage):
     """
 
     def handle(self, request: Request) -> Tensors:
-        task = tasks.served_by(self.model, self.spec)
+        task = tasks.task_for_model(self.model, self.spec)
         inputs = arrays(request.inputs())
         inputs["layout"] = tags.detach(inputs["layout"], request.request_id(), axis=0)
         inputs["scores"] = tags.checked_scores(inputs["scores"], request.request_id(), self.spec)

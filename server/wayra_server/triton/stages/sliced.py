@@ -21,7 +21,7 @@ from wayra.protocol import error_codes, request_ids
 from wayra.protocol.errors import OverloadedError, RestartingError, ServerError, UnavailableError
 from wayra_core.arrays import Tensors
 from wayra_core.pipeline import tokens
-from wayra_core.pipeline.request import items, text_bytes
+from wayra_core.pipeline.request import count_items, text_bytes
 from wayra_server.triton.stages import tags
 from wayra_server.triton.stages.stage import EntryStage, Request, Response, arrays, send
 
@@ -84,7 +84,7 @@ class Sliced(EntryStage):
         }
         size: float = text_bytes(inputs)
         if self.spec.head != "block":  # a student reads all of every text
-            item_count = max(items(inputs, schema.required[0]), 1)
+            item_count = max(count_items(inputs, schema.required[0]), 1)
             size = min(
                 size, item_count * schema.max_tokens_read(options, window) * _BYTES_PER_TOKEN
             )
@@ -95,7 +95,7 @@ class Sliced(EntryStage):
         """Score one request in a worker thread, and send its response."""
         try:
             _require_caller(sender)
-            tokens.between_parts.set(partial(_require_caller, sender))
+            tokens.cancellation_check.set(partial(_require_caller, sender))
             background_tasks: _BackgroundTasks = []
             forward = partial(self._forward, sender, background_tasks)
             results = self.runner.run_chunked(inputs, forward, defer=background_tasks.extend)

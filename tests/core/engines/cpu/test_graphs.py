@@ -9,7 +9,7 @@ import torch
 
 import tiny
 from in_process import Stages, request
-from wayra_core.arrays import counting
+from wayra_core.arrays import positions_within
 from wayra_core.engines import cpu
 from wayra_core.engines.cpu import open_graph
 from wayra_core.engines.rows import RowsEngine
@@ -79,7 +79,7 @@ def test_short_sequences_leave_little_padding(built):
         filled.append((inputs["position_ids"] >= 0).mean())
         return np.zeros((*inputs["position_ids"].shape, 3), np.float32)
 
-    positions = counting(np.random.default_rng(0).integers(18, 45, 300))
+    positions = positions_within(np.random.default_rng(0).integers(18, 45, 300))
     batch = Packed("sequence", np.array([positions * 0, positions, positions * 0], np.int32))
     RowsEngine(spec, model, 1024, 0.93, lambda: None, 96).start(batch)()
     assert np.mean(filled) > 0.93

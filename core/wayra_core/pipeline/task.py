@@ -2,14 +2,14 @@
 
 A request is a dict of arrays that holds *items*, such as texts or pairs. It is served in 3 steps:
 
-1. The `Task` prepares a `Work`: the token *sequences* that the model must read. One item may
+1. The `Task` prepares a `Workload`: the token *sequences* that the model must read. One item may
    need several sequences, as a long text needs several windows.
 2. The runner batches the sequences, and puts them through the model.
 3. The `Task` reduces the model's outputs to one result for each item.
 
 Behind Triton, steps 1 and 3 may run in different processes. So all that step 3 knows of the request
 is a table of integers, the *layout*. A *one-stage* task needs more than that, such as the texts
-themselves. It runs in one process, and supplies `Work.finish` in place of `Task.reduce`.
+themselves. It runs in one process, and supplies `Workload.finish` in place of `Task.reduce`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,20 +19,20 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from wayra.protocol.schema import Schema
-from wayra_core.arrays import Array, Tensors, ranges, starts_of
+from wayra_core.arrays import Array, Tensors, concat_ranges, starts_of
 from wayra_core.manifest import Head, ModelSpec
 from wayra_core.packed import Packed
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class Workload:
     """The sequences that a request needs the model to read, and what to do with their outputs."""
 
     lengths: Array
     """The number of tokens in each sequence."""
-    counts: Array
+    output_counts: Array
     """The number of outputs that each sequence gives."""
-    items: Array
+    item_indices: Array
     """For each sequence, the index of the request's item that it belongs to."""
     gather: Callable[[Array], Packed]
     """Writes out the tokens of the sequences with the given indices, in that order.
@@ -41,13 +41,13 @@ class Work:
     """
     layout: Array
     """An int64 table, whose columns the task defines, that is passed to `Task.reduce`."""
-    outputs: Tensors = field(default_factory=dict)
+    ready_outputs: Tensors = field(default_factory=dict)
     """The results that are known without the model, such as the spans of tokens."""
     finish: Callable[[Array], Tensors] | None = None
     """For a one-stage task, turns the model's outputs into the results."""
     background_tasks: Sequence[Callable[[], object]] = ()
     """Functions that the runner may call while it waits for the model, to spare `finish` time."""
-    apart: "Work | None" = None
+    unshared: "Workload | None" = None
     """If items share sequences, the same work without that, so a fault can be traced to an item."""
 
     @classmethod
@@ -58,7 +58,7 @@ class Work:
         return cls(lengths, n_outputs, np.zeros_like(lengths), gather, layout=lengths[:0])
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Work"], finish: Callable[[Array], Tensors]) -> Self:
+    def concatenate(cls, parts: Sequence["Workload"], finish: Callable[[Array], Tensors]) -> Self:
         """Join the workloads of a one-stage task's items. `finish` gets all their outputs."""
         empty = np.zeros(0, np.int64)
         lengths = np.concatenate([empty, *(work.lengths for work in parts)])
@@ -76,12 +76,12 @@ class Work:
             ]
             sorted_batch = Packed(batches[0].head, np.hstack([batch.table for batch in batches]))
             starts_as_asked = starts_of(lengths[ascending])[order.argsort()]
-            return sorted_batch.take(ranges(starts_as_asked, lengths[sequences]))
+            return sorted_batch.take(concat_ranges(starts_as_asked, lengths[sequences]))
 
         return cls(
             lengths=lengths,
-            counts=np.concatenate([empty, *(work.counts for work in parts)]),
-            items=np.concatenate([empty, *(work.items for work in parts)]),
+            output_counts=np.concatenate([empty, *(work.output_counts for work in parts)]),
+            item_indices=np.concatenate([empty, *(work.item_indices for work in parts)]),
             gather=gather,
             layout=empty,
             finish=finish,
@@ -118,7 +118,7 @@ class Task:
     """
 
     # Running a request.
-    prepare: Callable[[ModelSpec, Any], Callable[[Tensors], Work]]
+    prepare: Callable[[ModelSpec, Any], Callable[[Tensors], Workload]]
     """Takes the model's spec and `Tokenizer`, and returns the function that prepares a request.
 
     A student reads bytes, so its tokenizer is None. Several threads may call the function at once.
