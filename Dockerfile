@@ -22,6 +22,7 @@ RUN pip install --index-url "${TORCH_INDEX}" --no-deps torch && python install_t
 
 COPY pyproject.toml README.md LICENSE source/
 COPY client source/client
+COPY core source/core
 COPY server source/server
 RUN pip install "./source[${EXTRAS}]" && rm -r source && install -d -o 1000 -g 1000 /data
 

@@ -2,8 +2,8 @@
 
 A request is a dict of arrays: the texts as UTF-8, and any options. It goes through three steps.
 
-1. Prepare. The task turns the texts into sequences of tokens, its `Workload`. Those are packed into the
-   `[rows, width]` tensors that the model takes.
+1. Prepare. The task turns the texts into sequences of tokens, its `Workload`. Those are packed
+   into the `[rows, width]` tensors that the model takes.
 2. Forward. The model gives an output for each slot of those rows. The runner is handed this step as
    a function, which is a local engine or a call to Triton's shared forward model.
 3. Reduce. The task folds the outputs that count into one result for each item.

@@ -7,9 +7,9 @@ from wayra.protocol import SCHEMAS
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Schema
+from wayra.protocol.validation import ordered
 from wayra.tasks.calls import Async, Stream, Sync
 from wayra.transport.batching import Job
-from wayra.transport.validation import ordered
 
 
 class BatchMethods:

@@ -13,8 +13,8 @@ from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.errors import InputError
+from wayra.protocol.validation import ordered
 from wayra.transport.batching import Job
-from wayra.transport.validation import ordered
 
 T = TypeVar("T")
 Texts = str | Iterable[str]

@@ -11,9 +11,9 @@ from typing import Any, Literal, Unpack, overload
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.classify import SCHEMA, Classification, reported_labels
 from wayra.protocol.errors import InputError
+from wayra.protocol.validation import ordered
 from wayra.tasks.calls import Async, Awaited, ItemJob, ModelOption, Sync, Texts, paired
 from wayra.transport.batching import Job
-from wayra.transport.validation import ordered
 
 
 class _Options(ModelOption, total=False):

@@ -10,13 +10,13 @@ from typing import Any, Literal, Unpack, overload
 
 import msgspec
 
+from wayra.protocol import grounding_items
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import SCHEMA, Claim, Grounding
-from wayra.tasks import grounding_items
+from wayra.protocol.validation import ordered
 from wayra.tasks.calls import Async, Awaited, Call, ItemJob, ModelOption, Sync, Texts
 from wayra.transport.batching import Job
-from wayra.transport.validation import ordered
 
 _Source = str | Mapping[str, Any]
 _Sources = _Source | Iterable[_Source]

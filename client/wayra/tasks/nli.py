@@ -9,9 +9,9 @@ from typing import Any, Literal, Unpack, overload
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.nli import SCHEMA, Entailment, entailments
+from wayra.protocol.validation import ordered
 from wayra.tasks.calls import Async, Awaited, ItemJob, ModelOption, Sync
 from wayra.transport.batching import Job
-from wayra.transport.validation import ordered
 
 _Pair = tuple[str, str]
 _Pairs = Iterable[_Pair]

@@ -16,9 +16,9 @@ from wayra.protocol.chat import as_json
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import RESULT_FIELDS, SCHEMA, Score, Token
 from wayra.protocol.schema import spans
+from wayra.protocol.validation import ordered, text_fault
 from wayra.tasks.calls import Async, Awaited, Call, ItemJob, ModelOption, Sync, Texts, paired
 from wayra.transport.batching import Job
-from wayra.transport.validation import ordered, text_fault
 
 _TextsOrChats = Iterable[str | list[Any]]
 _Floats = NDArray[np.float64]

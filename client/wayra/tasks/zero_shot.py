@@ -14,9 +14,9 @@ from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.errors import InputError
 from wayra.protocol.nli import LABELS, SCHEMA
 from wayra.protocol.schema import Array
+from wayra.protocol.validation import ordered, text_fault
 from wayra.tasks.calls import Async, Awaited, Call, ModelOption, Sync, Texts
 from wayra.transport.batching import Job
-from wayra.transport.validation import ordered, text_fault
 
 _Scores = dict[str, float]
 

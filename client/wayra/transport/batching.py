@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from wayra.protocol import names
 from wayra.protocol.batch_result import BatchResult
+from wayra.protocol.buffers import Buffer
 from wayra.protocol.constants import BYTES, OFFSETS
 from wayra.protocol.errors import (
     InputError,
@@ -22,9 +23,7 @@ from wayra.protocol.errors import (
 )
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import FINGERPRINT, Array, Row, Schema, Tensors
-from wayra.transport.buffers import Buffer
-from wayra.transport.validation import checked_options, is_sequence, item_fault
-from wayra.transport.validation import text_fault as text_fault
+from wayra.protocol.validation import checked_options, is_sequence, item_fault
 
 InputValue: TypeAlias = Sequence[bytes] | Array | float
 """One input of a request: a column of texts, an array, or an option's value."""

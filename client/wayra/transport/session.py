@@ -14,11 +14,11 @@ from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.errors import InputError, RestartingError, ServerError
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
 from wayra.protocol.schema import FINGERPRINT
+from wayra.protocol.validation import positive_integer
 from wayra.transport import routes, wire
 from wayra.transport.batching import Batch, Job, require_same_model
 from wayra.transport.endpoint import Endpoint
 from wayra.transport.retry import Exchange, deliver
-from wayra.transport.validation import positive_integer
 
 _DEFAULT_TIMEOUT_SECONDS = 300.0
 _FIRST_CONTACT_SECONDS = 2.0

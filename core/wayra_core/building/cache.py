@@ -57,7 +57,7 @@ def _build(job: BuildJob, out: Path) -> None:
     if job.source.graph:
         from wayra_core.building.estimator import build
     elif job.source.student:
-        from wayra_core.students.build import build
+        from wayra_core.building.student import build
     else:
         from wayra_core.building.checkpoint import build
     try:

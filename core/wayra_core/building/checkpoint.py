@@ -34,7 +34,7 @@ from wayra_core.tasks import TASKS
 _MIN_WINDOW_TOKENS = 4
 
 
-@process_state.quiet_transformers()
+@loading.quiet_transformers()
 @process_state.fewer_torch_threads()
 @process_state.torch_random_state_kept()
 def build(job: BuildJob, out: Path) -> ModelSpec:

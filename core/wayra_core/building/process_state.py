@@ -28,32 +28,6 @@ def only_errors_logged(library: str) -> Iterator[None]:
 
 
 @contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Silence the warnings and the progress bars of transformers."""
-    import transformers
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
-
-    showed_bars = transformers.logging.is_progress_bar_enabled()
-    hub_showed_bars = not are_progress_bars_disabled()
-    transformers.logging.disable_progress_bar()
-    try:
-        with only_errors_logged("transformers"):
-            yield
-    finally:
-        if showed_bars:
-            transformers.logging.enable_progress_bar()
-        # The switch of transformers also moves that of huggingface_hub, which may have differed.
-        if hub_showed_bars and are_progress_bars_disabled():
-            enable_progress_bars()
-        elif not hub_showed_bars and not are_progress_bars_disabled():
-            disable_progress_bars()
-
-
-@contextmanager
 def fewer_torch_threads() -> Iterator[None]:
     """Keep PyTorch to half of the cores of a large machine.
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from wayra import WayraClient
+from wayra.protocol.buffers import Buffer
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array, Tensors
 from wayra.terminal import megabytes, note, progress_bar
-from wayra.transport.buffers import Buffer
 from wayra_core.arrays import starts_of
 from wayra_core.students import format as f
 from wayra_core.students.network import PATCHES

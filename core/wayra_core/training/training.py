@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
-from wayra.transport.buffers import Buffer
+from wayra.protocol.buffers import Buffer
 from wayra_core.arrays import Array, concat_ranges, positions_within, starts_of
 from wayra_core.students import blocks
 from wayra_core.students import format as f

@@ -168,7 +168,7 @@ def test_a_manifest_of_format_1_still_loads(tmp_path):
 def test_a_build_leaves_cores_free(checkpoints, tmp_path, monkeypatch, threads, cores, used):
     model, counts = checkpoints("llama"), [threads]
     monkeypatch.setenv("WAYRA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("wayra_core.building.checkpoint.cores", lambda: cores)
+    monkeypatch.setattr("wayra_core.building.process_state.cores", lambda: cores)
     monkeypatch.setattr("torch.get_num_threads", lambda: counts[-1])
     monkeypatch.setattr("torch.set_num_threads", counts.append)
     build(model, tmp_path / "out")

@@ -15,7 +15,7 @@ import students
 import tiny
 from in_process import Stages
 from wayra import SetupError
-from wayra.transport.buffers import Buffer
+from wayra.protocol.buffers import Buffer
 from wayra_core.arrays import positions_within
 from wayra_core.building.recipe import Recipe
 from wayra_core.engines.cuda.kernels import ngrams, patches

@@ -12,9 +12,8 @@ import numpy as np
 
 from wayra.cli import files
 from wayra.cli.tasks.base import TaskCommand, chosen_field
-from wayra.protocol import grounding
+from wayra.protocol import grounding, grounding_items
 from wayra.protocol.schema import Tensors
-from wayra.tasks import grounding_items
 
 if TYPE_CHECKING:
     from wayra.corpus.read.rows import Rows

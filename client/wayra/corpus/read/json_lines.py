@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import IO, Any
 
-import orjson
+import msgspec
 
 from wayra.corpus.read.batching import group_by_size
 from wayra.corpus.read.lines import byte_line_batches, decode_lines, explain_decode_error
 from wayra.corpus.read.rows import Fault, JsonRows
 
 _FORMAT_ADVICE = "JSON Lines has one object a line, and plain text needs --format txt"
+_decode = msgspec.json.Decoder().decode
 
 
 def read(stream: IO[bytes], label: str, encoding: str | None, after_row: int) -> Iterator[JsonRows]:
@@ -48,12 +49,12 @@ def read(stream: IO[bytes], label: str, encoding: str | None, after_row: int) ->
 def parse(lines: list[bytes], row_numbers: Sequence[int], unit: str = "line") -> JsonRows:
     """Parse a batch of UTF-8 lines. `unit` is what messages say that the row numbers count.
 
-    orjson is fast but strict. If it fails on any line, the batch is parsed again with Python's
+    msgspec is fast but strict. If it fails on any line, the batch is parsed again with Python's
     parser, which accepts NaN and half a surrogate pair.
     """
     try:
-        objects = list(map(orjson.loads, lines))
-    except orjson.JSONDecodeError:
+        objects = list(map(_decode, lines))
+    except (ValueError, RecursionError):
         return _parse_leniently(lines, row_numbers, unit)
     if set(map(type, objects)) != {dict}:
         return _parse_leniently(lines, row_numbers, unit)

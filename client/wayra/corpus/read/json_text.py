@@ -5,16 +5,15 @@ a time, and the pieces are then interleaved, because building a dict for each ro
 than scoring the row.
 """
 
-import base64
 from collections.abc import Iterable
 from itertools import chain, repeat
 from typing import Any
 
-import numpy as np
-import orjson
+import msgspec
 import pyarrow as pa
 
-from wayra.corpus.read.arrow_values import TEXT_TYPES, is_number_or_bool, to_python
+from wayra.corpus.read.arrow_values import to_python
+from wayra.protocol.json_values import times_as_text
 
 
 def dumps(value: Any) -> bytes:
@@ -22,7 +21,7 @@ def dumps(value: Any) -> bytes:
 
     NaN becomes null, a date ISO 8601, bytes base64, and a decimal or a duration a string.
     """
-    return orjson.dumps(value, default=_to_string)
+    return _ENCODER.encode(times_as_text(value))
 
 
 def table_to_lines(table: pa.Table, open_objects: Iterable[bytes] | None = None) -> bytes:
@@ -42,50 +41,21 @@ def table_to_lines(table: pa.Table, open_objects: Iterable[bytes] | None = None)
 
 
 def _serialize_column(column: pa.ChunkedArray) -> Iterable[bytes]:
-    """Return the JSON text of each value.
-
-    For speed, the common types are serialized as one JSON array, which is then split.
-    """
+    """Return the JSON text of each value. For speed, all are serialized in one call."""
     data_type = column.type
     if column.null_count == len(column):
         return repeat(b"null")
-    if is_number_or_bool(data_type):
-        return dumps(to_python(column))[1:-1].split(b",")
-    if data_type in TEXT_TYPES:
-        # Indenting puts each string on its own line, and a line break within one is escaped.
-        array = orjson.dumps(to_python(column), option=orjson.OPT_INDENT_2)
-        return array[len(b"[\n  ") : -len(b"\n]")].split(b",\n  ")
-    matrix = _as_matrix(column)
-    if matrix is not None:
-        array = orjson.dumps(matrix, option=orjson.OPT_SERIALIZE_NUMPY)
-        return array[1:-1].replace(b"],", b"] ").split()
-    # Each of orjson's results holds on to kilobytes of spare room, which a copy does not.
-    return (
-        b"null" if value is None else bytes(memoryview(dumps(value))) for value in to_python(column)
-    )
-
-
-def _as_matrix(column: pa.ChunkedArray) -> Any:
-    """Return a column of equally long lists of numbers, such as spans, as a 2-D numpy array.
-
-    The result is None for any other column, and for one that has nulls.
-    """
-    if not pa.types.is_list(column.type) or column.null_count:
-        return None
-    if not is_number_or_bool(column.type.value_type):
-        return None
-    lists = column.combine_chunks()
-    items = lists.flatten()
-    lengths = np.diff(lists.offsets)
-    if items.null_count or lengths.min() != lengths.max():
-        return None
-    return items.to_numpy(zero_copy_only=False).reshape(len(lists), lengths[0])
+    values = to_python(column)
+    type_name = str(data_type)  # which also names the types of any nested fields
+    if "timestamp" in type_name or "duration" in type_name or "date64" in type_name:
+        values = times_as_text(values)
+    # A line break within a string is escaped, so each value is on a line of its own.
+    return _ENCODER.encode_lines(values).split(b"\n")[:-1]
 
 
 def _to_string(value: Any) -> str:
-    """Return the string that stands for a value of a type that orjson does not know."""
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if hasattr(value, "isoformat"):
-        return str(value.isoformat())
-    return str(value)
+    """Return the string that stands for a value of a type that msgspec does not know."""
+    return str(value.isoformat() if hasattr(value, "isoformat") else value)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_to_string)

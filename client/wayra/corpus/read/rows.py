@@ -24,15 +24,14 @@ from wayra.corpus.read import json_text, json_to_arrow
 from wayra.corpus.read.arrow_values import TEXT_TYPES, to_python
 from wayra.corpus.read.fields import ABSENT, Field, value_at
 from wayra.corpus.read.partitions import Partition
+from wayra.protocol.buffers import Buffer
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
-from wayra.transport.buffers import Buffer
 
 _MAX_PARQUET_DEPTH = 48
 """Arrow can't read values back from Parquet if they nest more deeply than this."""
 _MAX_CSV_DEPTH = 250
-"""orjson can't write a value as the text of a CSV cell if it nests more deeply than this."""
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+"""A value that nests more deeply than this is not written as the text of a CSV cell."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TEXT_AND_BINARY_TYPES = (*TEXT_TYPES, pa.binary(), pa.large_binary())
 _drop_closing_brace = itemgetter(slice(-1))  # This is faster than a lambda.
@@ -140,7 +139,7 @@ class JsonRows(Rows):
     objects: Sequence[dict[str, Any]]
     """Each row's parsed object, which is empty for a row with a fault."""
     parsed_leniently: bool = False
-    """Whether Python's parser was used, and not orjson. Strings may then hold half a surrogate
+    """Whether Python's parser was used, and not msgspec. Strings may then hold half a surrogate
     pair, which only JSON can write."""
 
     @cached_property
@@ -208,15 +207,11 @@ class JsonRows(Rows):
         return {name: [row.get(name) for row in objects] for name in names}
 
     def _convertible_objects(self) -> Sequence[dict[str, Any]]:
-        """Return the objects with exact integers, and with U+FFFD for half a surrogate pair."""
-        objects = self.objects
-        if self.parsed_leniently:
-            objects = json.loads(_SURROGATE.sub("\ufffd", json.dumps(objects, ensure_ascii=False)))
-        else:
-            # orjson rounds integers beyond 64 bits, such as some ids. They have 19 digits or more.
-            text = b",".join(self.lines)
-            if b"0" * 19 in text.translate(_DIGITS_TO_ZERO):
-                objects = json.loads(b"[" + text + b"]")
+        """Return the objects with U+FFFD in place of half a surrogate pair."""
+        if not self.parsed_leniently:
+            return self.objects
+        text = json.dumps(self.objects, ensure_ascii=False)
+        objects: list[dict[str, Any]] = json.loads(_SURROGATE.sub("\ufffd", text))
         return objects
 
 

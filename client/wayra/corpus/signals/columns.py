@@ -29,7 +29,7 @@ from wayra.corpus.write.base import RowBatch
 from wayra.protocol import chat
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError, WayraError
-from wayra.transport.batching import text_fault
+from wayra.protocol.validation import text_fault
 
 VERSION = 1
 """Raise this when the signals' values change, so that no job is resumed across the change."""

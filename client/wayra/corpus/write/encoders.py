@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-import orjson
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -99,11 +99,12 @@ def _to_cell(value: Any) -> str | None:
     if isinstance(value, str):
         text = value
     elif isinstance(value, int) and not isinstance(value, bool):
-        return str(value)  # orjson refuses integers beyond 64 bits.
+        return str(value)
     else:
         encoded = json_text.dumps(value)
         # A date loses the quotation marks that JSON gives it, and None or NaN becomes None.
-        text = orjson.loads(encoded) if encoded.startswith((b'"', b"null")) else encoded.decode()
+        is_string_or_null = encoded.startswith((b'"', b"null"))
+        text = msgspec.json.decode(encoded) if is_string_or_null else encoded.decode()
     if text is not None and _FORMULA_START.match(text) and not _NUMBER.fullmatch(text):
         return f"'{text}"  # The apostrophe keeps a spreadsheet from running the cell.
     return text

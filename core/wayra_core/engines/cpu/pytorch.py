@@ -6,17 +6,21 @@ That module takes the same `[rows, width]` tensors as the exported graph, and gi
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
 from wayra_core.arrays import Array, Tensors
 from wayra_core.engines import shapes
 from wayra_core.manifest import ModelSpec
-from wayra_core.models import Model, heads, loading
+from wayra_core.models import heads, loading
 from wayra_core.students.network import PackedStudent, Student
 
+if TYPE_CHECKING:
+    from wayra_core.models import Model
 
-def save(model: Model, folder: Path) -> ModelSpec:
+
+def save(model: "Model", folder: Path) -> ModelSpec:
     """Save the weights, and return the model's spec with the shapes that its graph would have."""
     if isinstance(model, PackedStudent):
         model.student.save(folder)

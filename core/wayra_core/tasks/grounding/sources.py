@@ -122,7 +122,7 @@ def parse_json_list(name: str, text: str) -> list[Any]:
     """Parse the input called `name`, and raise `InputError` unless it is a JSON list."""
     try:
         value = msgspec.json.decode(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"the {name} must be a JSON list, and are no JSON: {error}") from None
     if not isinstance(value, list):
         raise InputError(f"the {name} must be a JSON list, even of one")

@@ -15,7 +15,8 @@ import numpy as np
 from wayra.protocol.constants import TEXT_BYTES
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import SCHEMA
-from wayra.transport.validation import ordered, text_fault
+from wayra.protocol.json_values import times_as_text
+from wayra.protocol.validation import ordered, text_fault
 
 INPUTS = tuple(text.name for text in SCHEMA.texts)
 """The names of the texts that `encode_item` returns."""
@@ -67,7 +68,7 @@ def _json_list(name: str, argument: Any) -> str:
         ):
             raise InputError(fault)
     try:
-        return msgspec.json.encode(values, enc_hook=_json_value).decode()
+        return msgspec.json.encode(times_as_text(values), enc_hook=_json_value).decode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the {name}s can't be written as JSON: {error}") from None
 
