@@ -23,8 +23,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
@@ -77,7 +77,7 @@ def write_both_formats(tables: Iterable[pa.Table], folder: Path) -> list[Path]:
     with jsonl_path.open("wb") as jsonl, pq.ParquetWriter(parquet_path, first.schema) as parquet:
         for table in chain([first], remaining):
             parquet.write_table(table)
-            jsonl.writelines(orjson.dumps(row) + b"\n" for row in table.to_pylist())
+            jsonl.writelines(msgspec.json.encode(row) + b"\n" for row in table.to_pylist())
     return [jsonl_path, parquet_path]
 
 

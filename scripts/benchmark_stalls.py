@@ -55,7 +55,7 @@ _HYPOTHESIS = "It rains."
 _WORDS = "el río la casa o vento the mill runs de 1952 niños lago water opens tarde".split()  # noqa: SIM905
 
 
-def ours(client: WayraClient, call: Call) -> Any:
+def score_with_wayra_client(client: WayraClient, call: Call) -> Any:
     """Score a call with Wayra's client, which chooses the route from the call's size."""
     task, _, texts = call
     if task == "perplexity":
@@ -64,7 +64,7 @@ def ours(client: WayraClient, call: Call) -> Any:
     return [result.entailment for result in results]
 
 
-def stock(client: Any, call: Call) -> Any:
+def score_with_stock_client(client: Any, call: Call) -> Any:
     """Score a call with Triton's own client, with no request id and no retry.
 
     Only Wayra's client takes the direct route, so here those calls go to the ensemble.
@@ -90,8 +90,8 @@ def stock(client: Any, call: Call) -> Any:
 def connect(kind: str, url: str) -> Scorer:
     """Return a scorer of one of `_CLIENT_KINDS`, with a connection of its own."""
     if kind == "wayra":
-        return partial(ours, WayraClient(url, timeout=_HANG_SECONDS))
-    return partial(stock, triton.InferenceServerClient(url))
+        return partial(score_with_wayra_client, WayraClient(url, timeout=_HANG_SECONDS))
+    return partial(score_with_stock_client, triton.InferenceServerClient(url))
 
 
 def record_calls(client: WayraClient, rng: random.Random) -> list[KnownCall]:
@@ -109,7 +109,7 @@ def record_calls(client: WayraClient, rng: random.Random) -> list[KnownCall]:
             for _ in range(call_count):
                 texts = [" ".join(rng.choices(_WORDS, k=count)) for count in word_counts[route]]
                 call = (task, route, texts)
-                known_calls.append((call, np.array(ours(client, call))))
+                known_calls.append((call, np.array(score_with_wayra_client(client, call))))
     return known_calls
 
 

@@ -16,7 +16,10 @@ from wayra import WayraError
 
 @contextmanager
 def calling(
-    url, client=lambda url: partial(benchmark_stalls.stock, triton.InferenceServerClient(url))
+    url,
+    client=lambda url: partial(
+        benchmark_stalls.score_with_stock_client, triton.InferenceServerClient(url)
+    ),
 ):
     """Three callers with texts of one length. The tally is whole once the block has ended."""
     calls = [("perplexity", "ensemble", [f"{number} " * 20]) for number in range(3)]

@@ -68,7 +68,9 @@ def test_a_step_of_the_clock(built, tmp_path, program, cured):
 @pytest.mark.parametrize("stage", ["tokenize", "reduce"])
 def test_under_a_plain_triton_our_client_turns_to_another_replica(repository, server, stage):
     def client(url):
-        return partial(benchmark_stalls.ours, WayraClient([url, server.url], timeout=60))
+        return partial(
+            benchmark_stalls.score_with_wayra_client, WayraClient([url, server.url], timeout=60)
+        )
 
     with plain_triton(repository) as plain, calling(plain.url, client) as tally:
         stall(plain.stage(f"perplexity_{stage}"))

@@ -10,7 +10,8 @@ in one stage. `prepare` takes a request through these modules:
   `sentence_index` searches them, and `chunking` cuts them to fit a model.
 - `checker` is the contract of the three kinds of checker. A token `marker` reads the whole answer
   and marks its unsupported tokens. A claim `judge` scores one claim against a chunk of the sources.
-  `entailment` uses an ordinary NLI model. `formats` has the prompts of published checkers.
+  `entailment` uses an ordinary NLI model, which `nli_rules` chooses the pairs for. `formats` has
+  the prompts of published checkers.
 """
 
 from dataclasses import replace

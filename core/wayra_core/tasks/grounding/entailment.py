@@ -14,7 +14,7 @@ from wayra_core.arrays import Array
 from wayra_core.manifest import ModelSpec
 from wayra_core.tasks.grounding.case import Case
 from wayra_core.tasks.grounding.checker import PreparedCheck
-from wayra_core.tasks.grounding.entailing import Entailing
+from wayra_core.tasks.grounding.nli_rules import Entailing
 from wayra_core.tasks.nli.prepare import NliPreparer
 from wayra_core.tasks.nli.reduce import reduce_logits
 
