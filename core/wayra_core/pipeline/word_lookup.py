@@ -206,8 +206,11 @@ class WordLookup:
         return self._added_token_pattern.search(joined) is not None
 
     def _encode_words(self, words: list[str]) -> Tokens:
-        """Tokenize each word alone. One pre-tokenized text takes half as long as a batch."""
-        encoding = self._tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
+        """Tokenize each word alone. One pre-tokenized text takes half as long as many."""
+        # It goes as a batch of one, since `encode_batch` releases the GIL and `encode` does not.
+        [encoding] = self._tokenizer.encode_batch(
+            [words], is_pretokenized=True, add_special_tokens=False
+        )
         lengths = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(words))
         return Tokens(np.array(encoding.ids, np.int32), lengths, np.zeros((0, 2), np.int64))
 
