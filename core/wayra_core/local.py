@@ -71,7 +71,6 @@ class LocalModel:
         key = f"{folder.resolve()} {self.spec.build}"
         engine = _shared_engines.get(key)
         if engine is None:
-            self.spec.log_warnings()
             engine = _SharedEngine(folder, self.spec, self.engine, self.dtype)
             _shared_engines[key] = engine
         self._engine = engine

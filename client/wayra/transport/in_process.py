@@ -156,6 +156,8 @@ class InProcessTransport:
             except (ServerError, OSError) as error:
                 raise SetupError(str(error)) from error
         for name, model in loaded.items():
+            if name in library.models and name not in self._first_seen:  # not again in each worker
+                model.spec.log_warnings()
             first = self._first_seen.setdefault(name, model.info)
             require_same_model(first, model.info.fingerprint, _SOURCE)
         self._engine = engine
