@@ -1,20 +1,37 @@
+"""The fixtures that tests of every package share: tiny models, clients, servers and the command.
+
+`client` and `several` run their models in the test's process. Each has a real server of
+the same models beside it, for what only Triton can show. Exporting a model takes seconds, so all
+workers share one cache of builds. A test that takes several seconds is marked `slow`.
+"""
+
 import functools
+import gc
+import json
 import os
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+
+# These are read when their libraries load. Idle threads that spin would slow the other workers.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any import
 
+import students
 import tiny
-from servers import Server, wayra
-from wayra import WayraClient
+from servers import Server, prebuild
+from wayra import WayraClient, cli
 from wayra_core.building.recipe import Recipe
+from wayra_core.engines import cpu
 from wayra_server.triton.repository import build
 
 settings.register_profile(
@@ -27,14 +44,30 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # each core has a worker of its own
+
+
+def pytest_collection_modifyitems(items):
+    """Run the files that have slow tests first, so that short files even out the workers' ends."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_the_heap():
+    """Keep the garbage collector from walking the imported libraries, which slows every export."""
+    gc.collect()
+    gc.freeze()
+
 
 @pytest.fixture(scope="session")
 def common(tmp_path_factory):
     """A folder that parallel workers share, so that each model is exported once."""
-    if given := os.environ.get("WAYRA_TEST_MODELS"):
-        return Path(given)
-    own = tmp_path_factory.getbasetemp()
-    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    if folder := os.environ.get("WAYRA_TEST_MODELS"):
+        return Path(folder)
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,7 +81,7 @@ def _own_environment(common):
 
 @pytest.fixture(scope="session")
 def checkpoints(common):
-    """The folder of the tiny checkpoint of an architecture."""
+    """A function that gives the folder of an architecture's tiny checkpoint."""
 
     def find(kind):
         make = tiny.VARIANTS.get(kind) or functools.partial(tiny.checkpoint, kind)
@@ -59,8 +92,19 @@ def checkpoints(common):
 
 
 @pytest.fixture(scope="session")
-def built(checkpoints, tmp_path_factory, _own_environment):
-    """A built folder for tiny checkpoints, such as `built("gpt2", "bert", engine="cuda")`."""
+def student_folders(common):
+    """The folder of a student with random weights, for each kind in `students.KINDS`."""
+    folders = {kind: common / "students" / kind for kind in students.KINDS}
+    with FileLock(common / "students.lock"):
+        for kind, folder in folders.items():
+            if not folder.exists():
+                students.student(kind, folder)
+    return folders
+
+
+@pytest.fixture(scope="session")
+def built(checkpoints, tmp_path_factory):
+    """A function that builds tiny checkpoints, such as `built("gpt2", "bert", engine="cuda")`."""
 
     @functools.cache
     def make(*kinds, engine="cpu", **options):
@@ -77,8 +121,32 @@ def built(checkpoints, tmp_path_factory, _own_environment):
 
 
 @pytest.fixture(scope="session")
+def without_onnx(common):
+    """A context in which the `cpu` engine builds for its PyTorch runtime, and so exports nothing.
+
+    Those builds get a cache of their own, since their keys are the same as the exported ones'.
+    """
+
+    @contextmanager
+    def context():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("WAYRA_CACHE", str(common / "cache-without-onnx"))
+            patch.setattr(cpu, "find_spec", lambda name: None)
+            yield
+
+    return context
+
+
+@pytest.fixture(scope="session")
 def repository(built):
+    """A built folder of a tiny Llama for perplexity, and a tiny BERT for NLI."""
     return built("llama", "bert")
+
+
+@pytest.fixture(scope="session")
+def client(repository):
+    with WayraClient.in_process(repository=repository) as loaded:
+        yield loaded
 
 
 @pytest.fixture(scope="session")
@@ -88,47 +156,102 @@ def server(repository):
 
 
 @pytest.fixture(scope="session")
-def client(server):
+def remote(server):
     with WayraClient(server.url) as connected:
         yield connected
 
 
+@pytest.fixture(params=["client", "remote"])
+def either(request):
+    """Runs a test twice: in process, and through the server."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="session")
-def several_built(checkpoints, tmp_path_factory, _own_environment):
-    """A folder of named models. Only `nli` has an unnamed one."""
-    out, at = tmp_path_factory.mktemp("several"), checkpoints
-    ran = wayra(
-        *("build", "--engine=cpu", "--out", out),
-        *(f"--perplexity=en={at('llama')}", f"--perplexity=gpt-2_sliced={at('gpt2')}"),
-        *(f"--nli={at('deberta-v2')}", f"--nli=es={at('roberta')}", f"--nli={at('bert')}"),
-        *(f"--classify=mood={at('distilbert')}", f"--classify=rank={at('reranker')}"),
-        *(f"--classify=tags={at('tagger')}", f"--classify=fragile={at('overflowing')}"),
-        *("--window=rank=32", "--classify-labels=bad,so-so,good"),
-    )
-    assert ran.returncode == 0, ran.stderr
-    return out
+def build_several(checkpoints, tmp_path_factory):
+    """A function that builds a new folder of named models. Only `nli` has an unnamed one."""
+
+    def make():
+        out = tmp_path_factory.mktemp("several")
+        models = [
+            ("--perplexity=en", "llama"),
+            ("--perplexity=gpt-2_sliced", "gpt2"),
+            ("--nli", "deberta-v2"),
+            ("--nli=es", "roberta"),
+            ("--nli", "bert"),
+            ("--classify=mood", "distilbert"),
+            ("--classify=rank", "reranker"),
+            ("--classify=tags", "tagger"),
+            ("--classify=fragile", "overflowing"),
+        ]
+        flags = [f"{flag}={checkpoints(kind)}" for flag, kind in models]
+        flags += ["--window=rank=32", "--classify-labels=bad,so-so,good"]
+        assert cli.main(["build", "--engine=cpu", f"--out={out}", *flags]) == 0
+        return out
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def several_built(build_several):
+    return build_several()
+
+
+@pytest.fixture(scope="session")
+def several_unexported(build_several, without_onnx):
+    """The models of `several_built`, for the PyTorch runtime."""
+    with without_onnx():
+        return build_several()
+
+
+@pytest.fixture(scope="session")
+def several(several_unexported):
+    with WayraClient.in_process(repository=several_unexported) as loaded:
+        yield loaded
 
 
 @pytest.fixture(scope="module")
 def several_server(several_built):
+    """It has dozens of processes, so it is stopped after each file."""
     with Server("--repository", several_built, env={"WAYRA_DIRECT": "1"}) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
-def several(several_server):
+def several_remote(several_server):
     with WayraClient(several_server.url) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="module")
+def school(student_folders, checkpoints):
+    """A server of a student beside its teacher, and of the two kinds of a field's student."""
+    flags = prebuild(
+        f"--perplexity={student_folders['perplexity']}",
+        f"--perplexity=teacher={checkpoints('llama')}",
+        f"--classify={student_folders['number']}",
+        f"--classify=good={student_folders['truth']}",
+        "--nli=none",
+    )
+    with Server(*flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def pupil(school):
+    with WayraClient(school.url) as connected:
         yield connected
 
 
 @pytest.fixture(scope="session")
 def language_model(checkpoints):
-    """What the server's `perplexity` must equal."""
+    """What `client` and `remote` must equal for perplexity."""
     return tiny.Reference(checkpoints("llama"))
 
 
 @pytest.fixture(scope="session")
 def classifier(checkpoints):
+    """What `client` and `remote` must equal for NLI."""
     return tiny.Reference(checkpoints("bert"))
 
 
@@ -139,11 +262,34 @@ def reference_data():
     return Path(folder)
 
 
-@pytest.fixture(scope="session")
-def real(_own_environment):
-    """A client of the default NLI model, and of a language model that is quick to export."""
-    with (
-        Server("--perplexity", "distilbert/distilgpt2") as running,
-        WayraClient(running.url) as connected,
-    ):
-        yield connected
+@dataclass
+class Result:
+    """A command's exit status, standard output and standard error."""
+
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        """The JSON Lines that the command printed, parsed."""
+        return [json.loads(line) for line in self.out.split("\n") if line]
+
+
+@pytest.fixture
+def command(capfd, tmp_path, monkeypatch):
+    """A function that runs `wayra` in this process, in an empty folder, and returns its `Result`.
+
+    The function takes the command's arguments, and asserts that it exits with `status`.
+    """
+    monkeypatch.chdir(tmp_path)
+    for name in ("NO_COLOR", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+
+    def run(*args, status=0):
+        capfd.readouterr()
+        result = Result(cli.main(list(map(str, args))), *capfd.readouterr())
+        assert result.status == status, result.err
+        return result
+
+    return run

@@ -1,5 +1,6 @@
 """Real servers for tests, started as a user would start them."""
 
+import argparse
 import os
 import queue
 import re
@@ -12,6 +13,9 @@ import urllib.request
 
 import psutil
 
+from wayra.cli import recipe
+from wayra_core.building import cache
+
 WAYRA = [sys.executable, "-m", "wayra"]
 
 
@@ -19,6 +23,17 @@ def wayra(*args, **options):
     return subprocess.run(
         [*WAYRA, *map(str, args)], capture_output=True, text=True, check=False, **options
     )
+
+
+def prebuild(*flags):
+    """Build the models that these flags of `wayra serve` name into the cache, and return the flags.
+
+    The server would otherwise build them in a child, which takes seconds to import PyTorch.
+    """
+    parser = argparse.ArgumentParser()
+    recipe.add(parser)
+    cache.build_all(recipe.read(parser.parse_args(flags)), "cpu")
+    return flags
 
 
 def wait_until(condition, seconds=20):

@@ -70,6 +70,7 @@ def test_kubernetes_manifests_fit_the_schema(name):
         kubernetes_validate.validate(manifest, KUBERNETES_VERSION, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server_fixture", "max_p99_ms", "seconds", "exit_code"),
     [("several_server", 20_000, 6, 0), ("server", 0.01, 4, 1)],

@@ -29,6 +29,12 @@ from wayra.transport.session import Session
 TEXTS = list(tiny.CORPUS)
 
 
+@pytest.fixture
+def client(remote):
+    """The client of the real server. transport/test_in_process.py tests the other kind."""
+    return remote
+
+
 def test_the_public_names():
     assert set(wayra.__all__) == {
         *("WayraClient", "AsyncWayraClient", "Score", "Token", "Entailment", "Conflict"),

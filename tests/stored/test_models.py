@@ -11,9 +11,9 @@ import pytest
 import torch
 from tritonclient.grpc import InferenceServerClient, InferInput
 
-from in_process import Stages
 from plain_triton import plain_triton
 from servers import Server, wait_until
+from stages import Stages
 from stalls import calling, stall
 from stored.stored_files import (
     RELEASES,

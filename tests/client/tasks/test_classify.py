@@ -1,27 +1,38 @@
-"""`classify` against transformers, through a real server."""
+"""`classify` against transformers, in process and through a real server."""
 
 import asyncio
-import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
 from servers import wayra
+from shards import column, load, save
 from wayra import AsyncWayraClient, Classification, InputError, ServerError
 
 TEXTS = [*tiny.CORPUS, "", " ".join(tiny.CORPUS), "El río. " * 20_000]
 CUT = [False] * 7 + [True] * 2
 close = {"rel": 0, "abs": 1e-4}
+on_both = pytest.mark.parametrize(
+    "classifiers",
+    ["several", pytest.param("several_remote", marks=pytest.mark.slow)],
+    indirect=True,
+)
 
 
-def test_one_label_of_several(several, checkpoints):
+@pytest.fixture
+def classifiers(request):
+    return request.getfixturevalue(request.param)
+
+
+@on_both
+def test_one_label_of_several(classifiers, checkpoints):
     reference = tiny.Reference(checkpoints("distilbert"))
-    found = several.classify(TEXTS)
+    found = classifiers.classify(TEXTS)
     assert [each.truncated for each in found] == CUT
     for text, result in zip(TEXTS, found, strict=True):
         shares = reference.logits(text, most=tiny.WINDOW).softmax(dim=0).tolist()
@@ -30,21 +41,23 @@ def test_one_label_of_several(several, checkpoints):
         assert (result.label, result.score) == max(result.scores.items(), key=lambda x: x[1])
 
 
-def test_any_of_many_labels(several, checkpoints):
+@on_both
+def test_any_of_many_labels(classifiers, checkpoints):
     reference = tiny.Reference(checkpoints("tagger"))
     expected = [reference.logits(text, most=tiny.WINDOW).sigmoid().tolist() for text in TEXTS]
-    for texts in (TEXTS, TEXTS[:1]):  # the second goes to the direct model
-        found = [list(each.scores.values()) for each in several.classify(texts, model="tags")]
+    for texts in (TEXTS, TEXTS[:1]):  # a server has a direct model for the second
+        found = [list(each.scores.values()) for each in classifiers.classify(texts, model="tags")]
         np.testing.assert_allclose(found, expected[: len(texts)], rtol=0, atol=1e-4)
 
 
-def test_a_reranker_has_one_output_and_no_label(several, checkpoints):
+@on_both
+def test_a_reranker_has_one_output_and_no_label(classifiers, checkpoints):
     reference = tiny.Reference(checkpoints("reranker"))
     expected = [reference.logits("El río", text, 32).item() for text in TEXTS]
     for query in ("El río", ["El río"] * len(TEXTS)):
-        found = several.classify(query, TEXTS, model="rank")
+        found = classifiers.classify(query, TEXTS, model="rank")
         assert [each.score for each in found] == pytest.approx(expected, **close)
-    one = several.classify("El río", TEXTS[0], model="rank")
+    one = classifiers.classify("El río", TEXTS[0], model="rank")
     assert one == Classification(None, pytest.approx(expected[0], **close), one.scores, False)
     assert one.scores == {"LABEL_0": one.score}
 
@@ -62,16 +75,17 @@ def test_pairs_are_cut_as_transformers_cuts_them(several, checkpoints, lengths, 
         assert result.truncated == (len(reference.tokenizer.encode(*pair)) > min(most, 32))
 
 
-def test_lazily_and_under_asyncio(several):
+@pytest.mark.slow
+def test_lazily_and_under_asyncio(several_remote):
     async def both():
-        async with AsyncWayraClient(several.url) as client:
+        async with AsyncWayraClient(several_remote.url) as client:
             lazy = [each async for each in client.iter_classify(TEXTS, model="rank")]
             return await client.classify(TEXTS, model="rank"), lazy
 
-    expected = [each.score for each in several.iter_classify(iter(TEXTS), model="rank")]
+    expected = [each.score for each in several_remote.iter_classify(iter(TEXTS), model="rank")]
     for found in asyncio.run(both()):
         assert [each.score for each in found] == pytest.approx(expected, **close)
-    assert several.classify([]) == []
+    assert several_remote.classify([]) == []
 
 
 @pytest.mark.parametrize(
@@ -89,40 +103,41 @@ def test_bad_input(several, arguments, options, message):
         several.classify(*arguments, **options)
 
 
-def test_a_server_without_a_classifier_says_so(client):
+def test_a_server_without_a_classifier_says_so(remote):
     with pytest.raises(ServerError, match="--classify MODEL"):
-        client.classify("a")
+        remote.classify("a")
     ran = wayra("classify", input='{"text": "a"}')
     assert ran.returncode == 1 and "name one with --model" in ran.stderr
 
 
-def test_an_overflow_fails_its_own_text_alone(several):
+@on_both
+def test_an_overflow_fails_its_own_text_alone(classifiers):
     def calls(text):
         for _ in range(20):
             try:
-                yield several.classify([text] * 3, max_tokens=60, model="fragile")[0].score
+                yield classifiers.classify([text] * 3, max_tokens=60, model="fragile")[0].score
             except InputError as error:
                 assert isinstance(error, ServerError) and "--dtype" in error.reason
                 yield None
 
-    expected = several.classify("a", model="fragile").score
+    expected = classifiers.classify("a", model="fragile").score
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda text: list(calls(text)), "a~a~"))
     assert found == [pytest.approx([expected] * 20, **close), [None] * 20] * 2
     with pytest.raises(InputError, match=r"index 1: .* not finite"):
-        several.classify(["a", "~", "b"], model="fragile")
+        classifiers.classify(["a", "~", "b"], model="fragile")
 
 
-def classify(several, rows, *options):
-    lines = "".join(json.dumps(row) + "\n" for row in rows)
-    ran = wayra("classify", "--url", several.url, *options, input=lines)
-    return ran, [json.loads(line) for line in ran.stdout.splitlines()]
+@pytest.fixture
+def classify(command, several_unexported):
+    """A function that runs `wayra classify` in process."""
+    return partial(command, "classify", "--in-process", "--repository", several_unexported)
 
 
-def test_the_command(several):
-    ran, rows = classify(several, [{"text": text} for text in TEXTS])
-    assert ran.returncode == 0 and "2 truncated" in ran.stderr
-    for row, text, each in zip(rows, TEXTS, several.classify(TEXTS), strict=True):
+def test_the_command(classify, several):
+    ran = classify(save("in.jsonl", [{"text": text} for text in TEXTS]))
+    assert "2 truncated" in ran.err
+    for row, text, each in zip(ran.rows, TEXTS, several.classify(TEXTS), strict=True):
         score = pytest.approx(each.score, **close)
         assert row == {
             "text": text,
@@ -132,36 +147,31 @@ def test_the_command(several):
         }
 
 
-def test_the_command_reranks(several):
-    given = [{"text": "El río", "passage": text, "label": 1} for text in TEXTS[:2]]
-    ran, _ = classify(several, given)
-    assert ran.returncode == 1 and "--prefix" in ran.stderr
-    options = "--model=rank", "--pair-field=passage", "--prefix=r_"
-    ran, rows = classify(several, given, *options)
+def test_the_command_reranks(classify, several):
+    save("in.jsonl", [{"text": "El río", "passage": text, "label": 1} for text in TEXTS[:2]])
+    assert "--prefix" in classify("in.jsonl", status=1).err
+    ran = classify("in.jsonl", "--model=rank", "--pair-field=passage", "--prefix=r_")
     expected = [each.score for each in several.classify("El río", TEXTS[:2], model="rank")]
-    assert [row["r_score"] for row in rows] == pytest.approx(expected, **close)
-    assert rows[0]["r_label"] is None and "mean score" in ran.stderr
+    assert column(ran.rows, "r_score") == pytest.approx(expected, **close)
+    assert ran.rows[0]["r_label"] is None and "mean score" in ran.err
 
 
-def test_every_score_is_written_on_request_and_can_be_filtered_by(several, tmp_path):
-    (raw := tmp_path / "raw").mkdir()
-    (raw / "full.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in tiny.CORPUS))
-    out = "-o", tmp_path / "out", "--output-format=parquet"
-    assert wayra("classify", raw, "--url", several.url, "--scores", *out).returncode == 0
-    full = pq.read_table(tmp_path / "out/full.parquet")
+def test_every_score_is_written_on_request_and_can_be_filtered_by(classify, command, several):
+    save("raw/full.jsonl", [{"text": text} for text in tiny.CORPUS])
+    classify("raw", "--scores", "-o", "out", "--output-format=parquet")
     expected = [pytest.approx(each.scores, **close) for each in several.classify(tiny.CORPUS)]
-    assert full["scores"].to_pylist() == expected
-    kept = wayra("filter", tmp_path / "out", "--field=scores.good", "--min-percentile=50")
-    assert len(kept.stdout.splitlines()) == 3
+    assert column(load("out/full.parquet"), "scores") == expected
+    assert len(command("filter", "out", "--field=scores.good", "--min-percentile=50").rows) == 3
 
 
-def test_the_command_rejects_the_rows_that_overflow(several, tmp_path):
-    texts = ["a", "~", "b", None, "c ~", "d"] * 20
-    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
-    ran, _ = classify(
-        several, [], tmp_path / "in.jsonl", "--model=fragile", "-o", tmp_path / "o.jsonl"
-    )
-    rows = list(map(json.loads, (tmp_path / "o.jsonl").read_text().splitlines()))
-    assert ran.returncode == 3 and "rejected 60 rows" in ran.stderr and "--dtype" in ran.stderr
+@pytest.mark.parametrize("served", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_command_rejects_the_rows_that_overflow(request, classify, command, several, served):
+    if served:
+        classify = partial(
+            command, "classify", "--url", request.getfixturevalue("several_server").url
+        )
+    save("in.jsonl", [{"text": text} for text in ["a", "~", "b", None, "c ~", "d"] * 20])
+    ran = classify("in.jsonl", "--model=fragile", "-o", "out.jsonl", status=3)
+    assert "rejected 60 rows" in ran.err and "--dtype" in ran.err
     expected = [each.score for each in several.classify(list("abd") * 20, model="fragile")]
-    assert [row["score"] for row in rows] == pytest.approx(expected, **close)
+    assert column(load("out.jsonl"), "score") == pytest.approx(expected, **close)

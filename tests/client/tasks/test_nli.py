@@ -1,4 +1,4 @@
-"""NLI, passages, zero-shot and grounding through the real server."""
+"""NLI, passages, zero-shot and grounding. Tests of how calls are batched also use the server."""
 
 import numpy as np
 import pytest
@@ -35,15 +35,15 @@ def test_pairs_that_fit_are_scored_whole(client, classifier):
         max_size=9,
     )
 )
-def test_a_verdict_does_not_depend_on_company(client, pairs):
+def test_a_verdict_does_not_depend_on_company(either, pairs):
     np.testing.assert_allclose(
-        probabilities(client.nli(pairs)), probabilities(map(client.nli, pairs)), atol=1e-4
+        probabilities(either.nli(pairs)), probabilities(map(either.nli, pairs)), atol=1e-4
     )
 
 
 @pytest.mark.parametrize("premise", [SOURCE, SOURCE * 200, "sin puntos ni comas " * 90, "x" * 900])
-def test_a_long_premise_is_answered_by_the_passage_at_its_span(client, classifier, premise):
-    result = client.nli([PAIRS[0], (premise, "A dog sleeps."), PAIRS[1]])[1]
+def test_a_long_premise_is_answered_by_the_passage_at_its_span(either, classifier, premise):
+    result = either.nli([PAIRS[0], (premise, "A dog sleeps."), PAIRS[1]])[1]
     start, end = result.span
     assert 0 < end - start < len(premise)
     np.testing.assert_allclose(
@@ -58,19 +58,19 @@ def test_the_edge_between_whole_and_split(client):
     assert too_long.span[1] - too_long.span[0] <= room
 
 
-def test_passages_on_request(client):
-    assert client.nli(("  One. ", "b"), passages=True).span == (2, 6)
-    assert client.nli([("", "b")], passages=True)[0].span == (0, 0)
+def test_passages_on_request(either):
+    assert either.nli(("  One. ", "b"), passages=True).span == (2, 6)
+    assert either.nli([("", "b")], passages=True)[0].span == (0, 0)
 
 
-def test_a_hypothesis_too_long_is_named_by_its_place_in_the_call(client):
+def test_a_hypothesis_too_long_is_named_by_its_place_in_the_call(either):
     pairs = [("a", "b")] * 5000 + [("a", SOURCE), ("a", "b")]
     with pytest.raises(InputError, match="index 5000: the hypothesis is too long") as caught:
-        client.nli(pairs)
+        either.nli(pairs)
     assert caught.value.index == 5000
     seen = []
     with pytest.raises(InputError):
-        seen.extend(client.iter_nli(pairs))
+        seen.extend(either.iter_nli(pairs))
     assert len(seen) == 5000
 
 
@@ -141,25 +141,25 @@ def test_gathered_sentences_leave_each_verdict_with_its_claim(client):
         client.grounding_many([*items, (["ok", SOURCE], "a source")])
 
 
-def test_grounding_many_and_ready_made_claims(client):
+def test_grounding_many_and_ready_made_claims(either):
     items = [
         ("A dog. A mill.", SOURCE),
         ("", SOURCE),
         (["A dog. A mill."], [SOURCE]),
         ("A dog.", ["---", "\u200b"]),
     ]
-    split, empty, ready_made, unsourced = client.grounding_many(items)
-    assert split.score == pytest.approx(client.grounding(*items[0]).score, abs=1e-4)
+    split, empty, ready_made, unsourced = either.grounding_many(items)
+    assert split.score == pytest.approx(either.grounding(*items[0]).score, abs=1e-4)
     assert [(claim.text, claim.span) for claim in ready_made.claims] == [("A dog. A mill.", None)]
     assert ready_made.claims[0].hypothesis == "A dog. A mill."
-    assert client.grounding("It has:\n- *a dog*", []).claims[0].hypothesis == "It has: a dog"
+    assert either.grounding("It has:\n- *a dog*", []).claims[0].hypothesis == "It has: a dog"
     assert (empty.score, empty.claims) == (0, [])
     assert (unsourced.score, unsourced.claims[0].evidence) == (0, None)
     with pytest.raises(
         InputError, match="index 1: claim 1 against source 0: the hypothesis is too long"
     ):
-        client.grounding_many([items[0], (["ok", SOURCE], "a source")])
+        either.grounding_many([items[0], (["ok", SOURCE], "a source")])
     with pytest.raises(InputError, match="the source at 1 must be a str"):
-        client.grounding("a", ["b", None])
+        either.grounding("a", ["b", None])
     with pytest.raises(InputError, match="the answer must be a str"):
-        client.grounding(None, "b")
+        either.grounding(None, "b")

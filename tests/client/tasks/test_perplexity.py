@@ -1,4 +1,4 @@
-"""Perplexity through the real server, against the definition."""
+"""Perplexity against its definition. Tests of how calls are batched also use the real server."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -53,12 +53,12 @@ def test_a_text_scores_as_defined(client, language_model, text):
     assert not score.truncated
 
 
-def test_an_empty_text_is_nan_and_fails_nothing(client):
-    before, empty, after = client.score(["a", "", "a"])
+def test_an_empty_text_is_nan_and_fails_nothing(either):
+    before, empty, after = either.score(["a", "", "a"])
     assert (empty.n_tokens, empty.log_likelihood) == (0, 0)
     assert math.isnan(empty.perplexity) and math.isnan(empty.bits_per_byte)
     assert before.perplexity == pytest.approx(after.perplexity)
-    assert math.isnan(client.perplexity(""))
+    assert math.isnan(either.perplexity(""))
 
 
 @pytest.mark.parametrize("stride", [None, 1, 17, 63])
@@ -81,18 +81,18 @@ def test_lengths_around_each_window_edge(client, language_model, stride):
 
 @settings(max_examples=15)
 @given(st.lists(texts, min_size=1, max_size=12), st.randoms(use_true_random=False))
-def test_a_score_does_not_depend_on_company(client, batch, random):
-    alone = np.array([client.perplexity(text) for text in batch])
+def test_a_score_does_not_depend_on_company(either, batch, random):
+    alone = np.array([either.perplexity(text) for text in batch])
     orders = [random.sample(range(len(batch)), len(batch)) for _ in range(4)]
     with ThreadPoolExecutor(4) as callers:
-        results = callers.map(lambda order: client.perplexity([batch[i] for i in order]), orders)
+        results = callers.map(lambda order: either.perplexity([batch[i] for i in order]), orders)
     for order, found in zip(orders, results, strict=True):
         assert_close(found, alone[order])
 
 
-def test_a_text_beyond_one_pass_is_scored_whole(client, language_model):
+def test_a_text_beyond_one_pass_is_scored_whole(either, language_model):
     book = " ".join([LONG] * 160)
-    found = client.score(["a", book, "b"])[1]
+    found = either.score(["a", book, "b"])[1]
     assert found.n_tokens == len(language_model.ids(book)) > 256 * tiny.WINDOW
     assert_close(found.perplexity, language_model.perplexity(book))
 
@@ -157,9 +157,9 @@ def test_a_long_text_after_a_context_is_scored_whole(client):
         ({"contexts": ["a", None]}, "index 1: the context must be a str"),
     ],
 )
-def test_silly_options(client, options, message):
+def test_silly_options(either, options, message):
     with pytest.raises(InputError, match=message):
-        client.score(["a", "b"], **options)
+        either.score(["a", "b"], **options)
 
 
 def test_a_text_that_merges_into_its_context_is_still_scored(client, language_model):
@@ -173,10 +173,10 @@ def test_a_text_that_merges_into_its_context_is_still_scored(client, language_mo
 
 @pytest.mark.parametrize("copies", [1, 400], ids=["ensemble", "sliced"])
 def test_unrepeated_perplexity_leaves_out_tokens_that_end_a_run_seen_before(
-    client, language_model, copies
+    either, language_model, copies
 ):
     texts = [tiny.CORPUS[0] * 4, "", "a", "a a a a a a a", tiny.CORPUS[0], tiny.CORPUS[2] * copies]
-    for text, score in zip(texts, client.score(texts, unrepeated=True), strict=True):
+    for text, score in zip(texts, either.score(texts, unrepeated=True), strict=True):
         ids, seen, counted = language_model.ids(text), set(), []
         for end, value in enumerate(language_model.log_probabilities(ids), 1):
             run = tuple(ids[max(end - 3, 0) : end])
@@ -184,5 +184,5 @@ def test_unrepeated_perplexity_leaves_out_tokens_that_end_a_run_seen_before(
             seen.add(run)
         expected = math.exp(-sum(counted) / len(counted)) if ids else math.nan
         assert score.unrepeated_perplexity == pytest.approx(expected, rel=1e-4, nan_ok=True)
-    assert client.score(texts[0]).unrepeated_perplexity is None
-    assert math.isnan(client.score("", unrepeated=True).unrepeated_perplexity)
+    assert either.score(texts[0]).unrepeated_perplexity is None
+    assert math.isnan(either.score("", unrepeated=True).unrepeated_perplexity)

@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 import tiny
-from in_process import Stages, request
 from servers import wayra
+from stages import Stages, request
 from wayra import InputError, SetupError
 from wayra_core.building.recipe import Recipe
 from wayra_server.triton.repository import build

@@ -7,7 +7,11 @@ import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from servers import wayra
+
+pytestmark = pytest.mark.slow
 
 COMMIT = "a" * 40
 

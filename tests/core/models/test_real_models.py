@@ -1,4 +1,4 @@
-"""Real models through the server, against lm-evaluation-harness and transformers.
+"""Real models, served and in process, against lm-evaluation-harness and transformers.
 
 By default those that export quickly, on a few rows. `WAYRA_FULL_REFERENCE=1` takes them all.
 """
@@ -15,7 +15,10 @@ import torch
 import transformers
 
 import tiny
+from servers import Server, prebuild
 from wayra import WayraClient
+
+pytestmark = pytest.mark.slow
 
 FULL = bool(os.environ.get("WAYRA_FULL_REFERENCE"))
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
@@ -25,6 +28,16 @@ BOUNDS = {
     "float16": {"perplexity": 1e-2, "nli": 2e-2, "classify": 2e-2},
 }
 """From docs/models.md."""
+
+
+@pytest.fixture(scope="module")
+def real():
+    """A client of a server of the default NLI model, and a language model that exports quickly."""
+    with (
+        Server(*prebuild("--perplexity=distilbert/distilgpt2")) as running,
+        WayraClient(running.url) as connected,
+    ):
+        yield connected
 
 
 def rows(folder, name, model, *sources):
@@ -62,6 +75,7 @@ def test_perplexity(reference_data, model):
             (row for row in expected if row["n_tokens"] > 1024), key=lambda row: row["n_tokens"]
         )
         expected = [*[row for row in expected if row["n_tokens"] < 300][:6], several_windows]
+    prebuild(f"--perplexity={model}", "--nli=none")
     with WayraClient.local(perplexity=model, nli=None) as client:
         scores = client.score([row["text"] for row in expected])
         assert [score.n_tokens for score in scores] == [row["n_tokens"] for row in expected]
@@ -87,6 +101,11 @@ def test_nli(reference_data, real):
     assert_nli(reference_data, real, NLI)
 
 
+def test_nli_in_process(reference_data):
+    with WayraClient.in_process(perplexity=None) as client:
+        assert_nli(reference_data, client, NLI)
+
+
 @pytest.mark.skipif(not FULL, reason="slow to export")
 @pytest.mark.parametrize(
     "model", ["cross-encoder/nli-deberta-v3-xsmall", "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"]
@@ -99,7 +118,7 @@ def test_deberta(reference_data, model):
 def assert_classifies(model, texts, pairs=None):
     plain = transformers.AutoModelForSequenceClassification.from_pretrained(model, dtype="float32")
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    with WayraClient.local(perplexity=None, nli=None, classify=model) as client:
+    with WayraClient.in_process(classify=model) as client:
         results, differences = client.classify(texts, pairs), []
         for number, result in enumerate(results):
             item = texts[number], pairs and pairs[number]

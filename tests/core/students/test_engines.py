@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 
 import students
 import tiny
-from in_process import Stages
+from stages import Stages
 from wayra import SetupError
 from wayra.protocol.buffers import Buffer
 from wayra_core.arrays import positions_within
@@ -69,24 +69,42 @@ def test_the_kernel_of_patches(lengths):
     ("engine", "dtype", "bound"),
     [("cpu", "float32", 1e-4), ("cuda", "float32", 1e-4), ("cuda", "float16", 1e-2)],
 )
-def test_scores(folders, tmp_path, engine, dtype, bound):
-    texts, folder = [*TEXTS, "", LONG], folders["perplexity"]
+def test_scores(student_folders, tmp_path, engine, dtype, bound):
+    texts, folder = [*TEXTS, "", LONG], student_folders["perplexity"]
     stages = Stages(built(folder, tmp_path / "a", engine), "perplexity", dtype, DEVICE)
     found = stages(text=texts, unrepeated=True)
     for name, unrepeated in (("perplexity", False), ("unrepeated_perplexity", True)):
         expected = [students.log_perplexity(folder, text, unrepeated) for text in texts]
         np.testing.assert_allclose(np.log(found[name]), expected, atol=bound, rtol=0)
-    folder = folders["number"]
+    folder = student_folders["number"]
     stages = Stages(built(folder, tmp_path / "b", engine, "classify"), "classify", dtype, DEVICE)
     expected = [students.value(folder, text) for text in TEXTS]
     np.testing.assert_allclose(stages(text=TEXTS)["scores"][:, 0], expected, atol=bound, rtol=0)
 
 
-def test_tensorrt_compiles_its_graph(folders, tmp_path):
+def test_scores_on_the_pytorch_runtime(student_folders, without_onnx, tmp_path):
+    folder = student_folders["perplexity"]
+    with without_onnx():
+        stages = Stages(built(folder, tmp_path / "a", "cpu"), "perplexity")
+        field = Stages(
+            built(student_folders["number"], tmp_path / "b", "cpu", "classify"), "classify"
+        )
+    assert stages.spec.runtime == field.spec.runtime == "pytorch"
+    texts = [*TEXTS, "", LONG]
+    expected = [students.log_perplexity(folder, text) for text in texts]
+    np.testing.assert_allclose(
+        np.log(stages(text=texts)["perplexity"]), expected, atol=1e-4, rtol=0
+    )
+    expected = [students.value(student_folders["number"], text) for text in TEXTS]
+    np.testing.assert_allclose(field(text=TEXTS)["scores"][:, 0], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_tensorrt_compiles_its_graph(student_folders, tmp_path):
     import onnxruntime
     import tensorrt_rtx
 
-    folder = folders["perplexity"]
+    folder = student_folders["perplexity"]
     stages = Stages(out := built(folder, tmp_path, "tensorrt"), "perplexity")
     plans.add_plans(out, plans.Manifest.load(out), shutil.copyfile, tensorrt_rtx, "a GPU")
     assert (stages.folder / "model.plan").stat().st_size
@@ -135,6 +153,6 @@ def test_a_damaged_folder_is_refused(tmp_path, damage, message):
         built(folder, tmp_path / "out", "cuda")
 
 
-def test_it_has_no_window_to_set(folders, tmp_path):
+def test_it_has_no_window_to_set(student_folders, tmp_path):
     with pytest.raises(SetupError, match="--window does not apply"):
-        built(folders["perplexity"], tmp_path, "cuda", windows={None: 64})
+        built(student_folders["perplexity"], tmp_path, "cuda", windows={None: 64})

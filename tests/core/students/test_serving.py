@@ -17,6 +17,8 @@ from shards import column, corpus, load, save
 from wayra import InputError
 from wayra.corpus.read.rows import TableRows
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [*tiny.CORPUS, "", "a", " ".join(tiny.CORPUS) * 40]
 
 
@@ -25,8 +27,8 @@ def assert_scores(pupil, found, expected):
     np.testing.assert_allclose(found, expected, atol=bound, rtol=0)
 
 
-def test_scores_and_their_fields(pupil, folders):
-    scores, folder = pupil.score(TEXTS, unrepeated=True), folders["perplexity"]
+def test_scores_and_their_fields(pupil, student_folders):
+    scores, folder = pupil.score(TEXTS, unrepeated=True), student_folders["perplexity"]
     for name, unrepeated in (("perplexity", False), ("unrepeated_perplexity", True)):
         expected = [students.log_perplexity(folder, text, unrepeated) for text in TEXTS]
         assert_scores(pupil, np.log([getattr(each, name) for each in scores]), expected)
@@ -56,10 +58,10 @@ def test_repetition_leaves_the_unrepeated_perplexity(pupil):
     assert twice.unrepeated_perplexity == pytest.approx(often.unrepeated_perplexity, rel=0.25)
 
 
-def test_a_field(pupil, folders):
+def test_a_field(pupil, student_folders):
     texts = list(filter(None, TEXTS))
     numbers, truths = pupil.classify(texts), pupil.classify(texts, model="good")
-    expected = np.array([students.value(folders["number"], text) for text in texts])
+    expected = np.array([students.value(student_folders["number"], text) for text in texts])
     assert_scores(pupil, [each.score for each in numbers], expected)
     assert_scores(pupil, [each.scores["true"] for each in truths], 1 / (1 + np.exp(-expected)))
     assert [each.label == "true" for each in truths] == list(expected > 0)

@@ -44,6 +44,7 @@ def assert_same_rows(path, expected_path):
     assert scores[0] == pytest.approx(scores[1], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "output"), [("in.jsonl.gz", "out.jsonl.zst"), ("in.parquet", "out.parquet")]
 )
@@ -91,6 +92,28 @@ def test_after_a_full_disk_it_carries_on(served, source, output):
     assert not Path(output).exists()
     assert "came from an earlier run" in served("score", source, "-o", output).err
     assert_same_rows(output, f"whole-{output}")
+
+
+@pytest.mark.parametrize("begun_on_the_server", [True, False])
+def test_a_job_begun_one_way_resumes_the_other(
+    wayra, server, repository, client, begun_on_the_server
+):
+    rows = corpus(3000)
+    save("in.jsonl", rows)
+    ways = [("--url", server.url), ("--in-process", "--repository", str(repository))]
+    begun, resumed = ways if begun_on_the_server else ways[::-1]
+    job = ("score", "in.jsonl", "-o", "out.jsonl")
+    fill_disk = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (300_000, 300_000)); "
+    with start(*job, *begun, prelude=fill_disk) as process:
+        assert b"same command carries on" in process.communicate()[1]
+    done = record("out.jsonl")["counts"]["rows"]
+    assert 0 < done < len(rows)
+
+    assert f"{done:,} rows came from an earlier run" in wayra(*job, *resumed).err
+    written = load("out.jsonl")
+    assert [{name: row[name] for name in rows[0]} for row in written] == rows
+    expected = client.perplexity(column(rows, "text"))
+    assert column(written, "perplexity") == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])

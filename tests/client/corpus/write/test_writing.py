@@ -1,4 +1,4 @@
-"""Writing row_id format without changing a value, and without overwriting an input.
+"""Writing each format without changing a value, and without overwriting an input.
 
 Most tests go through `wayra filter`, which needs no server. With `KEEP_ALL` it copies every row.
 """
@@ -95,6 +95,19 @@ def test_parquet_keeps_its_types(wayra):
             "fine": "1970-01-01T00:00:00.000000001",
         }
     ]
+
+
+def test_json_lines_spell_timestamps_and_durations_alike_at_any_depth(wayra):
+    times = {
+        "when": datetime.datetime(2024, 1, 2, 3, 4, 5, tzinfo=datetime.UTC),
+        "took": datetime.timedelta(days=1, seconds=5),
+    }
+    spelled = {"when": "2024-01-02T03:04:05+00:00", "took": "1 day, 0:00:05"}
+
+    def row(values):
+        return {"perplexity": 2.0, **values, "meta": values, "events": [values]}
+
+    assert wayra("filter", save("in.parquet", [row(times)]), *KEEP_ALL).rows == [row(spelled)]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tiny
-from in_process import Stages, request
+from stages import Stages, request
 from wayra_core.arrays import positions_within
 from wayra_core.engines import cpu
 from wayra_core.engines.cpu import open_graph
@@ -22,6 +22,7 @@ PAIRS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_packed_rows_match_transformers(built, checkpoints, kind):
     causal, reference = kind in tiny.LANGUAGE_MODELS, tiny.Reference(checkpoints(kind))
@@ -47,7 +48,7 @@ def test_packed_rows_match_transformers(built, checkpoints, kind):
     assert np.isfinite(graph(dict(zip(names, out_of_range, strict=True)))).all()
 
 
-@pytest.mark.parametrize("kind", ["bert", "deberta-v3"])
+@pytest.mark.parametrize("kind", ["bert", pytest.param("deberta-v3", marks=pytest.mark.slow)])
 def test_special_token_strings_are_ordinary_text(built, kind):
     rows = Stages(built(kind), "nli").pipeline.tokenize(
         request(premise=["a </s> <s>"], hypothesis=["</s>"])

@@ -1,11 +1,12 @@
 """Compiles each kernel that a built model launches, for a GPU that this machine need not have.
 
-It prints each kernel's name and its bytes of shared memory, as JSON. It is a program of its own
-because the tests' process has Triton-lang's interpreter switched on.
-
-    python compile_for.py FORWARD_FOLDER CAPABILITY DTYPE ROWS...
+It is a program of its own because the tests' process has Triton-lang's interpreter switched on. One
+process serves all the tests, so that it imports PyTorch once and compiles no kernel twice. Each
+line of its input is a JSON list, `[forward folder, capability, dtype, row counts]`. It answers with
+a line that lists each kernel's name and its bytes of shared memory.
 """
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -22,32 +23,40 @@ from wayra_core.engines.cuda.student import StudentEngine
 from wayra_core.students.network import Student
 
 
-def main(folder, capability, dtype, *sizes):
-    target = GPUTarget("cuda", int(capability), 32)
+def main():
+    gc.freeze()
+    for line in sys.stdin:
+        folder, capability, dtype, sizes = json.loads(line)
+        pretend_gpu(capability)
+        with compile_only() as kernels:
+            launch_all(folder, dtype, sizes)
+        used = sorted({(kernel.name, kernel.metadata.shared) for kernel in kernels})
+        print(json.dumps(used), flush=True)
+
+
+def pretend_gpu(capability):
+    target = GPUTarget("cuda", capability, 32)
     triton.runtime.driver.set_active(
         SimpleNamespace(
             get_current_target=lambda: target,
-            get_current_device=lambda: 0,
+            get_current_device=lambda: capability,  # a kernel remembers its target for each device
             get_current_stream=lambda _: 0,
             launcher_cls=lambda *_: None,
         )
     )
-    tiles.describe = lambda _: tiles.Device(num_sms=100, hopper=capability == "90")
-    with compile_only() as kernels:
-        launch_all(folder, dtype, sizes)
-    print(json.dumps(sorted({(kernel.name, kernel.metadata.shared) for kernel in kernels})))
+    tiles.describe = lambda _: tiles.Device(num_sms=100, hopper=capability == 90)
 
 
 def launch_all(folder, dtype, sizes):
     if (Path(folder) / "model.safetensors").exists():
         Student.values = lambda *_: None  # no kernel has run, so its inputs hold no real rows
         student = StudentEngine(Path(folder), dtype, "cpu")
-        for rows in map(int, sizes):
+        for rows in sizes:
             student(torch.zeros(rows, 64, dtype=torch.uint8), torch.zeros(rows, dtype=torch.int32))
         return
     model = KernelModel(Path(folder), getattr(torch, dtype), torch.device("cpu"))
     for rows in sizes:
-        zeros = torch.zeros(int(rows), dtype=torch.int32)
+        zeros = torch.zeros(rows, dtype=torch.int32)
         inputs = dict.fromkeys(["ids", "positions", "extras", "sequence_ends"], zeros)
         model(**inputs, output_indices=zeros)  # as for many short sequences
         model(**inputs, output_indices=zeros[:1])  # as for one long sequence
@@ -56,4 +65,4 @@ def launch_all(folder, dtype, sizes):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import tiny
-from in_process import Stages, request
+from stages import Stages, request
 from wayra import ServerError
 from wayra_core.building.recipe import Recipe
 from wayra_core.engines.cuda import model
@@ -165,7 +165,7 @@ def test_token_markers(checkpoints, tmp_path, kind, dtype):
     for copies in (1, 9, 400) if DEVICE != "cpu" else (1,):
         sources, answers = zip(*pairs * copies, strict=True)
         inputs = request(answer=answers, sources=[json.dumps([source]) for source in sources])
-        actual = stages.pipeline.in_slices(
+        actual = stages.pipeline.run_chunked(
             inputs, lambda r: {stages.spec.output: stages.forward(r)}
         )
         np.testing.assert_allclose(

@@ -13,6 +13,7 @@ from wayra_core.building.recipe import Recipe
 from wayra_server.triton.repository import build
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "rank"), [("float32", 1), ("float16", 2)])
 def test_an_estimator_answers_the_same_calls(tmp_path, dtype, rank):
     folder, estimate = tiny.estimator(tmp_path / "model", dtype, rank)

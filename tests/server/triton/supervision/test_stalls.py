@@ -18,6 +18,8 @@ from servers import WAYRA, Server
 from stalls import calling, stall
 from wayra import WayraClient
 
+pytestmark = pytest.mark.slow
+
 UNAMENDED = [
     sys.executable,
     "-c",

@@ -1,4 +1,4 @@
-"""Each kind of checker on the real server, against transformers on its makers' input."""
+"""Each kind of checker, in process and on the real server, against transformers."""
 
 import json
 import urllib.request
@@ -8,11 +8,11 @@ import pytest
 import torch
 import transformers
 
-import in_process
 import tiny
-from servers import Server, wayra
+from servers import Server, prebuild, wayra
 from shards import column, load, save
-from wayra import InputError, ServerError, SetupError, WayraClient
+from stages import Stages, request
+from wayra import InputError, ServerError, SetupError, WayraClient, cli
 from wayra.protocol.grounding import ANSWER_CHARACTERS
 from wayra_core.building.recipe import Recipe
 from wayra_server.triton.repository import build
@@ -23,20 +23,31 @@ NAMES = [None, "plain", "mini", "cg"]
 
 
 @pytest.fixture(scope="module")
-def checkers_server(checkpoints, _own_environment):
-    with Server(
+def checker_flags(checkpoints):
+    return (
         *("--perplexity=none", "--nli=none", f"--grounding={checkpoints('modernbert-marker')}"),
         *(f"--grounding=plain={checkpoints('bert-marker')}", "--grounding-format=plain=marker"),
         *(f"--grounding=mini={checkpoints('MiniCheck')}", "--window=plain=64"),
         *(f"--grounding=cg={checkpoints('judge')}", "--grounding-format=cg=factcg"),
-    ) as running:
-        yield running
+    )
 
 
 @pytest.fixture(scope="module")
-def checkers(checkers_server):
-    with WayraClient(checkers_server.url) as connected:
-        yield connected
+def checkers_server(checker_flags):
+    with Server(*prebuild(*checker_flags)) as running:
+        yield running
+
+
+@pytest.fixture(
+    scope="module", params=["in process", pytest.param("served", marks=pytest.mark.slow)]
+)
+def checkers(request, checker_flags, without_onnx, tmp_path_factory):
+    if request.param == "served":
+        return WayraClient(request.getfixturevalue("checkers_server").url)
+    folder = tmp_path_factory.mktemp("checkers")
+    with without_onnx():
+        assert cli.main(["build", "--engine=cpu", f"--out={folder}", *checker_flags]) == 0
+    return WayraClient.in_process(repository=folder)
 
 
 @torch.no_grad()
@@ -156,13 +167,13 @@ def test_what_needs_no_model(checkers, model):
 def test_a_marker_reads_no_sources_for_a_refusal(checkpoints, tmp_path, monkeypatch):
     models = {"grounding": str(checkpoints("modernbert-marker"))}
     build(Recipe(models, frozenset({"perplexity", "nli"}), "cuda"), tmp_path / "out")
-    pipeline = in_process.Stages(tmp_path / "out", "grounding").pipeline
+    pipeline = Stages(tmp_path / "out", "grounding").pipeline
     monkeypatch.setattr("wayra_core.pipeline.tokens._encode_batch", None)
-    given = in_process.request(
+    given = request(
         answer=["I don't know.", "I don't know. " * 40],
         sources=[json.dumps(SOURCES), json.dumps(["mill " * 20_000])],
     )
-    assert pipeline.in_slices(given, None)["supported"].tolist() == [True, True]
+    assert pipeline.run_chunked(given, None)["supported"].tolist() == [True, True]
 
 
 def test_utf16(checkers):
@@ -188,7 +199,9 @@ def post(server, **inputs):
         return {each["name"]: each["data"] for each in json.load(page)["outputs"]}
 
 
-@pytest.mark.parametrize("which", ["server", "checkers_server"])
+@pytest.mark.parametrize(
+    "which", ["server", pytest.param("checkers_server", marks=pytest.mark.slow)]
+)
 def test_over_http(request, which):
     """The first has no checker, so its NLI model answers."""
     running, given = request.getfixturevalue(which), json.dumps(SOURCES)
@@ -206,10 +219,12 @@ def test_over_http(request, which):
     assert [each["checked"] for each in json.loads(found["detail"][0])] == [True, True, False]
 
 
-def test_a_named_nli_model_checks_as_it_does_when_it_is_the_default(several, checkpoints):
+def test_a_named_nli_model_checks_as_it_does_when_it_is_the_default(
+    several, checkpoints, without_onnx
+):
     items = [(ANSWER, [{"id": 1, "text": "🌬 " + SOURCES[0]}, {"wifi": False}])]
     items += [(["ok", "A mill."], "a source"), ("In 1952.", SOURCES, "When?")]
-    with WayraClient.in_process(nli=checkpoints("roberta"), engine="cpu") as alone:
+    with without_onnx(), WayraClient.in_process(nli=checkpoints("roberta"), engine="cpu") as alone:
         expected = alone.grounding_many(items, threshold=0.3, utf16=True)
     found = several.grounding_many(items, threshold=0.3, utf16=True, model="es")
     assert "grounding-es" not in several.info().models
@@ -221,6 +236,7 @@ def test_a_named_nli_model_checks_as_it_does_when_it_is_the_default(several, che
             assert (one.span, one.evidence) == (other.span, other.evidence)
 
 
+@pytest.mark.slow
 def test_grounding_can_be_left_out(repository):
     with Server("--repository", repository, "--grounding=none") as running:
         own = WayraClient.in_process(repository=repository, grounding="none")
@@ -229,8 +245,9 @@ def test_grounding_can_be_left_out(repository):
                 client.grounding("a", "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["log.jsonl", "log.parquet", "log.csv"])
-def test_the_command(checkers, tmp_path, name):
+def test_the_command(command, checkers_server, tmp_path, name):
     sources = [{"id": n, "text": text} for n, text in enumerate(SOURCES)]
     rows = [{"Answer": ANSWER, "sources": sources, "question": q} for q in (QUESTION, None)]
     rows.insert(1, rows[0] | {"Answer": "a" * (ANSWER_CHARACTERS + 1)})
@@ -238,10 +255,11 @@ def test_the_command(checkers, tmp_path, name):
         tmp_path / name,
         [r | {"sources": str(sources)} if "csv" in name else r for r in rows],
     )
-    ran = wayra(
-        "ground", name, "--url", checkers.url, "--threshold=0", "-oout.parquet", cwd=tmp_path
+    ran = command(
+        "ground", name, "--url", checkers_server.url, "--threshold=0", "-oout.parquet", status=3
     )
-    assert ran.returncode == 3 and "2 supported, 0 not" in ran.stderr
+    assert "2 supported, 0 not" in ran.err
+    checkers = WayraClient(checkers_server.url)
     found = load(tmp_path / "out.parquet")
     expected = [checkers.grounding(ANSWER, SOURCES, each).confidence for each in (QUESTION, None)]
     assert column(found, "confidence") == pytest.approx(expected, abs=1e-4)
@@ -249,6 +267,7 @@ def test_the_command(checkers, tmp_path, name):
     assert found[0]["claims"][0]["evidence"]["id"] == "1"
 
 
+@pytest.mark.slow
 def test_a_log_without_questions_on_a_private_server(repository, client, tmp_path):
     save(tmp_path / "log.jsonl", [{"answer": ANSWER, "sources": SOURCES[0]}])
     ran = wayra("ground", "log.jsonl", "--repository", repository, cwd=tmp_path)
@@ -272,7 +291,9 @@ def test_a_checkpoint_of_another_kind(checkpoints, tmp_path, kind, format, messa
         build(recipe, tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_an_nli_checkpoint_as_the_checker(checkpoints, client):
+    prebuild("--perplexity=none", "--nli=none", f"--grounding={checkpoints('bert')}")
     with WayraClient.local(perplexity=None, nli=None, grounding=checkpoints("bert")) as own:
         assert own.info().models["grounding"].format == "nli"
         found = own.grounding(ANSWER, SOURCES).score

@@ -50,6 +50,7 @@ def test_it_listens_on_loopback_and_verifies(server):
     assert json.loads(wayra("info", "--url", server.url).stdout)["limits"]["text_bytes"] == 2**24
 
 
+@pytest.mark.slow
 def test_one_clear_line(repository, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -80,6 +81,7 @@ def test_one_clear_line(repository, tmp_path):
             assert line.startswith("wayra: error: ") and message in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["drift", "graph"])
 def test_a_damaged_build_is_never_ready(built, tmp_path, damage):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
@@ -96,6 +98,7 @@ def test_a_damaged_build_is_never_ready(built, tmp_path, damage):
         WayraClient.local(repository=folder)
 
 
+@pytest.mark.slow
 def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
     built("llama")
     # The GPU is only claimed, so the cuda engine is built and then really fails to start.
@@ -124,6 +127,7 @@ def test_auto_names_the_other_gpu_engine(monkeypatch, repository):
     assert "-o tensorrt/" in said and "-o cuda/" in said  # a finished output is not made again
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_the_calls_in_flight_and_leaves_nothing(built, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "año con espacios")
     with (
@@ -151,6 +155,7 @@ def test_sigterm_finishes_the_calls_in_flight_and_leaves_nothing(built, tmp_path
             WayraClient(server.url, timeout=0.5).info()
 
 
+@pytest.mark.slow
 def test_killing_the_launcher_leaves_nothing(built):
     with Server("--repository", built("llama")) as server:
         processes, prefix = server.descendants(), server.shared_memory()
@@ -167,6 +172,7 @@ def test_a_private_server_ends_with_its_client(checkpoints, built, language_mode
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
     code = (
         "import sys, time, wayra; client = wayra.WayraClient.local(repository=sys.argv[1]); "
@@ -192,6 +198,7 @@ def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
     assert_gone(processes, "wayra-none-")
 
 
+@pytest.mark.slow
 def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
     (folder / "perplexity_reduce/1/model.py").unlink()
@@ -212,6 +219,7 @@ def test_a_refusal_survives_the_signal_that_follows_it(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_private_server_speaks_through_the_callers_logging(tmp_path, caplog, capfd):
     model = tiny.checkpoint("bert", tmp_path / "model", num_hidden_layers=1)
     caplog.set_level(logging.INFO)
@@ -239,6 +247,7 @@ def test_a_program_decides_what_is_logged(setup, shown):
     )
 
 
+@pytest.mark.slow
 def test_callers_wait_for_the_self_check_on_a_named_host(built):
     with Server("--repository", built("llama"), "--host=localhost") as server:
         folder = Path(tempfile.gettempdir(), server.shared_memory()[:-1])

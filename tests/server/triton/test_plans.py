@@ -65,6 +65,7 @@ def assert_builds_and_agrees(repository):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -87,6 +88,7 @@ def test_every_architecture_compiles(built, kind, options):
     assert {types[node.input[0]] for node in reductions} == {onnx.TensorProto.FLOAT}
 
 
+@pytest.mark.slow
 def test_a_token_marker_compiles(checkpoints, tmp_path):
     models = {"grounding": str(checkpoints("modernbert-marker"))}
     recipe = Recipe(models, frozenset({"perplexity", "nli"}), "tensorrt")
@@ -94,6 +96,7 @@ def test_a_token_marker_compiles(checkpoints, tmp_path):
     assert_builds_and_agrees(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_large_vocabulary_in_float32_with_two_profiles(tmp_path):
     model = tiny.checkpoint(
         "gpt2",
@@ -137,6 +140,7 @@ def test_an_estimator_compiles_with_the_users_profile(tmp_path, dtype, rank):
     )
 
 
+@pytest.mark.slow
 def test_a_plan_is_compiled_once_for_each_gpu(built, tmp_path, caplog):
     caplog.set_level("INFO")
     repository = built("bert", engine="tensorrt")
@@ -155,6 +159,7 @@ def test_a_plan_is_compiled_once_for_each_gpu(built, tmp_path, caplog):
     assert (repository / "nli_forward/1/plan.key").read_text() == shipped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["llama", "xlm-roberta"])
 def test_only_the_forward_model_differs_from_the_cpu_engines(built, kind):
     cpu, tensorrt = built(kind), built(kind, engine="tensorrt")

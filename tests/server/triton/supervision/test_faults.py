@@ -34,6 +34,7 @@ def corpus(count):
     return [" ".join(rng.choice(WORDS, size)) for size in rng.integers(1, 30, count)]
 
 
+@pytest.mark.slow
 def test_every_score_comes_back_once_through_kills_and_freezes(built):
     texts, repository = corpus(100_000 if FULL else 3000), built("llama")
     faults = [
@@ -104,6 +105,7 @@ def with_forward(built, tmp_path, methods):
     return folder
 
 
+@pytest.mark.slow
 def test_health_a_hang_and_a_crash_loop(built, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
     (folder / "perplexity_reduce/1/model.py").write_text(
@@ -129,6 +131,7 @@ def test_health_a_hang_and_a_crash_loop(built, tmp_path):
         assert "keeps failing" in server.log.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_replicas_with_different_models_are_noticed(server, built):
     with (
         Server("--repository", built("gpt2")) as other,
@@ -137,6 +140,7 @@ def test_replicas_with_different_models_are_noticed(server, built):
         WayraClient([server.url, other.url]).perplexity(corpus(5000))
 
 
+@pytest.mark.slow
 def test_overload_is_refused_quickly_and_passes(built):
     texts = [text.encode() for text in corpus(150)]
     request = wire.encode("perplexity", {"text": texts}, ["perplexity"])
@@ -210,6 +214,7 @@ def test_overload_is_refused_quickly_and_passes(built):
         server.process.kill()
 
 
+@pytest.mark.slow
 def test_a_cancelled_request_stops_waiting_for_a_full_queue(built, tmp_path):
     folder = with_forward(
         built,
@@ -250,6 +255,7 @@ def test_a_deadline_is_blamed_on_what_took_the_time(refused_for, error):
         exchange.send(failure(grpc.StatusCode.DEADLINE_EXCEEDED, "Deadline Exceeded"))
 
 
+@pytest.mark.slow
 def test_a_forward_model_without_a_heartbeat_is_probed_and_drained(built, tmp_path):
     """This stage has no heartbeat, like a TensorRT plan, and is slow or fails on request."""
     folder = with_forward(

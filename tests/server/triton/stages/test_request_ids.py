@@ -145,6 +145,7 @@ def test_a_stock_client_can_check_for_itself(plain, folder):
     assert named("two") == b"one"
 
 
+@pytest.mark.slow
 def test_late_records_of_a_direct_model(built, client, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
     late = f"""

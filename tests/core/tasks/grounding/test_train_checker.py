@@ -19,7 +19,7 @@ from shards import save
 from wayra import WayraClient
 from wayra_core.models import FAMILIES
 
-SCRIPT = Path(__file__).parents[3] / "examples/train_checker.py"
+SCRIPT = Path(__file__).parents[4] / "examples/train_checker.py"
 
 
 def row(word, source=tiny.CORPUS[1]):
@@ -56,13 +56,14 @@ def layer_count(folder):
     return json.loads((folder / "config.json").read_text())["num_hidden_layers"]
 
 
-def test_it_trains_a_checker_that_is_served(checkpoints, tmp_path):
+@pytest.mark.slow
+def test_it_trains_a_checker_that_is_served(checkpoints, without_onnx, tmp_path):
     save(tmp_path / "a.jsonl", ROWS)
     options = ["-ochecker", f"--base={checkpoints('bert-marker')}", "--rate=3e-3", "--epochs=20"]
     options += ["--batch=400", "--layers=1"]
     subprocess.run([sys.executable, SCRIPT, "a.jsonl", *options], cwd=tmp_path, check=True)
     items = [(row(word)["answer"], tiny.CORPUS[1]) for word in ("dog", "mill")]
-    with WayraClient.local(perplexity=None, nli=None, grounding=tmp_path / "checker") as client:
+    with without_onnx(), WayraClient.in_process(grounding=tmp_path / "checker") as client:
         assert client.info().models["grounding"].format == "marker"
         dog, mill = client.grounding_many(items)
     assert layer_count(tmp_path / "checker") == 1

@@ -1,4 +1,4 @@
-"""`wayra distill`, with a tiny teacher on the real server."""
+"""`wayra distill`, with a tiny teacher in process, and on the real server."""
 
 import json
 import random
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tiny
-from servers import WAYRA, wait_until, wayra
+from servers import WAYRA, wait_until
 from shards import column, load, save
 from wayra import WayraClient
 from wayra.corpus.read import sources
@@ -35,12 +35,12 @@ def rows(count, seed=0):
 
 
 @pytest.fixture
-def distill(school, tmp_path):
+def distill(command, repository):
+    """A function that runs `wayra distill` in this process, and the teacher with it."""
+
     def run(*args, status=0, teacher=True):
-        served = ("--url", school.url, "--model=teacher") * teacher
-        ran = wayra("distill", *args, *served, cwd=tmp_path)
-        assert ran.returncode == status, ran.stderr
-        return ran
+        teacher_flags = ("--in-process", "--repository", repository) if teacher else ()
+        return command("distill", *args, *teacher_flags, status=status)
 
     return run
 
@@ -49,20 +49,22 @@ def config(folder):
     return json.loads((folder / "config.json").read_text())
 
 
-def test_from_a_corpus_to_scores(distill, pupil, tmp_path):
+@pytest.mark.slow
+def test_from_a_corpus_to_scores(command, pupil, tmp_path, without_onnx, caplog):
     save(tmp_path / "raw/a.jsonl", [*rows(1000), {"text": None}])
     save(tmp_path / "raw/b.parquet", list(rows(1000, 1)))
-    ran = distill("raw", "-o", "student", "--by", "lang")
+    ran = command("distill", "raw", "-ostudent", "--by=lang", "--url", pupil.url, "--model=teacher")
     stored, teacher = config(tmp_path / "student"), pupil.info().models["perplexity-teacher"]
     assert (stored["format"], stored["teacher"]["fingerprint"]) == (1, teacher.fingerprint)
-    assert "WARNING: it learnt from only 0.2 MB" in ran.stderr and "no text: 1\n" in ran.stderr
-    assert "same side of 60th" in ran.stdout and "$p_t\\x1b" in ran.stdout
+    assert "WARNING: it learnt from only 0.2 MB" in ran.err and "no text: 1\n" in ran.err
+    assert "same side of 60th" in ran.out and "$p_t\\x1b" in ran.out
     files = sorted(each.name for each in (tmp_path / "student").iterdir())
     assert files == ["config.json", "held_out.png", "model.safetensors"]
 
     save(tmp_path / "new.jsonl", list(rows(300, 2)))
-    scored = wayra("score", "new.jsonl", "--model=student", "--signals", "-onew.csv", cwd=tmp_path)
-    assert scored.returncode == 0 and "weak student" in scored.stderr
+    with without_onnx():
+        command("score", "new.jsonl", "--model=student", "--signals", "-onew.csv")
+    assert "weak student" in caplog.text
     found = load(tmp_path / "new.csv")
     truth = pupil.score(column(found, "text"), unrepeated=True, model="teacher")
     agreement = {
@@ -75,39 +77,41 @@ def test_from_a_corpus_to_scores(distill, pupil, tmp_path):
     assert min(agreement.values()) > 0.6 and agreement["n_tokens"] > 0.95
 
 
-def test_labels_add_up_to_the_teachers_scores(pupil, tmp_path):
+def test_labels_add_up_to_the_teachers_scores(either, tmp_path):
     texts = [*tiny.CORPUS, "🌬️" * 3, "a", tiny.CORPUS[0] * 4]
-    labels = labelling.label(pupil, "teacher", [text.encode() for text in texts], tmp_path, True)
+    labels = labelling.label(either, None, [text.encode() for text in texts], tmp_path, True)
     starts = np.cumsum([0, *(-(-len(text.encode()) // 64) for text in texts[:-1])])
     loss, tokens, new_loss, new = np.add.reduceat(labels.sum(axis=1, dtype=float), starts).T
-    scores = pupil.score(texts, unrepeated=True, model="teacher")
+    scores = either.score(texts, unrepeated=True)
     assert tokens.tolist() == [each.n_tokens for each in scores]
     np.testing.assert_allclose(-loss, [each.log_likelihood for each in scores], rtol=2e-3)
     expected = np.log([each.unrepeated_perplexity for each in scores])
     np.testing.assert_allclose(np.delete(new_loss / new, 6), np.delete(expected, 6), rtol=0.02)
 
 
-def test_labels_outlive_an_interruption_and_the_seed_decides(distill, school, tmp_path):
+@pytest.mark.slow
+def test_labels_outlive_an_interruption_and_the_seed_decides(distill, server, tmp_path):
     save(tmp_path / "raw.jsonl", list(rows(600)))
-    command = [*WAYRA, "distill", "raw.jsonl", "-oa", "--url", school.url, "--model=teacher"]
-    with subprocess.Popen(command, cwd=tmp_path) as process:
+    arguments = [*WAYRA, "distill", "raw.jsonl", "-oa", "--url", server.url]
+    with subprocess.Popen(arguments, cwd=tmp_path) as process:
         wait_until(lambda: len(list(tmp_path.glob("a/.wayra/distill/*.npy"))) > 5, 100)
         process.send_signal(signal.SIGKILL)
     assert not (tmp_path / "a/config.json").exists()
-    assert "came from an earlier run" in distill("raw.jsonl", "-oa").stderr
-    assert "already holds a student" in distill("raw.jsonl", "-oa", status=1).stderr
+    assert "came from an earlier run" in distill("raw.jsonl", "-oa").err
+    assert "already holds a student" in distill("raw.jsonl", "-oa", status=1).err
     first = config(tmp_path / "a")["held_out"]["all"]
     distill("raw.jsonl", "-oa", "--overwrite")
     assert config(tmp_path / "a")["held_out"]["all"] == pytest.approx(first, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("field", "name"), [("sunny", "raw.parquet"), ("dark", "raw.csv")])
-def test_a_field(distill, tmp_path, field, name):
+def test_a_field(distill, without_onnx, tmp_path, field, name):
     save(tmp_path / name, [*rows(2500), {**next(rows(1, 5)), field: None}])
     distill(name, "-o", "student", "--field", field, teacher=False)
     held_out, fresh = config(tmp_path / "student")["held_out"]["all"], list(rows(200, 1))
     assert held_out.get("auc", held_out.get("spearman")) > 0.9
-    with WayraClient.local(perplexity=None, nli=None, classify=tmp_path / "student") as client:
+    with without_onnx(), WayraClient.in_process(classify=tmp_path / "student") as client:
         results = client.classify(column(fresh, "text"))
     if field == "dark":
         assert (
@@ -122,7 +126,7 @@ def test_a_field(distill, tmp_path, field, name):
 
 def test_one_text_still_gives_a_student(distill, tmp_path):
     save(tmp_path / "raw.jsonl", list(rows(1)))
-    assert "measured on 0 texts" in distill("raw.jsonl", "-oa", "--by=lang").stderr
+    assert "measured on 0 texts" in distill("raw.jsonl", "-oa", "--by=lang").err
     assert config(tmp_path / "a")["held_out"]["all"]["spearman"] is None
 
 
@@ -138,15 +142,15 @@ def test_one_text_still_gives_a_student(distill, tmp_path):
         (["--field=sunny", "-omine/notes.txt"], "is a file"),
         (["--field=comma"], "1,005, whose comma may be a decimal point or not"),
         (["--field=sunny", "-oraw/a"], "lies within the input"),
-        (["--url={url}"], "a teacher must be a language model"),
+        (["--model={student}"], "a teacher must be a language model"),
     ],
 )
-def test_refusals(distill, school, tmp_path, arguments, message):
+def test_refusals(distill, student_folders, tmp_path, arguments, message):
     save(tmp_path / "raw/a.jsonl", [row | {"same": 3, "comma": "1,005"} for row in rows(20)])
     (tmp_path / "mine/.wayra").mkdir(parents=True)
     (tmp_path / "mine/notes.txt").touch()
-    arguments = [each.format(url=school.url) for each in arguments]
-    assert message in distill("raw", "-oa", *arguments, status=1, teacher=False).stderr
+    arguments = [each.format(student=student_folders["perplexity"]) for each in arguments]
+    assert message in distill("raw", "-oa", *arguments, status=1, teacher=False).err
 
 
 def test_the_sample_is_even_and_within_its_budget(tmp_path):

@@ -19,6 +19,7 @@ TEXT, PAIR = tiny.CORPUS[0], (tiny.CORPUS[0], "A mill.")
 GPT2 = "gpt-2_sliced"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", [TEXT, TEXT * 20, TEXT * 800], ids=["direct", "ensemble", "sliced"]
 )
@@ -28,6 +29,7 @@ def test_each_name_answers_with_its_own_model(several, checkpoints, text):
         assert several.perplexity(text, model=name) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_every_call_takes_a_name(several, checkpoints):
     for name, kind in ((None, "bert"), ("es", "roberta")):  # the last unnamed one is the default
         expected = pytest.approx(tiny.Reference(checkpoints(kind)).nli(*PAIR)[0], abs=1e-4)
@@ -41,6 +43,7 @@ def test_every_call_takes_a_name(several, checkpoints):
     assert next(several.iter_score([TEXT], model=GPT2)).perplexity == expected
 
 
+@pytest.mark.slow
 def test_a_wrong_names_error_lists_the_right_ones(several, client):
     with pytest.raises(ServerError, match=r"named 'es'; .*: en \(.*llama\), gpt-2_sliced \("):
         several.perplexity("a", model="es")
@@ -50,6 +53,7 @@ def test_a_wrong_names_error_lists_the_right_ones(several, client):
     assert ran.returncode == 1 and "its names are: es (" in ran.stderr
 
 
+@pytest.mark.slow
 def test_info_and_the_self_check_know_them_apart(several):
     models = several.info().models
     assert models["perplexity"] == models["perplexity-en"]
@@ -62,6 +66,7 @@ def test_info_and_the_self_check_know_them_apart(several):
     assert sorted(checked) == sorted(models.keys() - {"perplexity", "classify"})
 
 
+@pytest.mark.slow
 def test_metrics_know_them_apart(several, several_server):
     def counts():
         return [several_server.metric("wayra_texts_total", model=m) for m in ("nli", "nli-es")]
@@ -70,6 +75,7 @@ def test_metrics_know_them_apart(several, several_server):
     assert wait_until(lambda: counts()[1] >= 1000) and counts()[0] < 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["classify", "classify-mood", "classify_sliced"])
 def test_a_stock_client_finds_a_named_default_under_both_names(several, model):
     text = stock.InferInput("text", [1], "BYTES")
@@ -83,6 +89,7 @@ def test_a_stock_client_finds_a_named_default_under_both_names(several, model):
     assert found.as_numpy("request_id")[0] == b"mine" and not found.as_numpy("truncated")[0]
 
 
+@pytest.mark.slow
 def test_a_job_is_not_resumed_with_another_model(several, tmp_path):
     (tmp_path / "in.jsonl").write_text(json.dumps({"text": TEXT}))
     job = "score", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl", "--url", several.url
@@ -92,6 +99,7 @@ def test_a_job_is_not_resumed_with_another_model(several, tmp_path):
     assert other.returncode == 1 and "--overwrite" in other.stderr
 
 
+@pytest.mark.slow
 def test_a_private_server_takes_names(checkpoints, several_built, several):
     models = {"a": checkpoints("gpt2"), "b": checkpoints("llama")}
     with WayraClient.local(perplexity=models, nli=None, engine="cpu") as client:
@@ -150,6 +158,7 @@ def test_options_go_to_the_default_unless_they_name_another(checkpoints):
     assert [len(job.profiles) for job in jobs.values()] == [0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_name_costs_no_build_and_its_folder_can_be_replaced(
     several_built, checkpoints, tmp_path, caplog
 ):

@@ -46,6 +46,7 @@ def test_the_example_gets_the_clients_scores(served, client):
     assert float(shown.replace(",", "")) == pytest.approx(overall, abs=0.01, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_pipe_and_a_private_server(repository, client, monkeypatch):
     monkeypatch.delenv("WAYRA_URL", raising=False)
     done = subprocess.run(
@@ -233,10 +234,13 @@ def test_the_rate_of_a_sample_leaves_out_the_search_for_it(served, monkeypatch):
     assert float(re.search(r"took ([\d.]+) s", said)[1]) < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("output", "resumes"), [("out/", True), ("-", False)])
-def test_a_server_that_goes_away_is_no_wrong_address(wayra, built, monkeypatch, output, resumes):
+def test_a_server_that_goes_away_is_no_wrong_address(
+    wayra, repository, monkeypatch, output, resumes
+):
     source, run = save("a.jsonl", [{"text": "el río"}]), processes.run
-    with Server("--repository", built("llama")) as server:
+    with Server("--repository", repository) as server:
 
         def without_it(*arguments):
             server.process.terminate()

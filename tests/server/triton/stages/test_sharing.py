@@ -16,6 +16,8 @@ from plain_triton import plain_triton
 from servers import Server
 from wayra import AsyncWayraClient, DeadlineError, WayraClient
 
+pytestmark = pytest.mark.slow
+
 
 def modes(pid):
     regions = set(re.findall(r"/dev/shm/\S+$", Path(f"/proc/{pid}/maps").read_text(), re.MULTILINE))

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from in_process import Stages, request
+from stages import Stages, request
 from wayra import ServerError
 from wayra.transport.batching import Job
 from wayra_core.pipeline import tokens
@@ -56,10 +56,10 @@ def test_each_token_scores_as_it_does_alone(built, kind, engine):
 
 
 @pytest.mark.parametrize("copies", [1, 3000])
-def test_through_the_server(client, copies):
-    expected = [client.perplexity(text, contexts=context) for context, text in ITEMS[:4]]
+def test_through_the_server(remote, copies):
+    expected = [remote.perplexity(text, contexts=context) for context, text in ITEMS[:4]]
     texts = [text for _, text in ITEMS[:4]] * copies
-    np.testing.assert_allclose(client.perplexity(texts, contexts=CONTEXT), expected * copies, 1e-4)
+    np.testing.assert_allclose(remote.perplexity(texts, contexts=CONTEXT), expected * copies, 1e-4)
 
 
 def test_a_request_holds_more_texts_where_the_model_shares_their_context(client):
@@ -136,7 +136,7 @@ def test_an_overflow_is_blamed_on_its_own_text(built):
     items = [(CONTEXT, text) for text in (" a", " a", "ñ", " a")]
     assert sent(stages, items) < 2 * sent(stages, items[:1])
     with pytest.raises(ServerError, match=r"at fault are \[2\]"):
-        stages.pipeline.in_slices(request(**inputs(items)), forward)
+        stages.pipeline.run_chunked(request(**inputs(items)), forward)
 
 
 def test_a_model_with_sliding_layers_shares_nothing(built):

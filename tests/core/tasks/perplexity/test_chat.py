@@ -1,4 +1,4 @@
-"""Chats against transformers' own templating, on the real server."""
+"""Chats against transformers' own templating."""
 
 import json
 import math
@@ -9,9 +9,9 @@ import pytest
 import transformers
 
 import tiny
-from in_process import Stages
-from servers import Server, wayra
+from servers import Server, prebuild
 from shards import column, load, save
+from stages import Stages
 from wayra import InputError, WayraClient
 from wayra_core.building.recipe import Recipe
 from wayra_server.triton.repository import build
@@ -44,12 +44,15 @@ def instruct(checkpoints, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def chat_client(instruct, _own_environment):
-    with (
-        Server("--perplexity", instruct, "--nli=none") as server,
-        WayraClient(server.url) as client,
-    ):
-        yield client
+def chat_client(instruct, without_onnx):
+    with without_onnx():
+        return WayraClient.in_process(perplexity=instruct, engine="cpu")
+
+
+@pytest.fixture(scope="module")
+def chat_server(instruct):
+    with Server(*prebuild(f"--perplexity={instruct}", "--nli=none")) as server:
+        yield server
 
 
 def expected(folder, messages):
@@ -116,35 +119,37 @@ def test_a_model_without_a_template(client):
         client.score(CHATS, chat=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["raw.jsonl", "raw.parquet", "raw.csv"])
-def test_files_of_chats(chat_client, tmp_path, name):
+def test_files_of_chats(command, chat_client, chat_server, tmp_path, name):
     sharegpt = [
         [{"from": ("human", "GPT")[n % 2], "value": m["content"]} for n, m in enumerate(CHATS[1])]
     ]
     chats = [*CHATS, *sharegpt, chat("nobody answers")]
     save(tmp_path / name, [{"messages": json.dumps(c) if "csv" in name else c} for c in chats])
-    url = chat_client.url
+    url = chat_server.url
     arguments = (name, "--text-field=messages", "--signals", "--url", url, "-oout.jsonl")
-    assert wayra("score", *arguments, cwd=tmp_path).returncode == 3
+    command("score", *arguments, status=3)
     rows, scores = load(tmp_path / "out.jsonl"), chat_client.score([*CHATS, CHATS[1]], chat=True)
     assert column(rows, "perplexity") == pytest.approx([s.perplexity for s in scores], rel=1e-4)
     assert rows[1]["language"] == "es"
-    refused = wayra("score", *arguments[:2], "--explain", "--url", chat_client.url, cwd=tmp_path)
-    assert "holds chats" in refused.stderr
+    refused = command("score", *arguments[:2], "--explain", "--url", url, status=1)
+    assert "holds chats" in refused.err
 
 
-def test_chats_after_many_rows_that_have_none(chat_client, tmp_path):
+@pytest.mark.slow
+def test_chats_after_many_rows_that_have_none(command, chat_client, chat_server, tmp_path):
     save(tmp_path / "a.jsonl", [{"text": None}] * 50)
     save(tmp_path / "b.jsonl", [{"text": None}] * 50 + [{"text": CHATS[0]}])
-    ran = wayra("score", "a.jsonl", "b.jsonl", "--url", chat_client.url, cwd=tmp_path)
-    assert json.loads(ran.stdout)["n_tokens"] == chat_client.score(CHATS[:1], chat=True)[0].n_tokens
+    ran = command("score", "a.jsonl", "b.jsonl", "--url", chat_server.url, status=3)
+    assert json.loads(ran.out)["n_tokens"] == chat_client.score(CHATS[:1], chat=True)[0].n_tokens
 
 
 @pytest.mark.parametrize(("argument", "separator"), [(" ", " "), (r"\n\\n", "\n\\n")])
-def test_a_separator_after_the_context(client, server, tmp_path, argument, separator):
+def test_a_separator_after_the_context(command, client, server, tmp_path, argument, separator):
     save(tmp_path / "raw.jsonl", [{"text": "house", "q": q} for q in ("the", "")])
     arguments = ("raw.jsonl", "--url", server.url, "-oout.jsonl", "--context-field=q")
-    assert wayra("score", *arguments, "--context-separator", argument, cwd=tmp_path).returncode == 0
+    command("score", *arguments, "--context-separator", argument)
     expected = client.perplexity(["house"] * 2, contexts=["the" + separator, ""])
     assert column(load(tmp_path / "out.jsonl"), "perplexity") == pytest.approx(expected, rel=1e-4)
-    assert "was made with --context-separator" in wayra("score", *arguments, cwd=tmp_path).stderr
+    assert "was made with --context-separator" in command("score", *arguments, status=1).err

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from in_process import Stages, request
+from stages import Stages, request
 from wayra_core.tasks.grounding.sentence_index import SentenceIndex
 from wayra_core.tasks.nli.passage_choice import choose_passages
 from wayra_core.tasks.nli.passages import Passages

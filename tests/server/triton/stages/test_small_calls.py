@@ -69,8 +69,10 @@ def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
 
 
 @pytest.mark.parametrize("task", SCHEMAS)
-def test_a_record_has_every_output_of_a_call_without_options(several_built, task):
-    config = text_format.Parse((several_built / task / "config.pbtxt").read_text(), ModelConfig())
+def test_a_record_has_every_output_of_a_call_without_options(several_unexported, task):
+    config = text_format.Parse(
+        (several_unexported / task / "config.pbtxt").read_text(), ModelConfig()
+    )
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
     assert set(SCHEMAS[task].record(3).names) == outputs - {"request_id", "unrepeated_perplexity"}
 

@@ -1,4 +1,4 @@
-"""The examples for datatrove, Ray Data and datasets, each run for real against the server."""
+"""The examples for datatrove, Ray Data and datasets, run for real: with a server, or in process."""
 
 import os
 import subprocess
@@ -42,14 +42,16 @@ assert again.metadata["all_n_tokens"] > again.metadata["n_tokens"] == 1
 """
 
 CLASSIFIED_DOCUMENTS = """
-import sys, pytest
+import pickle, sys, numpy, pytest
 from datatrove.data import Document
 from wayra import WayraClient
 from wayra.datatrove import ClassifierScorer, PerplexityScorer
 
-client = WayraClient(sys.argv[1])
+assert numpy.__version__ >= "2"
+client = WayraClient.in_process(repository=sys.argv[1])
 documents = [Document("el sol", "a", metadata={"passage": "la casa"}), Document("el río", "b")]
-documents = ClassifierScorer(client, scores=True)(documents)
+step = pickle.loads(pickle.dumps(ClassifierScorer(client, scores=True)))  # as a worker gets it
+documents = step(documents)
 documents = PerplexityScorer(client, model="gpt-2_sliced", prefix="lm_")(documents)
 a, b = ClassifierScorer(client, prefix="r_", pair_field="passage", model="rank")(documents)
 mood, rank = client.classify("el río"), client.classify("el sol", "la casa", model="rank")
@@ -110,10 +112,14 @@ def test_datatrove_passes_on_what_it_cannot_score(python, current_datatrove, ser
     python("-c", ODD_DOCUMENTS, server.url)
 
 
-def test_datatrove_classifies_and_chooses_models(python, current_datatrove, several):
-    python("-c", CLASSIFIED_DOCUMENTS, several.url)
+@pytest.mark.slow
+def test_datatrove_classifies_and_chooses_models_in_process(
+    python, current_datatrove, several_built
+):
+    python("-c", CLASSIFIED_DOCUMENTS, several_built)
 
 
+@pytest.mark.slow
 def test_ray_data(python, client):
     save("raw/a.parquet", ROWS[:30])
     save("raw/b.parquet", ROWS[30:])
@@ -129,6 +135,7 @@ def test_ray_data(python, client):
     assert_scored([row for path in Path("scored").iterdir() for row in load(path)], client)
 
 
+@pytest.mark.slow
 def test_datasets_map_in_four_processes(python, client, tmp_path):
     source = save("raw.jsonl", ROWS)
     offline = {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}

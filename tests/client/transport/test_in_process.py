@@ -75,6 +75,7 @@ def flattened(value):
 
 @pytest.fixture(scope="module")
 def own(several_built):
+    """The very folder that `several_remote` is served from."""
     with WayraClient.in_process(repository=several_built) as client:
         yield client
 
@@ -87,40 +88,41 @@ def gpt2(checkpoints):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
-def test_results_equal_a_servers(own, several, name):
+def test_results_equal_a_servers(own, several_remote, name):
     expected = [
         pytest.approx(leaf, rel=1e-4, abs=1e-4, nan_ok=True) if isinstance(leaf, float) else leaf
-        for leaf in flattened(CALLS[name](several))
+        for leaf in flattened(CALLS[name](several_remote))
     ]
     assert flattened(CALLS[name](own)) == expected
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAILING_CALLS)
-def test_errors_equal_a_servers(own, several, name):
+def test_errors_equal_a_servers(own, several_remote, name):
     errors = []
-    for client in (own, several):
+    for client in (own, several_remote):
         with pytest.raises(InputError) as raised:
             FAILING_CALLS[name](client)
         errors.append((type(raised.value), raised.value.code, str(raised.value)))
     assert errors[0] == errors[1]
 
 
-def test_an_overflow_is_blamed_on_its_own_text(own):
+def test_an_overflow_is_blamed_on_its_own_text(several):
     texts = ["a mill", "~", "a river"]
-    outcomes = list(own.iter_classify(texts, model="fragile", return_errors=True))
+    outcomes = list(several.iter_classify(texts, model="fragile", return_errors=True))
     assert isinstance(outcomes[1], UnscorableError) and outcomes[1].index == 1
-    assert outcomes[2].score == pytest.approx(own.classify(texts[2], model="fragile").score)
+    assert outcomes[2].score == pytest.approx(several.classify(texts[2], model="fragile").score)
 
 
-def test_a_wrong_name_lists_the_right_ones(own, gpt2):
+def test_a_wrong_name_lists_the_right_ones(several, gpt2):
     with pytest.raises(ServerError, match=r"no nli model named 'pt'; its names are: es \("):
-        own.nli(("a", "b"), model="pt")
+        several.nli(("a", "b"), model="pt")
     with pytest.raises(ServerError, match="serves no classify model"):
         gpt2.classify("a")
 
 
-def test_it_starts_no_process_opens_no_port_and_loads_no_unused_model(checkpoints, tmp_path):
+def test_it_starts_no_process_opens_no_port_and_loads_no_unused_model(checkpoints, built, tmp_path):
+    built("gpt2")
     code = """
 import sys, psutil
 from wayra import WayraClient
