@@ -27,7 +27,7 @@ from typing import Any
 import psutil
 
 from wayra import AsyncWayraClient
-from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.constants import MAX_TEXT_BYTES
 
 _ARTICLE_BYTES = 60_000
 _CALLS_ALONE = 3
@@ -68,7 +68,7 @@ async def time_call(client: AsyncWayraClient, task: str, text: str) -> float:
 async def measure(repository: str, task: str, texts: list[str], seconds: float) -> dict[str, Any]:
     """Serve a built repository, and return the figures. The book is dropped after `seconds`."""
     article = text_of_size(texts, _ARTICLE_BYTES)
-    book = text_of_size(texts, TEXT_BYTES)
+    book = text_of_size(texts, MAX_TEXT_BYTES)
     async with AsyncWayraClient.local(repository=repository) as client:
         await time_call(client, task, article)  # to warm up
         seconds_alone = [await time_call(client, task, article) for _ in range(_CALLS_ALONE)]

@@ -195,7 +195,7 @@ def parse_arguments() -> argparse.Namespace:
         "--passages", action="store_true", help="split even the premises that fit the model"
     )
     options.add_connection(parser)
-    options.add_private_server(parser, SCHEMA)
+    options.add_own_model(parser, SCHEMA)
     return parser.parse_args()
 
 

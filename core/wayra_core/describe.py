@@ -1,7 +1,7 @@
 """Describing built models to a caller, for `client.info()` on a server and in process alike."""
 
 from wayra.protocol import names
-from wayra.protocol.constants import BYTES_PER_TOKEN, TEXT_BYTES, VERSION
+from wayra.protocol.constants import BYTES_PER_TOKEN, MAX_TEXT_BYTES, VERSION
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
 from wayra_core import limits, tasks
 from wayra_core.manifest import ModelSpec
@@ -15,7 +15,7 @@ def describe_models(
     defaults = {task: specs[model] for task, model in names.defaults(specs).items()}
     models = {name: describe_model(name, spec, engine) for name, spec in (defaults | specs).items()}
     request_limits = Limits(
-        text_bytes=TEXT_BYTES,
+        text_bytes=MAX_TEXT_BYTES,
         request_texts=limits.REQUEST_TEXTS,
         request_bytes=limits.REQUEST_BYTES,
         request_tokens=limits.REQUEST_TOKENS,
@@ -26,20 +26,19 @@ def describe_models(
 
 def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
     """Describe one model, with the size of request that fills about one pass of it."""
-    is_student = spec.head == "block"
     # A student's token is a block of bytes, and a text leaves its last block partly empty.
-    bytes_per_token = BLOCK // 2 if is_student else BYTES_PER_TOKEN
+    bytes_per_token = BLOCK // 2 if spec.is_student else BYTES_PER_TOKEN
     passes_per_token = tasks.task_for_model(served_name, spec).rereads
     return ModelInfo(
         name=spec.name,
         revision=spec.revision,
         fingerprint=spec.fingerprint,
         architecture=spec.architecture,
-        estimator=spec.padded,
+        estimator=spec.is_estimator,
         window=spec.window,
         labels=spec.labels,
         batch_bytes=bytes_per_token * limits.step_tokens(spec, engine) // passes_per_token,
-        student=is_student,
+        student=spec.is_student,
         format=spec.format or None,
         shares_contexts=spec.shared_prefix,
     )

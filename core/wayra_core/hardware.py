@@ -16,6 +16,8 @@ _COMPUTE_CAPABILITY_MINOR = 76
 
 
 class Gpu(NamedTuple):
+    """What the driver reports of one GPU."""
+
     name: str
     """The model and its compute capability, such as "NVIDIA H200 (sm_90)"."""
     major: int

@@ -91,7 +91,7 @@ class ModelLibrary:
 
     Attributes:
         models: The served names that have a model of their own.
-        named: Those that the user named, as against a task's usual model.
+        named: The served names of the models that the user chose. The rest are tasks' defaults.
         owners: For every name that can be called, the one of `models` that answers for it.
         aliases: For each task whose default model has a NAME, that model's served name.
         checkpoints: For every name that can be called, the hub name or folder behind it.

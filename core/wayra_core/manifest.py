@@ -20,7 +20,7 @@ FILE = "manifest.json"
 GRAPH = "model.onnx"
 PLAN = "model.plan"
 
-FIRSTS = "firsts"
+SEQUENCE_STARTS = "firsts"
 """An extra input of a classifier's graph on `cpu`: the slots at which its sequences begin."""
 PADDED_INPUTS = ("input_ids", "attention_mask")
 PADDED_OUTPUT = "ppl"
@@ -69,7 +69,7 @@ class ModelSpec:
     window: int
     """The longest sequence that the model is given."""
     padded: bool = False
-    """Whether it is an estimator, whose graph gives each sequence a row and a mask of its own."""
+    """Whether its graph gives each sequence a row and a mask of its own, as an estimator's does."""
     runtime: Runtime = "onnx"
     max_rows: int = 0
     """The most rows in one pass. The forward model's inputs are `[rows, width]` tensors."""
@@ -98,16 +98,31 @@ class ModelSpec:
     format: str = ""
     """For a grounding checker, the way in which it wants its input."""
     token_types: int = 1
+    """How many segment embeddings the model has. With 1, both texts of a pair have the type 0."""
     input_type: str = "int32"
+    """The numpy type of `input_ids`, and of an estimator's mask."""
     output_type: str = "float32"
+    """The numpy type of the forward model's output."""
     output_rank: int = 2
+    """For an estimator's plan, whether its output is `[rows]` (1) or `[rows, 1]` (2)."""
     block_values: int = 0
     """How many values a student gives for each block."""
     token_width: int = 0
     """How many `input_ids` a student takes for each block: its bytes, or rows of its table."""
 
     @property
+    def is_estimator(self) -> bool:
+        """Whether it is a ready-made graph that gives one perplexity a text, as WayraPPL is."""
+        return self.padded
+
+    @property
+    def is_student(self) -> bool:
+        """Whether it was made by `wayra distill`."""
+        return self.head == "block"
+
+    @property
     def is_plan(self) -> bool:
+        """Whether TensorRT runs it."""
         return self.runtime in ("plan", "ready_plan")
 
     @property

@@ -87,7 +87,7 @@ class Runner:
 
     def tokenize(self, request: Tensors) -> Tensors:
         """Do an ensemble's first stage: return the model's inputs, and what `reduce` will need."""
-        max_bytes_per_token = BLOCK if self.spec.head == "block" else _MAX_BYTES_PER_TOKEN
+        max_bytes_per_token = BLOCK if self.spec.is_student else _MAX_BYTES_PER_TOKEN
         if checks.text_bytes(request) > self.spec.capacity * max_bytes_per_token:
             # No route takes a request past a limit, so that is the better refusal to give.
             checks.check_limits(request, [text.name for text in self.task.schema.texts])

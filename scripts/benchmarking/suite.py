@@ -150,7 +150,7 @@ class Suite:
 
     def _measure_first_stage(self) -> Iterator[Row]:
         # The comparison is of packing with padding, so it needs a model whose input is packed.
-        if self._manifest.models["perplexity"].padded:
+        if self._manifest.models["perplexity"].is_estimator:
             return
         checkpoint = self._checkpoint("perplexity", self._args.perplexity[0])
         yield from first_stage.measure(

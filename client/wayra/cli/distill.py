@@ -48,7 +48,7 @@ def register(commands: options.Commands) -> None:
     )
     group.add_argument("--seed", type=_seed, default=0, metavar="N", help="default: 0")
     options.add_connection(parser)
-    options.add_private_server(parser, perplexity.SCHEMA)
+    options.add_own_model(parser, perplexity.SCHEMA)
     parser.set_defaults(run=_run)
 
 

@@ -50,7 +50,7 @@ def add_token(group: argparse._ActionsContainer) -> None:
     )
 
 
-def add_private_server(parser: argparse.ArgumentParser, schema: Schema) -> None:
+def add_own_model(parser: argparse.ArgumentParser, schema: Schema) -> None:
     """Add the options for the model that a command runs itself when it has no URL."""
     group = parser.add_argument_group("the command's own model, used when there is no URL")
     default = f" (default: {schema.default_model})" if schema.default_model else ""
@@ -121,6 +121,7 @@ def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:
     """Return the arguments with which `local` and `in_process` load only what this task needs."""
     if task == "classify" and not (args.model or args.repository):
         raise InputError("classify has no default model; name one with --model, or give a --url")
+    # A task that is given "none" is not loaded, and a task that is left out gets its usual model.
     arguments: dict[str, Any] = dict.fromkeys(SCHEMAS, "none")
     if args.model and not args.repository:
         arguments[task] = args.model
@@ -145,7 +146,7 @@ def _runs_in_process(args: argparse.Namespace, task: str) -> bool:
         manifest = Manifest.load(Path(args.repository))
         engine = manifest.engine
         model = names.owners(manifest.models).get(names.served_as(task, args.model))
-        is_student = model is not None and manifest.models[model].head == "block"
+        is_student = model is not None and manifest.models[model].is_student
     else:
         engine = args.engine
         is_student = args.model is not None and is_student_folder(Path(args.model).expanduser())

@@ -50,7 +50,7 @@ def register(commands: options.Commands) -> None:
         )
         files.add_processes(group)
         options.add_connection(parser)
-        options.add_private_server(parser, command.schema)
+        options.add_own_model(parser, command.schema)
         parser.set_defaults(run=partial(_run, command), explain=False)
         if command is ScoreCommand:
             parser.add_argument(
@@ -80,9 +80,9 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
         # A wrong option should show before a model is built. A pipe can't be read twice, though.
         if sources[0].stamp:
             for rows, _ in islice(readers.read(sources[0], read_options), 1):
-                scorer.require_free(rows, sources[0].label)
+                scorer.check_no_name_clash(rows, sources[0].label)
                 if signals:
-                    signals.require_free(rows, sources[0].label)
+                    signals.check_no_name_clash(rows, sources[0].label)
 
         client = stack.enter_context(options.connect_or_start(args, task))
         model = client.model_info(task, options.model_name(args))

@@ -16,6 +16,8 @@ _UNREAD_DISCOUNT = 8
 
 
 class ClassifySchema(Schema):
+    """The tensors of the `classify` task, and the cost of a text or a pair."""
+
     name = "classify"
     about = "Texts or pairs in; a score for each of the checkpoint's labels out, in its order."
     texts = (

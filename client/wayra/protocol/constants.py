@@ -18,7 +18,7 @@ OFFSETS = "_offsets"
 INTERACTIVE = 1
 """The Triton priority with which a small request passes bulk work in the server's queues."""
 
-TEXT_BYTES = 16 * 2**20
+MAX_TEXT_BYTES = 16 * 2**20
 """The most bytes that one text may have."""
 BYTES_PER_TOKEN = 3
 """A low estimate, used to size requests before their texts have been tokenized."""

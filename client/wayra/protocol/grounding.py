@@ -20,6 +20,8 @@ FORMATS = ("marker", "lettucedetect", "minicheck", "factcg", "nli")
 
 
 class GroundingSchema(Schema):
+    """The tensors of the `grounding` task, and the cost of an answer with its sources."""
+
     name = "grounding"
     about = "Answers and their sources in; a verdict on each answer and on each of its claims out."
     texts = (

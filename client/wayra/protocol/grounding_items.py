@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import SCHEMA
 from wayra.protocol.json_values import times_as_text
@@ -64,7 +64,7 @@ def _json_list(name: str, argument: Any) -> str:
         if name == "source" and isinstance(value, Mapping):
             values[index] = dict(value)
         elif fault := text_fault(
-            f"{name} at {index}" if is_collection else name, value, TEXT_BYTES
+            f"{name} at {index}" if is_collection else name, value, MAX_TEXT_BYTES
         ):
             raise InputError(fault)
     try:

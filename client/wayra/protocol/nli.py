@@ -21,6 +21,8 @@ _PASSAGE_COST_FACTOR = 12
 
 
 class NliSchema(Schema):
+    """The tensors of the `nli` task, and the cost of a pair."""
+
     name = "nli"
     about = "Pairs in; entailment, neutral and contradiction out, in that order."
     default_model = "cross-encoder/nli-MiniLM2-L6-H768"

@@ -19,6 +19,8 @@ _SHARED_CONTEXT_DISCOUNT = 4
 
 
 class PerplexitySchema(Schema):
+    """The tensors of the `perplexity` task, and the cost of a text."""
+
     name = "perplexity"
     about = "Texts in, one perplexity a text out."
     default_model = "HuggingFaceTB/SmolLM2-135M"

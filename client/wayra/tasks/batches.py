@@ -13,6 +13,8 @@ from wayra.transport.batching import Job
 
 
 class BatchMethods:
+    """A mixin of both clients. On `AsyncWayraClient`, the results are awaited or iterated."""
+
     @overload
     def iter_batches(
         self: Sync, task: str, items: Iterable[Any], **options: Any

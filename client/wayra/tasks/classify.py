@@ -17,10 +17,14 @@ from wayra.transport.batching import Job
 
 
 class _Options(ModelOption, total=False):
+    """The keyword options that these methods share."""
+
     max_tokens: int | None
 
 
 class ClassifyMethods:
+    """A mixin of both clients. On `AsyncWayraClient`, the results are awaited or iterated."""
+
     @overload
     def classify(  # type: ignore[overload-overlap]
         self: Sync, texts: str, pairs: str | None = ..., **options: Unpack[_Options]

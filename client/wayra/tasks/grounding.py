@@ -27,11 +27,15 @@ _CLAIMS_DECODER = msgspec.json.Decoder(list[Claim])
 
 
 class _Options(ModelOption, total=False):
+    """The keyword options that these methods share."""
+
     threshold: float | None
     utf16: bool
 
 
 class GroundingMethods:
+    """A mixin of both clients. On `AsyncWayraClient`, the results are awaited or iterated."""
+
     @overload
     def grounding(
         self: Sync,

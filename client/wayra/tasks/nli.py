@@ -18,10 +18,14 @@ _Pairs = Iterable[_Pair]
 
 
 class _Options(ModelOption, total=False):
+    """The keyword options that these methods share."""
+
     passages: bool
 
 
 class NliMethods:
+    """A mixin of both clients. On `AsyncWayraClient`, the results are awaited or iterated."""
+
     @overload
     def nli(self: Sync, pairs: _Pair, **options: Unpack[_Options]) -> Entailment: ...
     @overload

@@ -25,18 +25,24 @@ _Floats = NDArray[np.float64]
 
 
 class _Options(ModelOption, total=False):
+    """The keyword options that these methods share."""
+
     contexts: Texts | None
     stride: int | None
     max_tokens: int | None
 
 
 class _ScoreOptions(_Options, total=False):
+    """The keyword options that only `score` and `iter_score` take."""
+
     tokens: bool
     unrepeated: bool
     chat: bool
 
 
 class PerplexityMethods:
+    """A mixin of both clients. On `AsyncWayraClient`, the results are awaited or iterated."""
+
     @overload
     def perplexity(self: Sync, texts: str, **options: Unpack[_Options]) -> float: ...  # type: ignore[overload-overlap]
     @overload

@@ -22,6 +22,8 @@ _Scores = dict[str, float]
 
 
 class ZeroShotMethods:
+    """A mixin of both clients. On `AsyncWayraClient`, the results are awaited or iterated."""
+
     @overload
     def zero_shot(  # type: ignore[overload-overlap]
         self: Sync,

@@ -23,7 +23,7 @@ import numpy as np
 from wayra.model_options import ModelOptions
 from wayra.protocol import names
 from wayra.protocol.batch_result import BatchResult
-from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.cores import cores
 from wayra.protocol.errors import ServerError, SetupError, WayraError
 from wayra.protocol.info import ModelInfo, ServerInfo
@@ -72,10 +72,10 @@ class InProcessTransport:
         self._load(self._open_library().named)
 
     def info(self) -> ServerInfo:
-        """Describe the named models, and those usual ones that are in use.
+        """Describe the models that the user chose, and the default models that have been called.
 
-        Describing a model means building it, which an unused one should not cost. Only a client
-        that has nothing else to describe loads its usual models for this.
+        A model must be downloaded and built before it can be described, so an unused default is
+        left out. If that would leave nothing, all the defaults are loaded and described.
         """
         library = self._open_library()
         in_use = {library.owners[model] for model in [*library.named, *self._first_seen]}
@@ -217,7 +217,9 @@ def _start(model: LocalModel, job: Job) -> _Futures:
 
     try:
         # With more batches than threads, none is idle while the caller handles a result.
-        yield from start_in_order(job.batches(model.info, TEXT_BYTES), start, threads + 1, deque())
+        yield from start_in_order(
+            job.batches(model.info, MAX_TEXT_BYTES), start, threads + 1, deque()
+        )
     finally:
         cancelled.set()
         executor.shutdown(wait=False, cancel_futures=True)

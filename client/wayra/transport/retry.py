@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from wayra.protocol import request_ids
-from wayra.protocol.errors import DeadlineError, OverloadedError, UnavailableError
+from wayra.protocol.errors import DeadlineError, OverloadedError, UnavailableError, WayraError
 from wayra.transport import failures, wire
 from wayra.transport.endpoint import Endpoint
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
 _INTERNAL_ERROR_RETRIES = 3
+_GRPC_WORD_FOR_CONNECTING = "connect"
+"""Only the text of gRPC's timeout tells whether the time ran out before there was a connection."""
 
 
 @dataclass(slots=True)
@@ -72,7 +74,8 @@ def deliver(
     request.id = request_ids.new(endpoint.id_prefix)
     outcome = yield Attempt(request, timeout)
     if time.monotonic() > deadline:
-        # The reader of a lazy call was away when this attempt ended. That time does not count.
+        # The caller of an `iter_*` method may ask for a result long after its attempt has ended.
+        # That wait is not the server's fault, so any retry gets the whole timeout.
         deadline = time.monotonic() + timeout
 
     retries_left = _INTERNAL_ERROR_RETRIES if connect_timeout else 0
@@ -81,11 +84,8 @@ def deliver(
     absent_since = None
     earlier_error = None
     while error := failures.error_of(request, outcome, endpoint, timeout, has_answered):
-        if isinstance(error, DeadlineError) and earlier_error:
-            # Blame the earlier failures if they took most of the time, or if connecting did.
-            was_cut_short = attempt_timeout < timeout / 2
-            if was_cut_short or "connect" in (outcome.details() or ""):
-                error = earlier_error
+        if earlier_error and _hides_the_cause(error, outcome, attempt_timeout / timeout):
+            error = earlier_error
         if not isinstance(error, UnavailableError | OverloadedError):
             if not (retries_left and failures.may_be_transient(error, outcome)):
                 raise error
@@ -108,3 +108,13 @@ def deliver(
         request.id = request_ids.new(endpoint.id_prefix)
         outcome = yield Attempt(request, attempt_timeout, pause)
     return outcome
+
+
+def _hides_the_cause(error: WayraError, outcome: Any, share_of_timeout: float) -> bool:
+    """Whether a retry's error is a timeout that says less than the failure before it.
+
+    That is so if the earlier attempts had used most of the time, or if this one never connected.
+    """
+    if not isinstance(error, DeadlineError):
+        return False
+    return share_of_timeout < 0.5 or _GRPC_WORD_FOR_CONNECTING in (outcome.details() or "")

@@ -24,9 +24,11 @@ from wayra.transport import wire
 from wayra.transport.batching import Batch, Job
 
 _INTERACTIVE_BYTES = 4096
-"""A whole call that costs no more than this passes bulk work in the server's queues."""
+"""A call of one batch that costs no more than this goes ahead of bulk work in the queues."""
 _MAX_ENSEMBLE_LOAD = 2
+"""A batch with more work than this many usual requests is unlikely to fit in one pass."""
 _MAX_UNGROUPED_TEXTS = 8
+"""The most texts that go to an estimator's ensemble, where each is padded to the longest."""
 
 
 class Route(Enum):
@@ -37,16 +39,19 @@ class Route(Enum):
     SLICED = SLICED
 
 
-def choose(job: Job, batch: Batch, model: ModelInfo, load: float, direct_bytes: int) -> Route:
+def choose(
+    job: Job, batch: Batch, model: ModelInfo, load: float, direct_bytes: int | None
+) -> Route:
     """Choose the route to try first.
 
     Args:
         load: The batch's work, as a multiple of a usual request's.
-        direct_bytes: The largest cost that the direct model takes, or -1 if there is none.
+        direct_bytes: The largest cost that the direct model takes, or None if there is none.
     """
     if not job.schema.has_ensemble:
         return Route.SLICED
-    if job.allows_direct_route and batch.is_whole_call and batch.cost <= direct_bytes:
+    fits_direct_model = direct_bytes is not None and batch.cost <= direct_bytes
+    if fits_direct_model and job.allows_direct_route and batch.is_whole_call:
         return Route.DIRECT
     if load > _MAX_ENSEMBLE_LOAD:
         return Route.SLICED
@@ -58,7 +63,8 @@ def choose(job: Job, batch: Batch, model: ModelInfo, load: float, direct_bytes: 
 
 def fallback(route: Route, refusal: WayraError) -> Route | None:
     """Return the route that takes what this one refused, or None if no other would."""
-    # An overflow spreads to a text's neighbours, and only the sliced model finds whose it is.
+    # A float16 overflow in one text also spoils the texts that are packed beside it. The sliced
+    # model runs those again one by one, and so finds the text that caused it.
     if route is not Route.SLICED and isinstance(refusal, RequestTooLargeError | NotFiniteError):
         return Route.SLICED
     if route is Route.DIRECT and isinstance(refusal, UnknownModelError):

@@ -123,7 +123,7 @@ class Session:
         passes = job.schema.passes_per_token(job.options, model.window)
         load = batch.cost / model.batch_bytes * passes
         own_name = catalog.aliases.get(job.served_as, job.served_as)
-        route = routes.choose(job, batch, model, load, catalog.direct_bytes.get(own_name, -1))
+        route = routes.choose(job, batch, model, load, catalog.direct_bytes.get(own_name))
         timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS * max(1.0, load)
         connect_timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS
         while batch.row_count:

@@ -1,7 +1,8 @@
 """The engines, which run a model on packed tokens: `cpu`, `cuda` and `tensorrt`.
 
-Each is a package here with the three functions of `EngineModule`. An engine imports its libraries
-only when it is used, since importing them takes most of a start's time.
+Each is a package here with the functions of `EngineModule`, except that `tensorrt` has no `load`.
+An engine imports its libraries only when it is used, since importing them takes most of a start's
+time.
 """
 
 from collections.abc import Callable

@@ -19,7 +19,7 @@ import torch
 
 from wayra.protocol.log import log
 from wayra_core.engines import causal_blocks, shapes
-from wayra_core.manifest import FIRSTS, GRAPH, ModelSpec
+from wayra_core.manifest import GRAPH, SEQUENCE_STARTS, ModelSpec
 from wayra_core.models import attention, loading
 from wayra_core.models.heads import FirstTokenClassifier, PackedModel
 
@@ -91,7 +91,7 @@ def _trace(module: Any, spec: ModelSpec, for_plan: bool) -> torch.onnx.ONNXProgr
         attention_output = module.family.last_attention_output()
         if attention_output is not None:
             module = FirstTokenClassifier(module, attention_output).eval()
-            input_names.append(FIRSTS)
+            input_names.append(SEQUENCE_STARTS)
             examples.append(torch.arange(2))
             dynamic_shapes.append({0: torch.export.Dim("sequences")})
 

@@ -25,11 +25,13 @@ _MIN_EAGER_WIDTH = 2
 
 @dataclass(frozen=True)
 class RowsEngine:
+    """Lays packed tokens out in padded rows, runs the model, and gathers its outputs."""
+
     spec: ModelSpec
     model: Callable[[Tensors], Array]
     """Runs the model on its named inputs, and returns an output for each slot of each row.
 
-    A model that `spec.padded` marks has one sequence in each row, and an output for each row.
+    A model that `spec.is_estimator` marks has one sequence in each row, and an output for each row.
     """
     max_tokens_per_call: int
     min_length_ratio: float
@@ -47,7 +49,7 @@ class RowsEngine:
         output_starts = starts_of(output_counts)
         results = np.empty((output_counts.sum(), *spec.value_shape), np.float32)
 
-        shared_width = 0 if spec.padded else min(_MAX_SHARED_WIDTH, spec.window)
+        shared_width = 0 if spec.is_estimator else min(_MAX_SHARED_WIDTH, spec.window)
         short_length = max(shared_width, _SHORT_SEQUENCE_TOKENS)
         groups = packing.group_by_length(
             lengths, self.max_tokens_per_call, self.min_length_ratio, short_length

@@ -18,6 +18,8 @@ from wayra_core.models.family import Family
 
 
 class Bart(Family):
+    """Tells the engines how BART is built, and where transformers keeps its weights."""
+
     unused_weights = r"\.version$|^(final_logits_bias$|lm_head\.)"
 
     def hidden_states(

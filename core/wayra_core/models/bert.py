@@ -26,6 +26,8 @@ class LayerModules(NamedTuple):
 
 
 class Bert(Family):
+    """Tells the engines how BERT is built, and where transformers keeps its weights."""
+
     has_token_types = True
     unused_weights = r"(^|\.)pooler\.|^(cls|lm_head)\."  # left over from pretraining
 

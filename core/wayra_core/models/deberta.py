@@ -22,6 +22,8 @@ from wayra_core.models.structure import Structure
 
 
 class Deberta(Bert):
+    """Tells the engines how DeBERTa is built, and where transformers keeps its weights."""
+
     # Absolute position embeddings belong to pretraining's decoder, unless the config uses them.
     unused_weights = r"^(lm_predictions|mask_predictions|cls)\.|\.position_embeddings\.weight$"
 

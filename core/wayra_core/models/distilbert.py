@@ -15,6 +15,8 @@ from wayra_core.models.structure import Structure
 
 
 class DistilBert(Bert):
+    """Tells the engines how DistilBERT is built, and where transformers keeps its weights."""
+
     has_token_types = False
     unused_weights = r"^vocab_"  # the head of pretraining
 

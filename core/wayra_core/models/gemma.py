@@ -21,6 +21,8 @@ _UNSUPPORTED_FIELDS = (
 
 
 class Gemma(Llama):
+    """Tells the engines how Gemma 3 is built, and where transformers keeps its weights."""
+
     def unsupported_field(self) -> str | None:
         for field in _UNSUPPORTED_FIELDS:
             if getattr(self.config, field, None):

@@ -10,6 +10,8 @@ from wayra_core.models.structure import Structure
 
 
 class Gpt2(Family):
+    """Tells the engines how GPT-2 is built, and where transformers keeps its weights."""
+
     unused_weights = r"attn\.(masked_)?bias$|^multiple_choice_head\."
 
     def structure(self) -> Structure:

@@ -13,6 +13,8 @@ from wayra_core.models.structure import Structure
 
 
 class Llama(RotaryFamily):
+    """Tells the engines how Llama is built, and where transformers keeps its weights."""
+
     def sliding_windows(self) -> list[int]:
         """Return each layer's sliding window, with 0 for a layer that sees the whole sequence."""
         return [getattr(layer.self_attn, "sliding_window", None) or 0 for layer in self.body.layers]

@@ -22,6 +22,8 @@ One value in the stream of ModernBERT-base reaches 40,000, and float16 ends at 6
 
 
 class ModernBert(RotaryFamily):
+    """Tells the engines how ModernBERT is built, and where transformers keeps its weights."""
+
     unused_weights = r"^decoder\."  # the head of pretraining
 
     def sliding_windows(self) -> list[int]:

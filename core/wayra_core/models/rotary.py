@@ -17,6 +17,8 @@ _TABLE_NAMES = {"full_attention": "rotary", "sliding_attention": "sliding_rotary
 
 
 class RotaryFamily(Family):
+    """Reads a model's context length and rotary tables from its transformers modules."""
+
     def context_length(self) -> int:
         """Return the most tokens for which the rotary frequencies stay fixed.
 

@@ -40,7 +40,7 @@ class EngineForward:
             StageInputError: A request holds an id or a position that is out of range.
         """
         spec = self._spec
-        if spec.padded:
+        if spec.is_estimator:
             estimates = [self._estimate(request) for request in requests]
             return lambda: estimates
         shapes = [request["position_ids"].shape for request in requests]

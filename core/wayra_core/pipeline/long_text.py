@@ -20,7 +20,8 @@ _PIECES_PER_BATCH = 4
 _MARGIN_CHARACTERS = 1031
 """The distance from a seam to the edge of either piece.
 
-It is a prime, so that no run of equal tokens ends alike at two cuts.
+In a long run of one repeated token, two wrong tokenizations would agree if their cuts were a whole
+number of tokens apart. A prime distance makes that unlikely.
 """
 _COMPARED_CHARACTERS = _MARGIN_CHARACTERS // 2
 """Two pieces must agree on the tokens that end within this distance of their seam."""

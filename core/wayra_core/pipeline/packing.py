@@ -4,7 +4,7 @@ The runner and the engines call this before each forward pass. A *slot* is one c
 tensor, counted row after row. The model's `ModelSpec` lists the allowed widths and the most rows,
 and says which of three layouts the model takes:
 
-- Padded (`spec.padded`): each sequence has a row of its own, with an attention mask.
+- Padded (`spec.is_estimator`): each sequence has a row of its own, with an attention mask.
 - Ragged (`spec.ragged`): sequences lie end to end, and may run on from one row into the next.
 - Packed (neither): several sequences share a row, and none crosses the end of its row.
 
@@ -49,7 +49,7 @@ class Placement:
         ids, positions, extras = table.reshape(3, self.rows, self.width)
         output_indices = slots[batch.has_output]
 
-        if spec.padded:
+        if spec.is_estimator:
             attention_mask = (positions >= 0).astype(spec.input_type)
             inputs = [ids, attention_mask]
             output_indices //= self.width  # such a model gives one output for each row
@@ -79,7 +79,7 @@ def fit_shape(spec: ModelSpec, lengths: Array) -> Placement | None:
     first_wide_enough = bisect_left(spec.widths, lengths.max(initial=0))
     for width in spec.widths[first_wide_enough:]:
         if total_tokens <= width * spec.max_rows:
-            placement = one_per_row(lengths, width) if spec.padded else pack(lengths, width)
+            placement = one_per_row(lengths, width) if spec.is_estimator else pack(lengths, width)
             if placement.rows <= spec.max_rows:
                 return placement
     return None
@@ -129,7 +129,7 @@ def split_to_fit(
     Yields each batch's sequence indices and its placement. A batch has about `token_budget`
     tokens, and is halved for as long as none of the model's shapes holds it.
     """
-    min_length_ratio = _MIN_PADDED_LENGTH_RATIO if spec.padded else 0
+    min_length_ratio = _MIN_PADDED_LENGTH_RATIO if spec.is_estimator else 0
     for group in group_by_length(lengths, token_budget, min_length_ratio):
         pending = [group]
         while pending:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wayra.protocol.constants import BYTES, OFFSETS, TEXT_BYTES
+from wayra.protocol.constants import BYTES, MAX_TEXT_BYTES, OFFSETS
 from wayra.protocol.errors import InputError
 from wayra_core import limits
 from wayra_core.arrays import Array, Tensors
@@ -113,12 +113,12 @@ def check_limits(request: Tensors, names: Sequence[str]) -> None:
         )
 
     total_bytes = text_bytes(request)
-    if total_bytes <= TEXT_BYTES:
+    if total_bytes <= MAX_TEXT_BYTES:
         return  # no single text can be too large, so the usual request skips the loop
     for name in names:
         for index, size in enumerate(_text_sizes(request, name).tolist()):
-            if size > TEXT_BYTES:
-                reason = f"the {name} has {size:,} bytes; the limit is {TEXT_BYTES:,}"
+            if size > MAX_TEXT_BYTES:
+                reason = f"the {name} has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}"
                 raise InputError(reason, index)
     if total_bytes > limits.REQUEST_BYTES:
         raise InputError(

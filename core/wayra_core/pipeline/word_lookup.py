@@ -46,7 +46,12 @@ _HASH_MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64
 
 def _flag_table(bit_0: str, bit_1: str) -> bytes:
     """Make a table for `bytes.translate` that sets each bit for the characters given for it."""
-    return bytes((chr(byte) in bit_0) + 2 * (chr(byte) in bit_1) for byte in range(256))
+    table = bytearray(256)
+    for character in bit_0:
+        table[ord(character)] |= 0b01
+    for character in bit_1:
+        table[ord(character)] |= 0b10
+    return bytes(table)
 
 
 # A word ends between two bytes if the first one's flags and the second one's share a bit.
@@ -216,7 +221,10 @@ class WordLookup:
 
 
 def _added_token_pattern(tokenizer: Tokenizer) -> re.Pattern[str] | None:
-    """Match the added tokens that may lie across words. One of spaces alone lies within a word."""
+    """Return a pattern for the added tokens that cutting a text into words could break apart.
+
+    Tokens that consist of spaces are left out, since a run of spaces is never cut.
+    """
     contents = [
         token.content
         for token in tokenizer.get_added_tokens_decoder().values()

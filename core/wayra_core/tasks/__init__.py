@@ -17,8 +17,8 @@ TASKS: dict[str, Task] = {
 def task_for_model(model: str, spec: ModelSpec) -> Task:
     """Return the task that the served name `model` stands for, in the variant that `spec` needs."""
     task = TASKS[names.task_of(model)].in_format(spec.format)
-    if spec.head == "block":  # a student, which reads blocks of bytes
+    if spec.is_student:  # a student, which reads blocks of bytes
         return task.student or task
-    if spec.padded:  # an estimator, whose ready-made graph takes padded rows
+    if spec.is_estimator:  # an estimator, whose ready-made graph takes padded rows
         return task.estimator or task
     return task

@@ -29,6 +29,8 @@ Figures = dict[str, float | None]
 
 @dataclass(frozen=True)
 class HeldOut:
+    """The true and the estimated values of the texts that were not trained on."""
+
     measure: str
     true: Array
     estimated: Array

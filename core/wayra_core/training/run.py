@@ -29,6 +29,8 @@ _LEAST_HELD_OUT = 50
 
 @dataclass(frozen=True, kw_only=True)
 class Distillation:
+    """The settings of one `wayra distill` run, and its steps."""
+
     sources: Sequence[Source]
     read_options: ReadOptions
     text: Field

@@ -29,6 +29,8 @@ _OPENING = 300
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One sampled text, with what its row says of it."""
+
     text: bytes
     group: Any = None
     value: Any = None

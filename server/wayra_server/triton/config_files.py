@@ -45,7 +45,7 @@ def all_configs(manifest: Manifest, omitted: Collection[str] = ()) -> dict[str, 
     borrowed = [
         name for name in names.borrowed(manifest.models) if names.task_of(name) not in omitted
     ]
-    texts = {"info": configs.INFO}
+    texts = {"info": configs.INFO_CONFIG}
     for model in [*manifest.models, *borrowed]:
         texts |= configs.for_model(model, manifest.spec(model))
     for model in borrowed:

@@ -1,8 +1,11 @@
 """The text of Triton's `config.pbtxt` files, made from a task's schema and a model's spec.
 
 A served model such as `nli` is several Triton models: the public ensemble `nli`, its stages
-`nli_tokenize`, `nli_forward` and `nli_reduce`, and `nli_sliced` for large requests. The configs are
-written as text, and not through protobuf, so that they keep their comments for whoever reads them.
+`nli_tokenize`, `nli_forward` and `nli_reduce`, and `nli_sliced` for large requests. `wayra serve`
+may add `nli_direct`, which takes small calls through all three steps in one process. The configs
+are written as text, and not through protobuf, so that they keep their comments for their readers.
+
+The queues hold 512 requests here. `wayra serve --queue-length` replaces that number.
 """
 
 import json
@@ -19,7 +22,7 @@ from wayra_core.pipeline.task import Task
 from wayra_core.runner import OUTPUT_INDICES
 
 _MAX_PYTHON_WARM_UP_TOKENS = 1024
-"""A wider row would only keep a CPU from starting."""
+"""The widest warm-up row for a Python stage. A wider one would delay a start on a CPU."""
 _MODEL_OUTPUTS = "model_outputs"
 """An ensemble's own name for the forward model's output, since a result may have the same name."""
 
@@ -37,14 +40,15 @@ dynamic_batching {
 }
 """
 _PLAN_ALLOCATION = """\
-# Each profile has a context, which would otherwise hold the largest one's memory.
+# TensorRT makes an execution context for each profile. With this setting, each one allocates the
+# memory that its own profile needs, and not the memory that the largest profile needs.
 parameters {
   key: "execution_context_allocation_strategy"
   value { string_value: "ON_PROFILE_CHANGE" }
 }
 """
 
-INFO = """\
+INFO_CONFIG = """\
 # What this server runs, and its probe texts. It fails while a stage is down.
 backend: "python"
 max_batch_size: 0
@@ -53,13 +57,15 @@ output { name: "probes" data_type: TYPE_STRING dims: [1] }
 parameters { key: "queue_length" value { string_value: "512" } }
 instance_group [{ kind: KIND_CPU }]
 """
-DIRECT = """\
+"""The config of the `info` model."""
+DIRECT_CONFIG = """\
 backend: "python"
 max_batch_size: 128  # requests
 input { name: "texts" data_type: TYPE_STRING dims: [-1] allow_ragged_batch: true }
 output { name: "records" data_type: TYPE_UINT8 dims: [-1, -1] }
 dynamic_batching {}
 """
+"""The config of every `MODEL_direct`. It gives one record of packed results for each item."""
 
 
 def for_model(model: str, spec: ModelSpec) -> dict[str, str]:
@@ -97,8 +103,8 @@ def forward(spec: ModelSpec, unused_outputs: Mapping[str, TensorType]) -> str:
         tensor = Tensor(name, spec.type_of(name), (-1, *spec.input_shape(name)))
         text += _tensor("input", tensor, " allow_ragged_batch: true" if spec.ragged else "")
 
-    if spec.padded and spec.is_plan:
-        output_shape = [-1, 1][: spec.output_rank]
+    if spec.is_estimator and spec.is_plan:
+        output_shape = [-1] if spec.output_rank == 1 else [-1, 1]  # one number for each row
     else:
         output_shape = [-1, -1, *spec.value_shape]
     outputs = {spec.output: (spec.output_type, output_shape), **unused_outputs}
@@ -142,9 +148,14 @@ def _three_stages(model: str, spec: ModelSpec, task: Task) -> tuple[str, dict[st
     ]
     for_reduce = [
         Tensor(OUTPUT_INDICES, "int32", about="where the values that count lie in `scores`"),
-        Tensor("layout", "int64", (-1, task.layout_columns), "which item each is for, then a tag"),
+        Tensor(
+            "layout",
+            "int64",
+            (-1, task.layout_columns),
+            "the task's own table, which reduce needs to make the results",
+        ),
     ]
-    scores_shape = (-1, 1) if spec.padded and spec.is_plan else (-1, -1, *spec.value_shape)
+    scores_shape = (-1, 1) if spec.is_estimator and spec.is_plan else (-1, -1, *spec.value_shape)
     scores = Tensor("scores", spec.output_type, scores_shape)
     tokenize_outputs = [*rows, *for_reduce, *from_tokenize]
     reduce_inputs = [scores, *for_reduce]

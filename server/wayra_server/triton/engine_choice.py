@@ -48,7 +48,7 @@ def comparison_advice(served: Manifest) -> str | None:
     None if no other GPU engine could serve those models.
     """
     # A padded model is a ready-made graph or plan, and TensorRT is the only GPU engine for those.
-    if any(spec.padded for spec in served.models.values()):
+    if any(spec.is_estimator for spec in served.models.values()):
         return None
     chosen = served.engine
     for other in ENGINES[ENGINES.index(chosen) + 1 :]:

@@ -18,6 +18,8 @@ _LABELS_IN_SUMMARY = 5
 
 
 class ClassifyCommand(TaskCommand):
+    """The options, output fields and summary of `wayra classify`."""
+
     name = "classify"
     about = "add a classifier's label and score to each row"
     schema = classify.SCHEMA

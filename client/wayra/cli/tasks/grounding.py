@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class GroundCommand(TaskCommand):
+    """The options, output fields and summary of `wayra ground`."""
+
     name = "ground"
     about = "add to each row whether its sources support its answer"
     schema = grounding.SCHEMA

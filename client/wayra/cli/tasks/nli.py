@@ -13,6 +13,8 @@ from wayra.protocol.schema import Array, Tensors
 
 
 class NliCommand(TaskCommand):
+    """The options, output fields and summary of `wayra nli`."""
+
     name = "nli"
     about = "add to each row whether its premise entails its hypothesis"
     schema = nli.SCHEMA

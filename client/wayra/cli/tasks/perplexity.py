@@ -25,6 +25,8 @@ _TEXTS_INSPECTED = 32
 
 
 class ScoreCommand(TaskCommand):
+    """The options, output fields and summary of `wayra score`."""
+
     name = "score"
     about = "add each text's perplexity to its row"
     schema = perplexity.SCHEMA

@@ -198,6 +198,6 @@ class Filter:
         It is an error if the rows have a field of that name already.
         """
         field_name = self._prefix + name
-        batch.rows.require_free([field_name], batch.output.source.label, "new_")
+        batch.rows.check_no_name_clash([field_name], batch.output.source.label, "new_")
         column = pa.array(labels).take(pa.array(label_indices, mask=label_indices < 0))
         batch.added = pa.table({field_name: column})

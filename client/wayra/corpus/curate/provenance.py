@@ -45,7 +45,8 @@ def check_same_models(
         if only_in_shard and only_in_cutoffs:
             raise InputError(
                 f"{cutoffs_path} was chosen on scores of {describe_models(cutoffs_models)}, and "
-                f"{source.label} was scored with {describe_models(shard_models)}"
+                f"{source.label} was scored with {describe_models(shard_models)}; choose new "
+                "cut-offs on these scores, or score with the first model"
             )
     if unrecorded:
         expected = describe_models(cutoffs_models)

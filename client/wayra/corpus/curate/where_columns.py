@@ -19,7 +19,7 @@ Column: TypeAlias = "pa.Array | pa.ChunkedArray"
 def from_typed(rows: Rows, field: Field) -> Column:
     """Return a field's column from a format whose values have types, such as JSON or Parquet."""
     if isinstance(rows, TableRows):
-        match = field.start(rows.data.column_names)
+        match = field.split_path(rows.data.column_names)
         if match is not None:
             column_name, nested_path = match
             if not nested_path:  # the field is a whole Arrow column, which needs no conversion

@@ -104,7 +104,7 @@ def _find_header(
         most_cells_first = sorted(cells_by_separator.items(), key=lambda item: -len(item[1]))
         for separator, cells in most_cells_first:
             is_wide_enough = _count_filled(cells) >= min_filled_cells
-            if is_wide_enough and all(field.start(cells) for field in required):
+            if is_wide_enough and all(field.split_path(cells) for field in required):
                 return index, separator if len(cells) > 1 else _NO_SEPARATOR
             names = [cell for cell in cells if cell]
             if len(likely_names) < 2 and len(names) > len(likely_names):
@@ -116,7 +116,7 @@ def _find_header(
         else:
             min_filled_cells = max(min_filled_cells, 2 * _count_filled(widest))
 
-    absent = [field for field in required if not field.start(likely_names)]
+    absent = [field for field in required if not field.split_path(likely_names)]
     culprit = absent[0] if absent else required[0]
     raise culprit.missing(label, likely_names)
 

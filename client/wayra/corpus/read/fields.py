@@ -30,7 +30,7 @@ class Field:
     """The option that names the field, such as "--text-field". Error messages suggest it."""
     required: bool = True
 
-    def start(self, names: Collection[str]) -> tuple[str, str] | None:
+    def split_path(self, names: Collection[str]) -> tuple[str, str] | None:
         """Return which of the top-level `names` the path begins with, and the rest of the path.
 
         For the path "meta.lang" and the names ["id", "Meta"], the result is ("Meta", "lang").

@@ -181,6 +181,6 @@ def _fields_in_file(source: Source, read_options: ReadOptions) -> list[Field]:
     """Return the job's fields, with those that the source's folders supply made optional."""
     partition_names = [name for name, _ in source.partition]
     return [
-        replace(field, required=False) if field.start(partition_names) else field
+        replace(field, required=False) if field.split_path(partition_names) else field
         for field in read_options.fields
     ]

@@ -25,7 +25,7 @@ from wayra.corpus.read.arrow_values import TEXT_TYPES, to_python
 from wayra.corpus.read.fields import ABSENT, Field, value_at
 from wayra.corpus.read.partitions import Partition
 from wayra.protocol.buffers import Buffer
-from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.errors import InputError
 
 _MAX_PARQUET_DEPTH = 48
@@ -57,7 +57,7 @@ class Rows(ABC):
     """The unparsable rows, by row number. Each stays in the batch, without values, to keep the
     order. After `pick`, this may also name rows that were not picked."""
     without_partition: "Rows | None" = None
-    """The same rows before `with_partition` added fields to them, if it was called."""
+    """The rows as their file has them, if fields were added from folder names such as `lang=es`."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -106,7 +106,7 @@ class Rows(ABC):
     def table(self) -> pa.Table:
         """Return the rows as an Arrow table, for writing Parquet."""
 
-    def require_free(self, names: Iterable[str], where: str, example: str) -> None:
+    def check_no_name_clash(self, names: Iterable[str], where: str, example: str) -> None:
         """Raise InputError if the rows already have any of the fields that a job would add.
 
         The message calls the input `where`, and suggests `example` as a value for --prefix.
@@ -238,7 +238,7 @@ class TableRows(Rows):
         return list(self.data.column_names)
 
     def values(self, field: Field) -> list[Any]:
-        match = field.start(self.data.column_names)
+        match = field.split_path(self.data.column_names)
         if match is None:
             return [ABSENT] * len(self)
         column_name, nested_path = match
@@ -250,7 +250,7 @@ class TableRows(Rows):
         return values
 
     def buffer(self, field: Field) -> Buffer | None:
-        match = field.start(self.data.column_names)
+        match = field.split_path(self.data.column_names)
         if match is None or not self:
             return None
         column_name, nested_path = match
@@ -266,12 +266,12 @@ class TableRows(Rows):
         # The array may be a slice, whose buffers also hold the rows around it.
         offsets = offset_bytes.view(np.int64)[texts.offset : texts.offset + len(texts) + 1]
         text_bytes = text_bytes[offsets[0] : offsets[-1]]
-        if len(text_bytes) > TEXT_BYTES:
+        if len(text_bytes) > MAX_TEXT_BYTES:
             return None  # One of the texts may be too long, so each has to be checked.
         return Buffer(text_bytes, offsets - offsets[0])
 
     def has(self, field: Field) -> bool:
-        match = field.start(self.data.column_names)
+        match = field.split_path(self.data.column_names)
         if match is None:
             return False
         _, nested_path = match
@@ -303,7 +303,7 @@ class TableRows(Rows):
         data = self.data
         names = data.column_names
         for job_field in self.job_fields:
-            match = job_field.start(names)
+            match = job_field.split_path(names)
             if match is None:
                 continue
             name, _ = match

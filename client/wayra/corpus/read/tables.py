@@ -93,7 +93,7 @@ def _columns_for(fields: Sequence[Field], column_names: list[str]) -> list[str] 
     """Return the names of the columns that hold the fields, or None to read every column."""
     columns = []
     for field in fields:
-        match = field.start(column_names)
+        match = field.split_path(column_names)
         if match is None and field.required:
             return None  # The error about the missing field should list all the columns.
         if match is not None and match[0] not in columns:

@@ -68,9 +68,9 @@ class Scorer:
         self._model = model
         self._set_labels([])
 
-    def require_free(self, rows: Rows, location: str) -> None:
+    def check_no_name_clash(self, rows: Rows, location: str) -> None:
         """Refuse rows that already have a field with the name of an added one."""
-        rows.require_free(self._no_results.column_names, location, self._task.prefix_example)
+        rows.check_no_name_clash(self._no_results.column_names, location, self._task.prefix_example)
 
     def score(self, client: WayraClient, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
         """Yield the same rows in the same order, with the results as their `added` columns."""
@@ -82,7 +82,7 @@ class Scorer:
         first_bytes = 0
         for batch in batches:
             if not batch.rows and not first_batches:
-                self.require_free(batch.rows, batch.output.source.label)
+                self.check_no_name_clash(batch.rows, batch.output.source.label)
                 yield replace(batch, added=self._no_results)
                 continue
             first_batches.append(batch)
@@ -181,7 +181,7 @@ class _Feed:
         waiting_bytes = 0
         try:
             for batch in self._batches:
-                self._scorer.require_free(batch.rows, batch.output.source.label)
+                self._scorer.check_no_name_clash(batch.rows, batch.output.source.label)
                 self.waiting.append(batch)
                 waiting_bytes += batch.rows.memory_bytes
                 yield self._scorer.items(batch.rows, self._takes_buffers)

@@ -27,7 +27,7 @@ from wayra.corpus.signals import features, language
 from wayra.corpus.signals.junk import JunkModel
 from wayra.corpus.write.base import RowBatch
 from wayra.protocol import chat
-from wayra.protocol.constants import TEXT_BYTES
+from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.errors import InputError, WayraError
 from wayra.protocol.validation import text_fault
 
@@ -81,10 +81,10 @@ class Signals:
         """A job resumes only if these match its stored record, so their form must not change."""
         return {"--signals": VERSION, "--no-language": None if self.with_language else True}
 
-    def require_free(self, rows: Rows, source_label: str) -> None:
+    def check_no_name_clash(self, rows: Rows, source_label: str) -> None:
         """Raise `InputError` if the rows already have a field that would be added."""
         try:
-            rows.require_free(self.field_names, source_label, "new_")
+            rows.check_no_name_clash(self.field_names, source_label, "new_")
         except InputError as error:
             if self.with_language and f"{self.prefix}language" in rows.names():
                 raise InputError(f"{error}, or keep its own with --no-language") from None
@@ -113,7 +113,7 @@ class Signals:
         )
         try:
             for batch in batches:
-                self.require_free(batch.rows, batch.output.source.label)
+                self.check_no_name_clash(batch.rows, batch.output.source.label)
                 texts = self._texts(batch.rows) if batch.rows else []
                 characters_seen += sum(map(len, texts))
                 task = partial(compute, texts, self.with_language)
@@ -146,7 +146,7 @@ class Signals:
         for batch in batches:
             reasons = {}
             for index, text in enumerate(self._texts(batch.rows)):
-                reason = text_fault("text", text, TEXT_BYTES)
+                reason = text_fault("text", text, MAX_TEXT_BYTES)
                 if reason:
                     reasons[index] = reason
             rejects.reject(batch, reasons, [self.text_field])

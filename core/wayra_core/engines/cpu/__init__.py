@@ -17,7 +17,7 @@ from wayra.protocol.cores import cores
 from wayra.protocol.errors import SetupError
 from wayra_core.arrays import Array, Tensors
 from wayra_core.engines.rows import RowsEngine
-from wayra_core.manifest import FIRSTS, GRAPH, ModelSpec
+from wayra_core.manifest import GRAPH, SEQUENCE_STARTS, ModelSpec
 
 if TYPE_CHECKING:
     from wayra_core.models import Model
@@ -55,8 +55,10 @@ def load(
         run = pytorch.load(folder, spec)
     else:
         session = open_graph(folder / GRAPH)
-        takes_firsts = any(graph_input.name == FIRSTS for graph_input in session.get_inputs())
-        run = partial(_run_on_first_tokens if takes_firsts else _run, session, spec)
+        takes_starts = any(
+            graph_input.name == SEQUENCE_STARTS for graph_input in session.get_inputs()
+        )
+        run = partial(_run_on_first_tokens if takes_starts else _run, session, spec)
     # An estimator whose batch size is fixed at one must get one row at a time.
     tokens_per_run = _TOKENS_PER_RUN if spec.max_rows > 1 else 1
     return RowsEngine(spec, run, tokens_per_run, _MIN_LENGTH_RATIO, progress, _WIDEST_SHARED_ROW)
@@ -71,7 +73,7 @@ def _run_on_first_tokens(session: Any, spec: ModelSpec, inputs: Tensors) -> Arra
     """Run a classifier's graph whose last layer computes only each sequence's first token."""
     first_slots = np.flatnonzero(inputs["position_ids"] == 0)
     output = np.zeros((inputs["position_ids"].size, *spec.value_shape), np.float32)
-    output[first_slots] = _run(session, spec, inputs | {FIRSTS: first_slots})
+    output[first_slots] = _run(session, spec, inputs | {SEQUENCE_STARTS: first_slots})
     return output
 
 

@@ -33,7 +33,7 @@ def save(model: "Model", folder: Path) -> ModelSpec:
 def load(folder: Path, spec: ModelSpec) -> Callable[[Tensors], Array]:
     """Load the module, and return a function that runs it on one pass of rows."""
     model: Model
-    if spec.head == "block":
+    if spec.is_student:
         model = PackedStudent(Student.load(folder, spec.name), spec)
     else:
         model = heads.HEADS[spec.head](loading.load(folder, spec.head), spec)

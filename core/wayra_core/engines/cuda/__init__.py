@@ -68,7 +68,7 @@ def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> Engine:
     """Load what `save` wrote onto `device`. Only the eager engine is slow enough for `progress`."""
-    if spec.head == "block":
+    if spec.is_student:
         from wayra_core.engines.cuda.student import StudentEngine
 
         return StudentEngine(folder, dtype, device)

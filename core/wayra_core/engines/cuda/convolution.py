@@ -20,6 +20,8 @@ from wayra_core.engines.cuda.kernels.stream import Stream
 
 @dataclass(frozen=True)
 class Convolution:
+    """The convolution's weights. Calling it adds its output to the first layer's."""
+
     filters: Affine
     """The convolution as a matrix, `[hidden, taps * hidden]`."""
     activation: str

@@ -116,6 +116,8 @@ def _error_logger(trt: Any, errors: list[str]) -> Any:
     """Return a TensorRT logger that appends each error to `errors`, and prints nothing."""
 
     class ErrorLogger(trt.ILogger):  # type: ignore[misc]
+        """Collects TensorRT's errors, so that a failure can say what caused it."""
+
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):  # lower is more severe
                 errors.append(message)

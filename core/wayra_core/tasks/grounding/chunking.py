@@ -44,7 +44,8 @@ def cut_chunks(
             return chunks, rendered
         chunk_tokens = int(chunk_tokens * min(_SHRINK_FACTOR, max_rendered_tokens / longest))
     raise InputError(
-        f"nothing of the sources fits the {max_rendered_tokens} tokens that the model has left"
+        f"nothing of the sources fits the {max_rendered_tokens} tokens that the model has left; "
+        "shorten the question or the answer, or use a model with a larger window"
     )
 
 

@@ -34,7 +34,7 @@ class ScoredTokens:
     n_bytes: Array
     """The size in UTF-8 of the text that is scored."""
     truncated: Array
-    """Nonzero if `max_tokens` left some of the item unscored."""
+    """Whether `max_tokens` left some of the item unscored."""
     token_spans: Array
     """The characters of each scored token in its text, if the caller asked for token detail."""
     is_scored: Array | None = None
@@ -138,7 +138,7 @@ def from_chats(request: Tensors, chat_encoder: ChatEncoder, max_tokens: int) -> 
         target_lengths=target_lengths,
         needs_bos=context_lengths == 0,  # otherwise the template decides how a chat begins
         n_bytes=n_bytes,
-        truncated=n_dropped,
+        truncated=n_dropped > 0,
         token_spans=encoded.spans[:0],
         is_scored=is_scored,
     )

@@ -81,7 +81,10 @@ def patch_symbols(library: Path) -> bytes:
         if original not in index_of:
             continue
         if stand_in not in index_of:
-            raise SetupError(f"{library} is of an unknown kind: it has no {stand_in}")
+            raise SetupError(
+                f"{library} is a Python backend that Wayra does not know: it has no {stand_in}; "
+                "use the Triton that the server extra installs, or NVIDIA's image"
+            )
         for table in (symbol_table, version_table):
             stand_in_entry = contents[_entry_span(table, index_of[stand_in])]
             contents[_entry_span(table, index_of[original])] = stand_in_entry

@@ -103,7 +103,7 @@ def _instances(model: str, stage: str, manifest: Manifest) -> int:
 def _add_direct_stage(out: Path, model: str, count: int, queue_length: int) -> None:
     """Add the stage for small calls, on the same devices as the model's forward stage."""
     folder = out / (model + DIRECT)
-    config_files.create(folder, configs.DIRECT)
+    config_files.create(folder, configs.DIRECT_CONFIG)
     config = config_files.read(folder)
     config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
     for group in config_files.read(out / f"{model}_forward").instance_group:
@@ -123,7 +123,11 @@ def requested_direct_instances() -> int | None:
 
 def direct_instances(model: str, spec: ModelSpec, model_count: int = 1) -> int:
     """Return how many processes take a model's small calls. All models share the GPU's memory."""
-    if not SCHEMAS[names.task_of(model)].has_ensemble or spec.runtime == "plan" or spec.padded:
+    if (
+        not SCHEMAS[names.task_of(model)].has_ensemble
+        or spec.runtime == "plan"
+        or spec.is_estimator
+    ):
         return 0
     requested = requested_direct_instances()
     if requested is not None:
@@ -131,7 +135,7 @@ def direct_instances(model: str, spec: ModelSpec, model_count: int = 1) -> int:
     if spec.runtime != "kernels" or spec.parameters > _MAX_DIRECT_PARAMETERS:
         return 0
     gpu = hardware.gpu()
-    is_student = spec.head == "block"  # which is used in bulk
+    is_student = spec.is_student  # which is used in bulk
     if gpu is None or spec.parameters > _SMALL_MODEL_PARAMETERS or is_student:
         return 1
     by_memory = gpu.memory // (model_count * _GPU_BYTES_PER_DIRECT)

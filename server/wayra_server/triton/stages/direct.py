@@ -16,6 +16,8 @@ from wayra_server.triton.supervision import heartbeat
 
 
 class Direct(EngineStage):
+    """Answers a batch of small calls with its own copy of the tokenizer and the model."""
+
     def load(self, args: dict[str, str]) -> None:
         self._runner = Runner(self.repository, self.manifest, self.model)
         self._engine = self.load_engine(args)

@@ -10,6 +10,8 @@ from wayra_server.triton.stages.stage import Response, Stage
 
 
 class EngineStage(Stage):
+    """A stage that loads an engine, and ends its process if the GPU fails."""
+
     def load_engine(self, args: dict[str, str]) -> Engine:
         """Load the model on the device that Triton gave this instance."""
         on_gpu = args["model_instance_kind"] == "GPU"
@@ -21,7 +23,9 @@ class EngineStage(Stage):
     def failure(self, request_id: str, error: Exception) -> Response:
         """End the process on a CUDA error, which ruins its context, so that it is restarted."""
         is_supervised = self.heartbeat.run_folder is not None
-        if isinstance(error, RuntimeError) and "CUDA" in str(error) and is_supervised:
+        # Triton-lang and cuBLAS raise a plain RuntimeError, so only its text tells the cause.
+        is_cuda_error = isinstance(error, RuntimeError) and "CUDA" in str(error)
+        if is_cuda_error and is_supervised:
             traceback.print_exception(error)
             os._exit(1)
         return super().failure(request_id, error)

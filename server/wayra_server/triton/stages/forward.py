@@ -23,6 +23,8 @@ _NO_OVERLAP_SECONDS = 10.0
 
 
 class Forward(EngineStage):
+    """Runs the rows that Triton has batched, and gives each request its own outputs."""
+
     def load(self, args: dict[str, str]) -> None:
         self._forward = EngineForward(self.spec, self.load_engine(args))
         # Only Wayra's kernels return before the GPU has finished.
@@ -58,7 +60,7 @@ class Forward(EngineStage):
         if not self._output_has_room_for_tag:
             return {}
         values = outputs[self.spec.output]
-        rows = values.reshape(-1, 1) if self.spec.padded else values
+        rows = values.reshape(-1, 1) if self.spec.is_estimator else values
         return {self.spec.output: tags.attach(rows, request_id, axis=1)}
 
     def finalize(self) -> None:

@@ -23,6 +23,8 @@ from wayra_server.triton.supervision import heartbeat
 
 
 class Info(Stage):
+    """Answers with the server's description, after checking that its stages are alive."""
+
     def load(self, args: dict[str, str]) -> None:
         probes = {model: spec.probes for model, spec in self.manifest.models.items()}
         self._outputs = {

@@ -37,6 +37,8 @@ _BackgroundTasks: TypeAlias = list[Callable[[], object]]
 
 
 class Sliced(EntryStage):
+    """Runs a request through the runner, with Triton's forward model as its `forward`."""
+
     def load(self, args: dict[str, str]) -> None:
         super().load(args)
         self._forward_model = f"{self.manifest.owner(self.model)}_forward"
@@ -83,7 +85,7 @@ class Sliced(EntryStage):
             if option.name in inputs and option.dtype == "int64"
         }
         size: float = text_bytes(inputs)
-        if self.spec.head != "block":  # a student reads all of every text
+        if not self.spec.is_student:  # a student reads all of every text
             item_count = max(count_items(inputs, schema.required[0]), 1)
             size = min(
                 size, item_count * schema.max_tokens_read(options, window) * _BYTES_PER_TOKEN

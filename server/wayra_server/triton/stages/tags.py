@@ -40,7 +40,7 @@ def checked_scores(scores: Array, request_id: str, spec: ModelSpec) -> Array:
     A plan needs none, since it runs inside Triton. An estimator's output has no room for one if a
     plain Triton serves it with the fixed shape that folders of format 1 declare.
     """
-    has_no_room = spec.padded and scores.shape[1:] in ((), (1,))
+    has_no_room = spec.is_estimator and scores.shape[1:] in ((), (1,))
     if spec.is_plan or has_no_room:
         return scores
     return detach(scores, request_id, axis=1)

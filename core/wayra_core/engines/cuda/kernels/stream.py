@@ -35,6 +35,8 @@ class Norm:
 
 @dataclass(frozen=True, slots=True)
 class Stream:
+    """The hidden states of a pass, with the sums that the next norm needs."""
+
     values: Tensor
     """`[rows, hidden]`, with a row for each token, before any norm."""
     sums: Tensor
