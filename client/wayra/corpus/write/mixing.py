@@ -12,6 +12,7 @@ from typing import Any
 from wayra.corpus.read import formats
 from wayra.corpus.read.locations import Location, list_files
 from wayra.corpus.read.sources import Source
+from wayra.corpus.write import methods
 from wayra.corpus.write.record import Record, first_difference, record_of
 from wayra.protocol.errors import InputError
 from wayra.terminal import counted, note
@@ -49,6 +50,10 @@ def check_folder(
         source = source_by_origin.get(record.origin) or _moved_source(record, source_by_stamp)
         if source:
             conflicts.append(f"{file} already holds the rows of {source.label}")
+        elif change := methods.explain(
+            *map(_without_per_file_settings, (record.settings, settings))
+        ):
+            conflicts.append(f"{file} was made before {change}")
         elif difference := _compare_settings(record.settings, settings):
             old, new = difference
             conflicts.append(f"{file} was made with {old}, and this run has {new}")

@@ -23,7 +23,7 @@ from wayra.corpus.read.formats import Format
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.sources import Source
 from wayra.corpus.read.tables import read_parquet
-from wayra.corpus.write import mixing
+from wayra.corpus.write import methods, mixing
 from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.encoders import Encoder
 from wayra.corpus.write.record import BAD_FILES, VERSION, Record, first_difference, scoring_key
@@ -228,6 +228,8 @@ class Shard(Output):
             return f"{verb} by an earlier run, and a pipe can't be compared with its input"
         if stored.input_stamp != self.source.stamp:
             return f"{verb} from another input, or {self.source.label} has changed since"
+        if change := methods.explain(stored.settings, self.record.settings):
+            return f"{verb} before {change}, and old and new values can't be mixed"
         if difference := first_difference(stored.settings, self.record.settings):
             old, new = difference
             return f"{verb} with {old}, and this run has {new}"

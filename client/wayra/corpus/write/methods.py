@@ -1,0 +1,19 @@
+"""The changes that releases have made to how a value is computed.
+
+Old and new values must never be mixed in one output. So each such change has a setting, which the
+jobs that it affects store in their resume records. A job that an earlier release began lacks that
+setting, or has another value for it, and stops with the explanation that is given here.
+"""
+
+from typing import Any
+
+CHANGES: dict[str, str] = {}
+"""For each such setting, what has changed. The words follow "was begun before"."""
+
+
+def explain(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
+    """Describe the change of method that separates two jobs, if they differ in nothing else."""
+    differing = [name for name in stored | current if stored.get(name) != current.get(name)]
+    if differing and all(name in CHANGES for name in differing):
+        return CHANGES[differing[0]]
+    return None
