@@ -1,9 +1,7 @@
 """What is particular to `wayra ground`, which adds whether a row's sources support its answer."""
 
 import argparse
-import ast
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +10,7 @@ import numpy as np
 
 from wayra.cli import files
 from wayra.cli.tasks.base import TaskCommand, chosen_field
-from wayra.protocol import grounding, grounding_items
+from wayra.protocol import grounding, grounding_items, printed
 from wayra.protocol.schema import Tensors
 
 if TYPE_CHECKING:
@@ -95,9 +93,8 @@ class GroundCommand(TaskCommand):
         for claim in chain.from_iterable(claims_by_row):
             for evidence in (claim["evidence"], claim["conflict"], *claim["more_evidence"]):
                 if evidence and evidence["id"] is not None:
-                    evidence["id"] = str(
-                        evidence["id"]
-                    )  # it may be a number; a column has one type
+                    # An id may be a number, and a column has only one type.
+                    evidence["id"] = str(evidence["id"])
         columns["claims"] = pa.array(claims_by_row, pa.list_(_claim_type()))
         return columns
 
@@ -109,15 +106,9 @@ class GroundCommand(TaskCommand):
 
 
 def _parse_list(value: Any) -> Any:
-    """Read a CSV cell that holds a list, as JSON or as pandas prints it. Leave any other value."""
-    if not (isinstance(value, str) and value.startswith("[")):
-        return value
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(value)
-    if value[1:2] in "'\"{":
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return ast.literal_eval(value)
-    return value
+    """Read a CSV cell that holds a list. Leave any other value as it is."""
+    parsed = printed.parse(value) if isinstance(value, str) else None
+    return parsed if isinstance(parsed, list) else value
 
 
 def _claim_type() -> Any:
