@@ -28,11 +28,11 @@ RUN pip install "./source[${EXTRAS}]" && rm -r source && install -d -o 1000 -g 1
 
 # The base image's triton-server user.
 USER 1000:1000
-ENV HOME=/data HF_HOME=/data/huggingface WAYRA_CACHE=/data/wayra
+ENV HOME=/data HF_HOME=/data/huggingface WAYRA_CACHE=/data/wayra WAYRA_HOST=0.0.0.0
 WORKDIR /data
 VOLUME /data
 EXPOSE 8000 8001 8002
 HEALTHCHECK --interval=30s --timeout=30s --start-period=30m \
     CMD ["wayra", "verify", "--quick"]
 # NVIDIA's entry point sets up CUDA's compatibility libraries, and then becomes the command.
-ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh", "wayra", "serve", "--host", "0.0.0.0"]
+ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh", "wayra", "serve"]

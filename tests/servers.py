@@ -17,6 +17,7 @@ from wayra.cli import recipe
 from wayra_core.building import cache
 
 WAYRA = [sys.executable, "-m", "wayra"]
+PORT_FLAGS = ("--port", "--http-port", "--metrics-port")
 
 
 def wayra(*args, **options):
@@ -47,8 +48,10 @@ def wait_until(condition, seconds=20):
 class Server:
     def __init__(self, *args, env=None, program=WAYRA):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
+        given = {str(arg).partition("=")[0] for arg in args}
+        free_ports = [f"{flag}=0" for flag in PORT_FLAGS if flag not in given]
         self.process = subprocess.Popen(
-            [*program, "serve", "--port=0", "--http-port=0", "--metrics-port=0", *map(str, args)],
+            [*program, "serve", *free_ports, *map(str, args)],
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,

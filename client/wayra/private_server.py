@@ -25,7 +25,7 @@ class PrivateServer:
         """Start `wayra serve` with these flags, and wait until it is ready."""
         self.token = secrets.token_hex(16)  # other users of the machine can reach loopback too
         command = [sys.executable, "-P", "-m", "wayra", "serve", f"--parent={os.getpid()}"]
-        command += ["--port=0", "--http-port=0", "--metrics-port=0", *flags]
+        command += ["--host=127.0.0.1", "--port=0", "--http-port=0", "--metrics-port=0", *flags]
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import wayra
 from wayra import extras
 from wayra.cli import curate, distill, filter, inspect, options, score, serve, signals
+from wayra.cli.parser import Parser
 from wayra.protocol.errors import WayraError
 
 _FAILED = 1
@@ -21,7 +22,7 @@ _PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return its exit status. An expected error is printed as one line."""
-    parser = argparse.ArgumentParser(prog="wayra", description=wayra.__doc__)
+    parser: argparse.ArgumentParser = Parser(prog="wayra", description=wayra.__doc__)
     parser.add_argument("--version", action="version", version=f"wayra {wayra.__version__}")
     commands = parser.add_subparsers(
         title="commands", dest="subcommand", metavar="COMMAND", required=True

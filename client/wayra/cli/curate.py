@@ -80,7 +80,7 @@ def _run_report(args: argparse.Namespace) -> int:
     from wayra.corpus.read.fields import Field
     from wayra.corpus.read.locations import Location
     from wayra.corpus.read.sources import rereadable
-    from wayra.corpus.write import mixing, outputs
+    from wayra.corpus.write import kinds, mixing, outputs
 
     score_reader = make_score_reader(args.field, args.by, args.where)
     text_field = Field(args.text_field, "--text-field", required=False)
@@ -90,6 +90,8 @@ def _run_report(args: argparse.Namespace) -> int:
     if not to_stdout and not target.name.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is a web page, so {args.output} should end in .html")
     outputs.protect(sources, [target])  # refuses to overwrite an input
+    if not to_stdout:
+        kinds.require_replaceable(target, kinds.Kind.REPORT)
     mixing.note_unlike(sources)  # warns of shards that were scored in different ways
 
     read_options = files.read_options(args, score_reader.fields)

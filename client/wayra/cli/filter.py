@@ -177,10 +177,8 @@ def _save_cutoffs(
     """Save the cut-offs with the models that scored the sources, whose scores alone they suit."""
     from wayra.corpus.curate import provenance
     from wayra.corpus.read.locations import Location
-    from wayra.corpus.write import outputs
 
     location = Location.parse(args.save_cutoffs)
-    outputs.protect(sources, [location])  # refuses to overwrite an input
     models = provenance.scoring_models(sources)
     replace(cutoffs, models=models).save(location)
     if not models:
@@ -194,8 +192,12 @@ def _choose_outputs(
 ) -> tuple[Sequence["Output"], Sequence["Output"]]:
     """Return each source's output for its kept rows, and with `--dropped` that for its others."""
     from wayra.corpus.read.locations import Location
-    from wayra.corpus.write import outputs
+    from wayra.corpus.write import kinds, outputs
 
+    if args.save_cutoffs:
+        cutoffs_target = Location.parse(args.save_cutoffs)
+        outputs.protect(sources, [cutoffs_target])  # refuses to overwrite an input
+        kinds.require_replaceable(cutoffs_target, kinds.Kind.CUTOFFS)
     kept_outputs = outputs.choose(sources, args.inputs, args.output, args.output_format)
     if args.dropped is None:
         return kept_outputs, []
@@ -222,11 +224,13 @@ def _write_rows(
     # `--where` are left out of those, since the condition itself is among them.
     named_fields = [field for field in read_options.fields if field.option in ("--field", "--by")]
     settings = files.settings(args, named_fields) | row_filter.settings
-    outputs.plan(kept_outputs, args.output, settings, args.overwrite)
-    outputs.plan(dropped_outputs, args.dropped, settings | {"--dropped": True}, args.overwrite)
-
-    destinations = _plan_destinations(kept_outputs, dropped_outputs)
-    with ExitStack() as stack:
+    dropped_settings = settings | {"--dropped": True}
+    with (
+        outputs.plan(kept_outputs, args.output, settings, args.overwrite),
+        outputs.plan(dropped_outputs, args.dropped, dropped_settings, args.overwrite),
+        ExitStack() as stack,
+    ):
+        destinations = _plan_destinations(kept_outputs, dropped_outputs)
         # The job closes only the outputs that it reads for.
         for output in {*kept_outputs, *dropped_outputs} - destinations.keys():
             stack.enter_context(closing(output))

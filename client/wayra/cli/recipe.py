@@ -9,10 +9,11 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from wayra.cli import options
 from wayra.protocol import SCHEMAS, grounding, names
+from wayra.protocol.errors import InputError
 
 if TYPE_CHECKING:
     from wayra_core.building.recipe import Recipe
@@ -86,21 +87,35 @@ def read(args: argparse.Namespace) -> "Recipe":
 
     labels = {}
     for task in _LABELS_EXAMPLES:
-        for name, classes in getattr(args, f"{task}_labels"):
+        for name, classes in _by_name(args, f"{task}_labels").items():
             labels[names.served_as(task, name)] = classes
     profiles: dict[str, list[list[list[int]]]] = {}
     for task in SCHEMAS:
         for name, profile in getattr(args, f"{task}_profile"):
             profiles.setdefault(names.served_as(task, name), []).append(profile)
-    formats = {names.served_as("grounding", name): value for name, value in args.grounding_format}
+    formats = {
+        names.served_as("grounding", name): value
+        for name, value in _by_name(args, "grounding_format").items()
+    }
     return replace(
         Recipe.parse({task: getattr(args, task) for task in SCHEMAS}, args.engine),
         dtype=args.dtype,
-        windows=dict(args.window),
+        windows=_by_name(args, "window"),
         labels=labels,
         profiles=profiles,
         formats=formats,
     )
+
+
+def _by_name(args: argparse.Namespace, option: str) -> dict[str | None, Any]:
+    """Return an option's value for each NAME, or raise InputError if one model was given two."""
+    values: dict[str | None, Any] = {}
+    for name, value in getattr(args, option):
+        if name in values:
+            model = f"the model {name}" if name else "the default model"
+            raise InputError(f"{options.flag(option)} was given twice for {model}; keep one")
+        values[name] = value
+    return values
 
 
 def _with_name(parse: Callable[[str], T], text: str) -> tuple[str | None, T]:

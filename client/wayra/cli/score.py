@@ -95,7 +95,9 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             **files.settings(args, read_options.fields),
             **(signals.settings if signals else {}),
         }
-        outputs.plan(targets, args.output, settings, args.overwrite, model.name)
+        stack.enter_context(
+            outputs.plan(targets, args.output, settings, args.overwrite, model.name)
+        )
 
         # Only a student on a GPU scores faster than one process can read and write.
         wanted = 1

@@ -26,7 +26,11 @@ def register(commands: options.Commands) -> None:
     recipe.add(serve)
     serve.add_argument("--repository", type=Path, metavar="DIR", help="made by `wayra build`")
     network = serve.add_argument_group("network (port 0 takes a free one)")
-    network.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    network.add_argument(
+        "--host",
+        default=os.environ.get("WAYRA_HOST") or "127.0.0.1",
+        help="default: $WAYRA_HOST, or else 127.0.0.1",
+    )
     for flag, protocol, port in _PORTS:
         network.add_argument(
             flag, type=_port, default=port, metavar="PORT", help=f"{protocol} (default: {port})"

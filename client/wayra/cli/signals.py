@@ -68,17 +68,17 @@ def _run_signals(args: argparse.Namespace) -> int:
     targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
     # An output that exists is resumed only if it was begun with the same settings.
     settings = {"command": "signals"} | signals.settings | files.settings(args, read_options.fields)
-    outputs.plan(targets, args.output, settings, args.overwrite)
 
     started_at = time.monotonic()
     # A few processes read and write the shards. Each has a pool of workers that compute the
     # signals, and the pools divide the cores among them.
     core_count = cores()
-    process_count = processes.count(
-        targets, core_count // processes.CORES_PER_PROCESS, args.processes
-    )
-    transform = partial(signals.validate_and_add, cores=math.ceil(core_count / process_count))
-    processes.run(targets, read_options, transform, args.quiet, process_count)
+    with outputs.plan(targets, args.output, settings, args.overwrite):
+        process_count = processes.count(
+            targets, core_count // processes.CORES_PER_PROCESS, args.processes
+        )
+        transform = partial(signals.validate_and_add, cores=math.ceil(core_count / process_count))
+        processes.run(targets, read_options, transform, args.quiet, process_count)
 
     if not args.quiet:
         rows = counted(job.totals(targets)["rows"], "row")

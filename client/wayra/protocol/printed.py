@@ -48,7 +48,7 @@ def parse(text: str) -> Any:
 
 
 def _to_json(text: str) -> str:
-    """Translate a printed value. Raise ValueError at anything that Python would not have printed."""
+    """Translate a printed value. Raise ValueError at anything that Python would not print."""
     pieces = []
     after_value = False
     position = 0

@@ -16,10 +16,12 @@ from itertools import chain, islice
 from typing import TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from wayra.corpus.read import spreadsheet
 from wayra.corpus.read.batching import group_by_size
 from wayra.corpus.read.fields import Field, require_distinct
-from wayra.corpus.read.lines import MAX_LINE_BYTES
+from wayra.corpus.read.lines import BYTE_ORDER_MARK, MAX_LINE_BYTES
 from wayra.corpus.read.rows import Fault, TableRows
 from wayra.protocol.errors import InputError
 from wayra.terminal import printable
@@ -56,7 +58,7 @@ def read(
     """
     csv.field_size_limit(MAX_LINE_BYTES)
     first_lines = list(islice(lines, _HEADER_SEARCH_LINES))
-    if not any(line.strip() for line in chain(first_lines, lines)):
+    if not any(line.removeprefix(BYTE_ORDER_MARK).strip() for line in chain(first_lines, lines)):
         return
     header_index, separator = _find_header(first_lines, _SEPARATORS[kind], fields, label)
     records = _parse_records(
@@ -68,7 +70,10 @@ def read(
     )
     _, header = next(records)
     header = _strip_padding(header, min_cells=0)
-    names = [cell.strip() or f"column_{number}" for number, cell in enumerate(header, 1)]
+    names = [
+        spreadsheet.restore(cell).strip() or f"column_{number}"
+        for number, cell in enumerate(header, 1)
+    ]
     require_distinct(names, label)
 
     # Files that were joined with cat repeat their header. With one column, it could be a text.
@@ -122,7 +127,10 @@ def _find_header(
 
 
 def _split_line(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    reader = csv.reader(
+        [line.removeprefix(BYTE_ORDER_MARK)], delimiter=separator, skipinitialspace=True
+    )
+    return list(map(spreadsheet.restore, next(reader, [])))
 
 
 def _count_filled(cells: list[str]) -> int:
@@ -133,11 +141,18 @@ def _parse_records(
     lines: Iterator[str], label: str, *, separator: str, quotes: bool | None, lines_above: int
 ) -> Iterator[_Record]:
     """Yield every record, the header first. `lines` begins `lines_above` lines into the file."""
-    header = next(lines)
+    header = next(lines).removeprefix(BYTE_ORDER_MARK)
+    first_line = lines_above + 1
+
+    def remaining_lines() -> Iterator[str]:
+        """Files that were joined have more byte-order marks. Within a cell, one is only text."""
+        for line_number, line in enumerate(lines, lines_above + 2):
+            yield line.removeprefix(BYTE_ORDER_MARK) if line_number == first_line else line
+
     # A text may begin with a space, unless the header shows that such spaces are only layout.
     spaces_are_layout = header.count(f"{separator} ") == header.count(separator) > 0
     reader = csv.reader(
-        chain([header], lines),
+        chain([header], remaining_lines()),
         delimiter=separator,
         quoting=csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL,
         skipinitialspace=spaces_are_layout,
@@ -145,7 +160,6 @@ def _parse_records(
     )
     # A program that quoted the header also quoted the cells, and left no stray quotation marks.
     suspect_stray_quotes = quotes is None and not header.startswith('"')
-    first_line = lines_above + 1
     try:
         for cells in reader:
             last_line = lines_above + reader.line_num
@@ -194,9 +208,17 @@ def _to_rows(records: list[_Record], names: list[str], separator: str) -> TableR
             faults[row_number] = Fault(reason, separator.join(cells))
             table.append([None] * width)
     columns = zip(*table, strict=True) if table else [()] * width
-    data = pa.table([pa.array(column, pa.string()) for column in columns], names=names)
+    data = pa.table(list(map(_to_column, columns)), names=names)
     row_numbers = [row_number for row_number, _ in records]
     return TableRows(row_numbers=row_numbers, data=data, faults=faults)
+
+
+def _to_column(cells: Sequence[str | None]) -> pa.Array:
+    """Return a column's texts, without the apostrophes that protect spreadsheets."""
+    column = pa.array(cells, pa.string())
+    if not pc.any(pc.starts_with(column, "'")).as_py():
+        return column
+    return pa.array([cell and spreadsheet.restore(cell) for cell in cells], pa.string())
 
 
 def _strip_padding(cells: list[str], min_cells: int) -> list[str]:

@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from wayra.corpus.read import stores
 from wayra.corpus.read.locations import Location
 from wayra.protocol.errors import InputError
 
@@ -60,12 +61,12 @@ def accompanying_files(fs: Any, paths: Sequence[str]) -> set[str]:
 def _listed_data_files(state: Location) -> set[str] | None:
     """Return the paths that a state.json of `datasets` lists, or None if there is no such file."""
     try:
-        entries = json.loads(state.fs.cat_file(state.path))["_data_files"]
+        entries = json.loads(state.read_bytes())["_data_files"]
         paths = {(state.parent / entry["filename"]).path for entry in entries}
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         return None
     for path in sorted(paths):
-        if not state.fs.exists(path):
+        if not Location(state.fs, path).exists():
             raise InputError(f"{state} lists {Location(state.fs, path)}, which is gone")
     return paths
 
@@ -81,7 +82,7 @@ def refuse_logged_tables(
     several calls look at each folder only once.
     """
     for file in files:
-        if not file.name.endswith(".parquet"):
+        if not file.name.endswith(".parquet") or stores.is_web(file.fs):
             continue
         folder = file.parent
         while folder not in checked_folders:
@@ -107,7 +108,8 @@ def _table_format_at(folder: Location) -> str | None:
             return table_format
     metadata = folder / "metadata"
     if metadata.is_dir():
-        names = folder.fs.ls(metadata.path, detail=False)
+        with metadata.explained("read"):
+            names = folder.fs.ls(metadata.path, detail=False)
         if any(name.endswith(".metadata.json") for name in names):
             return "an Apache Iceberg"
     return None

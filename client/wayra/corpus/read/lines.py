@@ -11,17 +11,18 @@ from typing import IO
 from wayra.corpus.read import batching
 from wayra.protocol.errors import InputError
 
+BYTE_ORDER_MARK = "\ufeff"
 MAX_LINE_BYTES = 128 << 20
 """This is room for the longest text that a server takes, even with every character escaped."""
 
 
 def decode_lines(stream: IO[bytes], label: str, encoding: str | None) -> Iterator[str]:
-    """Yield each line as text, with its ending and without a byte-order mark."""
+    """Yield each line as text, with its ending and any byte-order mark."""
     text = io.TextIOWrapper(stream, encoding or "utf-8", newline="")
     while line := text.readline(MAX_LINE_BYTES):
         if len(line) == MAX_LINE_BYTES:
             raise _line_too_long(label)
-        yield line.removeprefix("\ufeff")
+        yield line
 
 
 def byte_line_batches(stream: IO[bytes], label: str) -> Iterator[list[bytes]]:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Self
@@ -11,6 +11,7 @@ from typing import IO, Any, Self
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from wayra.corpus.read import stores
 from wayra.protocol.errors import InputError
 from wayra.terminal import note, printable
 
@@ -32,7 +33,7 @@ class Location:
             return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(url))
         try:
             fs, path = fsspec.url_to_fs(url)
-        except (ImportError, ValueError) as error:
+        except Exception as error:  # Some stores connect here, and each has its own exceptions.
             raise InputError(printable(f"can't open {url}: {error}")) from None
         return cls(fs, path)
 
@@ -66,43 +67,65 @@ class Location:
         """A canonical name with links resolved, which is equal for two paths to one file."""
         return Path(os.path.realpath(self.path)).as_posix() if self.is_local else self.url
 
+    def info(self) -> dict[str, Any] | None:
+        """Return fsspec's fresh facts about the file or folder, or None if it does not exist."""
+        try:
+            with self.explained("read"):
+                self.fs.invalidate_cache(self.path)
+                return dict(self.fs.info(self.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        return self.info() is not None
 
     def is_dir(self) -> bool:
-        return bool(self.fs.isdir(self.path))
+        with self.explained("read"):
+            return bool(self.fs.isdir(self.path))
 
     def open(self) -> IO[bytes]:
         """Open the file for reading bytes."""
-        return Path(self.path).open("rb") if self.is_local else self.fs.open(self.path, "rb")
+        if self.is_local:
+            return Path(self.path).open("rb")
+        return stores.open_file(self.fs, self.path, self.url)
+
+    def read_bytes(self) -> bytes:
+        with self.explained("read"):
+            return bytes(self.fs.cat_file(self.path))
+
+    def delete(self) -> None:
+        with self.explained("delete"):
+            self.fs.rm_file(self.path)
 
     def move_from(self, local_path: Path) -> None:
         """Move a local file here, where it appears whole or not at all."""
         if self.is_local:
             local_path.replace(self.path)
             return
-        with self._atomic_write() as temporary_path:
-            self.fs.put_file(str(local_path), temporary_path)
+        with self._atomic_write() as path:
+            self.fs.put_file(str(local_path), path)
         local_path.unlink()
 
     def replace_with(self, content: bytes) -> None:
         """Write `content` to this file, which appears whole or not at all."""
-        with self._atomic_write() as temporary_path:
-            self.fs.pipe_file(temporary_path, content)
+        with self._atomic_write() as path:
+            self.fs.pipe_file(path, content)
+
+    def explained(self, action: str) -> AbstractContextManager[None]:
+        """Return a context in which a remote store's failures say "can't ACTION URL"."""
+        return nullcontext() if self.is_local else stores.explained(action, self.url)
 
     @contextmanager
     def _atomic_write(self) -> Iterator[str]:
-        """Yield a hidden path to write to, and afterwards give that file this location's name."""
-        self.fs.makedirs(self.parent.path, exist_ok=True)
-        temporary_path = (self.parent / f".{self.name}.partial").path
-        yield temporary_path
-        # fsspec's generic `mv` reads [ ] in a name as a glob, so a copy is made where possible.
-        # The stores that can't copy have an `mv` of their own.
-        can_copy = type(self.fs).cp_file is not fsspec.AbstractFileSystem.cp_file
-        if can_copy and not self.is_local:
-            self.fs.cp_file(temporary_path, self.path)
-            self.fs.rm_file(temporary_path)
-        else:
+        """Yield the path to write to, so that the file appears under its name only when whole."""
+        with self.explained("write"):
+            if stores.is_object_store(self.fs):
+                # An upload is atomic. Making the folder would create a bucket that was mistyped.
+                yield self.path
+                return
+            self.fs.makedirs(self.parent.path, exist_ok=True)
+            temporary_path = (self.parent / f".{self.name}.partial").path
+            yield temporary_path
             self.fs.mv(temporary_path, self.path)
 
 
@@ -113,7 +136,8 @@ def list_files(folder: Location) -> list[str]:
     links lead to in several ways is entered only once.
     """
     if not folder.is_local:
-        return list(folder.fs.find(folder.path))
+        with folder.explained("read"):
+            return list(folder.fs.find(folder.path))
     paths = []
     # A link to a folder above this one would be a loop too.
     visited = {str(parent) for parent in Path(folder.identity).parents}

@@ -12,7 +12,12 @@ import pyarrow as pa
 from wayra.corpus.read import compression
 from wayra.corpus.read.batching import group_by_size
 from wayra.corpus.read.formats import codec_of
-from wayra.corpus.read.lines import MAX_LINE_BYTES, decode_lines, explain_decode_error
+from wayra.corpus.read.lines import (
+    BYTE_ORDER_MARK,
+    MAX_LINE_BYTES,
+    decode_lines,
+    explain_decode_error,
+)
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.rows import Fault, TableRows
 from wayra.corpus.read.sources import Source
@@ -23,9 +28,10 @@ def read_lines(
     stream: IO[bytes], label: str, encoding: str | None, after_row: int, column: str
 ) -> Iterator[TableRows]:
     """Yield batches of the lines that are not blank. A row's number is its line's, from 1."""
+    lines = (line.removeprefix(BYTE_ORDER_MARK) for line in decode_lines(stream, label, encoding))
     sized_lines = (
         ((row_number, line.rstrip("\r\n")), len(line))
-        for row_number, line in enumerate(decode_lines(stream, label, encoding), 1)
+        for row_number, line in enumerate(lines, 1)
         if row_number > after_row and line and not line.isspace()
     )
     for batch in group_by_size(sized_lines):
@@ -69,4 +75,4 @@ def _decode_file(content: bytes, encoding: str | None) -> str:
     text = content.decode(encoding or "utf-8")
     if "\0" in text:
         raise InputError("it holds NUL, so it is not text, or needs --encoding utf-16")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    return text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n")

@@ -27,6 +27,7 @@ from wayra.corpus.read.fields import Field
 from wayra.corpus.read.lines import decode_lines, explain_decode_error
 from wayra.corpus.read.rows import Rows, TableRows
 from wayra.corpus.read.sources import Source
+from wayra.corpus.read.stores import StoreError
 from wayra.protocol.errors import InputError, WayraError
 from wayra.terminal import note, printable
 
@@ -94,6 +95,8 @@ def _read_and_check(
     except UnicodeError as error:
         reason = explain_decode_error(error, read_options.encoding)
         raise InputError(f"{source.label} is {reason}") from None
+    except StoreError as error:
+        raise WayraError(str(error)) from None
     except (OSError, pa.ArrowException) as error:
         message = f"can't read {source.label} as {source.format}: {str(error).strip()}"
         raise WayraError(printable(message)) from None

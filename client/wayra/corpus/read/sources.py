@@ -205,8 +205,10 @@ def _expand(argument: str, format: Format | None, whole_files: bool) -> tuple[st
 def _expand_glob(pattern: Location) -> tuple[str, list[str]]:
     """Return the folder above the first wildcard, and the files that match or lie in a match."""
     literal_parts = takewhile(lambda part: not glob.has_magic(part), pattern.path.split("/"))
+    with pattern.explained("read"):
+        matches = pattern.fs.glob(pattern.path)
     paths = []
-    for path in pattern.fs.glob(pattern.path):
+    for path in matches:
         match = Location(pattern.fs, path)
         if match.is_dir():
             paths += list_files(match)
@@ -241,10 +243,11 @@ def _size_and_stamp(files: Sequence[Location]) -> tuple[int | None, str | None]:
     total_size = 0
     digest = hashlib.sha256()
     for file in files:
-        file.fs.invalidate_cache(file.path)
         try:
-            info = file.fs.info(file.path)
-        except OSError:  # It may be a link to nothing. Reading it will report that.
+            info = file.info()
+        except OSError:
+            info = None
+        if info is None:  # It may be a link to nothing. Reading it will report that.
             info = {"type": "file", "size": 0}
         if info["type"] != "file" or info["size"] is None:
             return None, None

@@ -5,7 +5,6 @@ For CSV and TSV, the caller first turns its values into a table of text with `to
 
 import csv
 import io
-import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -15,15 +14,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wayra.corpus.read import compression, json_text
+from wayra.corpus.read import compression, json_text, spreadsheet
 from wayra.corpus.read.formats import Format
 from wayra.corpus.write import schemas
 
 _ROW_GROUP_BYTES = 8 << 20
 _MAX_BUFFERED_TABLES = 4096
-# A spreadsheet runs a cell that begins with one of these, in its ASCII or its full-width form.
-_FORMULA_START = re.compile(r"[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
-_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 class Encoder:
@@ -105,6 +101,4 @@ def _to_cell(value: Any) -> str | None:
         # A date loses the quotation marks that JSON gives it, and None or NaN becomes None.
         is_string_or_null = encoded.startswith((b'"', b"null"))
         text = msgspec.json.decode(encoded) if is_string_or_null else encoded.decode()
-    if text is not None and _FORMULA_START.match(text) and not _NUMBER.fullmatch(text):
-        return f"'{text}"  # The apostrophe keeps a spreadsheet from running the cell.
-    return text
+    return None if text is None else spreadsheet.protect(text)

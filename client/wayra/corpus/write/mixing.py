@@ -13,9 +13,10 @@ from wayra.corpus.read import formats
 from wayra.corpus.read.locations import Location, list_files
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write import methods
+from wayra.corpus.write.claims import Claim
 from wayra.corpus.write.record import Record, first_difference, record_of
 from wayra.protocol.errors import InputError
-from wayra.terminal import counted, note
+from wayra.terminal import note, printable
 
 _PER_FILE_SETTINGS = ("--format", "output", "--encoding", "--no-quotes")
 """These describe one file, and not what was done to its rows, so shards may differ in them."""
@@ -26,14 +27,14 @@ def check_folder(
     sources: Sequence[Source],
     targets: Sequence[Location],
     settings: dict[str, Any],
-) -> None:
-    """Raise InputError if the output folder holds a shard that conflicts with this run.
+) -> list[Location]:
+    """Return the folder's other shards, or raise InputError if one conflicts with this run.
 
     The run will write `sources` to `targets`, with `settings`. Any other shard in the folder must
     come from another input, and must have been made with the same settings.
     """
     if not folder.is_dir():
-        return
+        return []
     source_by_origin = {source.origin: source for source in sources if source.stamp}
     source_by_stamp = {source.stamp: source for source in source_by_origin.values()}
     files_of_this_run = {*source_by_origin, *(target.identity for target in targets)}
@@ -50,21 +51,30 @@ def check_folder(
         source = source_by_origin.get(record.origin) or _moved_source(record, source_by_stamp)
         if source:
             conflicts.append(f"{file} already holds the rows of {source.label}")
-        elif change := methods.explain(
-            *map(_without_per_file_settings, (record.settings, settings))
-        ):
-            conflicts.append(f"{file} was made before {change}")
-        elif difference := _compare_settings(record.settings, settings):
-            old, new = difference
-            conflicts.append(f"{file} was made with {old}, and this run has {new}")
+        elif difference := _describe_difference(record.settings, settings):
+            conflicts.append(f"{file} was made {difference}")
     if conflicts:
         more = f" and {len(conflicts) - 1:,} more like it" if len(conflicts) > 1 else ""
         raise InputError(
             f"{conflicts[0]}; this run would not replace it, so delete it{more}, or write elsewhere"
         )
-    if other_shards:
-        count = counted(len(other_shards), "shard")
-        note(f"{folder} also holds {count} from other inputs, such as {other_shards[0]}")
+    return other_shards
+
+
+def check_running_jobs(folder: Location, own: Claim, others: Sequence[Claim]) -> None:
+    """Raise InputError if a job that is writing to the folder now conflicts with this one."""
+    for other in others:
+        for origin, target in own.target_by_origin.items():
+            other_target = other.target_by_origin.get(origin, target)
+            if other_target != target:
+                raise InputError(
+                    printable(
+                        f"another run is writing the rows of {origin} to {other_target}, so this "
+                        "run would double them; write elsewhere"
+                    )
+                )
+        if difference := _describe_difference(other.settings, own.settings):
+            raise InputError(f"another run is writing {folder} {difference}; write elsewhere")
 
 
 def note_unlike(sources: Sequence[Source]) -> None:
@@ -98,6 +108,16 @@ def scored_by(source: Source) -> dict[str, str]:
     """
     record = _record_of_source(source)
     return record.models if record else {}
+
+
+def _describe_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    """Say how other shards differ from this run's, in the words that follow "was made"."""
+    old, new = _without_per_file_settings(old), _without_per_file_settings(new)
+    if change := methods.explain(old, new):
+        return f"before {change}"
+    if difference := first_difference(old, new):
+        return f"with {difference[0]}, and this run has {difference[1]}"
+    return None
 
 
 def _compare_settings(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, str] | None:

@@ -6,7 +6,8 @@ model's fingerprint, it calls `plan` to decide which shards are resumed.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
@@ -15,12 +16,13 @@ from typing import Any
 from wayra.corpus.read import formats
 from wayra.corpus.read.formats import Format
 from wayra.corpus.read.locations import Location
-from wayra.corpus.read.sources import REJECTS_SUFFIX, Source
-from wayra.corpus.write import mixing
+from wayra.corpus.read.sources import REJECTS_SUFFIX, WORK_FOLDER, Source
+from wayra.corpus.write import claims, mixing
 from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.shard import Shard
+from wayra.corpus.write.work_files import work_folder
 from wayra.protocol.errors import InputError
-from wayra.terminal import printable
+from wayra.terminal import counted, note, printable
 
 _STANDARD_OUTPUT_NAMES = ("-", "/dev/stdout")
 
@@ -107,16 +109,18 @@ def choose(
     return shards
 
 
+@contextmanager
 def plan(
     outputs: Sequence[Output],
     output: str | None,
     settings: dict[str, Any],
     overwrite: bool,
     model: str | None = None,
-) -> None:
+) -> Iterator[None]:
     """Decide for each shard whether it is started, resumed or already done.
 
-    Raise InputError, before any row is written, if an existing file conflicts with this run.
+    Run the job within this context, which keeps conflicting jobs out of the folder meanwhile. If a
+    file or a running job conflicts with this one, InputError is raised before any row is written.
 
     Args:
         outputs: What `choose` returned.
@@ -128,12 +132,49 @@ def plan(
     """
     shards = [candidate for candidate in outputs if isinstance(candidate, Shard)]
     if output is None or not shards:
+        yield
         return
     for shard in shards:
         shard.plan(settings, overwrite, model)
+    has_work = not all(shard.record.complete for shard in shards)
+    location = Location.parse(output)
+    is_one_file = location == shards[0].target
+    if has_work and not location.is_local:
+        _check_access(location.parent if is_one_file else location)
+    if is_one_file:
+        yield
+        return
+
     sources = [shard.source for shard in shards]
     targets = [shard.target for shard in shards]
-    mixing.check_folder(Location.parse(output), sources, targets, settings)
+    with _claim_folder(location, shards, settings) if has_work else nullcontext():
+        if other_shards := mixing.check_folder(location, sources, targets, settings):
+            count = counted(len(other_shards), "shard")
+            note(f"{location} also holds {count} from other inputs, such as {other_shards[0]}")
+        yield
+        if has_work:
+            # A job on another machine may share no locks with this one. Its shards show by now.
+            mixing.check_folder(location, sources, targets, settings)
+
+
+@contextmanager
+def _claim_folder(
+    folder: Location, shards: Sequence[Shard], settings: dict[str, Any]
+) -> Iterator[None]:
+    """Show other jobs what this one writes, or raise InputError if one of them conflicts."""
+    target_by_origin = {
+        shard.source.origin: shard.target.identity for shard in shards if shard.source.origin
+    }
+    own = claims.Claim(settings, target_by_origin)
+    with claims.hold(work_folder(folder), own) as others:
+        mixing.check_running_jobs(folder, own, others)
+        yield
+
+
+def _check_access(folder: Location) -> None:
+    """Write a small file, so that a wrong bucket or policy shows before any row is scored."""
+    text = b"Wayra keeps here the records from which it resumes the jobs that wrote this folder.\n"
+    (folder / WORK_FOLDER / "README").replace_with(text)
 
 
 def protect(sources: Sequence[Source], targets: Sequence[Location]) -> None:

@@ -55,7 +55,7 @@ class Record:
         Keys that this release does not know are ignored. Of a record of a later version, only
         that version is returned, so that the caller can refuse it.
         """
-        stored = json.loads(location.fs.cat_file(location.path))
+        stored = json.loads(location.read_bytes())
         if stored["version"] > VERSION:
             return cls(settings={}, input_stamp=None, version=stored["version"])
         stored = _migrate(stored)

@@ -67,8 +67,10 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     if source == _EMPTY_STRUCT and target == _STORED_EMPTY_OBJECT:
         return pa.array(array.to_pylist(), target)
     if source == _STORED_EMPTY_OBJECT and pa.types.is_struct(target):
-        objects = [None if pairs is None else dict(pairs) for pairs in array.to_pylist()]
-        return pa.array(objects, target)
+        maps = array.to_pylist()
+        if any(maps):
+            raise ValueError("it is a map in one place, and a struct in another")
+        return pa.array([None if pairs is None else {} for pairs in maps], target)
     if pa.types.is_struct(source) and pa.types.is_struct(target):
         return _cast_each_field(array, target)
     if pa.types.is_list(source) and pa.types.is_list(target):

@@ -22,8 +22,9 @@ import pyarrow.parquet as pq
 from wayra.corpus.read.formats import Format
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.sources import Source
+from wayra.corpus.read.stores import StoreError
 from wayra.corpus.read.tables import read_parquet
-from wayra.corpus.write import methods, mixing
+from wayra.corpus.write import kinds, methods, mixing
 from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.encoders import Encoder
 from wayra.corpus.write.record import BAD_FILES, VERSION, Record, first_difference, scoring_key
@@ -109,6 +110,8 @@ class Shard(Output):
             conflict = self._find_conflict(stored)
             if conflict is None and (stored.complete or self._work_files.journals_cover(stored)):
                 self.record = stored
+        if target_exists and self.record is not stored:
+            kinds.require_replaceable(self.target, kinds.Kind.ROWS)
         if conflict and not overwrite:
             raise InputError(f"{self.target} {conflict}; write elsewhere, or add --overwrite")
 
@@ -195,7 +198,7 @@ class Shard(Output):
         other = Location.parse(stored.origin)
         if stored.input_stamp != self.source.stamp:
             return other
-        if not other.fs.isfile(other.path):
+        if not other.exists():
             return None
         # The stamps are equal, but two dumps can have files of one name, size and time.
         with other.open() as other_file, self.source.open() as source_file:
@@ -233,7 +236,8 @@ class Shard(Output):
         if difference := first_difference(stored.settings, self.record.settings):
             old, new = difference
             return f"{verb} with {old}, and this run has {new}"
-        if stored.complete and self.target.fs.size(self.target.path) != stored.output_bytes:
+        target_info = self.target.info() if stored.complete else None
+        if target_info and target_info["size"] != stored.output_bytes:
             return "has changed since it was written"
         return None
 
@@ -278,6 +282,8 @@ class Shard(Output):
         """Turn a failure of the disk, or a row that the format can't hold, into advice."""
         try:
             yield
+        except StoreError as error:
+            raise WayraError(f"{error}; once that is mended, the same command carries on") from None
         except OSError as error:
             raise WayraError(
                 f"can't write {self.target}: {printable(str(error.strerror or error))}; "

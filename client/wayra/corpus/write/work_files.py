@@ -34,7 +34,7 @@ class WorkFiles:
     def __init__(self, target: Location, format: Format) -> None:
         self._target = target
         self._format = format
-        self._folder = _work_folder(target)
+        self._folder = work_folder(target.parent)
 
     @property
     def rows_journal(self) -> Path:
@@ -113,7 +113,7 @@ class WorkFiles:
         if not record.rejects_bytes:
             self.rejects_journal.unlink(missing_ok=True)
             if rejects.exists():  # An earlier run left it, and its output is being replaced.
-                rejects.fs.rm_file(rejects.path)
+                rejects.delete()
         moves = {self.rejects_journal: rejects, self.staged: self._target}
         if not self._target.is_local:
             moves[self._path("record")] = record_of(self._target)
@@ -126,14 +126,14 @@ class WorkFiles:
         return self._folder / f"{self._target.name}.{suffix}"
 
 
-def _work_folder(target: Location) -> Path:
-    """Return the folder for an output's work files.
+def work_folder(output_folder: Location) -> Path:
+    """Return the folder for the work files of the outputs in `output_folder`.
 
     It is beside a local output, so that a rename can publish the file. An object store can't be
     appended to, so an output there is built in Wayra's local cache.
     """
-    if target.is_local:
-        return Path(target.parent.path, WORK_FOLDER)
+    if output_folder.is_local:
+        return Path(output_folder.path, WORK_FOLDER)
     default_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wayra")
-    digest = hashlib.sha256(target.parent.url.encode()).hexdigest()[:32]
+    digest = hashlib.sha256(output_folder.url.encode()).hexdigest()[:32]
     return Path(os.environ.get("WAYRA_CACHE") or default_cache, "uploads", digest)

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import fsspec
@@ -11,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shards import column, save
+from wayra.corpus.run import job
 
 KEEP_ALL = ("--min", 0)  # With this rule, `wayra filter` only converts the rows.
 TO_PARQUET = ("-o", "out", "--output-format", "parquet")
@@ -87,7 +90,7 @@ def test_brackets_on_an_object_store(wayra, tmp_path):
     assert wayra("filter", f"{url}/out[3]", *KEEP_ALL).rows == ROWS
     wayra("report", f"{url}/out[3]", "-o", f"{url}/out[3]/r[4].html")
     names = [Path(path).name for path in store.find(f"{url}/out[3]")]
-    assert names == ["a[2].jsonl.record", "a[2].jsonl", "r[4].html"]
+    assert names == ["README", "a[2].jsonl.record", "a[2].jsonl", "r[4].html"]
 
 
 @pytest.mark.parametrize(
@@ -108,3 +111,66 @@ def test_one_schema_changes_no_value(wayra, columns):
     for number in range(2):
         original = pq.read_table(f"raw/{number}.parquet")
         assert original.equals(pq.read_table(f"out/{number}.parquet"))
+
+
+def test_a_map_never_loses_its_keys_to_a_struct(wayra):
+    maps = pa.array([[("b", "kept")]], pa.map_(pa.string(), pa.string()))
+    save("raw/0.parquet", [{"meta": {"a": "x"}, "perplexity": 1}])
+    pq.write_table(pa.table({"meta": maps, "perplexity": [1]}), "raw/1.parquet")
+    assert '"meta" changes its type' in wayra("filter", "raw", *KEEP_ALL, "-o", "out").err
+    assert pq.read_table("out/1.parquet")["meta"].to_pylist() == [[("b", "kept")]]
+
+
+@pytest.mark.parametrize(
+    ("second_job", "refusal"),
+    [
+        (("raw/a.jsonl", *KEEP_ALL, "--output-format", "parquet"), "would double them"),
+        (("raw/b.jsonl", "--min", 2), "another run is writing out with"),
+        (("raw/b.jsonl", *KEEP_ALL), None),
+    ],
+)
+def test_a_job_that_starts_while_another_has_written_nothing(
+    wayra, monkeypatch, second_job, refusal
+):
+    save("raw/a.jsonl", ROWS)
+    save("raw/b.jsonl", ROWS)
+    run = job.run
+
+    def run_after_the_second_job(*args):
+        monkeypatch.setattr(job, "run", run)
+        result = wayra("filter", *second_job, "-o", "out", status=1 if refusal else 0)
+        assert (refusal or "kept 4") in result.err
+        run(*args)
+
+    monkeypatch.setattr(job, "run", run_after_the_second_job)
+    wayra("filter", "raw/a.jsonl", *KEEP_ALL, "-o", "out")
+    assert len(wayra("filter", "out", *KEEP_ALL).rows) == (4 if refusal else 8)
+    assert not list(Path("out/.wayra").glob("*.claim"))
+
+
+def test_the_claim_of_a_killed_job_stops_no_other(wayra):
+    save("raw/a.jsonl", ROWS)
+    code = (
+        "import os; from wayra import cli; from wayra.corpus.run import job;"
+        "job.run = lambda *_: os._exit(9); cli.main(['filter', 'raw', '--min=3', '-o', 'out'])"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 9
+    assert list(Path("out/.wayra").glob("*.claim"))
+    wayra("filter", "raw", *KEEP_ALL, *TO_PARQUET)
+    assert wayra("filter", "out", *KEEP_ALL).rows == ROWS
+
+
+def test_jobs_that_share_no_locks_notice_each_other_at_the_end(wayra, monkeypatch, tmp_path):
+    save("raw/a.jsonl", ROWS)
+    command = ("filter", "raw", *KEEP_ALL, "-o", f"memory://{tmp_path.name}/out")
+    run = job.run
+
+    def run_after_another_machine(*args):
+        monkeypatch.setattr(job, "run", run)
+        with monkeypatch.context() as patch:
+            patch.setenv("WAYRA_CACHE", "another machine's")
+            wayra(*command, "--output-format", "parquet")
+        run(*args)
+
+    monkeypatch.setattr(job, "run", run_after_another_machine)
+    assert "a.parquet already holds the rows of raw/a.jsonl" in wayra(*command, status=1).err

@@ -7,6 +7,7 @@ import datetime
 import decimal
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import fsspec
@@ -159,6 +160,24 @@ def test_csv_cells_never_become_formulas(wayra):
     assert load("out.csv") == expected
     wayra("filter", "out.csv", *KEEP_ALL, "-o", "again.csv")
     assert load("again.csv") == expected
+    assert column(wayra("filter", "out.csv", *KEEP_ALL).rows, "=name") == texts
+
+
+def test_numbers_in_csv_stay_numbers(wayra):
+    numbers = ["-.5", "+5.", "-1,5", "-2e-3", "+,5"]
+    save("in.jsonl", [{"text": number, "perplexity": 1} for number in numbers])
+    wayra("filter", "in.jsonl", *KEEP_ALL, "-o", "out.csv")
+    assert column(load("out.csv"), "text") == numbers
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+def test_any_text_comes_back_from_csv(wayra, suffix):
+    pieces = ["'", "-", "=", "@", " ", "\t", "\r", "\n", '"', ",", "5", "Hola", "\ufeff", "\uff1d"]
+    texts = ["".join(parts) for size in range(4) for parts in product(pieces, repeat=size)]
+    save("in.jsonl", [{"text": text, "perplexity": 1} for text in texts])
+    wayra("filter", "in.jsonl", *KEEP_ALL, "-o", f"once.{suffix}")
+    wayra("filter", f"once.{suffix}", *KEEP_ALL, "-o", f"twice.{suffix}")
+    assert column(wayra("filter", f"twice.{suffix}", *KEEP_ALL).rows, "text") == texts
 
 
 @pytest.mark.parametrize(
@@ -188,6 +207,36 @@ def test_inputs_and_other_peoples_files_are_never_overwritten(wayra):
     clash = wayra("filter", "raw", *KEEP_ALL, "-o", "out", "--output-format", "parquet", status=1)
     assert "both become out/a.parquet" in clash.err
     assert load(path) == load(other) == ROWS
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "parquet", "csv"])
+def test_cutoffs_whose_name_was_forgotten_replace_no_shard(wayra, suffix):
+    shards = [save(f"scored/{number}.{suffix}", ROWS) for number in range(2)]
+    before = shards[0].read_bytes()
+    command = ("filter", "--overwrite", "--max-percentile", 95, "--save-cutoffs", *shards)
+    assert "is not a file of cut-offs" in wayra(*command, status=1).err
+    assert shards[0].read_bytes() == before
+
+
+def test_an_output_replaces_only_its_own_kind(wayra):
+    save("in.jsonl", ROWS)
+    save_cutoffs = ("filter", "in.jsonl", "--max-percentile", 95, "--save-cutoffs")
+    for _ in range(2):
+        wayra(*save_cutoffs, "cutoffs.json")
+        wayra("report", "in.jsonl", "-o", "report.html")
+    Path("index.html").write_text("<!doctype html><title>My page</title>")
+    Path("config.json").write_text('{\n "layers": 2\n}')
+    before = {path: path.read_bytes() for path in Path().glob("*.*") if path.is_file()}
+    for command in [
+        ("report", "in.jsonl", "-o", "index.html"),
+        (*save_cutoffs, "report.html"),
+        (*save_cutoffs, "config.json"),
+        ("filter", "in.jsonl", "--cutoffs", "cutoffs.json", "-o", "cutoffs.json", "--overwrite"),
+        ("filter", "in.jsonl", *KEEP_ALL, "--dropped", "config.json", "--overwrite"),
+        ("signals", "in.jsonl", "--no-language", "-o", "config.json", "--overwrite"),
+    ]:
+        assert "never replaced" in wayra(*command, status=1).err
+    assert {path: path.read_bytes() for path in before} == before
 
 
 @pytest.mark.parametrize("suffix", ["jsonl.zst", "parquet"])

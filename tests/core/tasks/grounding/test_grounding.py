@@ -267,6 +267,21 @@ def test_the_command(command, checkers_server, tmp_path, name):
     assert found[0]["claims"][0]["evidence"]["id"] == "1"
 
 
+def test_lists_in_csv_as_numpy_prints_them(command, repository):
+    sources = [{"id": f"faq-{number}", "text": text} for number, text in enumerate(SOURCES)]
+    rows = [
+        {"answer": ANSWER, "sources": listed, "claim_list": ["One claim.", "Another claim."]}
+        for listed in (SOURCES, sources)
+    ]
+    save("log.jsonl", rows)
+    arrays = [{name: np.array(value, object) for name, value in row.items()} for row in rows]
+    save("log.csv", arrays)
+    options = ("--claims-field=claim_list", "--repository", repository, "--in-process")
+    expected = column(command("ground", "log.jsonl", *options).rows, "claims")
+    assert [len(claims) for claims in expected] == [2, 2]
+    assert column(command("ground", "log.csv", *options).rows, "claims") == expected
+
+
 @pytest.mark.slow
 def test_a_log_without_questions_on_a_private_server(repository, client, tmp_path):
     save(tmp_path / "log.jsonl", [{"answer": ANSWER, "sources": SOURCES[0]}])
