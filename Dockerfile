@@ -20,7 +20,7 @@ ENV PATH=/opt/wayra/venv/bin:${PATH} PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/opt/wayr
 COPY constraints.txt deploy/install_tensorrt_bindings.py ./
 RUN pip install --index-url "${TORCH_INDEX}" --no-deps torch && python install_tensorrt_bindings.py
 
-COPY pyproject.toml README.md LICENSE source/
+COPY pyproject.toml hatch_build.py README.md LICENSE source/
 COPY client source/client
 COPY core source/core
 COPY server source/server

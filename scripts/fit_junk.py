@@ -15,6 +15,7 @@ import numpy as np
 
 from wayra.corpus.curate.metrics import binary_metrics
 from wayra.corpus.signals import features, junk
+from wayra.corpus.signals.normalize import normalize
 from wayra.protocol.schema import Array
 
 _L2_PENALTY = 30.0
@@ -110,7 +111,7 @@ def main() -> None:
     args = parser.parse_args()
 
     pages = [json.loads(line) for line in args.pages.read_bytes().splitlines() if line.strip()]
-    texts = [page["text"] for page in pages]
+    texts = [normalize(page["text"]) for page in pages]
     counts = features.count_features(texts)
     lengths = np.array([len(text) for text in texts])
     is_junk = np.array([page["junk"] for page in pages])

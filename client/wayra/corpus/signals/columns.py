@@ -9,10 +9,8 @@ batch's rows travel beside them, as the Arrow table `batch.added`. The signals o
 of the assistant's turns.
 """
 
-import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -22,16 +20,18 @@ import pyarrow as pa
 
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.rows import Rows, append_columns
-from wayra.corpus.run import processes, rejects
+from wayra.corpus.run import rejects
 from wayra.corpus.signals import features, language
 from wayra.corpus.signals.junk import JunkModel
+from wayra.corpus.signals.normalize import normalize
+from wayra.corpus.signals.workers import WorkerPool
 from wayra.corpus.write.base import RowBatch
 from wayra.protocol import chat
 from wayra.protocol.constants import MAX_TEXT_BYTES
-from wayra.protocol.errors import InputError, WayraError
+from wayra.protocol.errors import InputError
 from wayra.protocol.validation import text_fault
 
-VERSION = 1
+VERSION = 2
 """Raise this when the signals' values change, so that no job is resumed across the change."""
 _CHARACTERS_BEFORE_POOL = 2_000_000
 """This much text is handled in the job's own process, which is quicker than starting others."""
@@ -40,17 +40,17 @@ _PENDING_BATCHES_PER_CORE = 2
 
 def compute(texts: list[str], with_language: bool) -> pa.Table:
     """Return a table with a row for each text, and a column for each signal."""
+    texts = list(map(normalize, texts))
     counts = features.count_features(texts)
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    is_blank = np.fromiter((not text or text.isspace() for text in texts), bool, len(texts))
     repeated_characters = counts[:, features.NAMES.index("repetition")]
     junk = JunkModel.shipped().predict(counts, lengths)
 
     columns = {}
     if with_language:
-        columns["language"] = pa.array(map(language.identify, texts), pa.string())
+        columns["language"] = pa.array(language.identify(texts), pa.string())
     columns["repetition"] = pa.array(repeated_characters / np.maximum(lengths, 1))
-    columns["junk"] = pa.array(np.where(is_blank, 1.0, junk))
+    columns["junk"] = pa.array(np.where(lengths == 0, 1.0, junk))
     return pa.table(columns)
 
 
@@ -79,7 +79,11 @@ class Signals:
     @property
     def settings(self) -> dict[str, object]:
         """A job resumes only if these match its stored record, so their form must not change."""
-        return {"--signals": VERSION, "--no-language": None if self.with_language else True}
+        return {
+            "--signals": 1,
+            "--no-language": None if self.with_language else True,
+            "signals version": VERSION,
+        }
 
     def check_no_name_clash(self, rows: Rows, source_label: str) -> None:
         """Raise `InputError` if the rows already have a field that would be added."""
@@ -101,16 +105,11 @@ class Signals:
         """Yield the batches in order, with their signals added. Every row must have a text.
 
         If there is an error, the batches that came before it are still yielded, so that the job
-        can write them.
+        can write them. No later one is, since a resumed job goes on after the last written row.
         """
         pending: deque[_PendingBatch] = deque()
         characters_seen = 0
-        # The pool starts no process until it is given work.
-        pool = ProcessPoolExecutor(
-            max_workers=cores,
-            mp_context=multiprocessing.get_context("spawn"),
-            initializer=processes.follow_parent,
-        )
+        pool = WorkerPool(cores)
         try:
             for batch in batches:
                 self.check_no_name_clash(batch.rows, batch.output.source.label)
@@ -125,20 +124,22 @@ class Signals:
                     max_pending = 0
                 yield from self._finish_oldest(pending, leave=max_pending)
             yield from self._finish_oldest(pending, leave=0)
-        except BrokenExecutor:
-            raise WayraError(processes.CRASH_MESSAGE) from None
         except Exception:
             yield from self._finish_oldest(pending, leave=0)
             raise
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.close()
 
     def _finish_oldest(self, pending: deque[_PendingBatch], leave: int) -> Iterator[RowBatch]:
         """Yield the oldest batches with their signals, until only `leave` batches are pending."""
         while len(pending) > leave:
             batch, get_signals = pending.popleft()
-            signals = get_signals().rename_columns(self.field_names)
-            batch.added = signals if batch.added is None else append_columns(batch.added, signals)
+            try:
+                added = get_signals().rename_columns(self.field_names)
+                batch.added = added if batch.added is None else append_columns(batch.added, added)
+            except Exception:
+                pending.clear()
+                raise
             yield batch
 
     def _reject_rows_without_text(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:

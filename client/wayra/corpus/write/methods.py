@@ -7,7 +7,9 @@ setting, or has another value for it, and stops with the explanation that is giv
 
 from typing import Any
 
-CHANGES: dict[str, str] = {}
+CHANGES: dict[str, str] = {
+    "signals version": "the signals stopped depending on a text's spacing, accents and capitals",
+}
 """For each such setting, what has changed. The words follow "was begun before"."""
 
 
