@@ -8,10 +8,11 @@ inherit the environment from Triton.
 from pathlib import Path
 
 from wayra.protocol.cores import cores
+from wayra.protocol.log import log
 from wayra_server.triton.executable import Executable
 from wayra_server.triton.launch import backends
 from wayra_server.triton.launch.network import Network
-from wayra_server.triton.supervision import heartbeat
+from wayra_server.triton.supervision import heartbeat, hidden_flags
 from wayra_server.triton.supervision.janitor import Janitor
 from wayra_server.triton.supervision.process import TritonProcess
 
@@ -43,8 +44,16 @@ def start(
     if executable.embedded:
         # The Triton in the nvidia-pytriton wheel lacks the libraries for these metrics.
         command.append("--allow-gpu-metrics=false")
+    secret_flags = network.token_flags()
+    if secret_flags and not hidden_flags.is_possible():
+        log.warning(
+            "WARNING: this system forbids writing to a child's memory, so Triton gets the token on "
+            "its command line, where other users of the machine can read it"
+        )
+        command += secret_flags
+        secret_flags = []
     environment = _environment(executable, run_folder, engine)
-    return TritonProcess(command, environment, network.http_url, janitor)
+    return TritonProcess(command, secret_flags, environment, network.http_url, janitor)
 
 
 def _environment(executable: Executable, run_folder: Path, engine: str) -> dict[str, str]:

@@ -91,7 +91,7 @@ class Network:
         return replace(self, port=port, http_port=http_port, metrics_port=metrics_port)
 
     def flags(self) -> list[str]:
-        """Return the arguments that make `tritonserver` follow these settings."""
+        """Return the arguments that give `tritonserver` all these settings except the token."""
         flags = [
             f"--grpc-address={_as_grpc_address(self.host)}",
             f"--grpc-port={self.port}",
@@ -103,8 +103,9 @@ class Network:
             "--grpc-http2-min-recv-ping-interval-without-data=5000",
             "--grpc-keepalive-permit-without-calls=true",
         ]
-        for rule in self._access_rules():
-            flags += [f"--grpc-restricted-protocol={rule}", f"--http-restricted-api={rule}"]
+        # Triton can't close an endpoint, only demand a secret. No header can hold a line break.
+        impossible_secret = f"{secrets.token_hex(16)}\r\n\r\n."
+        flags += _demand_header(_CLOSED_ENDPOINTS, "wayra-closed", impossible_secret)
         if self.certificate:
             flags += [
                 "--grpc-use-ssl=true",
@@ -113,14 +114,16 @@ class Network:
             ]
         return flags
 
-    def _access_rules(self) -> list[str]:
-        """Return rules of the form `ENDPOINTS:HEADER=VALUE`, by which Triton demands a header."""
-        # Triton can't close an endpoint, only demand a secret. No header can hold a line break.
-        impossible_secret = f"{secrets.token_hex(16)}\r\n\r\n."
-        rules = [f"{_CLOSED_ENDPOINTS}:wayra-closed={impossible_secret}"]
-        if self.token:
-            rules.append(f"{_ENDPOINTS_THAT_NEED_TOKEN}:{TOKEN_KEY}={self.token}")
-        return rules
+    def token_flags(self) -> list[str]:
+        """Return the arguments that make `tritonserver` demand the token. They contain it."""
+        if not self.token:
+            return []
+        return _demand_header(_ENDPOINTS_THAT_NEED_TOKEN, TOKEN_KEY, self.token)
+
+
+def _demand_header(endpoints: str, header: str, value: str) -> list[str]:
+    rule = f"{endpoints}:{header}={value}"
+    return [f"--grpc-restricted-protocol={rule}", f"--http-restricted-api={rule}"]
 
 
 def _numeric_address(host: str) -> str:

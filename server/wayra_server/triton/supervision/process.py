@@ -21,6 +21,7 @@ import psutil
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
 from wayra_server.triton.supervision import heartbeat, procfs
+from wayra_server.triton.supervision.hidden_flags import HiddenFlags
 from wayra_server.triton.supervision.janitor import Janitor
 
 _KEPT_LOG_LINES = 200
@@ -33,6 +34,7 @@ class TritonProcess:
 
     Args:
         command: The command line.
+        secret_flags: More flags, which are kept out of the process list.
         environment: The whole environment. It names the run folder, which is the temporary
             folder that holds the stages' heartbeats.
         http_url: Where the server will answer health checks.
@@ -40,13 +42,21 @@ class TritonProcess:
     """
 
     def __init__(
-        self, command: list[str], environment: dict[str, str], http_url: str, janitor: Janitor
+        self,
+        command: list[str],
+        secret_flags: list[str],
+        environment: dict[str, str],
+        http_url: str,
+        janitor: Janitor,
     ) -> None:
         self.run_folder = Path(environment[heartbeat.RUN_FOLDER_VARIABLE])
         self._http_address = http_url.removeprefix("http://")
         self._janitor = janitor
+        hidden = HiddenFlags(secret_flags, self.run_folder)
+        if secret_flags:
+            environment = hidden.prepare(Path(command[0]), environment)
         self._process = subprocess.Popen(
-            command,
+            [*command, *hidden.placeholders],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -63,6 +73,14 @@ class TritonProcess:
         self._recent_log: deque[str] = deque(maxlen=_KEPT_LOG_LINES)
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
         self._log_reader.start()
+        if secret_flags:
+            try:
+                hidden.release(self.pid)
+            except (OSError, psutil.Error) as error:
+                self.kill()
+                raise SetupError(
+                    f"Triton did not start: can't give it the token: {error}"
+                ) from None
 
     @property
     def exit_status(self) -> int | None:

@@ -13,6 +13,7 @@ _SLEEPING, _STOPPED, _ZOMBIE, _DEAD = b"S", b"T", b"Z", b"X"
 
 # These count the fields that follow the name, from zero.
 _STATE_FIELD, _USER_TICKS_FIELD, _SYSTEM_TICKS_FIELD = 0, 11, 12
+_STACK_START_FIELD = 25
 _BYTES_THROUGH_STATE = 64  # enough for the id, a name of at most 15 bytes, and the state
 
 
@@ -50,6 +51,11 @@ def status_of(pid: int) -> ProcessStatus:
         return ProcessStatus(_DEAD, cpu_seconds=0.0)
     ticks = int(fields[_USER_TICKS_FIELD]) + int(fields[_SYSTEM_TICKS_FIELD])
     return ProcessStatus(fields[_STATE_FIELD], cpu_seconds=ticks / os.sysconf("SC_CLK_TCK"))
+
+
+def stack_start(pid: int) -> int:
+    """Return the address at which the kernel put a process's arguments and environment."""
+    return int(_after_name(Path(f"/proc/{pid}/stat").read_bytes()).split()[_STACK_START_FIELD])
 
 
 class StatFile:

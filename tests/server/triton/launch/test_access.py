@@ -1,16 +1,20 @@
 """TLS, the token, and the endpoints that stay closed."""
 
 import subprocess
+import sys
 import urllib.error
 import urllib.request
+from pathlib import Path
 
+import psutil
 import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
 from servers import Server, wayra
-from wayra import AuthenticationError, InputError, UnavailableError, WayraClient
+from wayra import AuthenticationError, InputError, SetupError, UnavailableError, WayraClient
 from wayra_server.triton.launch.network import Network
+from wayra_server.triton.supervision.hidden_flags import HiddenFlags
 
 TOKEN = "s3cr3t/t0ken=="
 
@@ -109,6 +113,54 @@ def test_http_needs_the_token(guarded):
     assert http_status(guarded, "models/perplexity/infer", body) == 403
     assert http_status(guarded, "models/perplexity/generate", b'{"text": "a"}') == 403
     assert http_status(guarded, "health/live") == 200
+
+
+def command_lines(processes):
+    return b" ".join(Path(f"/proc/{each.pid}/cmdline").read_bytes() for each in processes).decode()
+
+
+@pytest.mark.slow
+def test_the_token_is_not_in_the_process_list_even_after_a_restart(guarded):
+    before = command_lines(guarded.descendants())
+    guarded.triton().kill()
+    url = guarded.url
+    guarded.wait_ready(120)
+    guarded.url = url
+    for shown in (before, command_lines(guarded.descendants())):
+        assert "--grpc-port" in shown and TOKEN not in shown
+    assert http_status(guarded, "models/perplexity") == 403
+    assert http_status(guarded, "models/perplexity", **{"wayra-token": TOKEN}) == 200
+    stage_environment = str(guarded.stage("info").environ())
+    assert TOKEN not in stage_environment and "/hold" not in stage_environment
+
+
+@pytest.mark.slow
+def test_nor_is_a_private_servers_token(built, monkeypatch):
+    token = "0123456789abcdef" * 2
+    monkeypatch.setattr("secrets.token_hex", lambda size: token)
+    others = set(psutil.Process().children())
+    with WayraClient.local(repository=built("llama")) as client:
+        (launcher,) = set(psutil.Process().children()) - others
+        assert launcher.environ()["WAYRA_TOKEN"] == token and client.perplexity("a b") > 0
+        shown = command_lines([launcher, *launcher.children(recursive=True)])
+    assert "--grpc-port" in shown and token not in shown
+
+
+def test_a_hidden_flag_is_never_shown_and_the_users_preload_stays(tmp_path):
+    hidden = HiddenFlags([f"--secret={TOKEN}"], tmp_path)
+    environment = hidden.prepare(Path(sys.executable), {"LD_PRELOAD": "libm.so.6"})
+    program = "import os, sys; print(*sys.argv[1:], os.environ['LD_PRELOAD'], flush=True); input()"
+    command = [sys.executable, "-S", "-c", program, "plain", *hidden.placeholders]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+        assert TOKEN not in command_lines([process])
+        hidden.release(process.pid)
+        assert process.stdout.readline() == f"plain --secret={TOKEN} libm.so.6\n"
+        assert TOKEN not in command_lines([process])
+
+    (tmp_path / "wrapper").write_text('#!/bin/sh\nexec tritonserver "$@"\n')
+    with pytest.raises(SetupError, match="is a script"):
+        hidden.prepare(tmp_path / "wrapper", {})
 
 
 def test_management_is_closed_even_without_a_token(server):
