@@ -5,6 +5,7 @@ one of the rows' own fields. This module has the options and the report. The cor
 """
 
 import argparse
+import os
 import re
 import shlex
 import time
@@ -88,6 +89,9 @@ def _run(args: argparse.Namespace) -> int:
     if sources[0].stamp:
         list(islice(readers.read(sources[0], read_options), 1))
 
+    # PyTorch's threads meet after each small operation. By default they spin while they wait, and
+    # on a busy machine that keeps the awaited thread from a core. This is read as PyTorch loads.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from wayra_core.training.run import Distillation
 
     distillation = Distillation(

@@ -1,6 +1,7 @@
 """The teacher's loss and tokens for each patch of some texts. They are kept as they come."""
 
 import hashlib
+import io
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +17,7 @@ from wayra_core.arrays import starts_of
 from wayra_core.students import format as f
 from wayra_core.students.network import PATCHES
 from wayra_core.tasks.perplexity import repeats
+from wayra_core.training import folder
 
 _VERSION = 1
 """Of the kept labels. It is in their names, with the teacher's fingerprint and the texts."""
@@ -33,7 +35,9 @@ def label(
     step = -(-len(texts) // _FILES)
     parts = [texts[start : start + step] for start in range(0, len(texts), step)]
     files = [kept / f"{_name(teacher.fingerprint, part)}.npy" for part in parts]
-    lacking = [(part, file) for part, file in zip(parts, files, strict=True) if not file.exists()]
+    lacking = [
+        (part, file) for part, file in zip(parts, files, strict=True) if not _is_whole(file, part)
+    ]
     sizes = [sum(map(len, part)) for part, _ in lacking]
     if done := (total := sum(map(len, texts))) - sum(sizes):
         note(f"the labels of {megabytes(done)} came from an earlier run")
@@ -42,12 +46,30 @@ def label(
     with closing(each_text), progress_bar([total], done, quiet) as bar:
         bar.set_description("labelling")
         for (part, file), size in zip(lacking, sizes, strict=True):
-            np.save(
-                partial := kept / "partial.npy", np.concatenate([next(each_text) for _ in part])
-            )
-            partial.replace(file)
+            _save(np.concatenate([next(each_text) for _ in part]), file)
             bar.update(size)
     return np.concatenate([np.load(file, mmap_mode="r") for file in files])
+
+
+def _save(labels: Array, file: Path) -> None:
+    """Write a file of labels, which gets its name only when it is whole."""
+    # Given a real file, numpy does not notice if the last of its writes fails.
+    contents = io.BytesIO()
+    np.save(contents, labels)
+    partial = file.with_name("partial.npy")
+    with folder.writing(partial):
+        partial.write_bytes(contents.getbuffer())
+    partial.replace(file)
+
+
+def _is_whole(file: Path, texts: Sequence[bytes]) -> bool:
+    """Return whether an earlier run left all these texts' labels, and not a damaged file."""
+    try:
+        labels = np.lib.format.open_memmap(file, mode="r")
+    except (OSError, ValueError):
+        return False
+    blocks = sum(-(-len(text) // f.BLOCK) for text in texts)
+    return bool(labels.shape == (blocks, PATCHES, f.SUMS))
 
 
 def _name(fingerprint: str, texts: Sequence[bytes]) -> str:

@@ -16,7 +16,8 @@ from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
 from wayra.terminal import counted, megabytes, note
 from wayra_core import engines
-from wayra_core.students.format import StudentConfig
+from wayra_core.building.process_state import fewer_torch_threads
+from wayra_core.students.format import CONFIG, WEIGHTS, StudentConfig
 from wayra_core.training import figures, folder, sampling, training
 from wayra_core.training.sampling import Example
 from wayra_core.training.targets import Column, Perplexity
@@ -49,7 +50,7 @@ class Distillation:
     ) -> StudentConfig:
         device = torch.device("cpu" if engines.named("cuda").unavailable_reason() else "cuda")
         usual = _GPU if device.type == "cuda" else _CPU_TRAINING
-        with folder.claimed(out, overwrite) as work:
+        with folder.claimed(out, overwrite) as work, fewer_torch_threads():
             lesson: Column | Perplexity
             if self.learnt:
                 lesson = Column.read(self.learnt.path, examples := self._sample(usual))
@@ -76,10 +77,13 @@ class Distillation:
                 held_out=(found := held_out.figures()),
                 warnings=list(_warnings(lesson, trained, found)),
             )
-            student.save(work)
-            config.save(work)
+            with folder.writing(work / WEIGHTS):
+                student.save(work)
             if known:
-                held_out.plot(work / figures.PLOT)
+                with folder.writing(work / figures.PLOT):
+                    held_out.plot(work / figures.PLOT)
+            with folder.writing(work / CONFIG):
+                config.save(work)
         return config
 
     def _sample(self, usual: int) -> tuple[list[Example], list[Example]]:

@@ -1,10 +1,14 @@
 """`wayra distill`, with a tiny teacher in process, and on the real server."""
 
 import json
+import os
 import random
+import resource
 import signal
 import subprocess
+import sys
 from collections import Counter
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -12,11 +16,11 @@ import pytest
 import tiny
 from servers import WAYRA, wait_until
 from shards import column, load, save
-from wayra import WayraClient
+from wayra import InputError, WayraClient, WayraError
 from wayra.corpus.read import sources
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.readers import ReadOptions
-from wayra_core.training import figures, labelling, sampling
+from wayra_core.training import figures, folder, labelling, sampling
 from wayra_core.training.sampling import Example
 
 WORDS = ["río", "não", "the", "banks", "margem", "dog"]
@@ -45,8 +49,8 @@ def distill(command, repository):
     return run
 
 
-def config(folder):
-    return json.loads((folder / "config.json").read_text())
+def config(student):
+    return json.loads((student / "config.json").read_text())
 
 
 @pytest.mark.slow
@@ -151,6 +155,74 @@ def test_refusals(distill, student_folders, tmp_path, arguments, message):
     (tmp_path / "mine/notes.txt").touch()
     arguments = [each.format(student=student_folders["perplexity"]) for each in arguments]
     assert message in distill("raw", "-oa", *arguments, status=1, teacher=False).err
+
+
+@contextmanager
+def files_limited_to(size):
+    """Make a write fail once its file has this many bytes, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_labels_that_were_cut_off_are_neither_kept_nor_read(client, tmp_path):
+    texts, kept = [text.encode() for text in tiny.CORPUS], tmp_path / "kept"
+    whole = labelling.label(client, None, texts, tmp_path / "whole", True)
+    with pytest.raises(WayraError, match="can't write"), files_limited_to(150):
+        labelling.label(client, None, texts, kept, True)
+    assert not list(kept.iterdir())
+    for file, size in zip((tmp_path / "whole").iterdir(), (0, 5, 60, 150, -1), strict=False):
+        (kept / file.name).write_bytes(file.read_bytes()[:size])
+    np.testing.assert_allclose(labelling.label(client, None, texts, kept, True), whole, rtol=2e-3)
+
+
+def test_weights_that_cant_be_written_leave_the_old_student(distill, tmp_path):
+    save(tmp_path / "raw.jsonl", list(rows(4)))
+    arguments = ("raw.jsonl", "-oa", "--field=sunny", "--overwrite")
+    distill(*arguments, teacher=False)
+    weights = (tmp_path / "a/model.safetensors").read_bytes()
+    with files_limited_to(len(weights) - 1):
+        assert "can't write" in distill(*arguments, "--seed=1", teacher=False, status=1).err
+    assert (tmp_path / "a/model.safetensors").read_bytes() == weights
+    distill(*arguments, "--seed=1", teacher=False)
+    assert config(tmp_path / "a")["training"]["seed"] == 1
+
+
+@pytest.mark.parametrize("when", ["before", "after a failed run", "during the run"])
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "held_out.png"])
+def test_a_file_of_another_kind_is_never_replaced(tmp_path, name, when):
+    contents = '{"model_type": "bert", "_name_or_path": "wayra-student"}'
+    if when == "after a failed run":
+        (tmp_path / ".wayra/distill").mkdir(parents=True)
+    if when != "during the run":
+        (tmp_path / name).write_text(contents)
+    with pytest.raises(InputError, match=f"holds {name}"), folder.claimed(tmp_path, True):
+        assert when == "during the run"
+        (tmp_path / name).write_text(contents)
+    assert (tmp_path / name).read_text() == contents
+
+
+def test_a_run_that_was_stopped_while_it_moved_its_files_is_carried_on(tmp_path):
+    (tmp_path / ".wayra/distill").mkdir(parents=True)
+    (tmp_path / ".wayra/distill/config.json").write_text('{"model_type": "wayra-student"}')
+    (tmp_path / "model.safetensors").write_text("old")
+    with folder.claimed(tmp_path, False) as work:
+        (work / "model.safetensors").write_text("new")
+    assert (tmp_path / "model.safetensors").read_text() == "new"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the report of GNU's OpenMP")
+def test_waiting_threads_do_not_spin(tmp_path):
+    save(tmp_path / "raw.jsonl", [{"text": "a", "same": 1}])
+    environment = os.environ | {"OMP_DISPLAY_ENV": "verbose"}
+    del environment["OMP_WAIT_POLICY"]
+    command = [*WAYRA, "distill", "raw.jsonl", "-oa", "--field=same"]
+    ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "GOMP_SPINCOUNT = '0'" in ran.stderr
 
 
 def test_the_sample_is_even_and_within_its_budget(tmp_path):
