@@ -37,7 +37,10 @@ def find(name: str, task: str, engine: str, format: str | None = None) -> Source
     path = Path(name).expanduser()
     if path.exists():
         return local.find(name, path.absolute(), task, engine, format)
-    cannot_be_a_hub_name = path.anchor or name.startswith((".", "~")) or name.count("/") > 1
+    if "://" in name:
+        raise SetupError(f"{name} is a URL; give a local folder, or a hub name: owner/model")
+    repository = name.partition("@")[0]  # a revision, such as refs/pr/1, may have slashes too
+    cannot_be_a_hub_name = path.anchor or name.startswith((".", "~")) or repository.count("/") > 1
     if cannot_be_a_hub_name:
         raise SetupError(f"there is no model folder {name}")
     return hub.download(name, task, format)

@@ -7,6 +7,7 @@ commit of a repository in a *snapshot* folder, which is named after the commit.
 huggingface_hub is imported inside the functions, so that local models don't wait for it.
 """
 
+from http import HTTPStatus
 from pathlib import Path
 
 from wayra.protocol.errors import SetupError
@@ -77,13 +78,45 @@ def _explain_failure(name: str, error: Exception, *, has_config: bool) -> SetupE
 
     If config.json had arrived, the model exists, and the download was only interrupted.
     """
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
-    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    repository, _, revision = name.partition("@")
+    # The client reports most refusals as a file that its cache lacks, and blames the connection.
+    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    status = None
+    reason = str(error)
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        reason = error.response.headers.get("X-Error-Message") or f"HTTP status {status}"
+    reason = reason.strip().partition("\n")[0] or type(error).__name__
+    # To a stranger, the hub says "unauthorized" of a private model and of a missing one alike.
+    is_unknown = isinstance(error, errors.RepositoryNotFoundError) or (
+        status == HTTPStatus.UNAUTHORIZED and not reason.startswith("Invalid credentials")
+    )
+
     if isinstance(error, errors.GatedRepoError):
-        reason = "it is gated; accept its terms on the hub and set $HF_TOKEN"
+        return SetupError(
+            f"{repository} is gated; accept its terms at {constants.ENDPOINT}/{repository}, and "
+            "set $HF_TOKEN to a token of that account"
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return SetupError(f"{repository} has no branch, tag or commit {revision or 'main'!r}")
+    if isinstance(error, errors.HFValidationError):
+        return SetupError(f"{name} is not a folder, nor a hub name of the form owner/model")
+    if is_unknown and not has_config:
+        reason = (
+            "it has no model of that name; check its spelling, or set $HF_TOKEN if it is private"
+        )
+    elif status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return SetupError(
+            f"the hub refused access to {repository} ({reason}); check that $HF_TOKEN is valid, "
+            "and may read it"
+        )
     elif has_config:
         return SetupError(f"the download of {name} stopped ({reason}); the same command carries on")
     elif isinstance(error, errors.RemoteEntryNotFoundError):
         reason = f"it has no config.json; if it is a LoRA adapter, {layout.MERGE_ADAPTER_ADVICE}"
+    elif constants.HF_HUB_OFFLINE:
+        reason = "it is not in the hub's cache, and $HF_HUB_OFFLINE forbids a download"
     return SetupError(f"{name} is not a folder, and the hub did not give it: {reason}")
