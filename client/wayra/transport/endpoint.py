@@ -25,6 +25,8 @@ _CHANNEL_OPTIONS: dict[str, int | str] = {
     # Pings find a host that vanished without closing its connections.
     "grpc.keepalive_time_ms": 10_000,
     "grpc.keepalive_timeout_ms": 20_000,
+    # Newer releases of gRPC time every ping by this instead, which is a minute by default.
+    "grpc.http2.ping_timeout_ms": 20_000,
     "grpc.http2.max_pings_without_data": 0,
     "grpc.use_local_subchannel_pool": 1,
 }
