@@ -20,6 +20,8 @@ from wayra.protocol.validation import ordered, text_fault
 
 INPUTS = tuple(text.name for text in SCHEMA.texts)
 """The names of the texts that `encode_item` returns."""
+MAX_ID_CHARACTERS = 4096
+"""A source's id is repeated in the evidence of every claim, so it must be short."""
 
 
 def encode_item(item: Any) -> tuple[str, str, str, str] | InputError:
@@ -28,6 +30,16 @@ def encode_item(item: Any) -> tuple[str, str, str, str] | InputError:
         return _encode(item)
     except InputError as error:
         return error
+
+
+def check_source_id(index: int, source_id: object) -> None:
+    """Raise `InputError` if the id of the source at this index is too long, as a text."""
+    length = len(str(source_id))
+    if length > MAX_ID_CHARACTERS:
+        raise InputError(
+            f"the id of the source at {index} has {length:,} characters; the limit is "
+            f"{MAX_ID_CHARACTERS:,}"
+        )
 
 
 def _encode(item: Any) -> tuple[str, str, str, str]:
@@ -62,6 +74,8 @@ def _json_list(name: str, argument: Any) -> str:
     values = list(ordered(f"{name}s", argument)) if is_collection else [argument]
     for index, value in enumerate(values):
         if name == "source" and isinstance(value, Mapping):
+            if isinstance(value.get("id"), str):  # the core checks others, once they are text
+                check_source_id(index, value["id"])
             values[index] = dict(value)
         elif fault := text_fault(
             f"{name} at {index}" if is_collection else name, value, MAX_TEXT_BYTES

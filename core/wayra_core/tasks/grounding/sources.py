@@ -16,6 +16,7 @@ import msgspec
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Evidence
+from wayra.protocol.grounding_items import check_source_id
 from wayra_core.tasks.grounding.lazy import lazy_property
 from wayra_core.tasks.grounding.records import RenderedSource
 from wayra_core.tasks.grounding.rules import addresses
@@ -40,11 +41,18 @@ class Sources:
         """The text of each source by its index. One with no word is no evidence, so is left out."""
         for index, source in enumerate(parse_json_list("sources", sources_json)):
             text, source_id = _text_and_id(index, source)
+            check_source_id(index, source_id)
             self._ids.append(source_id)
             if any(map(str.isalnum, text)):
                 self.texts[index] = text
-        self.size = sum(max(len(text), _MIN_COUNTED_CHARACTERS) for text in self.texts.values())
-        """The number of characters, as the limit on the work for one answer counts them."""
+        self.size = sum(
+            max(len(text), len(str(self._ids[index])), _MIN_COUNTED_CHARACTERS)
+            for index, text in self.texts.items()
+        )
+        """The number of characters, as the limit on the work for one answer counts them.
+
+        An id counts in place of a shorter text, since each claim's evidence repeats it.
+        """
 
     @lazy_property
     def _rendered(self) -> dict[int, RenderedSource]:
