@@ -5,6 +5,7 @@ lays each group out in rows, calls the model on it, and puts the outputs back in
 The `cpu` engine uses it around an ONNX Runtime session, and the eager engine around PyTorch.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,6 +22,8 @@ _MAX_SHARED_WIDTH = 64
 _SHORT_SEQUENCE_TOKENS = 16
 """Sequences up to this long may always be grouped together, however their lengths differ."""
 _MIN_EAGER_WIDTH = 2
+_HOST_OUT_OF_MEMORY = re.compile("DefaultCPUAllocator: |Failed to allocate memory|bad.alloc")
+"""On a CPU, PyTorch and ONNX Runtime have no class for that error, only these words."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,20 @@ class RowsEngine:
             group_lengths = lengths[sequences]
             group = batch.take(concat_ranges(starts[sequences], group_lengths))
             inputs, output_indices = self._lay_out(group_lengths, shared_width).write(group, spec)
-            outputs = self.model(inputs).reshape(-1, *spec.value_shape)
+            outputs = self._run(inputs).reshape(-1, *spec.value_shape)
             destinations = concat_ranges(output_starts[sequences], output_counts[sequences])
             results[destinations] = outputs[output_indices]
             self.progress()
         return lambda: results
+
+    def _run(self, inputs: Tensors) -> Array:
+        """Run the model, and raise `MemoryError` if the host has no room for these rows."""
+        try:
+            return self.model(inputs)
+        except Exception as error:
+            if _HOST_OUT_OF_MEMORY.search(str(error)):
+                raise MemoryError from None
+            raise
 
     def _lay_out(self, lengths: Array, shared_width: int) -> packing.Placement:
         """Choose the rows for sequences of these lengths, which come longest first.
