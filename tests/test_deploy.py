@@ -3,6 +3,7 @@
 No image is built and no cluster is needed. Only the load test is run, against a local server.
 """
 
+import argparse
 import json
 import os
 import re
@@ -14,6 +15,9 @@ from pathlib import Path
 import kubernetes_validate
 import pytest
 import yaml
+
+import wayra
+from wayra.cli import inspect, serve
 
 ROOT = Path(__file__).parents[1]
 KUBERNETES_VERSION = "1.34"
@@ -68,6 +72,23 @@ def test_kubernetes_manifests_fit_the_schema(name):
     manifest["spec"]["typo"] = 1
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate(manifest, KUBERNETES_VERSION, strict=True)
+
+
+def test_the_deployment_runs_this_release_with_options_that_it_has():
+    deployment = yaml.safe_load((ROOT / "deploy/kubernetes/deployment.yaml").read_text())
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == f"wayra:{wayra.__version__}"
+
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    commands = parser.add_subparsers()
+    serve.register(commands)
+    inspect.register(commands)
+    served = parser.parse_args(["serve", *container["args"]])
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert ports == {"http": served.http_port, "grpc": served.port, "metrics": served.metrics_port}
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        program, *arguments = container[probe]["exec"]["command"]
+        assert program == "wayra" and parser.parse_args(arguments).run
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ spec:
       containers:
         - name: wayra
           # Build it from the Dockerfile, and push it to your registry.
-          image: wayra:0.2.0
+          image: wayra:0.3.0
           # Add NAME@REVISION for each model, so that later replicas serve the same weights.
           args: [--engine, tensorrt]
           env:
