@@ -154,7 +154,9 @@ def test_refusals(distill, student_folders, tmp_path, arguments, message):
     (tmp_path / "mine/.wayra").mkdir(parents=True)
     (tmp_path / "mine/notes.txt").touch()
     arguments = [each.format(student=student_folders["perplexity"]) for each in arguments]
-    assert message in distill("raw", "-oa", *arguments, status=1, teacher=False).err
+    if not any(each.startswith("-o") for each in arguments):
+        arguments.append("-oa")
+    assert message in distill("raw", *arguments, status=1, teacher=False).err
 
 
 @contextmanager
