@@ -106,6 +106,7 @@ def _run_filter(args: argparse.Namespace) -> int:
     read_options = files.read_options(args, score_reader.fields)
     mixing.note_unlike(sources)  # warns of shards that were scored in different ways
     provenance.check_same_models(cutoffs.models, sources, args.cutoffs)
+    provenance.check_same_signals(cutoffs, sources, args.cutoffs)
 
     needs_first_pass = bool(rule.percentiles) and not args.cutoffs
     with ExitStack() as stack:
@@ -180,7 +181,7 @@ def _save_cutoffs(
 
     location = Location.parse(args.save_cutoffs)
     models = provenance.scoring_models(sources)
-    replace(cutoffs, models=models).save(location)
+    replace(cutoffs, models=models, signals=provenance.signals_version(sources)).save(location)
     if not models:
         note("no record says which model scored these rows, so the cut-offs will suit any")
     if not args.quiet:

@@ -119,6 +119,8 @@ class Cutoffs:
     """The bounds of each group, by the group's name."""
     row_counts: dict[str, int] = field(default_factory=dict)
     """The number of scored rows that each group's bounds were chosen on."""
+    signals: int | None = None
+    """The version of the signals that those rows had, if that is known."""
     models: dict[str, str] = field(default_factory=dict)
     """The name of each model that scored those rows, by its fingerprint and scoring options."""
     unseen: str = "keep"
@@ -162,6 +164,7 @@ class Cutoffs:
         stored = {
             "format": FORMAT_VERSION,
             "rule": asdict(self.rule),
+            "signals": self.signals,
             "models": self.models,
             "unseen": self.unseen,
             "groups": groups,
@@ -198,6 +201,7 @@ class Cutoffs:
             row_counts[name] = int(group["rows"])
         return cls(
             rule=Rule(**stored["rule"]),
+            signals=stored.get("signals", 1),  # the first version was not recorded
             bounds=bounds,
             row_counts=row_counts,
             models=dict(stored["models"]),

@@ -8,8 +8,10 @@ fingerprint followed by any options that change its scores, as in "3fa9c1 --max-
 `wayra report` prints them.
 """
 
+import re
 from collections.abc import Sequence
 
+from wayra.corpus.curate.cutoffs import Cutoffs
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write import mixing
 from wayra.protocol.errors import InputError
@@ -51,6 +53,29 @@ def check_same_models(
     if unrecorded:
         expected = describe_models(cutoffs_models)
         note(f"can't tell whether {unrecorded[0]} was scored with {expected}")
+
+
+def signals_version(sources: Sequence[Source]) -> int | None:
+    """Return the oldest version of the signals that the shards have, or None if none has any."""
+    return min(filter(None, map(mixing.signals_version, sources)), default=None)
+
+
+def check_same_signals(cutoffs: Cutoffs, sources: Sequence[Source], cutoffs_path: str) -> None:
+    """Raise `InputError` if the rule reads a signal that a shard has in another version.
+
+    `language` is not checked, since a language's code means the same in every version.
+    """
+    signal = re.search(r"(junk|repetition)\b", f"{cutoffs.rule.field} {cutoffs.rule.where}", re.I)
+    if signal is None or cutoffs.signals is None:
+        return
+    for source in sources:
+        version = mixing.signals_version(source)
+        if version not in (None, cutoffs.signals):
+            raise InputError(
+                f"{cutoffs_path} was chosen on version {cutoffs.signals} of the signals, and "
+                f"{source.label} has version {version}, whose {signal[0]} differs; choose new "
+                "cut-offs on these rows"
+            )
 
 
 def describe_models(models: dict[str, str]) -> str:

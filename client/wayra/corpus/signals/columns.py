@@ -26,6 +26,7 @@ from wayra.corpus.signals.junk import JunkModel
 from wayra.corpus.signals.normalize import normalize
 from wayra.corpus.signals.workers import WorkerPool
 from wayra.corpus.write.base import RowBatch
+from wayra.corpus.write.record import SIGNALS_VERSION
 from wayra.protocol import chat
 from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.errors import InputError
@@ -82,7 +83,7 @@ class Signals:
         return {
             "--signals": 1,
             "--no-language": None if self.with_language else True,
-            "signals version": VERSION,
+            SIGNALS_VERSION: VERSION,
         }
 
     def check_no_name_clash(self, rows: Rows, source_label: str) -> None:

@@ -100,6 +100,12 @@ def note_unlike(sources: Sequence[Source]) -> None:
             return
 
 
+def signals_version(source: Source) -> int | None:
+    """Return the version of the signals that an input has, or None if no record says."""
+    record = _record_of_source(source)
+    return record.signals if record else None
+
+
 def scored_by(source: Source) -> dict[str, str]:
     """Return the models that have scored an input, which is nothing unless it is a shard.
 

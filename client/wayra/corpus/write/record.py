@@ -15,6 +15,8 @@ from wayra.corpus.read.sources import WORK_FOLDER
 
 VERSION = 1
 """The version of the record, of the journals, and of the fields of an output and its rejects."""
+SIGNALS_VERSION = "signals version"
+"""The setting of a job that adds the signals, which says how they are computed."""
 BAD_FILES = "bad files"
 """The key in `Record.counts` whose value is 1 if the input could not be read to its end."""
 
@@ -32,6 +34,8 @@ class Record:
     version: int = VERSION
     origin: str | None = None
     """The input's canonical path or URL, or None for a pipe."""
+    signals: int | None = None
+    """The version of the signals that this job or an earlier one added to the rows, if any did."""
     row_number: int = 0
     """The row number of the last input row that is done. A resumed job continues after it."""
     input_bytes: float = 0
@@ -64,6 +68,7 @@ class Record:
             input_stamp=stored["input"],
             version=stored["version"],
             origin=stored["origin"],
+            signals=stored["signals"],
             row_number=stored["place"],
             input_bytes=stored["input_bytes"],
             rows_bytes=stored["rows_bytes"],
@@ -81,6 +86,7 @@ class Record:
             "input": self.input_stamp,
             "version": self.version,
             "origin": self.origin,
+            "signals": self.signals,
             "place": self.row_number,
             "input_bytes": self.input_bytes,
             "rows_bytes": self.rows_bytes,
@@ -95,6 +101,7 @@ class Record:
 
 def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     """Fill in the keys that the records of earlier releases may lack."""
+    stored = {"signals": 1 if "--signals" in stored["settings"] else None} | stored
     stored = {"origin": None, "input_bytes": 0, "models": {}} | stored
     # Release 1 stored its own model's fingerprint in the settings, but no model's name.
     key = scoring_key(stored["settings"])

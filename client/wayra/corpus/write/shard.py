@@ -27,7 +27,14 @@ from wayra.corpus.read.tables import read_parquet
 from wayra.corpus.write import kinds, methods, mixing
 from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.encoders import Encoder
-from wayra.corpus.write.record import BAD_FILES, VERSION, Record, first_difference, scoring_key
+from wayra.corpus.write.record import (
+    BAD_FILES,
+    SIGNALS_VERSION,
+    VERSION,
+    Record,
+    first_difference,
+    scoring_key,
+)
 from wayra.corpus.write.sinks import JsonSink, TableSink
 from wayra.corpus.write.work_files import WorkFiles
 from wayra.protocol.errors import InputError, WayraError
@@ -185,6 +192,7 @@ class Shard(Output):
             settings=settings,
             input_stamp=self.source.stamp,
             origin=self.source.origin,
+            signals=settings.get(SIGNALS_VERSION) or mixing.signals_version(self.source),
             models=models,
         )
 

@@ -128,6 +128,23 @@ def test_a_job_with_older_signals_is_not_carried_on(wayra):
     assert "before the signals" in wayra("signals", "in.jsonl", "-o", "out/", status=1).err
 
 
+@pytest.mark.parametrize(
+    ("rule", "status"),
+    [(["--field=junk"], 1), (["--field=n", "--where=repetition < 1"], 1), (["--field=n"], 0)],
+)
+def test_cutoffs_on_signals_suit_only_the_same_version(wayra, rule, status):
+    wayra("signals", save("in.jsonl", [{"text": text, "n": 1} for text in JUNK]), "-o", "marked/")
+    wayra("filter", "marked", "--where=n = 1", "-o", "kept/")
+    wayra("filter", "kept", *rule, "--max-percentile=50", "--save-cutoffs=cut.json")
+    assert wayra("filter", "marked", "--cutoffs=cut.json").rows
+
+    older = json.loads(Path("cut.json").read_text())
+    del older["signals"]
+    Path("cut.json").write_text(json.dumps(older))
+    ran = wayra("filter", "kept", "--cutoffs=cut.json", status=status)
+    assert ("version 1 of the signals" in ran.err) == bool(status)
+
+
 def test_menus_keyword_spam_and_repeated_pages_are_junk():
     rows = signals(*JUNK)
     assert min(column(rows, "junk")) > 0.5
