@@ -228,6 +228,7 @@ class Reference:
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.encode_special_tokens = True
         self.prefix = 2 if self.model.config.model_type == "qwen2" else 0
+        self.adds_bos = self.tokenizer.encode("a").ids[0] == self.prefix
 
     def ids(self, text):
         return self.tokenizer.encode(text, add_special_tokens=False).ids
@@ -236,8 +237,15 @@ class Reference:
         ids, found = [self.prefix, *ids], []
         while len(found) + 1 < len(ids):
             end = min(len(found) + 1 + (stride if found and stride else window), len(ids))
-            found += self.predict(ids[max(end - 1 - window, 0) : end])[len(found) + 1 - end :]
+            found += self.predict_window(ids[:end], window)[len(found) + 1 - end :]
         return found
+
+    def predict_window(self, ids, window=WINDOW):
+        """Predict as many of the last tokens as one window does."""
+        last = ids[-window - 1 :]
+        if self.adds_bos and len(last) < len(ids):
+            last[0] = self.prefix
+        return self.predict(last)
 
     def predict(self, ids):
         logits = self.model(torch.tensor([ids[:-1]])).logits[0].double()

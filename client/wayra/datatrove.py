@@ -7,7 +7,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from itertools import tee
+from itertools import groupby, tee
 from typing import Any
 
 from datatrove.data import Document
@@ -15,7 +15,8 @@ from datatrove.pipeline.base import PipelineStep
 from datatrove.utils.logging import logger
 
 from wayra import InputError, WayraClient
-from wayra.protocol.perplexity import RESULT_FIELDS
+from wayra.protocol import chat
+from wayra.protocol.perplexity import NO_TEMPLATE, RESULT_FIELDS
 
 __all__ = ["ClassifierScorer", "PerplexityScorer"]
 
@@ -78,6 +79,7 @@ class _Scorer(PipelineStep):  # type: ignore[misc]
 class PerplexityScorer(_Scorer):
     """Adds the fields of `wayra score` to each document's metadata.
 
+    A text that is a chat is scored as one, with the "system", "tools" and "prompt" of its metadata.
     A document that can't be scored is passed on with None for each, and counted as `unscored`.
 
     Args:
@@ -114,13 +116,22 @@ class PerplexityScorer(_Scorer):
         return RESULT_FIELDS
 
     def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
-        return client.iter_score(
-            (document.text for document in documents),
-            stride=self.stride,
-            max_tokens=self.max_tokens,
-            model=self.model,
-            return_errors=True,
-        )
+        model = client.model_info("perplexity", self.model)
+        for are_chats, run in groupby(documents, lambda document: chat.is_chat(document.text)):
+            if are_chats and not model.chat_fingerprint:
+                yield from (InputError(f"{model.name} {NO_TEMPLATE}") for _ in run)
+                continue
+            yield from client.iter_score(
+                (
+                    chat.as_json(each.text, each.metadata) if are_chats else each.text
+                    for each in run
+                ),
+                chat=are_chats,
+                stride=self.stride,
+                max_tokens=self.max_tokens,
+                model=self.model,
+                return_errors=True,
+            )
 
     def _update_stats(self, result: Any) -> None:
         self.stat_update("tokens", value=result.n_tokens)

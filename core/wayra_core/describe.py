@@ -41,4 +41,6 @@ def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
         student=spec.is_student,
         format=spec.format or None,
         shares_contexts=spec.shared_prefix,
+        adds_bos=spec.prefix_contexts,
+        chat_fingerprint=spec.chat_fingerprint,
     )

@@ -5,6 +5,7 @@ with a subfolder for each stage of each model, but the core reads only the token
 model's files from it. The manifest is a stored format, described in docs/models.md.
 """
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -109,6 +110,14 @@ class ModelSpec:
     """How many values a student gives for each block."""
     token_width: int = 0
     """How many `input_ids` a student takes for each block: its bytes, or rows of its table."""
+
+    @property
+    def chat_fingerprint(self) -> str | None:
+        """A hash of the fingerprint and the chat template. Outputs store it, so it can't change."""
+        if self.chat_template is None:
+            return None
+        hashed = json.dumps([self.fingerprint, self.chat_template]).encode()
+        return hashlib.sha256(hashed).hexdigest()[:16]
 
     @property
     def is_estimator(self) -> bool:

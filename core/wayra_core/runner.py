@@ -233,4 +233,5 @@ def _reduce_values(task: Task, spec: ModelSpec, layout: Array, values: Array) ->
 
 
 def _with_fingerprint(spec: ModelSpec, results: Tensors) -> Tensors:
-    return results | {FINGERPRINT.name: np.frombuffer(bytes.fromhex(spec.fingerprint), np.uint8)}
+    """Add the model's fingerprint, unless the task has given a more exact one."""
+    return {FINGERPRINT.name: np.frombuffer(bytes.fromhex(spec.fingerprint), np.uint8)} | results

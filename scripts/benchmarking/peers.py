@@ -32,7 +32,8 @@ last tokens are scored. The tokens before those are only context. It is a plain 
 class LanguageModel:
     """A transformers language model that gives log perplexities, in padded batches.
 
-    A text of more than `window` tokens is read in lm-evaluation-harness's rolling windows.
+    A text of more than `window` tokens is read in lm-evaluation-harness's rolling windows. If
+    the tokenizer adds a BOS token, each window begins with it, as Wayra's do.
     """
 
     def __init__(self, checkpoint: Path, device: str, dtype: torch.dtype, window: int) -> None:
@@ -47,6 +48,7 @@ class LanguageModel:
         self._prefix_id = special_tokens.bos_token_id
         if self._prefix_id is None:
             self._prefix_id = special_tokens.eos_token_id
+        self._adds_bos = self._tokenizer("a").input_ids[:1] == [self._prefix_id]
         self._device = device
         self._window = window
         self._token_losses = _token_losses
@@ -72,6 +74,8 @@ class LanguageModel:
             for scored_start in range(0, len(text_ids), self._window):
                 scored_end = min(scored_start + self._window, len(text_ids))
                 token_ids = prefixed_ids[max(scored_end - self._window, 0) : scored_end + 1]
+                if self._adds_bos:
+                    token_ids[0] = self._prefix_id
                 yield text_index, token_ids, scored_end - scored_start
 
     def score_unsorted(self, texts: Sequence[str]) -> Scores:

@@ -1,6 +1,8 @@
 """The examples for datatrove, Ray Data and datasets, run for real: with a server, or in process."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +41,23 @@ with pytest.raises(InputError, match="prefix"):
     list(step([good]))
 (again,) = PerplexityScorer(prefix="all_")([good])
 assert again.metadata["all_n_tokens"] > again.metadata["n_tokens"] == 1
+"""
+
+CHAT_DOCUMENTS = """
+import sys, pytest
+from datatrove.data import Document
+from wayra import WayraClient
+from wayra.datatrove import PerplexityScorer
+
+client = WayraClient.in_process(repository=sys.argv[1])
+turns = [{"role": "user", "content": "el sol"}, {"role": "assistant", "content": "la casa"}]
+texts = ["el sol", turns, str(turns)[:-9], "el río"]
+documents = [Document(text, "id", metadata={"system": "de"}) for text in texts]
+found = [each.metadata["perplexity"] for each in PerplexityScorer(client)(documents)]
+(chat,) = client.score([[{"role": "system", "content": "de"}, *turns]], chat=True)
+first, last = client.perplexity(texts[::3])
+assert found.pop(2) is None
+assert found == pytest.approx([first, chat.perplexity, last], rel=1e-4)
 """
 
 CLASSIFIED_DOCUMENTS = """
@@ -113,6 +132,14 @@ def test_datatrove_passes_on_what_it_cannot_score(python, current_datatrove, ser
 
 
 @pytest.mark.slow
+def test_datatrove_scores_each_chat_as_one(python, current_datatrove, repository, tmp_path):
+    folder = shutil.copytree(repository, tmp_path / "instruct")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["models"]["perplexity"]["chat_template"] = "{{ messages|join(' ', 'content') }}"
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    python("-c", CHAT_DOCUMENTS, folder)
+
+
 def test_datatrove_classifies_and_chooses_models_in_process(
     python, current_datatrove, several_built
 ):

@@ -9,6 +9,8 @@ import shutil
 from importlib.metadata import entry_points
 from pathlib import Path
 
+import tiny
+
 STORED = Path(__file__).parent
 RELEASES = ("release_1", "release_2")
 
@@ -62,11 +64,37 @@ def assert_kept(old, new, path="the value"):
         assert type(new) is type(old) and new == old, f"{path} was {old!r}, and is {new!r}"
 
 
+def expected_calls(release, name):
+    """Return a release's stored calls, each with the result that it must give today.
+
+    That is the stored result, except for a text that is longer than the Llama's window. Its later
+    windows have since been given the BOS token, so transformers says what it must score.
+    """
+    calls = read_json(STORED / release / "scores.json")[name]["calls"]
+    if name != "folders/cpu":
+        return calls
+    reference = tiny.Reference(STORED / "checkpoints/llama")
+    for call in calls:
+        for index, text in enumerate(call["args"][0]):
+            if call["method"] in ("score", "perplexity") and len(reference.ids(text)) > tiny.WINDOW:
+                perplexity = reference.perplexity(text, stride=call["kwargs"].get("stride"))
+                call["result"][index] = _with_perplexity(call["result"][index], perplexity)
+    return calls
+
+
+def _with_perplexity(result, perplexity):
+    if isinstance(result, float):
+        return perplexity
+    ratio = math.log(perplexity) / math.log(result["perplexity"])
+    scaled = {field: result[field] * ratio for field in ("log_likelihood", "bits_per_byte")}
+    return result | scaled | {"perplexity": perplexity}
+
+
 def assert_same_scores(client, release, name):
     """Assert that `client` has the fingerprints and results that a release's scores.json holds."""
     stored = read_json(STORED / release / "scores.json")[name]
     fingerprints = {key: model.fingerprint for key, model in client.info().models.items()}
     assert_kept(stored["fingerprints"], fingerprints, "the fingerprints")
-    for call in stored["calls"]:
+    for call in expected_calls(release, name):
         result = getattr(client, call["method"])(*call["args"], **call["kwargs"])
         assert_kept(call["result"], result, f"{call['method']}()")

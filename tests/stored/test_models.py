@@ -22,6 +22,7 @@ from stored.stored_files import (
     assert_same_scores,
     cases,
     copy_built_folder,
+    expected_calls,
     read_json,
     run_wayra,
 )
@@ -51,7 +52,7 @@ def assert_public_triton_models_give_stored_scores(url, release):
 
     Wayra's client would choose between them by the size of a call, and large calls are slow.
     """
-    calls = read_json(STORED / release / "scores.json")["folders/cpu"]["calls"]
+    calls = expected_calls(release, "folders/cpu")
     calls_by_method = {call["method"]: call for call in calls}
 
     (texts,) = calls_by_method["score"]["args"]

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any
 
 from wayra.cli import files, options
 from wayra.cli.tasks.perplexity import ScoreCommand
-from wayra.protocol import chat
 from wayra.protocol.errors import InputError
 from wayra.protocol.perplexity import Score, Token
 from wayra.terminal import counted, note, printable
@@ -64,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     def items() -> Iterator[Any]:
         for source in sources:
             for rows, _ in readers.read(source, read_options):
-                if rows and any(map(chat.is_chat, rows.values(command.fields["text"]))):
+                if command.chats(rows):
                     raise InputError(f"--explain shows plain texts, and {source.label} holds chats")
                 for index, item in enumerate(command.items(rows)):
                     waiting.append((source.label, rows.pick(slice(index, index + 1))))
@@ -72,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
     texts: Iterator[Any] = items()
     contexts = None
-    if "context" in command.fields:
+    if "context" in command.inputs:
         for_texts, for_contexts = tee(texts)
         texts = (text for text, _ in for_texts)
         contexts = (context for _, context in for_contexts)

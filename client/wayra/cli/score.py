@@ -20,7 +20,8 @@ from wayra.cli.tasks import COMMANDS
 from wayra.cli.tasks.base import TaskCommand
 from wayra.cli.tasks.perplexity import ScoreCommand
 from wayra.protocol.cores import cores
-from wayra.protocol.errors import UnavailableError
+from wayra.protocol.errors import InputError, UnavailableError
+from wayra.protocol.perplexity import NO_TEMPLATE
 from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def register(commands: options.Commands) -> None:
 def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
     from wayra.corpus.read import readers
     from wayra.corpus.read.sources import rereadable
-    from wayra.corpus.run import job, processes
+    from wayra.corpus.run import carry_over, job, processes
     from wayra.corpus.run.sampling import Sample
     from wayra.corpus.run.scoring import Scorer
     from wayra.corpus.write import outputs
@@ -78,23 +79,29 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             sources = stack.enter_context(rereadable(sources))
         targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
         # A wrong option should show before a model is built. A pipe can't be read twice, though.
+        begins_with_chats = False
         if sources[0].stamp:
             for rows, _ in islice(readers.read(sources[0], read_options), 1):
                 scorer.check_no_name_clash(rows, sources[0].label)
+                begins_with_chats = 0 < len(rows) == len(command.chats(rows))
                 if signals:
                     signals.check_no_name_clash(rows, sources[0].label)
 
         client = stack.enter_context(options.connect_or_start(args, task))
         model = client.model_info(task, options.model_name(args))
+        if begins_with_chats and not model.chat_fingerprint:
+            raise InputError(f"{model.name} {NO_TEMPLATE}")
         sample = Sample(sources, read_options, args.sample, args.quiet) if args.sample else None
         settings = {
             "command": task,
             "model": model.fingerprint,
-            **command.settings(),
             "--sample": f"{args.sample} of {sample.total_rows}" if sample else None,
             **files.settings(args, read_options.fields),
+            **command.settings(),
+            **command.method_settings(model),
             **(signals.settings if signals else {}),
         }
+        carry_over.update_records(targets, args.output, settings, read_options, model.window)
         stack.enter_context(
             outputs.plan(targets, args.output, settings, args.overwrite, model.name)
         )

@@ -28,6 +28,10 @@ class ModelInfo:
     """For a grounding checker, the way in which it is given its input."""
     shares_contexts: bool = False
     """Whether the model reads a context only once for neighbouring texts that have the same one."""
+    adds_bos: bool = False
+    """Whether its tokenizer begins a text with a BOS token, which every window then gets."""
+    chat_fingerprint: str | None = None
+    """A hash of `fingerprint` and the chat template, or None if the model can't score chats."""
 
 
 @dataclass(frozen=True, slots=True)

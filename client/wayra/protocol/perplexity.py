@@ -12,6 +12,12 @@ import numpy as np
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Array, Options, Row, Schema, Span, Tensor, Tensors, option
 
+NO_TEMPLATE = (
+    "has no chat template, or was built before Wayra kept those; chats need an instruction-tuned "
+    "model, such as HuggingFaceTB/SmolLM2-135M-Instruct"
+)
+"""Why a model can't score a chat. The words follow its name."""
+
 _MAX_BYTES_PER_TOKEN = 5
 """Prose seldom has more, so a context with more bytes than this times the window will not fit."""
 _SHARED_CONTEXT_DISCOUNT = 4
@@ -69,6 +75,12 @@ class PerplexitySchema(Schema):
     def passes_per_token(self, options: Options, window: int) -> float:
         """A stride below the window makes the windows overlap."""
         return window / options.get("stride", window)
+
+    def fingerprint(self, options: Options, model: ModelInfo) -> str:
+        """The scores of chats also depend on the template."""
+        if "chat" in options and model.chat_fingerprint:
+            return model.chat_fingerprint
+        return model.fingerprint
 
     def requested_details(self, options: Options) -> list[str]:
         details = []

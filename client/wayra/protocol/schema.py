@@ -104,6 +104,10 @@ class Schema(ABC):
         """Name the `details` that these options fill."""
         return ()
 
+    def fingerprint(self, options: Options, model: ModelInfo) -> str:
+        """Return the fingerprint that every answer to a request with these options must have."""
+        return model.fingerprint
+
     def gpu_concurrency(self) -> int:
         """Return how many requests must be in flight to keep a server with a GPU busy."""
         return 16

@@ -20,21 +20,27 @@ from wayra.protocol.validation import ordered, text_fault
 from wayra.tasks.calls import Async, Awaited, Call, ItemJob, ModelOption, Sync, Texts, paired
 from wayra.transport.batching import Job
 
-_TextsOrChats = Iterable[str | list[Any]]
+_TextsOrChats = Iterable[str | list[Any] | dict[str, Any]]
 _Floats = NDArray[np.float64]
 
 
-class _Options(ModelOption, total=False):
+class _SharedOptions(ModelOption, total=False):
     """The keyword options that these methods share."""
 
-    contexts: Texts | None
     stride: int | None
     max_tokens: int | None
 
 
-class _ScoreOptions(_Options, total=False):
-    """The keyword options that only `score` and `iter_score` take."""
+class _Options(_SharedOptions, total=False):
+    """The keyword options of `perplexity`."""
 
+    contexts: Texts | None
+
+
+class _ScoreOptions(_SharedOptions, total=False):
+    """The keyword options of `score` and `iter_score`."""
+
+    contexts: str | _TextsOrChats | None
     tokens: bool
     unrepeated: bool
     chat: bool
@@ -112,7 +118,7 @@ class PerplexityMethods:
         self: Any,
         texts: str | _TextsOrChats,
         *,
-        contexts: Texts | None = None,
+        contexts: str | _TextsOrChats | None = None,
         tokens: bool = False,
         unrepeated: bool = False,
         chat: bool = False,
@@ -127,7 +133,9 @@ class PerplexityMethods:
             contexts: What precedes each text, or one str for all. It is read but not scored.
             tokens: Also give each token's span and log-probability.
             unrepeated: Also give `unrepeated_perplexity`, which repetition can't lower.
-            chat: Each text is a list of messages, or its JSON; score the assistant's turns.
+            chat: Each text is a list of messages, or its JSON; score the assistant's turns. It may
+                also be a dict with "messages", and "system", "tools" or "prompt". A context is
+                then the user's words, or earlier messages.
             stride: Tokens that each window after the first scores. Default: the whole window.
             max_tokens: Score only this many tokens from the start of each text.
             model: The NAME of a served model. Default: the task's default.
@@ -185,7 +193,7 @@ class PerplexityMethods:
         self: Any,
         texts: _TextsOrChats,
         *,
-        contexts: Texts | None = None,
+        contexts: str | _TextsOrChats | None = None,
         tokens: bool = False,
         unrepeated: bool = False,
         chat: bool = False,
@@ -226,7 +234,9 @@ class PerplexityMethods:
 def _job(texts: Any, contexts: Any, model: str | None, **options: Any) -> Job:
     items = [texts] if isinstance(texts, str) else ordered("texts", texts)
     if options.get("chat"):
-        items = map(as_json, items)
+        with_contexts = paired(items, "" if contexts is None else contexts, "contexts")
+        chats = (as_json(chat, contexts=[context]) for chat, context in with_contexts)
+        return Job(SCHEMA, chats, options, model=model)
     if contexts is None:
         return Job(SCHEMA, items, options, model=model)
     pairs = paired(items, contexts, "contexts")

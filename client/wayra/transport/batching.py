@@ -185,13 +185,13 @@ class Job:
         return inputs
 
 
-def require_same_model(first: ModelInfo, fingerprint: str, source: str) -> None:
+def require_same_model(name: str, first: str | None, now: str | None, source: str) -> None:
     """Refuse a model with another fingerprint than the first one, so that scores never mix."""
-    if fingerprint != first.fingerprint:
+    if now != first:
         raise ModelMismatchError(
-            f"{source} first served {first.name} (fingerprint {first.fingerprint}) and now answers "
-            f"with fingerprint {fingerprint}; give every replica the same model, revision and "
-            "window, or make a new client if the change is meant"
+            f"{source} first served {name} (fingerprint {first}) and now answers with fingerprint "
+            f"{now}; give every replica the same model, revision, window and chat template, or "
+            "make a new client if the change is meant"
         )
 
 

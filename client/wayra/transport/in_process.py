@@ -159,7 +159,9 @@ class InProcessTransport:
             if name in library.models and name not in self._first_seen:  # not again in each worker
                 model.spec.log_warnings()
             first = self._first_seen.setdefault(name, model.info)
-            require_same_model(first, model.info.fingerprint, _SOURCE)
+            now = model.info
+            require_same_model(first.name, first.fingerprint, now.fingerprint, _SOURCE)
+            require_same_model(first.name, first.chat_fingerprint, now.chat_fingerprint, _SOURCE)
         self._engine = engine
         return loaded
 

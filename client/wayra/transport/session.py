@@ -145,6 +145,7 @@ class Session:
                 route = routes.Route.ENSEMBLE
                 continue
             fingerprint = outputs[FINGERPRINT.name].tobytes().hex()
-            require_same_model(model, fingerprint, str(self.endpoint))
+            expected = job.schema.fingerprint(job.options, model)
+            require_same_model(model.name, expected, fingerprint, str(self.endpoint))
             return batch.result(outputs, model)
         return batch.result({}, model)

@@ -34,7 +34,9 @@ def label(
         raise InputError(f"{teacher.name} is an estimator, and a teacher must be a language model")
     step = -(-len(texts) // _FILES)
     parts = [texts[start : start + step] for start in range(0, len(texts), step)]
-    files = [kept / f"{_name(teacher.fingerprint, part)}.npy" for part in parts]
+    # Labels from before every window had a BOS token must not be mixed with today's.
+    identity = f"{teacher.fingerprint} with BOS" if teacher.adds_bos else teacher.fingerprint
+    files = [kept / f"{_name(identity, part)}.npy" for part in parts]
     lacking = [
         (part, file) for part, file in zip(parts, files, strict=True) if not _is_whole(file, part)
     ]

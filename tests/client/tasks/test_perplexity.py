@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tiny
+from stages import Stages, request
 from wayra import InputError
 
 LONG = " ".join(tiny.CORPUS)
@@ -132,7 +133,7 @@ def test_max_tokens_scores_the_start(client, language_model, text):
 def test_a_context_is_read_as_lm_evaluation_harness_reads_it(client, language_model, context, text):
     given = language_model.ids(context.rstrip())
     wanted = language_model.ids(context + text)[len(given) :]
-    expected = language_model.predict([0, *given, *wanted][-tiny.WINDOW - 1 :])[-len(wanted) :]
+    expected = language_model.predict_window([0, *given, *wanted])[-len(wanted) :]
     score = client.score(["x", text], contexts=["y", context], tokens=True)[1]
     np.testing.assert_allclose(
         [token.log_probability for token in score.tokens], expected, atol=1e-4
@@ -141,6 +142,17 @@ def test_a_context_is_read_as_lm_evaluation_harness_reads_it(client, language_mo
     assert client.perplexity([text], contexts=context)[0] == pytest.approx(
         score.perplexity, rel=1e-4
     )
+
+
+@pytest.mark.parametrize(("kind", "adds_bos"), [("llama", True), ("gpt2", False)])
+@pytest.mark.parametrize("options", [{}, {"stride": 9}, {"context": [LONG * 2, LONG * 2]}])
+def test_every_window_has_a_bos_if_the_tokenizer_adds_one(built, kind, adds_bos, options):
+    stages = Stages(built(kind), "perplexity")
+    rows = stages.pipeline.tokenize(request(text=[of_length(150), " a"], **options))
+    first_tokens = rows["input_ids"][rows["position_ids"] == 0]
+    assert len(first_tokens) > 3
+    uncut_windows = 0 if "context" in options else 2
+    assert (first_tokens == 0).sum() == (len(first_tokens) if adds_bos else uncut_windows)
 
 
 def test_a_long_text_after_a_context_is_scored_whole(client):

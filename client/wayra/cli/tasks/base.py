@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from wayra.cli import options
+from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Schema, Tensors
 
 if TYPE_CHECKING:
@@ -66,9 +67,13 @@ class TaskCommand(ABC):
         """The names of the texts in each of the items that `items` gives."""
         return tuple(self.fields)
 
-    def learn_from(self, rows: "Rows") -> bool:
-        """Set any options that depend on the first rows. Return False to be shown more rows."""
-        return True
+    def method_settings(self, model: ModelInfo) -> dict[str, object]:
+        """Return what decides this model's scores, besides its fingerprint and the flags."""
+        return {}
+
+    def chats(self, rows: "Rows") -> dict[int, Any]:
+        """Return the rows that are scored as chats, by index, each as a request carries it."""
+        return {}
 
     def items(self, rows: "Rows") -> Iterable[Any]:
         """Give the task's item for each row: its one text, or a tuple of its texts."""

@@ -3,25 +3,22 @@
 import argparse
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wayra.cli import files, signals
-from wayra.cli.tasks.base import TaskCommand, chosen_field, zip_columns
+from wayra.cli.tasks.base import TaskCommand, chosen_field
 from wayra.protocol import chat, perplexity
 from wayra.protocol.errors import InputError
+from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Tensors
-from wayra.terminal import counted
+from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
     from wayra.corpus.read.rows import Rows
     from wayra.corpus.signals.columns import Signals
-
-_TEXTS_INSPECTED = 32
-"""How many of the first texts decide whether a corpus holds chats."""
 
 
 class ScoreCommand(TaskCommand):
@@ -35,13 +32,18 @@ class ScoreCommand(TaskCommand):
     @classmethod
     def add_field_arguments(cls, group: argparse._ArgumentGroup) -> None:
         files.add_field(group, "text")
-        files.add_field(group, "context", "read before the text, not scored")
+        group.add_argument(
+            "--context-field",
+            action="append",
+            metavar="FIELD",
+            help="read before the text, not scored; repeat it to join several fields",
+        )
         group.add_argument(
             "--context-separator",
             type=_unescape,
-            default="",
             metavar="TEXT",
-            help=r"put between it and the text, such as ' ' or '\n' (default: nothing)",
+            help=r"put after each, such as ' ' or '\n' (default: '\n' between fields, and nothing "
+            "before the text)",
         )
         group.add_argument("--whole-files", action="store_true", help="each file is one text")
 
@@ -57,55 +59,80 @@ class ScoreCommand(TaskCommand):
         signals.add_options(group)
 
     def __init__(self, args: argparse.Namespace) -> None:
-        self.fields = {"text": chosen_field(args, "text")}
-        if args.context_field is not None:
-            self.fields["context"] = chosen_field(args, "context")
-        elif args.context_separator:
+        from wayra.corpus.read.fields import Field
+
+        self._context_fields = [Field(path, "--context-field") for path in args.context_field or ()]
+        if args.context_separator and not self._context_fields:
             raise InputError("--context-separator needs --context-field")
+        self.fields = {"text": chosen_field(args, "text")}
+        self.fields |= {f"context {n}": field for n, field in enumerate(self._context_fields)}
         self.options = {
             "stride": args.stride,
             "max_tokens": args.max_tokens,
             "unrepeated": args.signals,
-            "chat": False,
         }
-        self._separator: str = args.context_separator
+        self._after_context: str = args.context_separator or ""
+        self._between_contexts = "\n" if args.context_separator is None else self._after_context
         self._signals = signals.signals_from_args(args) if args.signals else None
+        self._has_noted_missing_user = False
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("text", "context") if self._context_fields else ("text",)
 
     def settings(self) -> dict[str, object]:
         settings = {"--stride": self.options["stride"], "--max-tokens": self.options["max_tokens"]}
-        if self._separator:
-            settings["--context-separator"] = repr(self._separator)
+        if self._after_context or (len(self._context_fields) > 1 and not self._between_contexts):
+            settings["--context-separator"] = repr(self._after_context)
+        if self._context_fields:
+            settings["--context-field"] = " and ".join(field.path for field in self._context_fields)
         return settings
+
+    def method_settings(self, model: ModelInfo) -> dict[str, object]:
+        from wayra.corpus.write.record import CHAT_TEMPLATE, LATER_WINDOWS
+
+        max_tokens = self.options["max_tokens"] or math.inf
+        may_need_later_windows = max_tokens > model.window or self._context_fields
+        return {
+            CHAT_TEMPLATE: model.chat_fingerprint,
+            LATER_WINDOWS: "with BOS" if model.adds_bos and may_need_later_windows else None,
+        }
 
     def signals(self) -> "Signals | None":
         return self._signals
 
-    def learn_from(self, rows: "Rows") -> bool:
-        """Score every row as a chat if most of the first texts are lists of messages."""
-        texts = list(islice(self._nonempty_texts(rows), _TEXTS_INSPECTED))
-        self.options["chat"] = 2 * sum(map(chat.is_chat, texts)) > len(texts)
-        return bool(texts)
+    def chats(self, rows: "Rows") -> dict[int, Any]:
+        """A row is a chat if its text or one of its contexts is. No other row has a say in that."""
+        from wayra.corpus.read import chats
 
-    def _nonempty_texts(self, rows: "Rows") -> Iterator[Any]:
-        """Read a few rows at a time, since a batch may have many thousands."""
-        from wayra.corpus.read.fields import ABSENT
-
-        for start in range(0, len(rows), _TEXTS_INSPECTED):
-            few_rows = rows.pick(slice(start, start + _TEXTS_INSPECTED))
-            for text in few_rows.values(self.fields["text"]):
-                if text and text is not ABSENT:
-                    yield text
+        found = chats.find(rows, self.fields["text"], self._context_fields, self._between_contexts)
+        if not self._has_noted_missing_user and any(map(_lacks_user_turn, found.values())):
+            self._has_noted_missing_user = True
+            note(
+                "a chat has no user's turn, so its reply is scored with no question before it; if "
+                "another field has the question, name that with --context-field"
+            )
+        return found
 
     def items(self, rows: "Rows") -> Iterable[Any]:
-        columns = [rows.values(field) for field in self.fields.values()]
-        if self.options["chat"]:
-            columns[0] = list(map(chat.as_json, columns[0]))
-        if self._separator:
-            columns[1] = [
-                context + self._separator if context and type(context) is str else context
-                for context in columns[1]
-            ]
-        return zip_columns(columns)
+        texts = rows.values(self.fields["text"])
+        if not self._context_fields:
+            return texts
+        columns = [rows.values(field) for field in self._context_fields]
+        return zip(texts, map(self._join_contexts, *columns), strict=True)
+
+    def _join_contexts(self, *values: Any) -> Any:
+        """Return one row's context. A value that is no text is passed on, and so is refused."""
+        from wayra.corpus.read.fields import ABSENT
+
+        present = [value for value in values if value is not None and value is not ABSENT]
+        if not present:
+            return None
+        for value in present:
+            if not isinstance(value, str):
+                return value
+        context = self._between_contexts.join(filter(None, present))
+        return context + self._after_context if context else ""
 
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
         import pyarrow as pa
@@ -127,6 +154,14 @@ class ScoreCommand(TaskCommand):
             return "no tokens"
         corpus_perplexity = math.exp(counts["loss"] / counts["tokens"])
         return f"{counted(counts['tokens'], 'token')}, corpus perplexity {corpus_perplexity:,.2f}"
+
+
+def _lacks_user_turn(chat_json: Any) -> bool:
+    try:
+        whole_chat = chat.read(chat_json)
+    except ValueError:
+        return False  # It is rejected, with its own reason.
+    return bool(whole_chat.replies) and not whole_chat.has_user_turn
 
 
 def _unescape(text: str) -> str:

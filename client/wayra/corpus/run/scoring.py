@@ -4,12 +4,17 @@ Rows arrive in batches as they were read, and the client cuts their texts into r
 size. So that the model never waits, all the rows of all the inputs go through one unbroken call.
 Each batch waits in a queue until its answers come, and is then passed on with its added columns.
 A row that can't be scored is moved to its batch's rejects.
+
+A request holds either chats or plain texts. So a new call begins where the batches change from one
+to the other, and a batch that has both is scored by itself, in two calls.
 """
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from itertools import chain
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -20,7 +25,10 @@ from wayra.corpus.read.fields import Field
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.run import rejects
 from wayra.corpus.write.base import RowBatch
-from wayra.protocol.errors import WayraError
+from wayra.corpus.write.record import CHATS
+from wayra.protocol.errors import InputError, WayraError
+from wayra.protocol.info import ModelInfo
+from wayra.protocol.perplexity import NO_TEMPLATE
 from wayra.protocol.schema import Schema, Tensors
 
 _MAX_WAITING_BYTES = 64 << 20
@@ -40,8 +48,8 @@ class RowTask(Protocol):
     def inputs(self) -> tuple[str, ...]:
         """The names of the texts in each item."""
 
-    def learn_from(self, rows: Rows) -> bool:
-        """Set any options that depend on the first rows. Return False to be shown more rows."""
+    def chats(self, rows: Rows) -> dict[int, Any]:
+        """Return the rows that are scored as chats, by index, each as a request carries it."""
 
     def items(self, rows: Rows) -> Iterable[Any]:
         """Give the task's item for each row."""
@@ -51,6 +59,24 @@ class RowTask(Protocol):
 
     def counts(self, results: Tensors, labels: list[str]) -> Mapping[str, float]:
         """Return what to add to the job's totals."""
+
+
+class _Content(Enum):
+    """What the rows of a batch are."""
+
+    TEXTS = auto()
+    CHATS = auto()
+    BOTH = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    """A batch, with the item for each of its rows."""
+
+    batch: RowBatch
+    items: Iterable[Any]
+    content: _Content
+    chat_indices: list[int]
 
 
 class Scorer:
@@ -77,41 +103,91 @@ class Scorer:
         model = client.model_info(self._task.schema.name, self._model)
         self._set_labels(model.labels)
 
-        # The task may need to see some rows before the first request is made.
-        first_batches: list[RowBatch] = []
-        first_bytes = 0
-        for batch in batches:
-            if not batch.rows and not first_batches:
-                self.check_no_name_clash(batch.rows, batch.output.source.label)
-                yield replace(batch, added=self._no_results)
-                continue
-            first_batches.append(batch)
-            first_bytes += batch.rows.memory_bytes
-            if batch.rows and (
-                self._task.learn_from(batch.rows) or first_bytes > _MAX_WAITING_BYTES
-            ):
-                break
+        for content, run in groupby(self._prepare(batches, model), attrgetter("content")):
+            if content is _Content.BOTH:
+                for prepared in run:
+                    yield from self._score_mixed(client, prepared)
+            else:
+                yield from self._score_run(client, run, are_chats=content is _Content.CHATS)
 
+    def _prepare(self, batches: Iterator[RowBatch], model: ModelInfo) -> Iterator[_Prepared]:
+        """Make each batch's items. A student gets an Arrow column as one buffer where it can."""
         takes_buffers = model.student and len(self._fields) == 1
-        feed = _Feed(self, chain(first_batches, batches), takes_buffers)
+        content = _Content.TEXTS
+        for batch in batches:
+            rows = batch.rows
+            self.check_no_name_clash(rows, batch.output.source.label)
+            chats = self._task.chats(rows)
+            if chats and not model.chat_fingerprint:
+                chats = dict.fromkeys(chats, InputError(f"{model.name} {NO_TEMPLATE}"))
+
+            items: Iterable[Any]
+            if not rows:
+                items = []  # It goes with the batch before it, so that the call goes on.
+            elif not chats:
+                content = _Content.TEXTS
+                buffer = rows.buffer(self._fields[0]) if takes_buffers else None
+                items = [buffer] if buffer else self._task.items(rows)
+            elif len(chats) == len(rows):
+                content = _Content.CHATS
+                items = chats.values()
+            else:
+                content = _Content.BOTH
+                items = [
+                    chats.get(index, item) for index, item in enumerate(self._task.items(rows))
+                ]
+            yield _Prepared(batch, items, content, list(chats))
+
+    def _call(
+        self, client: WayraClient, items: Iterable[Any], are_chats: bool
+    ) -> Iterator[BatchResult]:
+        task = self._task
+        inputs = task.schema.required if are_chats else task.inputs
+        options = task.options | {"chat": True} if are_chats else task.options
+        return client.iter_batches(
+            task.schema.name, items, inputs=inputs, model=self._model, **options
+        )
+
+    def _score_run(
+        self, client: WayraClient, run: Iterator[_Prepared], are_chats: bool
+    ) -> Iterator[RowBatch]:
+        """Stream batches that hold only chats, or none."""
+        feed = _Feed(run)
         while not feed.is_finished:
-            results = client.iter_batches(
-                self._task.schema.name,
-                chain.from_iterable(feed.items()),
-                inputs=self._task.inputs,
-                model=self._model,
-                **self._task.options,
-            )
-            for result in results:
-                yield from self._attach(result, feed.waiting)
+            for result in self._call(client, chain.from_iterable(feed.items()), are_chats):
+                for batch in self._attach(result, feed.waiting):
+                    if are_chats and batch.rows:
+                        batch.counts = {**batch.counts, CHATS: len(batch.rows)}
+                    yield batch
             yield from self._pass_on_empty(feed.waiting)
         if feed.failure:
             raise feed.failure
 
-    def items(self, rows: Rows, takes_buffers: bool) -> Iterable[Any]:
-        """Give the rows' items. A student gets a whole Arrow column as one buffer where it can."""
-        buffer = rows.buffer(self._fields[0]) if takes_buffers else None
-        return [buffer] if buffer else self._task.items(rows)
+    def _score_mixed(self, client: WayraClient, prepared: _Prepared) -> Iterator[RowBatch]:
+        """Score one batch's chats and its plain texts apart, and restore their order."""
+        items = list(prepared.items)
+        if not items:
+            yield replace(prepared.batch, added=self._no_results)
+            return
+        text_indices = sorted(set(range(len(items))) - set(prepared.chat_indices))
+        errors: dict[int, InputError] = {}
+        scored_indices: list[int] = []
+        answers: list[Tensors] = []
+        for are_chats, indices in ((False, text_indices), (True, prepared.chat_indices)):
+            for result in self._call(client, [items[index] for index in indices], are_chats):
+                errors |= {indices[number]: error for number, error in result.errors.items()}
+                answers += [result.outputs] if result.row_count else []
+            scored_indices += [index for index in indices if index not in errors]
+
+        order = np.argsort(scored_indices)
+        outputs = {
+            name: np.concatenate([answer[name] for answer in answers])[order]
+            for name in (answers[0] if answers else ())
+        }
+        merged = BatchResult(0, len(items), outputs, errors, result.model)
+        (batch,) = self._attach(merged, deque([prepared.batch]))
+        batch.counts = {**batch.counts, CHATS: len(set(prepared.chat_indices) - errors.keys())}
+        yield batch
 
     def _set_labels(self, labels: list[str]) -> None:
         """Work out the added columns of no rows. Their names need no labels, but their types do."""
@@ -163,14 +239,12 @@ class Scorer:
 class _Feed:
     """Hands the client the items of each batch, and keeps the batch until its answers come."""
 
-    def __init__(self, scorer: Scorer, batches: Iterator[RowBatch], takes_buffers: bool) -> None:
+    def __init__(self, batches: Iterator[_Prepared]) -> None:
         self.waiting: deque[RowBatch] = deque()
         self.is_finished = False
         self.failure: WayraError | None = None
         """Why reading stopped. It is raised only after the rows before it have been passed on."""
-        self._scorer = scorer
         self._batches = batches
-        self._takes_buffers = takes_buffers
 
     def items(self) -> Iterator[Iterable[Any]]:
         """Yield each batch's items, until the input ends or the waiting rows take too much memory.
@@ -180,11 +254,10 @@ class _Feed:
         """
         waiting_bytes = 0
         try:
-            for batch in self._batches:
-                self._scorer.check_no_name_clash(batch.rows, batch.output.source.label)
-                self.waiting.append(batch)
-                waiting_bytes += batch.rows.memory_bytes
-                yield self._scorer.items(batch.rows, self._takes_buffers)
+            for prepared in self._batches:
+                self.waiting.append(prepared.batch)
+                waiting_bytes += prepared.batch.rows.memory_bytes
+                yield prepared.items
                 if waiting_bytes > _MAX_WAITING_BYTES:
                     # Count again, since some batches have been answered in the meantime.
                     waiting_bytes = sum(batch.rows.memory_bytes for batch in self.waiting)

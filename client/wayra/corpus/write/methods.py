@@ -7,8 +7,12 @@ setting, or has another value for it, and stops with the explanation that is giv
 
 from typing import Any
 
+from wayra.corpus.write.record import CHAT_TEMPLATE, LATER_WINDOWS
+
 CHANGES: dict[str, str] = {
     "signals version": "the signals stopped depending on a text's spacing, accents and capitals",
+    CHAT_TEMPLATE: "a change to the model's chat template, or to how chats are read",
+    LATER_WINDOWS: "every window of a long text was given the model's BOS token",
 }
 """For each such setting, what has changed. The words follow "was begun before"."""
 
@@ -17,5 +21,5 @@ def explain(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
     """Describe the change of method that separates two jobs, if they differ in nothing else."""
     differing = [name for name in stored | current if stored.get(name) != current.get(name)]
     if differing and all(name in CHANGES for name in differing):
-        return CHANGES[differing[0]]
+        return ", and before ".join(CHANGES[name] for name in differing)
     return None

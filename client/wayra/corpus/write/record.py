@@ -19,8 +19,14 @@ SIGNALS_VERSION = "signals version"
 """The setting of a job that adds the signals, which says how they are computed."""
 BAD_FILES = "bad files"
 """The key in `Record.counts` whose value is 1 if the input could not be read to its end."""
+CHATS = "chats"
+"""The key in `Record.counts` for the number of rows that were scored as chats."""
+CHAT_TEMPLATE = "chat template"
+"""The setting that holds the model's `chat_fingerprint`. It matters only to rows that are chats."""
+LATER_WINDOWS = "later windows"
+"""The setting of a job whose windows all begin with the model's BOS token."""
 
-_OPTIONS_THAT_CHANGE_SCORES = ("--max-tokens", "--stride", "--passages")
+_OPTIONS_THAT_CHANGE_SCORES = ("--max-tokens", "--stride", "--passages", LATER_WINDOWS)
 
 
 @dataclass(slots=True)
@@ -94,9 +100,29 @@ class Record:
             "counts": self.counts,
             "complete": self.complete,
             "output_bytes": self.output_bytes,
-            "models": self.models,
+            "models": self._models_of_rows(),
         }
         return json.dumps(stored, indent=2)
+
+    def _models_of_rows(self) -> dict[str, str]:
+        """Return `models`, with the job's own model once for plain texts and once for chats.
+
+        Only the kinds of row that the output has are listed. So cut-offs that were chosen on chats
+        are bound to the template, and those for plain texts are not. An empty output suits both.
+        """
+        template = self.settings.get(CHAT_TEMPLATE)
+        text_key = scoring_key(self.settings)
+        chat_key = f"{text_key} {CHAT_TEMPLATE} {template}"
+        name = self.models.get(text_key, self.models.get(chat_key))
+        if not template or name is None:
+            return self.models
+        rows, chats = self.counts.get("rows", 0), self.counts.get(CHATS, 0)
+        models = {key: each for key, each in self.models.items() if key not in (text_key, chat_key)}
+        if rows > chats or not rows:
+            models[text_key] = name
+        if chats or (self.complete and not rows):
+            models[chat_key] = name
+        return models
 
 
 def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
@@ -105,7 +131,7 @@ def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     stored = {"origin": None, "input_bytes": 0, "models": {}} | stored
     # Release 1 stored its own model's fingerprint in the settings, but no model's name.
     key = scoring_key(stored["settings"])
-    if key:
+    if key and CHAT_TEMPLATE not in stored["settings"]:
         stored["models"] = {key: "a model"} | stored["models"]
     return stored
 

@@ -4,7 +4,7 @@ A text's tokens are cut into windows that fit the model, which gives the log-pro
 token. Those are summed into the text's log-likelihood, perplexity and bits per byte.
 
 - `scored_tokens` tokenizes texts, contexts and chats, and decides which tokens are scored. `chat`
-  applies a checkpoint's chat template for it.
+  applies a checkpoint's `chat_template` for it, and `reply_marks` finds the replies in the result.
 - `windows` decides how the tokens are cut, and `prepare` makes a sequence of each window.
 - `sharing` lets windows with a shared prefix, such as one context, have it read once.
 - `repeats` finds the tokens that `unrepeated_perplexity` leaves out.

@@ -5,17 +5,15 @@ Perplexity scores only the assistant's replies, but the string does not say wher
 special token that the template writes, such as `</s>`, must become that token, while the same
 characters inside a message must stay ordinary text.
 
-So the text of each message is wrapped in *marks*, which are reserved characters, before the
-template sees it. In the rendered string, the marks show where each reply lies, and whatever is
-outside them is the template's own. There, each special token is replaced with a *placeholder*,
-which a copy of the tokenizer reads as one token. The marks are removed before tokenizing.
+`reply_marks` solves the first. For the second, each special token in the caller's text is broken up
+with a reserved character. Those that are whole in the rendered string are the template's own, and
+each is replaced with a *placeholder*, which a copy of the tokenizer reads as one token.
 """
 
-import json
 import re
-from datetime import date
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer
@@ -25,21 +23,15 @@ from wayra.protocol.errors import InputError
 from wayra_core.arrays import Array
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import tokens
+from wayra_core.tasks.perplexity import reply_marks
+
+if TYPE_CHECKING:
+    from wayra_core.tasks.perplexity.chat_template import ChatTemplate
 
 # Unicode keeps these characters for a program's own use.
-_BEGIN_REPLY = "\ufdd0"
-_BEGIN_OTHER = "\ufdd1"  # before any of the caller's text that is not the assistant's reply
-_END = "\ufdd2"
+_ESCAPE = "\ufdd1"
 _PLACEHOLDER_EDGE = "\ufdd3"
-_MARK = re.compile(f"([{_BEGIN_REPLY}{_BEGIN_OTHER}{_END}])")
-_REPLACE_RESERVED = str.maketrans(
-    dict.fromkeys((_BEGIN_REPLY, _BEGIN_OTHER, _END, _PLACEHOLDER_EDGE), "\ufffd")
-)
-"""This is applied to the caller's text, so that it can't hold a mark or a placeholder."""
-
-_FIXED_DATE = date(2024, 7, 26)
-"""Some templates print today's date, and a score must not change with it."""
-_GENERATION_TAG = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
+_RESERVED = re.compile(f"[{_ESCAPE}{_PLACEHOLDER_EDGE}{reply_marks.RESERVED}]")
 
 
 class ChatEncoder:
@@ -60,14 +52,14 @@ class ChatEncoder:
             token.content.removesuffix(tokens.SPECIAL_PIECE_SUFFIX): token_id
             for token_id, token in self._special_tokens.items()
         }
-        self._special_pattern = _match_any(list(self._special_id_by_text))
-        # A template may cut a message at an added token, as Qwen3's does at </think>.
-        self._tag_pattern = _match_any(
-            [token.content for token in added_tokens.values() if not token.special]
-        )
+        special_texts = filter(str.strip, self._special_id_by_text)
+        self._special_pattern = re.compile(f"{_any_of(special_texts)}(?!{_ESCAPE})")
+        self._other_added_tokens = [
+            token.content for token in added_tokens.values() if not token.special
+        ]
 
     def encode(self, chats: list[str]) -> tuple[tokens.Tokens, Array, Array]:
-        """Tokenize chats, each of which is a JSON list of messages.
+        """Tokenize chats, each of which is a text that `chat.read` takes.
 
         Returns the tokens, whether each token is part of a reply, and the number of bytes of a
         reply that each token adds.
@@ -95,84 +87,61 @@ class ChatEncoder:
         """Return one chat as the string to tokenize, and whether each character is in a reply."""
         template = self._template
         try:
-            messages = chat.messages(chat_json)
-        except ValueError as error:
+            whole_chat = chat.read(chat_json)
+            tools = whole_chat.tools() if template.shows_tools else None
+        except (ValueError, RecursionError) as error:
             raise InputError(str(error), index) from None
-        if not any(message["role"] == chat.ASSISTANT for message in messages):
+        if not whole_chat.replies:
             raise InputError("the chat has no assistant's turn to score", index)
+        marks = reply_marks.ReplyMarks(*self._reply_patterns)
         try:
-            marked = template.render(messages=list(map(self._mark_message, messages)))
-            marked.encode()  # raises on a lone surrogate, which the tokenizer can't take
+            messages = self._escape(whole_chat.messages)
+            for number in whole_chat.replies:
+                messages[number]["content"] = marks.mark(messages[number]["content"])
+            rendered = template.render(messages, self._escape(tools))
+            rendered.encode()  # raises on a lone surrogate, which the tokenizer can't take
+            parts = marks.split(rendered)
         except Exception as error:  # the template's own code, on a caller's messages
             raise InputError(f"the chat template refuses it: {error!s:.200}", index) from None
 
-        # Splitting gives marks and parts in turn. The mark before a part says whose text it is.
-        marks_and_parts = [_END, *_MARK.split(marked)]
-        marks, parts = marks_and_parts[::2], marks_and_parts[1::2]
-        for number, mark in enumerate(marks):
-            if mark == _END:
-                parts[number] = self._special_pattern.sub(self._placeholder_for, parts[number])
-        part_is_reply = [mark == _BEGIN_REPLY for mark in marks]
-        return "".join(parts), np.repeat(part_is_reply, list(map(len, parts)))
+        texts = []
+        for text, is_reply in parts:
+            if not is_reply:
+                text = self._special_pattern.sub(self._placeholder_for, text)
+            texts.append(text.replace(_ESCAPE, ""))
+        return "".join(texts), np.repeat([is_reply for _, is_reply in parts], list(map(len, texts)))
 
     def _placeholder_for(self, special_token: re.Match[str]) -> str:
         return _placeholder(self._special_id_by_text[special_token[0]])
 
-    def _mark_message(self, message: dict[str, Any]) -> dict[str, Any]:
-        """Return a copy of the message with marks around its content.
-
-        Each stretch between tags is marked by itself, so that its marks survive a cut at a tag.
-        The marks go inside the outer white space, which a template may trim.
-        """
-        begin = _BEGIN_REPLY if message["role"] == chat.ASSISTANT else _BEGIN_OTHER
-        parts = self._tag_pattern.split(message["content"].translate(_REPLACE_RESERVED))
-        for number in range(0, len(parts), 2):  # the odd parts are the tags
-            stripped = parts[number].strip()
-            if stripped:
-                parts[number] = parts[number].replace(stripped, f"{begin}{stripped}{_END}", 1)
-        return {**self._escape_special_tokens(message), "content": "".join(parts)}
-
-    def _escape_special_tokens(self, value: Any) -> Any:
-        """Mark the special tokens in any JSON value, such as a tool's arguments, as plain text."""
-        escape = self._escape_special_tokens
+    def _escape(self, value: Any) -> Any:
+        """Return a copy of any JSON value in which no string has a special token or a mark."""
         if isinstance(value, str):
-            text = value.translate(_REPLACE_RESERVED)
-            return self._special_pattern.sub(rf"{_BEGIN_OTHER}\1{_END}", text)
+            return self._special_pattern.sub(_broken_up, _RESERVED.sub("\ufffd", value))
         if isinstance(value, dict):
-            return {escape(key): escape(member) for key, member in value.items()}
+            return {self._escape(key): self._escape(member) for key, member in value.items()}
         if isinstance(value, list):
-            return list(map(escape, value))
+            return list(map(self._escape, value))
         return value
 
     @cached_property
-    def _template(self) -> Any:
-        """The compiled template, in a sandbox with the names that transformers gives a template."""
-        from jinja2 import TemplateError
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
+    def _template(self) -> "ChatTemplate":
+        from wayra_core.tasks.perplexity.chat_template import ChatTemplate  # It imports Jinja.
 
-        spec = self._spec
-        if spec.chat_template is None:
-            raise InputError(
-                f"{spec.name} has no chat template, or was built before Wayra kept those; chats "
-                "need an instruction-tuned model, such as HuggingFaceTB/SmolLM2-135M-Instruct"
-            )
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = _to_json
-        template_globals: dict[str, Any] = {
-            "raise_exception": _raise_exception,
-            "strftime_now": _FIXED_DATE.strftime,
-            "tools": None,
-            "documents": None,
-            "add_generation_prompt": False,
-            **spec.special_tokens,
-        }
-        source = _GENERATION_TAG.sub(_as_plain_jinja, spec.chat_template)
-        try:
-            return environment.from_string(source, template_globals)
-        except TemplateError as error:
-            raise InputError(f"the chat template of {spec.name} is broken: {error}") from None
+        return ChatTemplate(self._spec)
+
+    @cached_property
+    def _reply_patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """The arguments of `ReplyMarks`.
+
+        An added token is the template's only if the template names it. Gemma's tokenizer has added
+        tokens for HTML, such as <table>, which are words like any others.
+        """
+        template = self._template
+        named = (token for token in self._other_added_tokens if token in template.source)
+        template_tokens = list(filter(str.strip, named))
+        separators = _any_of({*template.separators, *template_tokens})
+        return re.compile(separators), re.compile(_any_of(template_tokens))
 
     @cached_property
     def _placeholder_tokenizer(self) -> tuple[Tokenizer, Array]:
@@ -196,12 +165,16 @@ def _placeholder(token_id: int) -> str:
     return f"{_PLACEHOLDER_EDGE}{token_id}{_PLACEHOLDER_EDGE}"
 
 
-def _match_any(strings: list[str]) -> re.Pattern[str]:
-    """Compile a pattern that captures the longest of these strings. Blank ones are left out."""
-    longest_first = sorted(filter(str.strip, strings), key=len, reverse=True)
+def _broken_up(special_token: re.Match[str]) -> str:
+    return "".join(character + _ESCAPE for character in special_token[0])
+
+
+def _any_of(strings: Iterable[str]) -> str:
+    """Return a pattern that captures the longest of these strings."""
+    longest_first = sorted(strings, key=len, reverse=True)
     if not longest_first:
-        return re.compile("((?!))")  # which never matches
-    return re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+        return "((?!))"  # which never matches
+    return f"({'|'.join(map(re.escape, longest_first))})"
 
 
 def _utf8_sizes(text: str) -> Array:
@@ -209,19 +182,3 @@ def _utf8_sizes(text: str) -> Array:
     data = np.frombuffer(text.encode(), np.uint8)
     character_starts = np.flatnonzero((data & 0xC0) != 0x80)  # 0b10xxxxxx continues a character
     return np.diff(character_starts, append=len(data))
-
-
-def _as_plain_jinja(tag: re.Match[str]) -> str:
-    """Turn transformers' own `{% generation %}` tag, or its end, into an `if` that always holds."""
-    opening, is_end, closing = tag.groups()
-    statement = "endif" if is_end else "if true"
-    return f"{opening} {statement} {closing}"
-
-
-def _to_json(value: Any, **options: Any) -> str:
-    options.setdefault("ensure_ascii", False)
-    return json.dumps(value, **options)
-
-
-def _raise_exception(message: str) -> NoReturn:
-    raise ValueError(message)

@@ -13,7 +13,7 @@ from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline.task import Workload
-from wayra_core.tasks.perplexity import repeats, scored_tokens, sharing
+from wayra_core.tasks.perplexity import reduce, repeats, scored_tokens, sharing
 from wayra_core.tasks.perplexity.chat import ChatEncoder
 from wayra_core.tasks.perplexity.scored_tokens import ScoredTokens
 from wayra_core.tasks.perplexity.windows import Windows, count_windows, cut_windows
@@ -81,6 +81,9 @@ class PerplexityPreparer:
             first_scored = (lengths - windows.n_scored[sequences]).repeat(lengths)
             targets = np.where(positions >= first_scored, target_pool[pool_indices + 1], _NO_TARGET)
             table = np.array([pool[pool_indices], positions, targets], np.int32)
+            if self._spec.prefix_contexts:
+                lacks_bos = windows.start[sequences] > 0
+                table[0, starts_of(lengths)[lacks_bos]] = self._spec.prefix_id
             return Packed("next_token", table)
 
         n_items = len(encoded.lengths)
@@ -104,10 +107,14 @@ def _make_layout(request: Tensors, scored: ScoredTokens, n_tokens: Array) -> Arr
     """Make the table with which the outputs are later reduced to results.
 
     Each item's row holds its number of scored tokens, their size in bytes, whether the item was
-    truncated, and whether the caller wants each token's log-probability.
+    truncated, and the flags that `reduce` defines.
     """
-    wants_detail = [checks.bool_option(request, "tokens")] * len(n_tokens)
-    layout = np.array([n_tokens, scored.n_bytes, scored.truncated, wants_detail], np.int64).T
+    flags = np.zeros_like(n_tokens)
+    if checks.bool_option(request, "tokens"):
+        flags |= reduce.WANTS_DETAIL
+    if checks.bool_option(request, "chat"):
+        flags |= reduce.IS_CHAT
+    layout = np.array([n_tokens, scored.n_bytes, scored.truncated, flags], np.int64).T
     if not checks.bool_option(request, "unrepeated"):
         return layout
     encoded = scored.encoded

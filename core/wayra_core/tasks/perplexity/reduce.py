@@ -2,7 +2,7 @@
 
 The log-probabilities are those of all the request's scored tokens, item after item. The *layout*
 is a table with a row for each item: its number of scored tokens, their size in bytes, whether the
-item was truncated, and whether the caller wants each token's value. If the caller asked for
+item was truncated, and the flags below. If the caller asked for
 `unrepeated_perplexity`, further rows say which tokens repeat earlier ones.
 """
 
@@ -10,17 +10,22 @@ import math
 
 import numpy as np
 
+from wayra.protocol.schema import FINGERPRINT
 from wayra_core.arrays import Array, Tensors, starts_of
 from wayra_core.manifest import ModelSpec
 from wayra_core.tasks.perplexity import repeats
 
 LAYOUT_COLUMNS = 4
+WANTS_DETAIL = 1
+"""This flag says that the caller wants each token's log-probability."""
+IS_CHAT = 2
+"""This flag says that the scores depend on the chat template, which the answer then identifies."""
 
 
 def reduce_log_probabilities(spec: ModelSpec, layout: Array, log_probabilities: Array) -> Tensors:
     """Return the results. An item with no tokens has a log-likelihood of 0, and NaN otherwise."""
     layout, is_repeat = repeats.split_from_layout(layout)
-    n_tokens, n_bytes, truncated, wants_detail = layout.T
+    n_tokens, n_bytes, truncated, flags = layout.T
     has_tokens = n_tokens > 0
     starts = starts_of(n_tokens)[has_tokens]  # `reduceat` can't sum an empty run
 
@@ -39,8 +44,8 @@ def reduce_log_probabilities(spec: ModelSpec, layout: Array, log_probabilities: 
         unrepeated_perplexity = np.full(len(layout), np.nan)
         unrepeated_perplexity[has_tokens] = np.exp(-totals / n_new)
 
-    token_detail = log_probabilities if wants_detail.any() else log_probabilities[:0]
-    return {
+    token_detail = log_probabilities if (flags & WANTS_DETAIL).any() else log_probabilities[:0]
+    results = {
         "unrepeated_perplexity": unrepeated_perplexity,
         "perplexity": np.exp(mean_loss),
         "log_likelihood": log_likelihood,
@@ -49,3 +54,6 @@ def reduce_log_probabilities(spec: ModelSpec, layout: Array, log_probabilities: 
         "truncated": truncated.astype(bool),
         "token_log_probabilities": token_detail,
     }
+    if (flags & IS_CHAT).any() and (fingerprint := spec.chat_fingerprint):
+        results[FINGERPRINT.name] = np.frombuffer(bytes.fromhex(fingerprint), np.uint8)
+    return results

@@ -113,9 +113,9 @@ def _encode_after_contexts(
 
 
 def from_chats(request: Tensors, chat_encoder: ChatEncoder, max_tokens: int) -> ScoredTokens:
-    """Tokenize a request whose texts are chats, each a JSON list of messages."""
+    """Tokenize a request whose texts are chats, each as JSON."""
     if "context" in request:
-        raise InputError("context does not apply to chats")
+        raise InputError('context does not apply to chats; send {"prompt": ..., "messages": ...}')
     if checks.bool_option(request, "tokens"):
         raise InputError("tokens does not apply to chats")
     (chats,) = checks.text_columns(request, ["text"])

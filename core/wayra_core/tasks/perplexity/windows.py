@@ -11,6 +11,9 @@ With 1 given token, 7 targets, a window of 4 and a stride of 2:
     reads tokens 0 to 3, and scores tokens 1 to 4
     reads tokens 2 to 5, and scores tokens 5 and 6
     reads tokens 3 to 6, and scores token 7
+
+A model whose tokenizer adds a beginning-of-sequence token depends on it. `prepare` then puts that
+token in the place of the first one that a window reads, which is never one that the window scores.
 """
 
 from dataclasses import dataclass

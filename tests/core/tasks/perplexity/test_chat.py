@@ -3,17 +3,21 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import transformers
+from tokenizers import decoders
 
 import tiny
 from servers import Server, prebuild
 from shards import column, load, save
 from stages import Stages
-from wayra import InputError, WayraClient
+from wayra import InputError, ModelMismatchError, WayraClient
 from wayra_core.building.recipe import Recipe
+from wayra_core.manifest import Manifest
+from wayra_core.tasks.perplexity.chat import ChatEncoder
 from wayra_server.triton.repository import build
 
 TEMPLATE = """{{ bos_token }}{% for m in messages %}
@@ -65,7 +69,7 @@ def expected(folder, messages):
     start, end = replies[0], max(tiny.WINDOW + 1, replies[0] + half)
     while start < len(ids):
         end = min(end, len(ids))
-        predicted = tiny.Reference(folder).predict(ids[max(end - 1 - tiny.WINDOW, 0) : end])
+        predicted = tiny.Reference(folder).predict_window(ids[:end])
         values |= zip(range(start, end), predicted[start - end :], strict=True)
         start, end = end, end + half
     return np.array([values[position] for position in replies])
@@ -96,6 +100,71 @@ def test_special_tokens_in_a_message_stay_text(instruct, tmp_path):
 
     Stages(tmp_path, "perplexity")(model, text=[json.dumps(messages)], chat=True)
     assert [token for token in seen if token < 4] == [0, 1, 2, 1]
+
+
+@pytest.fixture
+def scored_words(repository):
+    """A function that gives the scored words of a chat, under a template for each message."""
+
+    def find(body, messages, added_tokens=()):
+        template = f"{{% for m in messages %}}<s>{{{{ m.role }}}}\n{body}</s>{{% endfor %}}"
+        spec = replace(Manifest.load(repository).models["perplexity"], chat_template=template)
+        tokenizer = tiny.tokenizer("llama")
+        tokenizer.add_tokens(list(added_tokens))
+        tokenizer.decoder, tokenizer.post_processor = decoders.ByteLevel(), None
+        encoded, is_reply, n_bytes = ChatEncoder(spec, tokenizer).encode([json.dumps(messages)])
+        words = tokenizer.decode(encoded.ids[is_reply].tolist())
+        assert n_bytes.sum() == len(words.encode())
+        return words
+
+    return find
+
+
+@pytest.mark.parametrize("added_tokens", [(), ("<think>", "</think>")])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{{ m.content.split('</think>')[-1].lstrip() }}",
+        "{{ m.content.rpartition('</think>')[2] | trim }}",
+        "{% set end = '</think>' %}{% set c %}{{ m.content }}{% endset %}"
+        "{{ c.split(end) | last | trim }}",
+        "{{ m.content.split('\\n')[-1] }}",
+    ],
+)
+def test_a_template_that_drops_the_reasoning(scored_words, body, added_tokens):
+    messages = chat("a", "<think>Hm.</think>\nThe mill.")
+    assert scored_words(body, messages, added_tokens) == "The mill."
+
+
+@pytest.mark.parametrize("reply", ["<a>b </think> c</think>", "</think>", "a\n</think>\n\nb"])
+def test_a_separator_that_the_template_keeps_is_scored(scored_words, reply):
+    body = "{{ m.content if loop.last else m.content.split('</think>')[-1] }}"
+    assert scored_words(body, chat("a", reply)) == reply
+
+
+def test_only_the_added_tokens_that_the_template_names_are_left_out(scored_words):
+    added = ("<table>", "</table>", "<tr>", "</tr>", "<td>", "</td>", "</think>")
+    table = "<table><tr><td>a b</td> <td>c</td></tr></table>"
+    body = "{{ m.content if loop.last else m.content.split('</think>')[-1] }}"
+    assert scored_words(body, chat("a", table), added) == table
+    assert scored_words(body, chat("a", f"Hm.</think>{table}"), added) == f"Hm.{table}"
+
+
+def test_a_cut_that_cannot_be_followed_is_refused(scored_words):
+    with pytest.raises(InputError, match="cuts a reply"):
+        scored_words("{{ m.content[3:] }}", chat("a", "The mill."))
+
+
+@pytest.mark.slow
+def test_a_replica_with_another_template_is_refused(chat_client, chat_server):
+    with WayraClient(chat_server.url) as remote:
+        expected = chat_client.score(CHATS[:1], chat=True)[0].perplexity
+        assert remote.score(CHATS[:1], chat=True)[0].perplexity == pytest.approx(expected, rel=1e-4)
+        # The client now holds what a replica with another template would have told it.
+        object.__setattr__(remote.model_info("perplexity"), "chat_fingerprint", "0" * 16)
+        assert remote.score("a", max_tokens=5).n_tokens == 1
+        with pytest.raises(ModelMismatchError, match="chat template"):
+            remote.score(CHATS[:1], chat=True)
 
 
 @pytest.mark.parametrize(
