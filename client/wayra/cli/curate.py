@@ -9,8 +9,11 @@ The corpus modules need the `corpus` extra, so they are imported only when a com
 
 import argparse
 import json
+import re
 import sys
 from dataclasses import asdict
+from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SCORE_FIELD = "perplexity"
 _MAX_GROUP_NAME_CHARACTERS = 40
+_URL_PASSWORD = re.compile(r"(?<=://)[^/@:]*:[^/@]*@")
 
 
 def register(commands: options.Commands) -> None:
@@ -38,7 +42,7 @@ def register(commands: options.Commands) -> None:
     parser = commands.add_parser("evaluate", help=summary, description=summary)
     input_group = add_score_options(parser)
     input_group.add_argument(
-        "--label", required=True, metavar="FIELD", help="true or false, or 1 or 0"
+        "--label", required=True, metavar="FIELD", help="true or false, yes or no, or 1 or 0"
     )
     parser.add_argument("--json", action="store_true", help="print JSON rather than a table")
     parser.set_defaults(run=_run_evaluate)
@@ -61,17 +65,13 @@ def add_score_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
 
 def make_score_reader(field: str | None, by: str | None, where: str | None) -> "ScoreReader":
     """Build the object that reads scores and groups from rows, as those three options ask."""
+    from wayra.corpus.curate.conditions.where import Where
     from wayra.corpus.curate.scores import ScoreReader
     from wayra.corpus.read.fields import Field
 
     score_field = None if field is None else Field(field, "--field")
     group_field = None if by is None else Field(by, "--by")
-    if where is None:
-        return ScoreReader(score_field, group_field)
-
-    from wayra.corpus.curate.where import Where  # it imports DuckDB, which is slow
-
-    return ScoreReader(score_field, group_field, Where(where))
+    return ScoreReader(score_field, group_field, None if where is None else Where(where))
 
 
 def _run_report(args: argparse.Namespace) -> int:
@@ -94,9 +94,10 @@ def _run_report(args: argparse.Namespace) -> int:
         kinds.require_replaceable(target, kinds.Kind.REPORT)
     mixing.note_unlike(sources)  # warns of shards that were scored in different ways
 
-    read_options = files.read_options(args, score_reader.fields)
+    read_options = files.read_options(args, score_reader.fields(sources))
+    command = _filter_command(args)
     with rereadable(sources) as sources:  # the report takes several passes, so a pipe is copied
-        page = render_report(sources, read_options, score_reader, text_field, args.quiet)
+        page = render_report(sources, read_options, score_reader, text_field, command, args.quiet)
     if to_stdout:
         sys.stdout.buffer.write(page)
     else:
@@ -104,6 +105,39 @@ def _run_report(args: argparse.Namespace) -> int:
         if not args.quiet:
             note(f"wrote {target}")
     return files.EXIT_WITH_REJECTS if read_options.skipped else 0
+
+
+def _filter_command(args: argparse.Namespace) -> list[str]:
+    """Return the words of the `wayra filter` command that reads and ranks rows as a report does."""
+    words = ["wayra", "filter"]
+    for name in args.inputs or ["-"]:
+        name = _URL_PASSWORD.sub("", name)  # the page may be passed on to others
+        words.append(f"./{name}" if name.startswith("-") and name != "-" else name)
+    values = {
+        "--format": args.format,
+        "--encoding": args.encoding,
+        "--where": args.where,
+        "--field": args.field,
+        "--by": args.by,
+        "-o": _unused_folder(),
+    }
+    for flag, value in values.items():
+        if value is not None:
+            # On its own, a value that begins with a dash would be taken for an option.
+            words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+    switches = {
+        "--quotes": args.quotes is True,
+        "--no-quotes": args.quotes is False,
+        "--skip-bad-files": args.skip_bad_files,
+        "--ignore-table-log": args.ignore_table_log,
+    }
+    return words + [flag for flag, is_set in switches.items() if is_set]
+
+
+def _unused_folder() -> str:
+    """Name a folder for the kept rows that does not exist yet: "kept/", or else "kept-2/"."""
+    names = ("kept" if number == 1 else f"kept-{number}" for number in count(1))
+    return next(f"{name}/" for name in names if not Path(name).exists())
 
 
 def _run_evaluate(args: argparse.Namespace) -> int:
@@ -114,7 +148,7 @@ def _run_evaluate(args: argparse.Namespace) -> int:
     score_reader = make_score_reader(args.field, args.by, args.where)
     label_field = Field(args.label, "--label")
     sources = files.find_sources(args)
-    read_options = files.read_options(args, (*score_reader.fields, label_field))
+    read_options = files.read_options(args, score_reader.fields(sources, label_field))
     overall, by_group = evaluate(sources, read_options, score_reader, label_field, args.quiet)
     if args.json:
         result = asdict(overall)

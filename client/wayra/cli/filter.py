@@ -27,6 +27,7 @@ from wayra.terminal import note
 if TYPE_CHECKING:
     from wayra.corpus.curate.cutoffs import Cutoffs, Rule
     from wayra.corpus.curate.filtering import Destination, Filter
+    from wayra.corpus.curate.scores import ScoreReader
     from wayra.corpus.read.readers import ReadOptions
     from wayra.corpus.read.sources import Source
     from wayra.corpus.write.base import Output
@@ -83,8 +84,9 @@ def _add_cutoffs_options(parser: argparse.ArgumentParser) -> None:
     save_or_load.add_argument("--cutoffs", metavar="FILE", help="apply a saved rule, in one pass")
     group.add_argument(
         "--unseen",
-        choices=("keep", "drop", "error"),
-        help="what a saved rule does with a group that it has not seen (default: keep)",
+        choices=("overall", "keep", "drop", "error"),
+        help="what a saved rule does with a group that it has not seen (default: overall, which "
+        "applies the cut-offs of the whole sample)",
     )
 
 
@@ -92,7 +94,7 @@ def _run_filter(args: argparse.Namespace) -> int:
     """Run the steps that the module's docstring lists, and return the exit status."""
     from wayra.corpus.curate import provenance
     from wayra.corpus.curate.cutoffs import Cutoffs
-    from wayra.corpus.curate.distribution import read_distributions
+    from wayra.corpus.curate.distribution import Distribution, read_distributions
     from wayra.corpus.curate.filter_summary import list_groups
     from wayra.corpus.curate.filtering import Filter
     from wayra.corpus.read.sources import rereadable
@@ -102,13 +104,15 @@ def _run_filter(args: argparse.Namespace) -> int:
     rule = cutoffs.rule
     score_field = rule.field if rule.needs_score else None
     score_reader = curate.make_score_reader(score_field, rule.by, rule.where)
+    score_reader = replace(score_reader, groups_by_spelling=cutoffs.groups_by_spelling)
     sources = files.find_sources(args)
-    read_options = files.read_options(args, score_reader.fields)
+    read_options = files.read_options(args, score_reader.fields(sources))
     mixing.note_unlike(sources)  # warns of shards that were scored in different ways
     provenance.check_same_models(cutoffs.models, sources, args.cutoffs)
     provenance.check_same_signals(cutoffs, sources, args.cutoffs)
 
     needs_first_pass = bool(rule.percentiles) and not args.cutoffs
+    overall = None  # only the saved file needs these bounds, since this corpus has no unseen group
     with ExitStack() as stack:
         if needs_first_pass:  # a pipe can't be read twice, so it is copied to a file
             sources = stack.enter_context(rereadable(sources))
@@ -117,7 +121,13 @@ def _run_filter(args: argparse.Namespace) -> int:
         if needs_first_pass:
             distributions = read_distributions(sources, read_options, score_reader, args.quiet)
             cutoffs = Cutoffs.from_distributions(rule, distributions)
+            if args.save_cutoffs and not any(distributions.values()):
+                raise InputError(f'no row has a value for "{rule.field}" to choose cut-offs on')
+            if args.save_cutoffs and rule.by:
+                overall = rule.bounds_for(Distribution.pooled(distributions.values()))
             del distributions  # they hold every score, and the second pass needs none
+        else:
+            _check_fields_exist(score_reader, sources, read_options, args.quiet)
         if args.unseen:
             cutoffs = replace(cutoffs, unseen=args.unseen)
         undersized_groups = cutoffs.undersized_groups()
@@ -125,7 +135,7 @@ def _run_filter(args: argparse.Namespace) -> int:
             note(f"too few rows for these percentiles in {list_groups(undersized_groups)}")
 
         if args.save_cutoffs:
-            _save_cutoffs(args, cutoffs, sources)
+            _save_cutoffs(args, replace(cutoffs, overall=overall), sources)
             if not (args.output or args.dropped):
                 return files.EXIT_WITH_REJECTS if read_options.skipped else 0
 
@@ -169,7 +179,31 @@ def _load_cutoffs(args: argparse.Namespace) -> "Cutoffs":
     for flag, (typed, saved) in typed_and_saved.items():
         if typed is not None and typed != saved:
             raise InputError(f"{args.cutoffs} holds the whole rule, so drop {flag}")
+    if args.unseen == "overall" and rule.by and rule.percentiles and not cutoffs.overall:
+        raise InputError(f"{args.cutoffs} has no cut-offs of the whole sample; save it again")
     return cutoffs
+
+
+def _check_fields_exist(
+    score_reader: "ScoreReader",
+    sources: Sequence["Source"],
+    read_options: "ReadOptions",
+    quiet: bool,
+) -> None:
+    """Report a mistyped field before any row is written. One batch is usually all that is read.
+
+    A pipe can't be read twice, so for one of those the check is left to the end of the job.
+    """
+    from wayra.corpus.curate.scan import scan
+
+    search = score_reader.field_search()
+    if search.is_done or any(source.stamp is None for source in sources):
+        return
+    for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
+        search.add(rows, source)
+        if search.is_done:
+            return
+    search.finish()
 
 
 def _save_cutoffs(
@@ -218,19 +252,21 @@ def _write_rows(
     dropped_outputs: Sequence["Output"],
 ) -> None:
     """Run or resume the job that writes the rows, and print its summary."""
+    from wayra.corpus.curate.conditions import process
     from wayra.corpus.run import job
     from wayra.corpus.write import outputs
 
-    # An output that exists is resumed only if it was begun with the same settings. The fields of
-    # `--where` are left out of those, since the condition itself is among them.
-    named_fields = [field for field in read_options.fields if field.option in ("--field", "--by")]
-    settings = files.settings(args, named_fields) | row_filter.settings
+    # An output that exists is resumed only if it was begun with the same settings.
+    sources = [output.source for output in kept_outputs]
+    score_fields = [field for field in read_options.fields if field.option == "--field"]
+    settings = files.settings(args, score_fields) | row_filter.settings(sources)
     dropped_settings = settings | {"--dropped": True}
     with (
         outputs.plan(kept_outputs, args.output, settings, args.overwrite),
         outputs.plan(dropped_outputs, args.dropped, dropped_settings, args.overwrite),
         ExitStack() as stack,
     ):
+        stack.callback(process.cancel)  # after Ctrl-C, the job's thread may be in a long query
         destinations = _plan_destinations(kept_outputs, dropped_outputs)
         # The job closes only the outputs that it reads for.
         for output in {*kept_outputs, *dropped_outputs} - destinations.keys():
@@ -242,6 +278,8 @@ def _write_rows(
             args.quiet,
             [kept_outputs, dropped_outputs],  # the Parquet shards of each list get one schema
         )
+    if any(source.stamp is None for source in sources):
+        row_filter.field_search.finish()
     if not args.quiet:
         for line in row_filter.summary.lines(job.totals(kept_outputs)):
             note(line)

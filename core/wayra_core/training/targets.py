@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from wayra import WayraClient
+from wayra.corpus.curate.spelling import parse_truth
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
 from wayra.terminal import printable
@@ -20,8 +21,6 @@ from wayra_core.students.perplexity import mean_losses
 from wayra_core.training import augment, labelling, training
 from wayra_core.training.sampling import Example
 from wayra_core.training.training import Settings, Texts
-
-_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 @dataclass(frozen=True)
@@ -116,8 +115,9 @@ def number(name: str, value: Any) -> float:
         raise InputError(
             f'"{printable(name)}" has {word}, whose comma may be a decimal point or not'
         )
+    truth = parse_truth(word)
     try:
-        found = float(_TRUTHS.get(word, word.replace(",", ".")))
+        found = float(word.replace(",", ".") if truth is None else truth)
     except ValueError:
         found = math.nan
     if not abs(found) < 1e30:

@@ -20,7 +20,8 @@ from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, Distribution
 from wayra.corpus.read.locations import Location
 from wayra.protocol.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+UNSEEN_CHOICES = ("overall", "keep", "drop", "error")
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,8 +124,14 @@ class Cutoffs:
     """The version of the signals that those rows had, if that is known."""
     models: dict[str, str] = field(default_factory=dict)
     """The name of each model that scored those rows, by its fingerprint and scoring options."""
-    unseen: str = "keep"
-    """What is done with a row whose group has no bounds: "keep", "drop" or "error"."""
+    unseen: str = "overall"
+    """What is done with a row whose group has no bounds, which is one of `UNSEEN_CHOICES`."""
+    overall: Bounds | None = None
+    """The bounds of the whole sample, as if it were one group. Only a saved file has them."""
+    groups_by_spelling: bool = False
+    """Whether the groups were formed with "2020" and "2020.0" apart."""
+    spellings: dict[str, set[str]] = field(default_factory=dict)
+    """How the rows spelled each group's name. A saved file does not have this."""
 
     @classmethod
     def from_distributions(cls, rule: Rule, distributions: Mapping[str, Distribution]) -> Self:
@@ -134,12 +141,23 @@ class Cutoffs:
         for name, distribution in distributions.items():
             bounds[name] = rule.bounds_for(distribution)
             row_counts[name] = len(distribution)
-        return cls(rule, bounds, row_counts)
+        spellings = {name: group.spellings for name, group in distributions.items()}
+        return cls(rule, bounds, row_counts, spellings=spellings)
+
+    def bounds_of(self, group: str) -> Bounds | None:
+        """Return the bounds that percentiles give a group's rows, or None if they give none."""
+        return self.bounds.get(group, self.overall if self.unseen == "overall" else None)
 
     @property
     def digest(self) -> str:
         """This hash of the bounds goes into resume records, so a job notices if they change."""
-        return hashlib.sha256(_digest_text(self.bounds).encode()).hexdigest()[:12]
+        # Bounds are listed by spelling, so that the hash does not depend on what a group is named.
+        bounds_by_spelling = {}
+        for name, bounds in self.bounds.items():
+            bounds_by_spelling |= dict.fromkeys(self.spellings.get(name) or [name], bounds)
+        if self.overall:
+            bounds_by_spelling[""] = self.overall  # no group has this name
+        return hashlib.sha256(_digest_text(bounds_by_spelling).encode()).hexdigest()[:12]
 
     def undersized_groups(self) -> list[str]:
         """Name the groups that are too small to have a row on each side of every percentile."""
@@ -155,12 +173,7 @@ class Cutoffs:
         groups = {}
         for name, bounds in self.bounds.items():
             if self.row_counts[name] > 0:
-                groups[name] = {
-                    "rows": self.row_counts[name],
-                    "low": _json_number(bounds.low),
-                    "high": _json_number(bounds.high),
-                    "edges": [_json_number(edge) for edge in bounds.bucket_edges],
-                }
+                groups[name] = {"rows": self.row_counts[name], **_bounds_to_json(bounds)}
         stored = {
             "format": FORMAT_VERSION,
             "rule": asdict(self.rule),
@@ -168,6 +181,7 @@ class Cutoffs:
             "models": self.models,
             "unseen": self.unseen,
             "groups": groups,
+            "overall": _bounds_to_json(self.overall) if self.overall else None,
         }
         location.replace_with(json.dumps(stored, indent=1).encode() + b"\n")
 
@@ -179,7 +193,7 @@ class Cutoffs:
             version = stored["format"]
             if version > FORMAT_VERSION:
                 raise InputError(f"{location} has format {version}; upgrade Wayra to read it")
-            return cls._from_json(stored)
+            return cls._from_json(_migrate(stored))
         except InputError:  # it is also a ValueError, and must not be reworded below
             raise
         except OSError as error:
@@ -193,12 +207,10 @@ class Cutoffs:
         bounds = {}
         row_counts = {}
         for name, group in stored["groups"].items():
-            bounds[name] = Bounds(
-                low=float(group["low"]),
-                high=float(group["high"]),
-                bucket_edges=tuple(float(edge) for edge in group["edges"]),
-            )
+            bounds[name] = _bounds_from_json(group)
             row_counts[name] = int(group["rows"])
+        if stored["unseen"] not in UNSEEN_CHOICES:
+            raise ValueError(f"unseen is {stored['unseen']}")
         return cls(
             rule=Rule(**stored["rule"]),
             signals=stored.get("signals", 1),  # the first version was not recorded
@@ -206,7 +218,29 @@ class Cutoffs:
             row_counts=row_counts,
             models=dict(stored["models"]),
             unseen=stored["unseen"],
+            overall=_bounds_from_json(stored["overall"]) if stored["overall"] else None,
+            groups_by_spelling=stored.get("groups_by_spelling", False),
         )
+
+
+def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
+    """Bring a file of an earlier format up to date, so that it keeps the same rows as it did."""
+    if stored["format"] == 1:
+        return stored | {"overall": None, "groups_by_spelling": True}
+    return stored
+
+
+def _bounds_to_json(bounds: Bounds) -> dict[str, Any]:
+    return {
+        "low": _json_number(bounds.low),
+        "high": _json_number(bounds.high),
+        "edges": [_json_number(edge) for edge in bounds.bucket_edges],
+    }
+
+
+def _bounds_from_json(stored: dict[str, Any]) -> Bounds:
+    edges = tuple(float(edge) for edge in stored["edges"])
+    return Bounds(float(stored["low"]), float(stored["high"]), edges)
 
 
 def _digest_text(bounds_by_group: Mapping[str, Bounds]) -> str:

@@ -8,14 +8,16 @@ them. Every score is held in memory with its token count, which takes 16 bytes a
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import Self
 
 import numpy as np
 
+from wayra.corpus.curate.groups import check_group_count
 from wayra.corpus.curate.scan import scan
-from wayra.corpus.curate.scores import Floats, ScoreReader, check_group_count
+from wayra.corpus.curate.scores import Floats, ScoreReader
 from wayra.corpus.read import readers
 from wayra.corpus.read.sources import Source
 
@@ -40,7 +42,18 @@ class Distribution:
 
     def __init__(self) -> None:
         self.unscored_rows = 0
+        self.spellings: set[str] = set()
+        """The ways in which the rows spell the group's name, such as "2020" and "2020.0"."""
         self._pairs = bytearray()  # a score and a token count for each row, both as float64
+
+    @classmethod
+    def pooled(cls, distributions: Iterable[Self]) -> Self:
+        """Return the sorted distribution of several groups' rows together."""
+        pooled = cls()
+        for distribution in distributions:
+            pooled._pairs += distribution._pairs
+        pooled.sort()
+        return pooled
 
     def __len__(self) -> int:
         return len(self._pairs) // _BYTES_PER_ROW
@@ -88,11 +101,16 @@ def read_distributions(
 ) -> dict[str, Distribution]:
     """Read the whole corpus once, and return each group's sorted distribution by its name."""
     distributions: defaultdict[str, Distribution] = defaultdict(Distribution)
+    search = score_reader.field_search()
     for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
+        search.add(rows, source)
         scores = score_reader.read(rows, source)
         for name, members in scores.groups.items():
             distributions[name].add(scores.values[members], scores.tokens[members])
+        for spelling, name in scores.spellings.items():
+            distributions[name].spellings.add(spelling)
         check_group_count(len(distributions))
+    search.finish()
     for distribution in distributions.values():
         distribution.sort()
     return dict(distributions)

@@ -11,9 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from wayra.corpus.curate.groups import check_group_count
 from wayra.corpus.curate.metrics import BinaryMetrics, binary_metrics
 from wayra.corpus.curate.scan import scan
-from wayra.corpus.curate.scores import Floats, ScoreReader, check_group_count, row_location
+from wayra.corpus.curate.scores import Floats, ScoreReader, row_location
+from wayra.corpus.curate.spelling import parse_truth
 from wayra.corpus.read import readers
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.rows import Rows
@@ -21,11 +23,7 @@ from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
 from wayra.terminal import printable
 
-_LABEL_BY_SPELLING = {
-    **dict.fromkeys(("true", "yes", "1", "1.0"), 1.0),
-    **dict.fromkeys(("false", "no", "0", "0.0"), 0.0),
-    "": np.nan,
-}
+_NO_LABEL = ("", "nan")
 
 
 def evaluate(
@@ -41,12 +39,15 @@ def evaluate(
     """
     # Each table has the shape [2, rows]: the scores, and then the labels.
     batch_tables: defaultdict[str, list[Floats]] = defaultdict(list)
+    search = score_reader.field_search(label_field)
     for rows, source in scan(sources, replace(read_options, fields_only=True), quiet):
+        search.add(rows, source)
         scores = score_reader.read(rows, source)
         table = np.stack([scores.values, _read_labels(rows, label_field, source)])
         for name, members in scores.groups.items():
             batch_tables[name].append(table[:, members])
         check_group_count(len(batch_tables))
+    search.finish()
     group_tables = {name: np.hstack(batch_tables[name]) for name in sorted(batch_tables)}
 
     no_rows = np.empty((2, 0))  # np.hstack needs one array, and an empty corpus has no group
@@ -70,8 +71,9 @@ def _read_labels(rows: Rows, field: Field, source: Source) -> Floats:
     labels = []
     for index, value in enumerate(rows.values(field)):
         spelling = "" if value is None or value is ABSENT else str(value).strip().lower()
-        if spelling not in _LABEL_BY_SPELLING:
+        label = np.nan if spelling in _NO_LABEL else parse_truth(spelling)
+        if label is None:
             problem = f'"{field.path}" is {value!r:.40}, not true or false'
             raise InputError(printable(f"{row_location(rows, index, source)}: {problem}"))
-        labels.append(_LABEL_BY_SPELLING[spelling])
+        labels.append(label)
     return np.array(labels, np.float64)

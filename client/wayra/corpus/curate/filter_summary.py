@@ -6,6 +6,7 @@ groups (the values of the `--by` field), and then one for the whole job:
     es: kept 60 of 100 rows (60.0%) and 1,830 of 5,050 tokens (36.2%); dropped 40 (up to 60)
 """
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
@@ -13,15 +14,22 @@ import numpy as np
 
 from wayra.corpus.curate.cutoffs import Bounds, Cutoffs
 from wayra.corpus.curate.distribution import BUCKETS
-from wayra.corpus.curate.scores import check_group_count
+from wayra.corpus.curate.groups import check_group_count
 from wayra.protocol.schema import Array
 from wayra.terminal import counted
 
 _COUNT_NAMES = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)
 """Resume records store a shard's counts under these names, so they must not change."""
+UNSEEN_ROWS = "unseen"
+"""A record has this count too, if some of its shard's rows were in groups with no cut-offs."""
 _MAX_LISTED_GROUPS = 30
-_UNBOUNDED = 1e308
+_UNBOUNDED = sys.float_info.max
 """A bound this far from zero is an infinity, or the float next to one, and is not shown."""
+_UNSEEN_FATES = {
+    "overall": "cut as the whole sample was",
+    "keep": "kept, whatever the percentiles",
+    "drop": "dropped",
+}
 
 
 class FilterSummary:
@@ -67,10 +75,11 @@ class FilterSummary:
         else:
             yield from self._group_lines(totals["rows"])
             yield self._describe(totals, None)
-        if self.unseen_groups:
-            names = list_groups(self.unseen_groups)
-            fate = "dropped" if self._cutoffs.unseen == "drop" else "kept, whatever the percentiles"
-            yield f"the cut-offs have not seen {names}, whose rows are {fate}"
+        if totals[UNSEEN_ROWS]:
+            names = list_groups(self.unseen_groups) or "some groups"
+            fate = _UNSEEN_FATES[self._cutoffs.unseen]
+            row_count = counted(totals[UNSEEN_ROWS], "row")
+            yield f"the cut-offs have not seen {names}, whose rows are {fate}: {row_count}"
 
     def _group_lines(self, total_rows: int) -> Iterator[str]:
         """Yield a line for each of the largest groups, and say what those lines leave out."""
@@ -79,7 +88,7 @@ class FilterSummary:
         largest_first = sorted(sizes, key=lambda name: (-sizes[name], name))
         for name in largest_first[:_MAX_LISTED_GROUPS]:
             counts = _by_name(self._group_counts[name])
-            yield f"{name}: {self._describe(counts, self._cutoffs.bounds.get(name))}"
+            yield f"{name}: {self._describe(counts, self._cutoffs.bounds_of(name))}"
         if len(sizes) > _MAX_LISTED_GROUPS:
             yield f"and {len(sizes) - _MAX_LISTED_GROUPS:,} smaller groups"
         earlier_rows = total_rows - sum(sizes.values())
@@ -97,7 +106,9 @@ class FilterSummary:
         if self._cutoffs.rule.buckets:
             line += "; " + ", ".join(f"{counts[bucket]:,} {bucket}" for bucket in BUCKETS)
         if bounds is not None and counts["rows"] > counts["unscored"]:
-            line += f" ({self._describe_bounds(bounds)})"
+            limits = self._describe_bounds(bounds)
+            if limits:
+                line += f" ({limits})"
         return line
 
     def _describe_bounds(self, bounds: Bounds) -> str:

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from wayra.corpus.curate.cutoffs import Cutoffs
 from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, BUCKETS
-from wayra.corpus.curate.filter_summary import FilterSummary
+from wayra.corpus.curate.filter_summary import UNSEEN_ROWS, FilterSummary
 from wayra.corpus.curate.scores import BatchScores, ScoreReader
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write.base import Output, RowBatch
@@ -52,6 +52,8 @@ class _Verdicts:
     """An index into `Filter._drop_reasons`, or `_KEPT`."""
     bucket: Array
     """An index into `BUCKETS`, or `_NO_BUCKET`."""
+    is_unseen: Array
+    """Whether the row has a score, and is in a group that the cut-offs were not chosen on."""
 
 
 class Filter:
@@ -60,6 +62,7 @@ class Filter:
     def __init__(self, cutoffs: Cutoffs, score_reader: ScoreReader, prefix: str) -> None:
         """`prefix` is put before the names of the added fields, "bucket" and "reason"."""
         self.summary = FilterSummary(cutoffs)
+        self.field_search = score_reader.field_search()
         self._cutoffs = cutoffs
         self._rule = cutoffs.rule
         self._score_reader = score_reader
@@ -74,11 +77,16 @@ class Filter:
         if score_reader.where:
             self._drop_reasons += score_reader.where.drop_reasons
 
-    @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self, sources: Sequence[Source]) -> dict[str, Any]:
         """A job resumes only if these match its stored record, so their form must not change."""
         rule = self._rule
         unseen = self._cutoffs.unseen
+        where = self._score_reader.where
+        methods = where.methods(sources) if where else {}
+        if any(len(spellings) > 1 for spellings in self._cutoffs.spellings.values()):
+            methods["groups"] = 2
+        # Only saved cut-offs have overall bounds, and without those "overall" changes nothing.
+        is_as_keep = unseen == "keep" or (unseen == "overall" and not self._cutoffs.overall)
         return {
             "command": "filter",
             "--where": rule.where,
@@ -89,8 +97,9 @@ class Filter:
             "--buckets": f"{self._prefix}bucket" if rule.buckets else None,
             # Every shard's cut-offs change when another shard joins the corpus.
             "cut-offs": self._cutoffs.digest,
-            "--unseen": None if unseen == "keep" else unseen,
+            "--unseen": None if is_as_keep else unseen,
             "--by": rule.by,
+            **methods,
         }
 
     def apply(
@@ -120,6 +129,7 @@ class Filter:
     def _judge(self, batch: RowBatch) -> _Verdicts:
         """Decide for each row whether it is dropped and why, and which bucket it is in."""
         source = batch.output.source
+        self.field_search.add(batch.rows, source)
         scores = self._score_reader.read(batch.rows, source)
         values = scores.values
         is_unscored = np.isnan(values)
@@ -132,7 +142,7 @@ class Filter:
         absolute_bounds = self._rule.absolute_bounds
         has_percentiles = bool(self._rule.percentiles)
         for index, (name, members) in enumerate(scores.groups.items()):
-            bounds = self._cutoffs.bounds.get(name, absolute_bounds)
+            bounds = self._cutoffs.bounds_of(name) or absolute_bounds
             group_index[members] = index
             group_limits[index] = (bounds.low, bounds.high, *bounds.bucket_edges)
             if has_percentiles and name not in self._cutoffs.bounds:
@@ -140,28 +150,30 @@ class Filter:
                 if not is_unscored[members].all():
                     self._report_unseen_group(name, source)
         low, high, *bucket_edges = group_limits[group_index].T
-        is_unseen = group_is_unseen[group_index]
+        is_unseen = group_is_unseen[group_index] & ~is_unscored
 
         failed_checks = [
             is_unscored & self._rule.has_bounds,
             values < low,
             values > high,
-            is_unseen & ~is_unscored & (self._cutoffs.unseen == "drop"),
+            is_unseen & (self._cutoffs.unseen == "drop"),
         ]
         drop_reason = np.select(failed_checks, range(len(failed_checks)), default=_KEPT)
         fails_where = scores.failed_clause >= 0
         drop_reason[fails_where] = len(failed_checks) + scores.failed_clause[fails_where]
 
         bucket = np.sum([values > edge for edge in bucket_edges], axis=0)
-        bucket[is_unscored | is_unseen] = _NO_BUCKET
-        return _Verdicts(scores, group_index, drop_reason, bucket)
+        bucket[is_unscored] = _NO_BUCKET
+        if self._cutoffs.unseen != "overall":
+            bucket[is_unseen] = _NO_BUCKET
+        return _Verdicts(scores, group_index, drop_reason, bucket, is_unseen)
 
     def _report_unseen_group(self, name: str, source: Source) -> None:
         """List the group in the summary, or stop the job if `--unseen error` asks for that."""
         self.summary.unseen_groups.add(name)
         if self._cutoffs.unseen == "error":
             problem = f'{source.label} has the group "{name}", which the cut-offs lack'
-            raise InputError(printable(f"{problem}; give --unseen keep or drop"))
+            raise InputError(printable(f"{problem}; give another --unseen"))
 
     def _select_kept(self, batch: RowBatch, verdicts: _Verdicts, is_new: Array) -> None:
         """Reduce a batch to its new rows that are kept, and count all its new rows."""
@@ -181,7 +193,10 @@ class Filter:
         }
         for index, bucket in enumerate(BUCKETS):
             row_counts[bucket] = is_kept & (verdicts.bucket == index)
-        batch.counts = self.summary.add(scores.groups, verdicts.group_index, row_counts)
+        counts = self.summary.add(scores.groups, verdicts.group_index, row_counts)
+        if unseen_rows := int((is_new & verdicts.is_unseen).sum()):
+            counts[UNSEEN_ROWS] = unseen_rows
+        batch.counts = counts
         batch.rows = batch.rows.pick(np.flatnonzero(is_kept).tolist())
 
     def _select_dropped(self, batch: RowBatch, verdicts: _Verdicts, is_new: Array) -> None:

@@ -6,6 +6,7 @@ in percent of the plot's width or height.
 """
 
 import math
+import sys
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ _BIN_COUNT = 72
 _MAX_TICKS = 9
 _MAX_EXPONENT = 308
 """A higher power of ten overflows a float."""
+_MIN_EXPONENT = -300
+"""A much lower power of ten loses precision, and then rounds to zero."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,10 @@ class Bar:
     lowest_score: float
     highest_score: float
 
+    @property
+    def middle_score(self) -> float:
+        return self.lowest_score / 2 + self.highest_score / 2  # their sum might overflow
+
 
 class Axis:
     """The score axis. All groups share it, so that the shapes of their histograms compare.
@@ -41,11 +48,15 @@ class Axis:
     def __init__(self, distributions: Sequence[Distribution]) -> None:
         """Each distribution holds one group's sorted scores, and must not be empty."""
         self.logarithmic = all(group.values[0] > 0 for group in distributions)
-        low = self._to_scale(min(group.percentile(0.1) for group in distributions))
-        high = self._to_scale(max(group.percentile(99.9) for group in distributions))
+        lowest = min(group.percentile(0.1) for group in distributions)
+        highest = max(group.percentile(99.9) for group in distributions)
+        # A linear axis is measured in this unit, so that its length can't overflow or vanish.
+        self._unit = max(abs(lowest), abs(highest), 10.0**_MIN_EXPONENT) if lowest or highest else 1
+        low = self._to_scale(lowest)
+        high = self._to_scale(highest)
         margin = (high - low) / 50
         if margin == 0:  # the scores are all the same, but the axis still needs a length
-            margin = max(abs(low) / 10, 0.5)
+            margin = 0.5
         self._start = low - margin
         self._length = high - low + 2 * margin
 
@@ -88,14 +99,14 @@ class Axis:
 
     def _to_scale(self, score: float) -> float:
         """Convert a score to the unit in which the axis is evenly spaced."""
-        return math.log10(score) if self.logarithmic else score
+        return math.log10(score) if self.logarithmic else score / self._unit
 
     def _score_at(self, fraction: float) -> float:
         """Return the score that lies this fraction of the way along the axis."""
         scaled = self._start + fraction * self._length
         if self.logarithmic:
-            return math.pow(10, min(scaled, _MAX_EXPONENT))
-        return scaled
+            return math.pow(10, max(_MIN_EXPONENT, min(scaled, _MAX_EXPONENT)))
+        return max(-sys.float_info.max, min(scaled * self._unit, sys.float_info.max))
 
 
 def _logarithmic_ticks(low: float, high: float) -> list[float]:
@@ -110,12 +121,15 @@ def _logarithmic_ticks(low: float, high: float) -> list[float]:
         if len(ticks) <= _MAX_TICKS:
             break
     # If even one tick to a decade is too many, some decades are skipped.
-    return ticks[:: math.ceil(len(ticks) / _MAX_TICKS)]
+    return ticks[:: math.ceil(len(ticks) / _MAX_TICKS) or 1]
 
 
 def _linear_ticks(low: float, high: float) -> list[float]:
     """Return evenly spaced ticks, at the smallest round step that does not give too many."""
-    unit = 10.0 ** math.floor(math.log10(high - low) - 1)
+    tenth = high / 10 - low / 10  # the whole range might overflow
+    if tenth < 10.0**_MIN_EXPONENT:
+        return [low]
+    unit = 10.0 ** math.floor(math.log10(tenth))
     round_steps = [unit * multiple for multiple in (1, 2, 5, 10, 20)]
-    step = next(step for step in round_steps if (high - low) / step < _MAX_TICKS)
+    step = next(step for step in round_steps if tenth / step * 10 < _MAX_TICKS)
     return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]

@@ -83,7 +83,9 @@ class JunkGrid:
         """Add a batch of rows. A row whose score or junk is NaN is left out."""
         has_both = ~np.isnan(scores.values) & ~np.isnan(junk)
         deciles = self._score_deciles(scores)
-        junk_bins = np.clip(np.nan_to_num(junk) * _GRID_SIZE, 0, _GRID_SIZE - 1).astype(int)
+        junk_bins = (
+            (np.nan_to_num(junk).clip(0, 1) * _GRID_SIZE).astype(int).clip(max=_GRID_SIZE - 1)
+        )
         np.add.at(self.counts, (junk_bins[has_both], deciles[has_both]), 1)
 
         keys = self._rng.random(len(rows))

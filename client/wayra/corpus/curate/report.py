@@ -6,6 +6,7 @@ data, and `report.html.jinja` lays it out. The corpus is read up to three times:
 for the example texts, and for the grid of the `junk` signal against the score.
 """
 
+import shlex
 from bisect import bisect_left
 from collections.abc import Sequence
 from importlib.resources import files
@@ -26,6 +27,8 @@ from wayra.terminal import note
 
 _CUTOFF_PERCENTILES = (5, 10, 20, 30, 50, 60, 80, 90, 95, 99)
 """A group's table says how much a cut at each of these percentiles keeps."""
+_COMMAND_PERCENTILE = 95
+"""The page prints the command that cuts at this one."""
 _MAX_LISTED_GROUPS = 2000
 """This many of the largest groups get a line in the table at the top of the page."""
 _MAX_DETAILED_GROUPS = 50
@@ -37,9 +40,13 @@ def render_report(
     read_options: readers.ReadOptions,
     score_reader: ScoreReader,
     text_field: Field,
+    filter_command: Sequence[str],
     quiet: bool,
 ) -> bytes:
-    """Return the page as UTF-8. Each source must be one that can be read more than once."""
+    """Return the page as UTF-8. Each source must be one that can be read more than once.
+
+    `filter_command` is the `wayra filter` command for the same rows and scores, without a bound.
+    """
     assert score_reader.score_field is not None
     score_name = score_reader.score_field.path
 
@@ -76,6 +83,8 @@ def render_report(
         field=score_name,
         by=score_reader.group_field.path if score_reader.group_field else None,
         where=score_reader.where.sql if score_reader.where else None,
+        command=shlex.join([*filter_command, "--max-percentile", str(_COMMAND_PERCENTILE)]),
+        command_percentile=_COMMAND_PERCENTILE,
         sources=sources,
         models=provenance.describe_models(provenance.scoring_models(sources)),
         total_rows=sum(len(group) for group in groups.values()),

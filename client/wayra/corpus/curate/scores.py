@@ -12,15 +12,17 @@ A `Field` is a path into a row, such as `meta.lang`, together with the option th
 `rows.values(field)` gives one value for each row, which is `ABSENT` if the row lacks the field.
 """
 
-import unicodedata
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wayra.corpus.read import json_text
+from wayra.corpus.curate.conditions.columns import is_delimited
+from wayra.corpus.curate.conditions.where import Where
+from wayra.corpus.curate.field_search import FieldSearch
+from wayra.corpus.curate.groups import DEFAULT_GROUP, Indices, group_rows
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.read.sources import Source
@@ -28,20 +30,11 @@ from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
 from wayra.terminal import printable
 
-if TYPE_CHECKING:  # DuckDB is slow to import
-    from wayra.corpus.curate.where import Where
-
 Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
 
-# Saved cut-offs hold the names of groups, so these two must not change.
-_DEFAULT_GROUP = "all"
-"""Every row is in this group when there is no `--by`."""
-_UNTAGGED_GROUP = "(none)"
-"""A row is in this group when its `--by` field is absent, null or blank."""
-
-_MAX_GROUPS = 100_000
 _PLAIN_NUMBER_TYPES = {float, int, type(None)}
+_MAX_TOKENS = 1e12
+"""No row has this many tokens. A larger count would overflow the sums, and is taken as unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +49,8 @@ class BatchScores:
     """The index of the first `and` clause of `--where` that the row fails, or -1 if it passes."""
     groups: dict[str, Indices]
     """The indices of each group's rows, by the group's name."""
+    spellings: dict[str, str]
+    """The name of the group that each spelling of the `--by` field in this batch belongs to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +60,9 @@ class ScoreReader:
     score_field: Field | None
     """This is None for a filter that has only a condition, and so needs no score."""
     group_field: Field | None
-    where: "Where | None" = None
+    where: Where | None = None
+    groups_by_spelling: bool = False
+    """Whether "2020" and "2020.0" are two groups, as some saved cut-offs have them."""
 
     def sibling_field(self, name: str) -> Field:
         """Return an optional field that was written together with the score.
@@ -82,13 +79,22 @@ class ScoreReader:
     def tokens_field(self) -> Field:
         return self.sibling_field("n_tokens")
 
-    @property
-    def fields(self) -> tuple[Field, ...]:
-        """These are all the fields that `read` looks at, so a file's reader may skip the others."""
-        fields = [self.score_field, self.tokens_field, self.group_field]
-        if self.where:
-            fields.extend(self.where.fields)
-        return tuple(field for field in fields if field is not None)
+    def fields(self, sources: Sequence[Source], *others: Field) -> tuple[Field, ...]:
+        """Return the fields for the files' readers: those that `read` looks at, and `others`.
+
+        A reader refuses a file whose first rows lack a required field. Any row may lack all but the
+        score, so the rest are left to `field_search`, except where they help to find a CSV header.
+        """
+        fields = [self.tokens_field, self.group_field, *(self.where.fields if self.where else ())]
+        sparse_fields = [field for field in (*fields, *others) if field is not None]
+        if not all(map(is_delimited, sources)):
+            sparse_fields = [replace(field, required=False) for field in sparse_fields]
+        return (self.score_field, *sparse_fields) if self.score_field else tuple(sparse_fields)
+
+    def field_search(self, *others: Field) -> FieldSearch:
+        """Begin a search for the fields of `--by` and `--where`, and for `others`."""
+        fields = [self.group_field, *others] if self.group_field else list(others)
+        return FieldSearch(fields, self.where)
 
     def read(self, rows: Rows, source: Source) -> BatchScores:
         """Return a batch's scores. A malformed row, or a score that is no number, is an error."""
@@ -107,18 +113,13 @@ class ScoreReader:
         else:
             values = np.full(len(rows), np.nan)
         tokens = np.nan_to_num(_read_numbers(rows, self.tokens_field, source))
+        tokens[np.abs(tokens) > _MAX_TOKENS] = 0
 
         if self.group_field:
-            groups = _group_rows(rows.values(self.group_field))
+            groups, spellings = group_rows(rows.values(self.group_field), self.groups_by_spelling)
         else:
-            groups = {_DEFAULT_GROUP: np.arange(len(rows))}
-        return BatchScores(values, tokens, failed_clause, groups)
-
-
-def check_group_count(group_count: int) -> None:
-    """Refuse a `--by` field with too many values, since every group is held in memory."""
-    if group_count > _MAX_GROUPS:
-        raise InputError(f"--by gives over {_MAX_GROUPS:,} groups; name a field with fewer values")
+            groups, spellings = {DEFAULT_GROUP: np.arange(len(rows))}, {}
+        return BatchScores(values, tokens, failed_clause, groups, spellings)
 
 
 def _read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
@@ -132,11 +133,16 @@ def _read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
                 raise field.missing(f"{row_location(rows, index, source)},", row.names())
             try:
                 values[index] = None if value in (None, ABSENT, "") else float(value)
+            except OverflowError:
+                values[index] = None
             except (TypeError, ValueError):
                 location = row_location(rows, index, source)
                 problem = f'"{field.path}" is {value!r:.40}, not a number like 1234.5'
                 raise InputError(printable(f"{location}: {problem}")) from None
-    numbers = np.array(values, np.float64)
+    try:
+        numbers = np.array(values, np.float64)
+    except OverflowError:  # by way of text, too large an integer is infinite
+        numbers = np.array([value and float(str(value)) for value in values], np.float64)
     numbers[np.isinf(numbers)] = np.nan
     return numbers
 
@@ -144,32 +150,3 @@ def _read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
 def row_location(rows: Rows, index: int, source: Source) -> str:
     """Say where a row of a batch is, for an error message: "a.jsonl, line 12"."""
     return f"{source.label}, {rows.unit} {rows.row_numbers[index]}"
-
-
-def _group_rows(tags: list[Any]) -> dict[str, Indices]:
-    """Return the indices of each group's rows, given each row's value of the `--by` field."""
-    if set(map(type, tags)) != {str}:
-        tags = list(map(_tag_as_text, tags))
-    group_of_tag = {tag: _group_name(tag) for tag in set(tags)}
-    members = defaultdict(list)
-    for index, tag in enumerate(tags):
-        members[group_of_tag[tag]].append(index)
-    return {name: np.array(indices) for name, indices in members.items()}
-
-
-def _tag_as_text(tag: Any) -> str:
-    """Convert a value to text, so that the 1 of a Parquet shard and the "1" of a CSV one agree."""
-    if tag is None or tag is ABSENT:
-        return _UNTAGGED_GROUP
-    if isinstance(tag, str):
-        return tag
-    return json_text.dumps(tag).decode().strip('"')
-
-
-def _group_name(tag: str) -> str:
-    """Normalize a tag's spelling.
-
-    A row tagged "ES" among rows tagged "es" would otherwise be alone in its group, and so would
-    have that group's best score whatever its text.
-    """
-    return unicodedata.normalize("NFKC", tag).strip().lower() or _UNTAGGED_GROUP

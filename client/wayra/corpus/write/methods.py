@@ -13,13 +13,20 @@ CHANGES: dict[str, str] = {
     "signals version": "the signals stopped depending on a text's spacing, accents and capitals",
     CHAT_TEMPLATE: "a change to the model's chat template, or to how chats are read",
     LATER_WINDOWS: "every window of a long text was given the model's BOS token",
+    "random()": "random() in --where came to depend on the row's place alone",
+    "NaN": "--where took a nested or computed NaN for null",
+    "CSV equality": "--where took CSV cells such as 1 and 1.0 for equal",
+    "groups": "--by put numbers such as 2020 and 2020.0 in one group",
 }
 """For each such setting, what has changed. The words follow "was begun before"."""
+_DERIVED_SETTINGS = ("cut-offs",)
+"""These are computed from the rows, so a change of method may change them too."""
 
 
 def explain(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
     """Describe the change of method that separates two jobs, if they differ in nothing else."""
     differing = [name for name in stored | current if stored.get(name) != current.get(name)]
+    differing = [name for name in differing if name not in _DERIVED_SETTINGS]
     if differing and all(name in CHANGES for name in differing):
         return ", and before ".join(CHANGES[name] for name in differing)
     return None

@@ -1,6 +1,7 @@
 """`wayra evaluate`, and the metrics that it prints."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,3 +43,33 @@ def test_the_command_prints_json_or_a_table(wayra, suffix, no, yes):
     assert "not true or false" in wayra("evaluate", file, "--field=s", "--label=g", status=1).err
     only = "--field=s", "--label=l", "--where=g = 'b'"
     assert "0 are true" in wayra("evaluate", file, *only, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("no", "yes"),
+    [
+        ("FALSO", "VERDADERO"),
+        ("Falso", "VERDADEIRO"),
+        ("no", "sí"),
+        ("Não", "Sim"),
+        ("N", "S"),
+        ("na\u0303o", "si\u0301"),
+        ("F", "V"),
+        ("0,0", "1,0"),
+    ],
+)
+def test_true_and_false_as_people_write_them(wayra, no, yes):
+    Path("in.csv").write_text(f"nota;malo\n9;{yes}\n1;{no}\n8;{yes}\n3;{no}\n5;\n", "utf-8-sig")
+    result = json.loads(wayra("evaluate", "in.csv", "--field=nota", "--label=malo", "--json").out)
+    assert (result["auc"], result["skipped"]) == (1, 1)
+    for where in ("not malo", "malo = false", "malo is false", "not malo::boolean"):
+        kept = wayra("filter", "in.csv", "--where", where).rows
+        assert [row["nota"] for row in kept] == ["1", "3"]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_largest_scores_are_ranked(wayra):
+    cases = [(-1e308, False), (1e308, True), (1.7e308, True), (0.0, float("nan"))]
+    save("in.jsonl", [{"s": score, "l": label} for score, label in cases])
+    result = json.loads(wayra("evaluate", "in.jsonl", "--field=s", "--label=l", "--json").out)
+    assert (result["auc"], result["threshold"], result["skipped"]) == (1, 1e308, 1)

@@ -1,11 +1,13 @@
 """`wayra filter` by score, by percentile and into buckets."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from shards import column, load, save
+from wayra.corpus.curate.cutoffs import Bounds, Cutoffs, Rule
 
 
 def test_an_absolute_range_includes_both_ends(wayra, scored):
@@ -51,6 +53,52 @@ def test_spellings_of_one_tag_are_one_group(wayra):
     save("in.jsonl", [{"lang": tag, "perplexity": n} for n, tag in enumerate(tags)])
     result = wayra("filter", "in.jsonl", "--by", "lang", "--max-percentile", 25)
     assert column(result.rows, "perplexity") == [0, 4]
+
+
+@pytest.mark.parametrize(
+    ("tags", "group_count"),
+    [
+        ([2020, 2020.0, "2020", "2020.00", " 2.02E3"], 1),
+        ([0, -0.0, "0.0"], 1),
+        ([0.5, ".5", "0.50"], 1),
+        ([10**16, 1e16], 1),
+        ([None, float("nan"), ""], 1),
+        ([7, "007", "+7", 70], 4),
+        ([2**63, 2**63 + 1], 2),
+    ],
+)
+def test_spellings_of_one_number_are_one_group(wayra, tags, group_count):
+    save("in.jsonl", [{"year": tag, "perplexity": n} for n, tag in enumerate(tags)])
+    rule = "--by=year", "--max-percentile=1"
+    assert len(wayra("filter", "in.jsonl", *rule).rows) == group_count
+    wayra("filter", "in.jsonl", *rule, "--save-cutoffs=c.json", "--unseen=error")
+    assert len(wayra("filter", "in.jsonl", "--cutoffs=c.json").rows) == group_count
+
+
+@pytest.mark.parametrize(("years", "status"), [([2020.0, 2020.0], 0), ([2020, 2020.0], 1)])
+def test_an_older_job_stops_only_if_its_groups_have_merged(wayra, years, status):
+    save("in.jsonl", [{"year": year, "perplexity": 1.0} for year in years])
+    command = "filter", "in.jsonl", "--by=year", "--max-percentile=50", "-o", "kept.jsonl"
+    wayra(*command)
+    path = Path(".wayra/kept.jsonl.record")
+    record = json.loads(path.read_text())
+    old_bounds = {str(year): Bounds(-np.inf, 1.0, (1.0, 1.0)) for year in years}
+    record["settings"]["cut-offs"] = Cutoffs(Rule("perplexity", high=1), old_bounds).digest
+    record["settings"].pop("groups", None)
+    path.write_text(json.dumps(record))
+    assert ("2020 and 2020.0" in wayra(*command, status=status).err) == bool(status)
+
+
+def test_the_first_rows_may_lack_their_group(wayra):
+    save("in.jsonl", [{"perplexity": 1}] * 5000 + [{"lang": "es", "perplexity": 9}])
+    assert len(wayra("filter", "in.jsonl", "--by=lang", "--max-percentile=50").rows) == 5001
+
+
+def test_the_summary_shows_just_the_bounds_that_there_are(wayra):
+    rows = [{"perplexity": 1e308, "n_tokens": 1e308}] * 2 + [{"perplexity": 10**400}]
+    summary = "kept 2 of 3 rows (66.7%); dropped 1; 1 had no score"
+    assert wayra("filter", save("in.jsonl", rows), "--min-percentile=0").err == f"{summary}\n"
+    assert wayra("filter", "in.jsonl", "--max-percentile=50").err == f"{summary} (up to 1e+308)\n"
 
 
 def test_a_new_shard_moves_the_cut_offs_of_the_old_ones(wayra, scored):

@@ -1,11 +1,15 @@
 """The HTML page of `wayra report`."""
 
+import html
+import re
+import shlex
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
-from shards import save
+from shards import load, save
 
 
 class Page(HTMLParser):
@@ -50,11 +54,35 @@ def test_texts_stay_text_in_the_report(wayra):
     assert {value for name, value in page.attributes if name in ("href", "src")} == {"#group-1"}
 
 
-@pytest.mark.parametrize("values", [[7.0], [7.0, 7.0001], [1e-300, 1e300], [-50.0, 0.0], [0.0]])
+def test_the_printed_command_keeps_what_the_page_shows(wayra):
+    lines = [f"{n};{n % 2};{'él  $x' if n < 80 else 'b'}\n" for n in range(100)]
+    Path("it's here.dat").write_text("".join(["my score;g;tag\n", *lines]), "latin-1")
+    options = "--format=csv", "--encoding=latin-1", "--field=my score", "--by=g"
+    where = "--where=-g<1 and tag = 'él  $x' and random() < 0.7"
+    page = wayra("report", "it's here.dat", *options, where, "-o-").out
+    program, *arguments = shlex.split(html.unescape(re.search('"command">(.*)</pre>', page)[1]))
+    assert program == "wayra"
+    wayra(*arguments)
+    shown = re.findall(r"<tr><td>95</td>.*\n<td>(\d+)", page)
+    (shard,) = Path("kept").glob("*.csv")
+    assert len(shown) == 2 and 40 < len(load(shard)) == sum(map(int, shown)) < 70
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "values",
+    [
+        *([7.0], [7.0, 7.0001], [1e-300, 1e300], [-50.0, 0.0], [0.0], [1e308], [-1e308, 1e308]),
+        *([1.0, 1e308], [0.0, 1e308], [-sys.float_info.max, sys.float_info.max], [-1e308]),
+        *([sys.float_info.max], [5e-324], [5e-324, 1e308], [0.0, 5e-324]),
+    ],
+)
 def test_the_report_draws_any_range(wayra, values):
-    save("in.jsonl", [{"text": "t", "score": value} for value in values])
+    rows = [{"text": "t", "score": value, "junk": value, "n_tokens": value} for value in values]
+    save("in.jsonl", rows)
     wayra("report", "in.jsonl", "--field", "score", "-o", "pages/a.html")
-    assert Path("pages/a.html").read_text("utf-8").count("<rect") == len(values)
+    page = Path("pages/a.html").read_text("utf-8")
+    assert page.count("<rect") == len(values) and not re.search(r"\b(nan|inf)\b", page)
 
 
 def test_the_report_needs_scores_but_not_texts(wayra):

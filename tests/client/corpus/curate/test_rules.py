@@ -57,8 +57,8 @@ def test_a_condition_needs_only_the_fields_that_it_names(wayra, suffix):
         ('language = "es"', "single quotes"),
         ("language < 3", "--where fails on in.jsonl"),
         ("junk < avg(junk)", "aggregate"),
-        ("exists (select 1 from read_text('in.jsonl'))", "disabled"),
-        ("exists (select 1 from 'in.jsonl')", "--where fails"),
+        ("exists (select 1 from read_text('in.jsonl'))", "a subquery"),
+        ("exists (select 1 from 'in.jsonl')", "a subquery"),
     ],
 )
 def test_a_wrong_condition_is_named(wayra, where, message):
@@ -124,7 +124,7 @@ def test_saved_cutoffs_give_the_same_rows_in_one_pass(wayra, monkeypatch):
 
 def test_a_group_that_the_cutoffs_have_not_seen(wayra):
     sample = save("sample.jsonl", [row for row in ROWS if row["language"] != "en"])
-    wayra("filter", sample, *RULE, "--save-cutoffs=keep.json")
+    wayra("filter", sample, *RULE, "--save-cutoffs=keep.json", "--unseen=keep")
     wayra("filter", sample, *RULE, "--save-cutoffs=drop.json", "--unseen=drop")
     english = save("en.jsonl", ROWS[2::3])
     kept = wayra("filter", english, "--cutoffs=keep.json")
@@ -132,6 +132,40 @@ def test_a_group_that_the_cutoffs_have_not_seen(wayra):
     assert not wayra("filter", english, "--cutoffs=drop.json", "--dropped=d.jsonl").rows
     assert column(load("d.jsonl"), "reason").count("its group has no cut-offs") == 20
     assert '"en"' in wayra("filter", english, "--cutoffs=drop.json", "--unseen=error", status=1).err
+
+
+def test_an_unseen_group_is_cut_as_the_whole_sample_was(wayra):
+    sample = [{"lang": "es" if n <= 50 else "pt", "perplexity": n} for n in range(1, 101)]
+    rule = "--by=lang", "--max-percentile=90", "--buckets"
+    wayra("filter", save("sample.jsonl", sample), *rule, "--save-cutoffs=c.json")
+    save("in.jsonl", [{"lang": "qu", "perplexity": n} for n in (30, 60, 90, 91, 1e9, None)])
+    command = "filter", "in.jsonl", "--cutoffs=c.json", "-o", "kept.jsonl"
+    summary = wayra(*command).err
+    assert column(load("kept.jsonl"), "bucket") == ["head", "middle", "tail"]
+    assert "qu: kept 3 of 6 rows" in summary and "(up to 90, head up to 30," in summary
+    assert "not seen qu, whose rows are cut as the whole sample was: 5 rows" in summary
+    assert "cut as the whole sample was: 5 rows" in wayra(*command).err  # from the record
+    assert "--unseen" in wayra(*command, "--unseen=keep", status=1).err
+
+
+def test_cutoffs_need_a_scored_row(wayra):
+    command = "filter", save("in.jsonl", [{"perplexity": None}]), "--max-percentile=9"
+    assert "no row has a value" in wayra(*command, "--save-cutoffs=c.json", status=1).err
+
+
+def test_cutoffs_of_format_1_keep_their_groups_and_their_rule(wayra):
+    rule = {"field": "perplexity", "by": "year", "high_percentile": 50.0}
+    groups = {
+        name: {"rows": 9, "low": "-inf", "high": high, "edges": [high, high]}
+        for name, high in {"2020": 1.0, "2020.0": 5.0}.items()
+    }
+    stored = {"format": 1, "rule": rule, "models": {}, "unseen": "keep", "groups": groups}
+    Path("c.json").write_text(json.dumps(stored))
+    cases = [(2020, 3), (2020.0, 3), (2020.0, 6), (2021, 1e9)]
+    save("in.jsonl", [{"id": n, "year": y, "perplexity": p} for n, (y, p) in enumerate(cases)])
+    command = "filter", "in.jsonl", "--cutoffs=c.json"
+    assert ids(wayra(*command).rows) == [1, 3]
+    assert "save it again" in wayra(*command, "--unseen=overall", status=1).err
 
 
 def test_a_group_too_small_for_a_percentile_is_named(wayra):
@@ -147,7 +181,7 @@ def test_cutoffs_of_format_1_are_read(wayra):
         "groups": {"es": {"rows": 9, "low": "-inf", "high": 7.0, "edges": [3.0, 7.0]}}}"""
     Path("c.json").write_text(stored)
     assert ids(wayra("filter", save("in.jsonl", ROWS), "--cutoffs=c.json").rows) == [0, 3, 6]
-    for text, message in ((stored.replace(": 1,", ": 2,"), "upgrade"), ("[]", "--save-cutoffs")):
+    for text, message in ((stored.replace(": 1,", ": 3,"), "upgrade"), ("[]", "--save-cutoffs")):
         Path("c.json").write_text(text)
         assert message in wayra("filter", "in.jsonl", "--cutoffs=c.json", status=1).err
 
