@@ -43,8 +43,8 @@ class _WorkerProcess:
                 self._process.stdin.flush()
                 answer = pickle.load(self._process.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
-                status = self._discard()
-                raise WayraError(f"DuckDB ended with status {status} on --where") from None
+                self._discard()
+                raise WayraError("DuckDB crashed on --where, perhaps for lack of memory") from None
             except BaseException:  # after Ctrl-C, the query may still be running
                 self._discard()
                 raise
@@ -57,14 +57,12 @@ class _WorkerProcess:
         if self._lock.locked():
             self._kill()
 
-    def _discard(self) -> int:
-        """End the process, so that the next call starts another, and return its exit status."""
+    def _discard(self) -> None:
+        """End the process, so that the next call starts another."""
         assert self._process is not None
         with suppress(OSError), self._process:  # this closes its pipes
             self._kill()
-        status = self._process.wait()
         self._process = None
-        return status
 
     def _kill(self) -> None:
         # This takes no lock, since at exit a job's thread may still be waiting for an answer.

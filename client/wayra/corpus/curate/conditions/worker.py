@@ -145,8 +145,6 @@ def main() -> None:
     # Whatever a library prints must not get among the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    # DuckDB and Arrow import pandas wherever it is installed, which is slow and of no use here.
-    sys.modules["pandas"] = None  # type: ignore[assignment]
     worker = Worker()
     while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
         method, arguments = pickle.load(sys.stdin.buffer)
