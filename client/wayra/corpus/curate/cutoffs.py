@@ -152,7 +152,7 @@ class Cutoffs:
     def digest(self) -> str:
         """This hash of the bounds goes into resume records, so a job notices if they change."""
         # Bounds are listed by spelling, so that the hash does not depend on what a group is named.
-        bounds_by_spelling = {}
+        bounds_by_spelling: dict[str, Bounds] = {}
         for name, bounds in self.bounds.items():
             bounds_by_spelling |= dict.fromkeys(self.spellings.get(name) or [name], bounds)
         if self.overall:

@@ -48,7 +48,7 @@ def check(
     aggregate_functions: Collection[str],
 ) -> None:
     """Raise `InputError` if a condition, whose text is `sql`, is not a function of one row."""
-    list_items = set()  # `x = any(tags)` is parsed as a subquery that unnests the list
+    list_items: set[int] = set()  # `x = any(tags)` is a subquery that unnests the list
     for node in sql_tree.walk(condition):
         name = sql_tree.function_name(node)
         if node["class"] == "SUBQUERY":

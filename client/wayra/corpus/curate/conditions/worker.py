@@ -96,7 +96,7 @@ class Worker:
             row_indices, failed_clause = map(np.asarray, result.fetchnumpy().values())
         finally:
             self._connection.unregister("batch")
-        return failed_clause[row_indices.argsort()]  # a subquery may reorder the rows
+        return np.take(failed_clause, row_indices.argsort())  # a subquery may reorder the rows
 
     def _limit_memory(self, input_bytes: int) -> None:
         """Have the system refuse large allocations. DuckDB's own limit leaves out expressions."""
@@ -146,7 +146,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     worker = Worker()
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         method, arguments = pickle.load(sys.stdin.buffer)
         pickle.dump(_answer(worker, method, arguments), answers)
         answers.flush()
