@@ -1,6 +1,8 @@
 """Finding the rows that are chats, and gathering the fields that belong to each."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -47,12 +49,11 @@ def chat_indices(rows: Rows, field: Field) -> list[int]:
     """
     buffer = rows.buffer(field)
     if buffer is None:
-        first_characters = chat.FIRST_CHARACTERS
-        return [
-            index
-            for index, value in enumerate(rows.values(field))
-            if (type(value) is not str or value[:1] in first_characters) and chat.is_chat(value)
-        ]
+        values = rows.values(field)
+        with suppress(TypeError, KeyError):  # Some value is not a text.
+            if set(map(itemgetter(slice(1)), values)).isdisjoint(chat.FIRST_CHARACTERS):
+                return []
+        return [index for index, value in enumerate(values) if chat.is_chat(value)]
     filled = np.flatnonzero(np.diff(buffer.offsets))
     candidates = filled[_MAY_BEGIN_CHAT[buffer.data[buffer.offsets[filled]]]].tolist()
     values = rows.pick(candidates).values(field) if candidates else []
