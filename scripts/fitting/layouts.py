@@ -1,0 +1,150 @@
+"""Making examples of the texts that cleaning must spare, from the words of marked articles.
+
+News pages alone would teach that every short line is a menu's. So each article is also laid out
+as verse, dialogue, hard-wrapped paragraphs, lists, tables and code, both alone and within its page.
+The model reads only a line's form, so it does not matter that these make no sense.
+"""
+
+import textwrap
+from collections.abc import Callable, Iterator
+from itertools import cycle
+from random import Random
+
+from fitting.articles import Line
+
+_MIN_ARTICLE_WORDS = 80
+_MAX_EXAMPLE_LINES = 60
+_CODE_LINES = (
+    "{} = {}({}, {})", "def {}_{}({}):", "if {} > 0:", "return {}", "}}", "{}.{}({});", "else:",
+    "for {} in {}:", "import {}", "# {} {} {} {}", "int {}_{} = 0;", "{}[{}] += 1", ")", '"{}": 1,',
+    "while ({} < {}) {{", "// {} {} {}", "{}_{} = {}", 'print("{} {}")', "#include <{}.h>", "```",
+)  # fmt: skip
+
+
+class _Writer:
+    """Writes passages in each layout, with the words of one article."""
+
+    def __init__(self, paragraphs: list[str], rng: Random) -> None:
+        start = rng.randrange(len(paragraphs))
+        paragraphs = paragraphs[start:] + paragraphs[:start]
+        self._paragraphs = cycle(paragraphs)
+        self._words = cycle(" ".join(paragraphs).split())
+        self._rng = rng
+
+    def prose(self, most: int = 3) -> list[str]:
+        return [next(self._paragraphs) for _ in range(self._rng.randint(1, most))]
+
+    def wrapped(self) -> list[str]:
+        width = self._rng.randint(35, 100)
+        return [line for paragraph in self.prose(8) for line in textwrap.wrap(paragraph, width)]
+
+    def verse(self) -> list[str]:
+        rng = self._rng
+        fewest = rng.randint(2, 7)
+        capitals = rng.choice([0.1, 0.3, 1])
+        endings = rng.choice([[""], ["", "", "", ",", "."], ["", ",", ",", ";", ".", "!"]])
+        lines = [
+            self._phrase(fewest, fewest + 3, rng.random() < capitals) + rng.choice(endings)
+            for _ in range(rng.randint(3, 30))
+        ]
+        if rng.random() < 0.3:  # a refrain
+            lines += lines[: rng.randint(1, 4)]
+        return self._maybe_heading() + lines
+
+    def dialogue(self) -> list[str]:
+        rng = self._rng
+        form = rng.choice(
+            ["—{1}", "—{1}", "- {1}", "--{1}", "“{1}”", "{1}", "{0}: {1}", "{0}.—{1}", "{0}\n{1}"]
+        )
+        case = rng.choice([str.upper, str.title])
+        speakers = [case(self._phrase(1, 2)) for _ in range(rng.randint(2, 3))]
+        longest = rng.choice([4, 8, 25])
+        lines = self._maybe_heading()
+        for turn in range(rng.randint(4, 24)):
+            words = self._phrase(1, longest) + rng.choice([".", ".", ".", "?", "?", "!", "..."])
+            lines += form.format(speakers[turn % len(speakers)], words).split("\n")
+        return lines
+
+    def sections(self) -> list[str]:
+        lines = []
+        for _ in range(self._rng.randint(2, 5)):
+            lines += [self._heading(), *self.prose(2)]
+        return lines
+
+    def listing(self) -> list[str]:
+        rng = self._rng
+        marker = rng.choice(["- ", "* ", "• ", "{}. ", "{}) ", "{}0 ", "", "", ""])
+        longest, is_capitalized = rng.choice([2, 4, 9]), rng.random() < 0.6
+        items = [
+            marker.format(number) + self._phrase(1, longest, is_capitalized)
+            for number in range(1, rng.randint(4, 13))
+        ]
+        introduction = rng.choice([self._heading(), self._phrase(1, 14) + ":"])
+        # With nothing to mark it, a list at a text's end can't be told from a menu.
+        is_marked = marker or introduction.endswith(":")
+        ending = [] if is_marked and rng.random() < 0.4 else self._maybe_heading() + self.prose()
+        return [*self.prose(2), introduction, *items, *ending]
+
+    def table(self) -> list[str]:
+        rng = self._rng
+        edge, separator = rng.choice([("|", " | "), ("", " | "), ("", "\t"), ("", ","), ("", "  ")])
+        columns = rng.randint(2, 5)
+        rows = [[self._phrase(1, 1) for _ in range(columns + 1)]]
+        for _ in range(rng.randint(3, 15)):
+            numbers = [str(rng.randrange(10 ** rng.randint(1, 4))) for _ in range(columns)]
+            rows.append([self._phrase(1, 2), *numbers])
+        return [edge + separator.join(row) + edge for row in rows]
+
+    def code(self) -> list[str]:
+        forms = self._rng.choices(_CODE_LINES, k=self._rng.randint(4, 40))
+        return [form.format(*(self._phrase(1, 1, False) for _ in range(4))) for form in forms]
+
+    def _phrase(self, fewest: int, most: int, is_capitalized: bool = True) -> str:
+        words = (next(self._words) for _ in range(self._rng.randint(fewest, most)))
+        phrase = " ".join("".join(filter(str.isalpha, word)) or "a" for word in words).lower()
+        return phrase.capitalize() if is_capitalized else phrase
+
+    def _heading(self) -> str:
+        case = self._rng.choice([str, str, str, str.title, str.upper])
+        return self._rng.choice(["", "", "", "## ", "2. "]) + case(self._phrase(1, 6))
+
+    def _maybe_heading(self) -> list[str]:
+        return [self._heading() for _ in range(self._rng.choice([0, 0, 1, 1, 2]))]
+
+
+def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
+    """Yield labelled texts that are made from one labelled page."""
+    main_indices = [index for index, line in enumerate(page) if line.is_main]
+    if not main_indices:
+        return
+    article = [page[index].text for index in main_indices]
+    header, footer = page[: main_indices[0]], page[main_indices[-1] + 1 :]
+
+    def within_small_page(lines: list[str]) -> list[Line]:
+        above, below = rng.choice([2, 4, 8, 20, 40]), rng.choice([1, 3, 8, 20, 40])
+        return header[1 : 1 + above] + _as_main(lines) + footer[-below:]
+
+    yield _as_main(article)
+    yield within_small_page(article[: rng.randint(2, 10)])
+    yield [line for line in header + footer if len(line.text) < 40][: rng.randint(5, 60)]
+
+    paragraphs = [line for line in article if len(line.split()) >= 15]
+    if sum(len(paragraph.split()) for paragraph in paragraphs) < _MIN_ARTICLE_WORDS:
+        return
+    writer = _Writer(paragraphs, rng)
+    layouts: list[Callable[[], list[str]]] = [
+        writer.wrapped, writer.verse, writer.dialogue, writer.sections, writer.listing,
+        writer.table, writer.code,
+    ]  # fmt: skip
+    for layout in layouts:
+        yield _as_main(layout())
+    for layout in rng.sample(layouts, 2):
+        yield _as_main(writer.sections()[:3] + layout() + rng.choice([[], writer.prose()]))
+    for layout in rng.sample(layouts, 3):
+        yield within_small_page(writer.prose() + layout() + writer.prose())
+    yield within_small_page(rng.choice([writer.wrapped, writer.verse, writer.dialogue])())
+    yield header + _as_main(writer.prose() + rng.choice(layouts)() + writer.prose()) + footer
+
+
+def _as_main(lines: list[str]) -> list[Line]:
+    return [Line(line.strip(), True) for line in lines[:_MAX_EXAMPLE_LINES]]
