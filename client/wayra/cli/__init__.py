@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import wayra
 from wayra import extras
-from wayra.cli import curate, distill, filter, inspect, options, score, serve, signals
+from wayra.cli import clean, curate, distill, filter, inspect, options, score, serve, signals
 from wayra.cli.parser import Parser
 from wayra.protocol.errors import WayraError
 
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(
         title="commands", dest="subcommand", metavar="COMMAND", required=True
     )
-    for module in (score, distill, signals, filter, curate, serve, inspect):
+    for module in (score, distill, clean, signals, filter, curate, serve, inspect):
         module.register(commands)
     args = parser.parse_args(argv)
     try:

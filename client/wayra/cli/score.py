@@ -15,7 +15,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from wayra import WayraClient
-from wayra.cli import explain, files, options
+from wayra.cli import clean, explain, files, options
 from wayra.cli.tasks import COMMANDS
 from wayra.cli.tasks.base import TaskCommand
 from wayra.cli.tasks.perplexity import ScoreCommand
@@ -25,6 +25,7 @@ from wayra.protocol.perplexity import NO_TEMPLATE
 from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
+    from wayra.corpus.cleaning.step import Cleaning
     from wayra.corpus.run.sampling import Sample
     from wayra.corpus.run.scoring import Scorer
     from wayra.corpus.signals.columns import Signals
@@ -52,8 +53,11 @@ def register(commands: options.Commands) -> None:
         files.add_processes(group)
         options.add_connection(parser)
         options.add_own_model(parser, command.schema)
-        parser.set_defaults(run=partial(_run, command), explain=False)
+        parser.set_defaults(run=partial(_run, command), explain=False, clean=False)
         if command is ScoreCommand:
+            group.add_argument(
+                "--clean", action="store_true", help="first keep the main text, as `wayra clean`"
+            )
             parser.add_argument(
                 "--explain", action="store_true", help="show each text, shaded by surprise"
             )
@@ -67,10 +71,13 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
     from wayra.corpus.run.scoring import Scorer
     from wayra.corpus.write import outputs
 
+    if args.explain and args.clean:
+        raise InputError("--explain can't go with --clean; pipe `wayra clean` into it instead")
     if args.explain:
         return explain.run(args)
     command = command_type(args)
     task, signals = command.schema.name, command.signals()
+    cleaning = clean.cleaning_from_args(args) if args.clean else None
     scorer = Scorer(command, args.prefix, options.model_name(args))
     sources = files.find_sources(args)
     read_options = files.read_options(args, tuple(command.fields.values()))
@@ -84,8 +91,8 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             for rows, _ in islice(readers.read(sources[0], read_options), 1):
                 scorer.check_no_name_clash(rows, sources[0].label)
                 begins_with_chats = 0 < len(rows) == len(command.chats(rows))
-                if signals:
-                    signals.check_no_name_clash(rows, sources[0].label)
+                for step in filter(None, (cleaning, signals)):
+                    step.check_no_name_clash(rows, sources[0].label)
 
         client = stack.enter_context(options.connect_or_start(args, task))
         model = client.model_info(task, options.model_name(args))
@@ -99,6 +106,7 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             **files.settings(args, read_options.fields),
             **command.settings(),
             **command.method_settings(model),
+            **(cleaning.settings if cleaning else {}),
             **(signals.settings if signals else {}),
         }
         carry_over.update_records(targets, args.output, settings, read_options, model.window)
@@ -112,7 +120,9 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             wanted = cores() // processes.CORES_PER_PROCESS
         process_count = 1 if sample else processes.count(targets, wanted, args.processes)
         cores_per_process = math.ceil(cores() / process_count)
-        transform = partial(_transform, scorer, client, sample, signals, cores_per_process)
+        transform = partial(
+            _transform, scorer, client, sample, cleaning, signals, cores_per_process
+        )
         earlier_rows = job.totals(targets)["rows"]
         started = time.monotonic()
         try:
@@ -136,6 +146,7 @@ def _transform(
     scorer: "Scorer",
     client: WayraClient,
     sample: "Sample | None",
+    cleaning: "Cleaning | None",
     signals: "Signals | None",
     signal_cores: int,
     batches: Iterator["RowBatch"],
@@ -143,6 +154,8 @@ def _transform(
     """Add the scores, and any signals, to all the rows or to the sampled ones."""
     if sample:
         batches = sample.select(batches)
+    if cleaning:
+        batches = cleaning.clean(batches)
     batches = scorer.score(client, batches)
     return signals.add(batches, signal_cores) if signals else batches
 

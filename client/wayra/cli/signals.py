@@ -38,7 +38,7 @@ def add_options(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--no-language",
         action="store_true",
-        help='add no "language", for rows that have their own, as FineWeb\'s do',
+        help="add no language and language_score, for rows that have their own, as FineWeb's do",
     )
 
 

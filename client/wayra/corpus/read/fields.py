@@ -68,6 +68,21 @@ def value_at(value: Any, path: str) -> Any:
     return value
 
 
+def keys_to(value: Any, path: str) -> list[str | int]:
+    """Return the exact keys and list indices that a dotted path follows. The path must exist."""
+    keys: list[str | int] = []
+    while path:
+        key: str | int
+        if isinstance(value, dict) and (match := _match_first_key(path, value)):
+            key, path = match
+        else:
+            index, _, path = path.partition(".")
+            key = int(index)
+        keys.append(key)
+        value = value[key]
+    return keys
+
+
 def require_distinct(column_names: Sequence[str], label: str) -> None:
     """Raise InputError if the file that messages call `label` has two columns of one name."""
     repeated = [name for name, count in Counter(column_names).items() if count > 1]

@@ -8,12 +8,16 @@ of JSON that says where the row was, why it was rejected, and what it held:
 An input whose rows are not lines has "row" in place of "line".
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 from wayra.corpus.read import json_text
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.write.base import RowBatch
+from wayra.protocol import chat
+from wayra.protocol.constants import MAX_TEXT_BYTES
+from wayra.protocol.validation import text_fault
 
 
 def reject(batch: RowBatch, reasons: Mapping[int, str], fields: Sequence[Field]) -> None:
@@ -38,7 +42,26 @@ def reject(batch: RowBatch, reasons: Mapping[int, str], fields: Sequence[Field])
         }
         lines.append(json_text.dumps(entry) + b"\n")
     batch.rejects = b"".join(lines)
-    batch.rows = rows.pick([index for index in range(len(rows)) if index not in reasons])
+    is_usable = [index not in reasons for index in range(len(rows))]
+    batch.rows = rows.pick(list(compress(range(len(rows)), is_usable)))
+    if batch.added is not None:
+        batch.added = batch.added.filter(is_usable)
+
+
+def reject_rows_without_text(batches: Iterator[RowBatch], field: Field) -> Iterator[RowBatch]:
+    """Reject each row whose text could not be scored, and count the rows.
+
+    This is for jobs that have no model. In the others, the scorer does both.
+    """
+    for batch in batches:
+        reasons = {}
+        for index, value in enumerate(batch.rows.values(field)):
+            reason = text_fault("text", chat.prose(value), MAX_TEXT_BYTES)
+            if reason:
+                reasons[index] = reason
+        reject(batch, reasons, [field])
+        batch.counts = {"rows": len(batch.rows), "rejects": len(reasons)}
+        yield batch
 
 
 def explain(row: Rows, reason: str, fields: Sequence[Field]) -> str:

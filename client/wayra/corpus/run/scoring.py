@@ -167,7 +167,8 @@ class Scorer:
         """Score one batch's chats and its plain texts apart, and restore their order."""
         items = list(prepared.items)
         if not items:
-            yield replace(prepared.batch, added=self._no_results)
+            prepared.batch.add(self._no_results)
+            yield prepared.batch
             return
         text_indices = sorted(set(range(len(items))) - set(prepared.chat_indices))
         errors: dict[int, InputError] = {}
@@ -205,7 +206,9 @@ class Scorer:
     def _pass_on_empty(self, waiting: deque[RowBatch]) -> Iterator[RowBatch]:
         """Yield the batches at the front that have no rows, such as the one that ends an input."""
         while waiting and not waiting[0].rows:
-            yield replace(waiting.popleft(), added=self._no_results)
+            batch = waiting.popleft()
+            batch.add(self._no_results)
+            yield batch
 
     def _attach(self, result: BatchResult, waiting: deque[RowBatch]) -> Iterator[RowBatch]:
         """Yield the rows that one request answers. It may begin and end anywhere within batches."""
@@ -224,7 +227,7 @@ class Scorer:
             }
             rejects.reject(batch, reasons, self._fields)
             own_outputs = slice(first_output, first_output + len(batch.rows))
-            batch.added = added[own_outputs]
+            batch.add(added[own_outputs])
             counts: dict[str, float] = {"rows": len(batch.rows), "rejects": len(reasons)}
             if batch.rows:
                 outputs = {name: values[own_outputs] for name, values in result.outputs.items()}
@@ -277,4 +280,7 @@ def _take_rows(waiting: deque[RowBatch], max_rows: int) -> RowBatch:
     tail = batch.rows.pick(slice(max_rows, None))
     head_bytes = batch.size * max_rows / len(batch.rows)  # its share of the input, for progress
     waiting[0] = replace(batch, rows=tail, size=batch.size - head_bytes)
+    if batch.added is not None:
+        waiting[0].added = batch.added[max_rows:]
+        batch.added = batch.added[:max_rows]
     return replace(batch, rows=head, row_number=head.row_numbers[-1], size=head_bytes)

@@ -1,8 +1,9 @@
 """Computing the signals of a job's rows on every core, and adding them as new fields.
 
-The signals are a text's `language`, its `repetition` (the share of its characters that repeat an
-earlier passage) and its `junk` (from 0 for prose to 1 for boilerplate). `wayra signals` adds only
-these, and `wayra score --signals` adds them after the scores.
+The signals are a text's `language`, the `language_score` that says how sure that is, its
+`repetition` (the share of its characters that repeat an earlier passage) and its `junk` (from 0 for
+prose to 1 for boilerplate). `wayra signals` adds only these, and `wayra score --signals` adds them
+after the scores.
 
 A job passes its rows through here as a stream of `RowBatch`. The fields that are to be added to a
 batch's rows travel beside them, as the Arrow table `batch.added`. The signals of a chat are those
@@ -19,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from wayra.corpus.read.fields import Field
-from wayra.corpus.read.rows import Rows, append_columns
+from wayra.corpus.read.rows import Rows
 from wayra.corpus.run import rejects
 from wayra.corpus.signals import features, language
 from wayra.corpus.signals.junk import JunkModel
@@ -28,9 +29,7 @@ from wayra.corpus.signals.workers import WorkerPool
 from wayra.corpus.write.base import RowBatch
 from wayra.corpus.write.record import SIGNALS_VERSION
 from wayra.protocol import chat
-from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.errors import InputError
-from wayra.protocol.validation import text_fault
 
 VERSION = 2
 """Raise this when the signals' values change, so that no job is resumed across the change."""
@@ -49,7 +48,9 @@ def compute(texts: list[str], with_language: bool) -> pa.Table:
 
     columns = {}
     if with_language:
-        columns["language"] = pa.array(language.identify(texts), pa.string())
+        identified = language.identify(texts)
+        columns["language"] = pa.array([code for code, _ in identified], pa.string())
+        columns["language_score"] = pa.array([score for _, score in identified], pa.float64())
     columns["repetition"] = pa.array(repeated_characters / np.maximum(lengths, 1))
     columns["junk"] = pa.array(np.where(lengths == 0, 1.0, junk))
     return pa.table(columns)
@@ -84,6 +85,7 @@ class Signals:
             "--signals": 1,
             "--no-language": None if self.with_language else True,
             SIGNALS_VERSION: VERSION,
+            "language_score": 1 if self.with_language else None,
         }
 
     def check_no_name_clash(self, rows: Rows, source_label: str) -> None:
@@ -91,7 +93,8 @@ class Signals:
         try:
             rows.check_no_name_clash(self.field_names, source_label, "new_")
         except InputError as error:
-            if self.with_language and f"{self.prefix}language" in rows.names():
+            language_names = {f"{self.prefix}language", f"{self.prefix}language_score"}
+            if self.with_language and not language_names.isdisjoint(rows.names()):
                 raise InputError(f"{error}, or keep its own with --no-language") from None
             raise
 
@@ -100,7 +103,7 @@ class Signals:
 
         This is the whole of `wayra signals`. In a scoring job the scorer rejects such rows.
         """
-        return self.add(self._reject_rows_without_text(batches), cores)
+        return self.add(rejects.reject_rows_without_text(batches, self.text_field), cores)
 
     def add(self, batches: Iterator[RowBatch], cores: int) -> Iterator[RowBatch]:
         """Yield the batches in order, with their signals added. Every row must have a text.
@@ -136,23 +139,10 @@ class Signals:
         while len(pending) > leave:
             batch, get_signals = pending.popleft()
             try:
-                added = get_signals().rename_columns(self.field_names)
-                batch.added = added if batch.added is None else append_columns(batch.added, added)
+                batch.add(get_signals().rename_columns(self.field_names))
             except Exception:
                 pending.clear()
                 raise
-            yield batch
-
-    def _reject_rows_without_text(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
-        """Move each row whose text could not be scored to its batch's rejects, with the reason."""
-        for batch in batches:
-            reasons = {}
-            for index, text in enumerate(self._texts(batch.rows)):
-                reason = text_fault("text", text, MAX_TEXT_BYTES)
-                if reason:
-                    reasons[index] = reason
-            rejects.reject(batch, reasons, [self.text_field])
-            batch.counts = {"rows": len(batch.rows), "rejects": len(reasons)}
             yield batch
 
     def _texts(self, rows: Rows) -> list[str]:

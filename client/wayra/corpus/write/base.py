@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from wayra.corpus.read.locations import Location
-from wayra.corpus.read.rows import Rows
+from wayra.corpus.read.rows import Rows, append_columns
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write.record import Record
 
@@ -81,3 +81,7 @@ class RowBatch:
     """What to add to the job's totals, such as {"rows": 512, "rejects": 1}."""
     skip_reason: str | None = None
     """Why the source could not be read to its end. Only the last batch can have this."""
+
+    def add(self, columns: pa.Table) -> None:
+        """Put more new fields after any that an earlier step of the job added."""
+        self.added = columns if self.added is None else append_columns(self.added, columns)

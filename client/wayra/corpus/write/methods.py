@@ -7,10 +7,12 @@ setting, or has another value for it, and stops with the explanation that is giv
 
 from typing import Any
 
-from wayra.corpus.write.record import CHAT_TEMPLATE, LATER_WINDOWS
+from wayra.corpus.write.record import CHAT_TEMPLATE, CLEANING_VERSION, LATER_WINDOWS
 
 CHANGES: dict[str, str] = {
     "signals version": "the signals stopped depending on a text's spacing, accents and capitals",
+    "language_score": "the signals gained language_score",
+    CLEANING_VERSION: "cleaning came to remove other lines",
     CHAT_TEMPLATE: "a change to the model's chat template, or to how chats are read",
     LATER_WINDOWS: "every window of a long text was given the model's BOS token",
     "random()": "random() in --where came to depend on the row's place alone",

@@ -17,6 +17,8 @@ VERSION = 1
 """The version of the record, of the journals, and of the fields of an output and its rejects."""
 SIGNALS_VERSION = "signals version"
 """The setting of a job that adds the signals, which says how they are computed."""
+CLEANING_VERSION = "cleaning version"
+"""The setting of a job that cleans its texts, which says how their lines are chosen."""
 BAD_FILES = "bad files"
 """The key in `Record.counts` whose value is 1 if the input could not be read to its end."""
 CHATS = "chats"
