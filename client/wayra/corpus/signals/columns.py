@@ -31,7 +31,7 @@ from wayra.corpus.write.record import SIGNALS_VERSION
 from wayra.protocol import chat
 from wayra.protocol.errors import InputError
 
-VERSION = 2
+VERSION = 3
 """Raise this when the signals' values change, so that no job is resumed across the change."""
 _CHARACTERS_BEFORE_POOL = 2_000_000
 """This much text is handled in the job's own process, which is quicker than starting others."""
@@ -85,7 +85,6 @@ class Signals:
             "--signals": 1,
             "--no-language": None if self.with_language else True,
             SIGNALS_VERSION: VERSION,
-            "language_score": 1 if self.with_language else None,
         }
 
     def check_no_name_clash(self, rows: Rows, source_label: str) -> None:

@@ -7,6 +7,10 @@ Each feature is a kind of character, and `count_features` counts a text's charac
 - capitals: the first letter of a capitalized word that follows another capitalized word.
 - symbols: symbols, and punctuation other than stops, commas and quotation marks.
 - separators: a dash, bar or bullet between spaces, as in a menu.
+- brackets: square brackets, bars and `>`, which mark links and paths through a site.
+- parentheses: round brackets, which are at home in prose, unlike the other symbols.
+- exclamations: exclamation and question marks.
+- keywords: the first letter of a long word that begins like one of the words shortly before it.
 - stops: those that end a sentence.
 - quotes: quotation marks.
 - prose: those in a run of 30 or more lower-case letters and spaces.
@@ -24,7 +28,20 @@ import numpy as np
 from wayra.corpus.signals import repeats
 from wayra.protocol.schema import Array
 
-NAMES = ("repetition", "echoes", "capitals", "symbols", "separators", "stops", "quotes", "prose")
+NAMES = (
+    "repetition",
+    "echoes",
+    "capitals",
+    "symbols",
+    "separators",
+    "brackets",
+    "parentheses",
+    "exclamations",
+    "keywords",
+    "stops",
+    "quotes",
+    "prose",
+)
 """These are the columns of `count_features`, in order."""
 
 _MIN_PROSE_CHARACTERS = 30
@@ -117,22 +134,31 @@ def _feature_masks(code_points: Array, chunk_starts: Array, lengths: Array) -> d
 
     in_long_repeat, ends_echo = repeats.find_repeats(code_points, starts, positions - starts)
     ends_sentence = (classes == _STOP) & (before == _LOWER) & (after != _LOWER) & (after != _UPPER)
+    is_letter = (classes == _LOWER) | (classes == _UPPER)
+    word_starts = np.flatnonzero(is_letter & (before != _LOWER) & (before != _UPPER))
     return {
         "repetition": in_long_repeat,
         "echoes": in_long_repeat | ends_echo,
-        "capitals": _capitals_mask(classes, before, starts),
+        "capitals": _capitals_mask(classes, word_starts, starts),
         "symbols": (classes == _SYMBOL) | (classes == _SEPARATOR),
         "separators": (classes == _SEPARATOR) & (before == _SPACE) & (after == _SPACE),
+        "brackets": _is_one_of(code_points, "[]|>"),
+        "parentheses": _is_one_of(code_points, "()"),
+        "exclamations": _is_one_of(code_points, "!?"),
+        "keywords": repeats.find_keywords(code_points, is_letter, word_starts, starts),
         "stops": ends_sentence | (classes == _SURE_STOP),
         "quotes": classes == _QUOTE,
         "prose": _prose_mask(classes, positions, starts),
     }
 
 
-def _capitals_mask(classes: Array, before: Array, starts: Array) -> Array:
+def _is_one_of(code_points: Array, characters: str) -> Array:
+    mask: Array = np.logical_or.reduce([code_points == ord(character) for character in characters])
+    return mask
+
+
+def _capitals_mask(classes: Array, word_starts: Array, starts: Array) -> Array:
     """Mark the first letter of each capitalized word that follows another in the same chunk."""
-    is_letter = (classes == _LOWER) | (classes == _UPPER)
-    word_starts = np.flatnonzero(is_letter & (before != _LOWER) & (before != _UPPER))
     is_capitalized = classes[word_starts] == _UPPER
     in_same_chunk = starts[word_starts[1:]] == starts[word_starts[:-1]]
     follows_capitalized = is_capitalized[1:] & is_capitalized[:-1] & in_same_chunk

@@ -1,9 +1,10 @@
 """Finding the passages of a text that repeat an earlier passage of the same text.
 
-`features.py` counts two kinds, for the `repetition` and `junk` signals:
+`features.py` counts three kinds, for the `repetition` and `junk` signals:
 
 - A *long repeat* is a run of 32 characters that also occurs anywhere earlier in the text.
 - An *echo* is a run of 11 characters that also occurs within the 500 characters before.
+- A *keyword* is a word whose first 5 letters also begin a word within the 250 characters before.
 
 The run that ends at each character is hashed, and equal hashes are found by sorting. For speed,
 all of this is done with numpy on a batch of texts that are laid end to end, with no loop over
@@ -21,6 +22,8 @@ _POSITION_MASK = np.uint64(MAX_BATCH_CHARACTERS - 1)
 _LONG_REPEAT_CHARACTERS = 32
 _ECHO_CHARACTERS = 11
 _MAX_ECHO_DISTANCE = 500
+_KEYWORD_LETTERS = 5
+_MAX_KEYWORD_DISTANCE = 250
 
 _HASH_BASE = 0x9E3779B97F4A7C15
 _TEXT_SALT = np.uint64(0xC2B2AE3D27D4EB4F)
@@ -52,6 +55,26 @@ def find_repeats(code_points: Array, text_starts: Array, offsets: Array) -> tupl
     ends_long_repeat = np.zeros(len(code_points), bool)
     ends_long_repeat[repeat_ends] = True
     return expand_runs(ends_long_repeat, _LONG_REPEAT_CHARACTERS), ends_echo
+
+
+def find_keywords(
+    code_points: Array, is_letter: Array, word_starts: Array, text_starts: Array
+) -> Array:
+    """Return a mask of the first letters of the keywords. `word_starts` lists positions."""
+    starts = word_starts[word_starts <= len(code_points) - _KEYWORD_LETTERS]
+    is_long = text_starts[starts + _KEYWORD_LETTERS - 1] == text_starts[starts]
+    for offset in range(1, _KEYWORD_LETTERS):
+        is_long &= is_letter[starts + offset]
+    starts = starts[is_long]
+
+    hashes = np.zeros(len(starts), np.uint64)
+    for offset in range(_KEYWORD_LETTERS):
+        letters = code_points[starts + offset] | 0x20  # this bit is all that most capitals lack
+        hashes = (hashes + letters) * np.uint64(_HASH_BASE)
+    earlier, later = _find_duplicates(hashes, starts, text_starts)
+    is_keyword = np.zeros(len(code_points), bool)
+    is_keyword[later[later - earlier <= _MAX_KEYWORD_DISTANCE]] = True
+    return is_keyword
 
 
 def expand_runs(is_run_end: Array, run_length: int) -> Array:

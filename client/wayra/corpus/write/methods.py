@@ -10,8 +10,7 @@ from typing import Any
 from wayra.corpus.write.record import CHAT_TEMPLATE, CLEANING_VERSION, LATER_WINDOWS
 
 CHANGES: dict[str, str] = {
-    "signals version": "the signals stopped depending on a text's spacing, accents and capitals",
-    "language_score": "the signals gained language_score",
+    "signals version": "the signals gained language_score and a new model of junk",
     CLEANING_VERSION: "cleaning came to remove other lines",
     CHAT_TEMPLATE: "a change to the model's chat template, or to how chats are read",
     LATER_WINDOWS: "every window of a long text was given the model's BOS token",
