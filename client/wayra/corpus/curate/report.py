@@ -18,6 +18,7 @@ from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, BUCKETS, read_d
 from wayra.corpus.curate.excerpts import find_percentile_excerpts
 from wayra.corpus.curate.histogram import Axis
 from wayra.corpus.curate.junk_grid import build_junk_grid
+from wayra.corpus.curate.removed_lines import find_marked_pages
 from wayra.corpus.curate.scores import ScoreReader
 from wayra.corpus.read import readers
 from wayra.corpus.read.fields import Field
@@ -95,6 +96,7 @@ def render_report(
         detailed_groups=detailed_groups,
         excerpts=excerpts,
         junk_grid=junk_grid,
+        marked_pages=find_marked_pages(sources, read_options, score_reader),
         axis=Axis(list(detailed_groups.values())),
         cutoff_percentiles=_CUTOFF_PERCENTILES,
         buckets=BUCKETS,

@@ -85,7 +85,7 @@ def note_unlike(sources: Sequence[Source]) -> None:
     first_label = ""
     first_settings = None
     for source in sources:
-        record = _record_of_source(source)
+        record = record_of_source(source)
         if record is None:
             continue
         if first_settings is None:
@@ -102,7 +102,7 @@ def note_unlike(sources: Sequence[Source]) -> None:
 
 def signals_version(source: Source) -> int | None:
     """Return the version of the signals that an input has, or None if no record says."""
-    record = _record_of_source(source)
+    record = record_of_source(source)
     return record.signals if record else None
 
 
@@ -112,7 +112,7 @@ def scored_by(source: Source) -> dict[str, str]:
     Each key is a model's fingerprint with the options that change its scores, and each value is
     that model's name.
     """
-    record = _record_of_source(source)
+    record = record_of_source(source)
     return record.models if record else {}
 
 
@@ -148,7 +148,8 @@ def _moved_source(record: Record, source_by_stamp: Mapping[str | None, Source]) 
     return source_by_stamp[record.input_stamp]
 
 
-def _record_of_source(source: Source) -> Record | None:
+def record_of_source(source: Source) -> Record | None:
+    """Return the record of an input that is a shard of an earlier job, or None if it is not."""
     is_pipe = source.stamp is None
     return None if is_pipe else _record_beside(source.files[0])
 
