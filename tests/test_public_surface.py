@@ -24,6 +24,7 @@ SCORE_OPTIONS = {
     "contexts": None,
     "tokens": False,
     "unrepeated": False,
+    "ifd": False,
     "chat": False,
     "stride": None,
     "max_tokens": None,
@@ -66,7 +67,7 @@ LOCAL_ARGUMENTS = "perplexity nli classify grounding grounding_format engine rep
 
 RESULT_FIELDS = {
     "Score": "perplexity log_likelihood n_tokens bits_per_byte truncated tokens "
-    "unrepeated_perplexity",
+    "unrepeated_perplexity ifd",
     "Token": "span log_probability",
     "Entailment": "label entailment neutral contradiction span conflict",
     "Conflict": "span contradiction",
@@ -110,7 +111,7 @@ BUILD_FLAGS = (
 )
 COMMAND_FLAGS = {
     "score": f"{SCORING_FLAGS} --perplexity --text-field --context-field --context-separator "
-    "--whole-files --stride --max-tokens --signals --no-language --explain",
+    "--whole-files --stride --max-tokens --ifd --signals --no-language --explain",
     "nli": f"{SCORING_FLAGS} --nli --premise-field --hypothesis-field --passages",
     "classify": f"{SCORING_FLAGS} --classify --text-field --pair-field --whole-files --max-tokens "
     "--scores",
@@ -120,6 +121,7 @@ COMMAND_FLAGS = {
     "--whole-files --field --by --budget --seed",
     "signals": f"{INPUT_FLAGS} {OUTPUT_FLAGS} --text-field --whole-files --processes --no-language",
     "filter": f"{SELECTION_FLAGS} {OUTPUT_FLAGS} --min --max --min-percentile --max-percentile "
+    "--lowest --highest --count-field "
     "--buckets --dropped --save-cutoffs --cutoffs --unseen",
     "report": f"{SELECTION_FLAGS} -o --output --text-field",
     "evaluate": f"{SELECTION_FLAGS} --label --json",

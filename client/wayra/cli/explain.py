@@ -51,8 +51,10 @@ def run(args: argparse.Namespace) -> int:
     from wayra.corpus.read import readers
     from wayra.corpus.run import rejects
 
-    if args.output or args.output_format or args.signals or args.sample:
-        raise InputError("--explain prints its texts; it can't go with -o, --signals or --sample")
+    if args.output or args.output_format or args.signals or args.sample or args.ifd:
+        raise InputError(
+            "--explain prints its texts; it can't go with -o, --signals, --ifd or --sample"
+        )
     command = ScoreCommand(args)
     fields = tuple(command.fields.values())
     sources = files.find_sources(args)

@@ -11,5 +11,5 @@ SCHEMAS: dict[str, Schema] = {
 }
 """Every task's schema, by the task's name."""
 
-MEASURES = ("perplexity", "unrepeated_perplexity", "log_likelihood", "bits_per_byte")
+MEASURES = ("perplexity", "unrepeated_perplexity", "log_likelihood", "bits_per_byte", "ifd")
 """The output fields that a corpus is filtered by. Each is written together with `n_tokens`."""

@@ -40,6 +40,7 @@ class PerplexitySchema(Schema):
         option("tokens", "bool", "fill the two token_ outputs, for all texts end to end"),
         option("chat", "bool", "each text is a JSON list of messages; score the assistant's"),
         option("unrepeated", "bool", "fill unrepeated_perplexity"),
+        option("ifd", "bool", "fill ifd: the mean loss over that of the scored text alone"),
     )
     results = (
         Tensor("perplexity", "float64"),
@@ -52,6 +53,7 @@ class PerplexitySchema(Schema):
         Tensor("token_log_probabilities", "float32"),
         Tensor("token_spans", "int64", (-1, 2)),
         Tensor("unrepeated_perplexity", "float64"),
+        Tensor("ifd", "float64"),
     )
     tolerances: Mapping[str, float] = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1}
 
@@ -73,8 +75,9 @@ class PerplexitySchema(Schema):
         return options.get("max_tokens", math.inf)
 
     def passes_per_token(self, options: Options, window: int) -> float:
-        """A stride below the window makes the windows overlap."""
-        return window / options.get("stride", window)
+        """A stride below the window makes the windows overlap, and `ifd` reads a text twice."""
+        readings = 2 if "ifd" in options else 1
+        return readings * window / options.get("stride", window)
 
     def fingerprint(self, options: Options, model: ModelInfo) -> str:
         """The scores of chats also depend on the template."""
@@ -86,6 +89,8 @@ class PerplexitySchema(Schema):
         details = []
         if "unrepeated" in options:
             details.append("unrepeated_perplexity")
+        if "ifd" in options:
+            details.append("ifd")
         if "tokens" in options:
             details += ["token_log_probabilities", "token_spans"]
         return details
@@ -118,3 +123,5 @@ class Score:
     """Every scored token, if the call asked for them."""
     unrepeated_perplexity: float | None = None
     """The perplexity of the tokens that repeat no earlier passage, if the call asked for it."""
+    ifd: float | None = None
+    """The mean loss over that of the scored text alone, if the call asked for it."""

@@ -43,6 +43,7 @@ class _ScoreOptions(_SharedOptions, total=False):
     contexts: str | _TextsOrChats | None
     tokens: bool
     unrepeated: bool
+    ifd: bool
     chat: bool
 
 
@@ -121,6 +122,7 @@ class PerplexityMethods:
         contexts: str | _TextsOrChats | None = None,
         tokens: bool = False,
         unrepeated: bool = False,
+        ifd: bool = False,
         chat: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
@@ -133,6 +135,8 @@ class PerplexityMethods:
             contexts: What precedes each text, or one str for all. It is read but not scored.
             tokens: Also give each token's span and log-probability.
             unrepeated: Also give `unrepeated_perplexity`, which repetition can't lower.
+            ifd: Also give `ifd`, the instruction-following difficulty: the mean loss over that of
+                the scored text alone, without its context or the rest of its chat.
             chat: Each text is a list of messages, or its JSON; score the assistant's turns. It may
                 also be a dict with "messages", and "system", "tools" or "prompt". A context is
                 then the user's words, or earlier messages.
@@ -157,6 +161,7 @@ class PerplexityMethods:
             model,
             tokens=tokens,
             unrepeated=unrepeated,
+            ifd=ifd,
             chat=chat,
             stride=stride,
             max_tokens=max_tokens,
@@ -196,6 +201,7 @@ class PerplexityMethods:
         contexts: str | _TextsOrChats | None = None,
         tokens: bool = False,
         unrepeated: bool = False,
+        ifd: bool = False,
         chat: bool = False,
         stride: int | None = None,
         max_tokens: int | None = None,
@@ -205,7 +211,8 @@ class PerplexityMethods:
         """Do what `score` does, but lazily and in bounded memory.
 
         Args:
-            texts, contexts, tokens, unrepeated, chat, stride, max_tokens, model: As for `score`.
+            texts, contexts, tokens, unrepeated, ifd, chat, stride, max_tokens, model: As for
+                `score`.
             return_errors: Yield a bad text's `InputError` in its place, and go on.
 
         Returns:
@@ -224,6 +231,7 @@ class PerplexityMethods:
             model,
             tokens=tokens,
             unrepeated=unrepeated,
+            ifd=ifd,
             chat=chat,
             stride=stride,
             max_tokens=max_tokens,
@@ -258,9 +266,9 @@ def _read_scores(batch: BatchResult) -> list[Score]:
     if batch.model.estimator:
         columns["log_likelihood"] = columns["bits_per_byte"] = repeat(None)
     scores = list(map(Score, *columns.values()))
-    if "unrepeated_perplexity" in outputs:
-        for score, value in zip(scores, outputs["unrepeated_perplexity"].tolist(), strict=False):
-            score.unrepeated_perplexity = value
+    for name in outputs.keys() & {"unrepeated_perplexity", "ifd"}:
+        for score, value in zip(scores, outputs[name].tolist(), strict=False):
+            setattr(score, name, value)
     if "token_spans" in outputs:
         # These two outputs hold the tokens of all the texts, end to end.
         log_probabilities = outputs["token_log_probabilities"].tolist()

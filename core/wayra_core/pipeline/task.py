@@ -58,8 +58,10 @@ class Workload:
         return cls(lengths, n_outputs, np.zeros_like(lengths), gather, layout=lengths[:0])
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Workload"], finish: Callable[[Array], Tensors]) -> Self:
-        """Join the workloads of a one-stage task's items. `finish` gets all their outputs."""
+    def concatenate(
+        cls, parts: Sequence["Workload"], finish: Callable[[Array], Tensors] | None
+    ) -> Self:
+        """Join workloads, without their layouts. A one-stage task's `finish` gets all outputs."""
         empty = np.zeros(0, np.int64)
         lengths = np.concatenate([empty, *(work.lengths for work in parts)])
         part_offsets = np.cumsum([0, *(len(work.lengths) for work in parts)])

@@ -52,6 +52,12 @@ class ScoreCommand(TaskCommand):
         cls.add_option(group, "stride")
         cls.add_option(group, "max_tokens")
         group.add_argument(
+            "--ifd",
+            action="store_true",
+            help="also add ifd, the instruction-following difficulty of a chat or of a text after "
+            "--context-field",
+        )
+        group.add_argument(
             "--signals",
             action="store_true",
             help="also add the fields of `wayra signals`, and unrepeated_perplexity",
@@ -70,11 +76,13 @@ class ScoreCommand(TaskCommand):
             "stride": args.stride,
             "max_tokens": args.max_tokens,
             "unrepeated": args.signals,
+            "ifd": args.ifd,
         }
         self._after_context: str = args.context_separator or ""
         self._between_contexts = "\n" if args.context_separator is None else self._after_context
         self._signals = signals.signals_from_args(args) if args.signals else None
         self._has_noted_missing_user = False
+        self._must_begin_with_chats = args.ifd and not self._context_fields
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -82,6 +90,8 @@ class ScoreCommand(TaskCommand):
 
     def settings(self) -> dict[str, object]:
         settings = {"--stride": self.options["stride"], "--max-tokens": self.options["max_tokens"]}
+        if self.options["ifd"]:
+            settings["--ifd"] = True
         if self._after_context or (len(self._context_fields) > 1 and not self._between_contexts):
             settings["--context-separator"] = repr(self._after_context)
         if self._context_fields:
@@ -106,6 +116,13 @@ class ScoreCommand(TaskCommand):
         from wayra.corpus.read import chats
 
         found = chats.find(rows, self.fields["text"], self._context_fields, self._between_contexts)
+        if self._must_begin_with_chats and rows:
+            if not found:
+                raise InputError(
+                    "--ifd needs chats, or texts that follow an instruction; name the field that "
+                    "holds that with --context-field"
+                )
+            self._must_begin_with_chats = False
         if not self._has_noted_missing_user and any(map(_lacks_user_turn, found.values())):
             self._has_noted_missing_user = True
             note(
@@ -140,6 +157,8 @@ class ScoreCommand(TaskCommand):
         names = [*perplexity.RESULT_FIELDS]
         if self.options["unrepeated"]:
             names.append("unrepeated_perplexity")
+        if self.options["ifd"]:
+            names.append("ifd")
         # `from_pandas` is Arrow's name for reading NaN as null.
         return {name: pa.array(results[name], from_pandas=True) for name in names}
 

@@ -8,6 +8,7 @@ token. Those are summed into the text's log-likelihood, perplexity and bits per 
 - `windows` decides how the tokens are cut, and `prepare` makes a sequence of each window.
 - `sharing` lets windows with a shared prefix, such as one context, have it read once.
 - `repeats` finds the tokens that `unrepeated_perplexity` leaves out.
+- `difficulty` adds the sequences that `ifd` needs.
 - `reduce` turns log-probabilities into results.
 - `estimator` is the same task for a model that predicts perplexity directly.
 """

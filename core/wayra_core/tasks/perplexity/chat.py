@@ -13,6 +13,8 @@ each is replaced with a *placeholder*, which a copy of the tokenizer reads as on
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import compress, groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,19 +60,19 @@ class ChatEncoder:
             token.content for token in added_tokens.values() if not token.special
         ]
 
-    def encode(self, chats: list[str]) -> tuple[tokens.Tokens, Array, Array]:
+    def encode(self, chats: list[str]) -> tuple[tokens.Tokens, Array, Array, list[list[str]]]:
         """Tokenize chats, each of which is a text that `chat.read` takes.
 
-        Returns the tokens, whether each token is part of a reply, and the number of bytes of a
-        reply that each token adds.
+        Returns the tokens, whether each token is part of a reply, the number of bytes of a reply
+        that each token adds, and each chat's replies as the template has left them.
         """
         rendered = [self._render(index, chat_json) for index, chat_json in enumerate(chats)]
         tokenizer, model_ids = self._placeholder_tokenizer
-        encoded = tokens.encode(tokenizer, [text for text, _ in rendered], spans=True)
+        encoded = tokens.encode(tokenizer, [text for text, *_ in rendered], spans=True)
 
         is_reply = np.zeros(len(encoded.ids), bool)
         reply_bytes = np.zeros(len(encoded.ids), np.int64)
-        for (text, character_is_reply), start, length in zip(
+        for (text, character_is_reply, _), start, length in zip(
             rendered, encoded.starts, encoded.lengths, strict=True
         ):
             chat_tokens = slice(start, start + length)
@@ -81,10 +83,10 @@ class ChatEncoder:
             # Tokens that make up one character share its span, and its bytes must count once.
             reply_bytes[chat_tokens] = np.diff(at_token_end, prepend=0)
         model_tokens = tokens.Tokens(model_ids[encoded.ids], encoded.lengths, encoded.spans)
-        return model_tokens, is_reply, reply_bytes
+        return model_tokens, is_reply, reply_bytes, [replies for *_, replies in rendered]
 
-    def _render(self, index: int, chat_json: str) -> tuple[str, Array]:
-        """Return one chat as the string to tokenize, and whether each character is in a reply."""
+    def _render(self, index: int, chat_json: str) -> tuple[str, Array, list[str]]:
+        """Return the string to tokenize, whether each character is in a reply, and the replies."""
         template = self._template
         try:
             whole_chat = chat.read(chat_json)
@@ -105,11 +107,15 @@ class ChatEncoder:
             raise InputError(f"the chat template refuses it: {error!s:.200}", index) from None
 
         texts = []
-        for text, is_reply in parts:
+        flags = []
+        for is_reply, run in groupby(filter(itemgetter(0), parts), itemgetter(1)):
+            text = "".join(part for part, _ in run)
             if not is_reply:
                 text = self._special_pattern.sub(self._placeholder_for, text)
             texts.append(text.replace(_ESCAPE, ""))
-        return "".join(texts), np.repeat([is_reply for _, is_reply in parts], list(map(len, texts)))
+            flags.append(is_reply)
+        character_is_reply = np.array(flags, bool).repeat(list(map(len, texts)))
+        return "".join(texts), character_is_reply, list(compress(texts, flags))
 
     def _placeholder_for(self, special_token: re.Match[str]) -> str:
         return _placeholder(self._special_id_by_text[special_token[0]])

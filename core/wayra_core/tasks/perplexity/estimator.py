@@ -67,7 +67,7 @@ class _EstimatorPreparer:
 
 def _refuse_language_model_options(request: Tensors) -> None:
     refused: list[str] = [name for name in ("context", "stride") if name in request]
-    for name in ("tokens", "chat", "unrepeated"):
+    for name in ("tokens", "chat", "unrepeated", "ifd"):
         if checks.bool_option(request, name):
             refused.append(name)
     if refused:
@@ -87,6 +87,7 @@ def _reduce(spec: ModelSpec, layout: Array, estimates: Array) -> Tensors:
         "truncated": layout[:, _TRUNCATED_COLUMN].astype(bool),
         "token_log_probabilities": np.empty(0, np.float32),
         "unrepeated_perplexity": np.empty(0),
+        "ifd": np.empty(0),
     }
 
 

@@ -13,7 +13,7 @@ from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Packed
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline.task import Workload
-from wayra_core.tasks.perplexity import reduce, repeats, scored_tokens, sharing
+from wayra_core.tasks.perplexity import difficulty, reduce, repeats, scored_tokens, sharing
 from wayra_core.tasks.perplexity.chat import ChatEncoder
 from wayra_core.tasks.perplexity.scored_tokens import ScoredTokens
 from wayra_core.tasks.perplexity.windows import Windows, count_windows, cut_windows
@@ -43,13 +43,24 @@ class PerplexityPreparer:
         else:
             scored = scored_tokens.from_texts(request, self._spec, self._tokenizer, max_tokens)
 
+        n_items = len(scored.texts)
+        work = self._plan_sequences(request, scored, self._cut_windows(scored, stride, n_items))
+        if not checks.bool_option(request, "ifd"):
+            return work
+        texts, items = difficulty.texts_alone(scored)
+        alone = scored_tokens.from_plain_texts(texts, self._tokenizer)
+        alone_work = self._plan_sequences({}, alone, self._cut_windows(alone, stride, n_items))
+        return difficulty.append_alone(work, alone_work, items, scored.context_lengths > 0)
+
+    def _cut_windows(self, scored: ScoredTokens, stride: int, n_items: int) -> Windows:
+        """Cut the windows, unless they are too many for a request of `n_items` items."""
+        window = self._spec.window
         given_lengths = scored.context_lengths + scored.needs_bos
         if stride < window:
             n_windows = count_windows(given_lengths, scored.target_lengths, window, stride)
             remedy = "use a larger stride or fewer texts"
-            checks.check_token_limit(int(n_windows.sum()) * window, remedy, len(given_lengths))
-        windows = cut_windows(given_lengths, scored.target_lengths, window, stride)
-        return self._plan_sequences(request, scored, windows)
+            checks.check_token_limit(int(n_windows.sum()) * window, remedy, n_items)
+        return cut_windows(given_lengths, scored.target_lengths, window, stride)
 
     def _plan_sequences(self, request: Tensors, scored: ScoredTokens, windows: Windows) -> Workload:
         """Make a sequence of each window, and merge those that share a long enough prefix."""

@@ -23,6 +23,8 @@ from wayra_core.tasks.perplexity.chat import ChatEncoder
 class ScoredTokens:
     """A request's tokens. Unless it says otherwise, each array has a value for each item."""
 
+    texts: list[str]
+    """The request's texts, without their contexts."""
     encoded: tokens.Tokens
     """The tokens of all the items end to end, contexts included."""
     context_lengths: Array
@@ -39,6 +41,8 @@ class ScoredTokens:
     """The characters of each scored token in its text, if the caller asked for token detail."""
     is_scored: Array | None = None
     """For chats, whether each token is scored, since other turns lie between the replies."""
+    replies: list[list[str]] | None = None
+    """For chats, the text of each reply."""
 
 
 def from_texts(
@@ -77,6 +81,7 @@ def from_texts(
         token_spans = np.maximum(scored_spans - shifts, 0)
 
     return ScoredTokens(
+        texts=texts,
         encoded=encoded,
         context_lengths=context_lengths,
         target_lengths=target_lengths,
@@ -85,6 +90,21 @@ def from_texts(
         n_bytes=n_bytes,
         truncated=truncated,
         token_spans=token_spans,
+    )
+
+
+def from_plain_texts(texts: list[str], tokenizer: Tokenizer) -> ScoredTokens:
+    """Tokenize texts that have been checked already, and are scored whole with no context."""
+    encoded = tokens.encode(tokenizer, texts)
+    return ScoredTokens(
+        texts=texts,
+        encoded=encoded,
+        context_lengths=np.zeros(len(texts), np.int64),
+        target_lengths=encoded.lengths,
+        needs_bos=np.ones(len(texts), bool),
+        n_bytes=np.array([len(text.encode()) for text in texts], np.int64),
+        truncated=np.zeros(len(texts), bool),
+        token_spans=encoded.spans,
     )
 
 
@@ -119,7 +139,7 @@ def from_chats(request: Tensors, chat_encoder: ChatEncoder, max_tokens: int) -> 
     if checks.bool_option(request, "tokens"):
         raise InputError("tokens does not apply to chats")
     (chats,) = checks.text_columns(request, ["text"])
-    encoded, is_scored, bytes_per_token = chat_encoder.encode(chats)
+    encoded, is_scored, bytes_per_token, replies = chat_encoder.encode(chats)
 
     context_lengths, target_lengths, n_bytes, n_dropped = np.zeros((4, len(chats)), np.int64)
     for chat, (start, length) in enumerate(zip(encoded.starts, encoded.lengths, strict=True)):
@@ -133,6 +153,7 @@ def from_chats(request: Tensors, chat_encoder: ChatEncoder, max_tokens: int) -> 
             target_lengths[chat] = kept[-1] + 1 - kept[0]
 
     return ScoredTokens(
+        texts=chats,
         encoded=encoded,
         context_lengths=context_lengths,
         target_lengths=target_lengths,
@@ -141,4 +162,5 @@ def from_chats(request: Tensors, chat_encoder: ChatEncoder, max_tokens: int) -> 
         truncated=n_dropped > 0,
         token_spans=encoded.spans[:0],
         is_scored=is_scored,
+        replies=replies,
     )

@@ -112,7 +112,7 @@ def scored_words(repository):
         tokenizer = tiny.tokenizer("llama")
         tokenizer.add_tokens(list(added_tokens))
         tokenizer.decoder, tokenizer.post_processor = decoders.ByteLevel(), None
-        encoded, is_reply, n_bytes = ChatEncoder(spec, tokenizer).encode([json.dumps(messages)])
+        encoded, is_reply, n_bytes, _ = ChatEncoder(spec, tokenizer).encode([json.dumps(messages)])
         words = tokenizer.decode(encoded.ids[is_reply].tolist())
         assert n_bytes.sum() == len(words.encode())
         return words
