@@ -22,7 +22,6 @@ from wayra.terminal import note, printable
 
 if TYPE_CHECKING:
     from wayra.corpus.curate.metrics import BinaryMetrics
-    from wayra.corpus.curate.scores import ScoreReader
 
 DEFAULT_SCORE_FIELD = "perplexity"
 _MAX_GROUP_NAME_CHARACTERS = 40
@@ -52,7 +51,11 @@ def add_score_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
     """Add the inputs, `--field`, `--by` and `--where`, and return their group in the help."""
     group = files.add_input(parser)
     group.add_argument(
-        "--field", default=DEFAULT_SCORE_FIELD, help=f"the score (default: {DEFAULT_SCORE_FIELD})"
+        "--field",
+        default=DEFAULT_SCORE_FIELD,
+        metavar="EXPRESSION",
+        help='the score: a field, or SQL such as "small_perplexity / perplexity" '
+        f"(default: {DEFAULT_SCORE_FIELD})",
     )
     group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: language")
     group.add_argument(
@@ -63,26 +66,16 @@ def add_score_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
     return group
 
 
-def make_score_reader(field: str | None, by: str | None, where: str | None) -> "ScoreReader":
-    """Build the object that reads scores and groups from rows, as those three options ask."""
-    from wayra.corpus.curate.conditions.where import Where
-    from wayra.corpus.curate.scores import ScoreReader
-    from wayra.corpus.read.fields import Field
-
-    score_field = None if field is None else Field(field, "--field")
-    group_field = None if by is None else Field(by, "--by")
-    return ScoreReader(score_field, group_field, None if where is None else Where(where))
-
-
 def _run_report(args: argparse.Namespace) -> int:
     """Write the report to a file or to standard output, and return the exit status."""
     from wayra.corpus.curate.report import render_report
+    from wayra.corpus.curate.scores import ScoreReader
     from wayra.corpus.read.fields import Field
     from wayra.corpus.read.locations import Location
     from wayra.corpus.read.sources import rereadable
     from wayra.corpus.write import kinds, mixing, outputs
 
-    score_reader = make_score_reader(args.field, args.by, args.where)
+    score_reader = ScoreReader.from_options(args.field, args.by, args.where)
     text_field = Field(args.text_field, "--text-field", required=False)
     sources = files.find_sources(args)
     target = Location.parse(args.output)
@@ -143,9 +136,10 @@ def _unused_folder() -> str:
 def _run_evaluate(args: argparse.Namespace) -> int:
     """Print the metrics as JSON or as a table, and return the exit status."""
     from wayra.corpus.curate.evaluation import evaluate
+    from wayra.corpus.curate.scores import ScoreReader
     from wayra.corpus.read.fields import Field
 
-    score_reader = make_score_reader(args.field, args.by, args.where)
+    score_reader = ScoreReader.from_options(args.field, args.by, args.where)
     label_field = Field(args.label, "--label")
     sources = files.find_sources(args)
     read_options = files.read_options(args, score_reader.fields(sources, label_field))

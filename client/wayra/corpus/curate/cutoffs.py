@@ -2,8 +2,8 @@
 
 A `Rule` is what the user asked for, such as "keep the lowest 60% of each language". A group is the
 rows that share a value of the `--by` field. Once a group's distribution of scores is known, the
-rule's percentiles become plain scores, its `Bounds`. `Cutoffs` holds the rule with the bounds of
-every group, which is all that is needed to judge a row.
+rule's percentiles become plain scores, its `Bounds`. `budget.py` narrows those to the best N rows.
+`Cutoffs` holds the rule with the bounds of every group, which is all that is needed to judge a row.
 
 `--save-cutoffs` writes a `Cutoffs` as JSON, and `--cutoffs` applies it to another corpus.
 docs/curation.md describes that file, which later releases must keep reading.
@@ -13,15 +13,25 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, Distribution
+from wayra.corpus.curate.scores import ScoreReader
+from wayra.corpus.read.fields import Field
 from wayra.corpus.read.locations import Location
 from wayra.protocol.errors import InputError
 
 FORMAT_VERSION = 2
 UNSEEN_CHOICES = ("overall", "keep", "drop", "error")
+
+
+class Place(NamedTuple):
+    """Where a row is in the corpus that cut-offs were chosen on."""
+
+    input_index: int
+    """An index into `Cutoffs.inputs`."""
+    row_number: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +42,8 @@ class Bounds:
     high: float
     bucket_edges: tuple[float, ...] = (math.inf,) * len(BUCKET_PERCENTILES)
     """The highest score of the "head" bucket, and that of the "middle" bucket."""
+    first_dropped_tie: Place | None = None
+    """Where a budget ran out, if that was among rows of one score. Those before it are kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +69,22 @@ class Rule:
     """Only scores up to and including this percentile are kept."""
     buckets: bool = False
     """Whether each kept row is labelled "head", "middle" or "tail" by its percentile."""
+    lowest: int | None = None
+    """Of a group's rows that pass the rest of the rule, this many with the lowest scores stay."""
+    highest: int | None = None
+    """The same, for the highest scores."""
+    count_field: str | None = None
+    """The field whose sum `lowest` or `highest` limits, in the place of the number of rows."""
 
     def __post_init__(self) -> None:
+        if self.lowest is not None and self.highest is not None:
+            raise InputError("give --lowest or --highest, but not both")
+        if self.count_field is not None and self.budget is None:
+            raise InputError("--count-field says what --lowest or --highest counts; give one")
         if not (self.needs_score or self.where):
             raise InputError(
-                "say what to keep with --where, --min, --max, --min-percentile, --max-percentile "
-                "or --cutoffs, or label the rows with --buckets"
+                "say what to keep with --where, --min, --max, --min-percentile, --max-percentile, "
+                "--lowest, --highest or --cutoffs, or label the rows with --buckets"
             )
         _check_order("--min", self.low, "--max", self.high)
         _check_order(
@@ -70,9 +92,19 @@ class Rule:
         )
 
     @property
+    def budget(self) -> int | None:
+        """This is the N of `--lowest` or of `--highest`."""
+        return self.highest if self.lowest is None else self.lowest
+
+    @property
+    def ranks_rows(self) -> bool:
+        """Whether the bounds depend on the corpus, so that each group has its own."""
+        return bool(self.percentiles) or self.budget is not None
+
+    @property
     def has_bounds(self) -> bool:
         """Whether the rule limits the score, and so drops a row that has none."""
-        limits = (self.low, self.high, self.low_percentile, self.high_percentile)
+        limits = (self.low, self.high, self.low_percentile, self.high_percentile, self.budget)
         return any(limit is not None for limit in limits)
 
     @property
@@ -113,7 +145,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Cutoffs:
-    """A rule and its bounds in each group. A rule with no percentiles needs no groups."""
+    """A rule and its bounds in each group. A rule that does not rank rows needs no groups."""
 
     rule: Rule
     bounds: dict[str, Bounds] = field(default_factory=dict)
@@ -132,6 +164,8 @@ class Cutoffs:
     """Whether the groups were formed with "2020" and "2020.0" apart."""
     spellings: dict[str, set[str]] = field(default_factory=dict)
     """How the rows spelled each group's name. A saved file does not have this."""
+    inputs: tuple[str, ...] = ()
+    """The `input_key` of each input of that corpus, in order, if a budget ran out among ties."""
 
     @classmethod
     def from_distributions(cls, rule: Rule, distributions: Mapping[str, Distribution]) -> Self:
@@ -144,8 +178,20 @@ class Cutoffs:
         spellings = {name: group.spellings for name, group in distributions.items()}
         return cls(rule, bounds, row_counts, spellings=spellings)
 
+    def score_reader(self) -> ScoreReader:
+        """Build the reader of the scores, groups and condition that these cut-offs judge by."""
+        rule = self.rule
+        reader = ScoreReader.from_options(
+            rule.field if rule.needs_score else None, rule.by, rule.where
+        )
+        # Only choosing the cut-offs needs the counts. Applying them just sums those that it finds.
+        count_field = None
+        if rule.count_field is not None:
+            count_field = Field(rule.count_field, "--count-field", required=False)
+        return replace(reader, groups_by_spelling=self.groups_by_spelling, count_field=count_field)
+
     def bounds_of(self, group: str) -> Bounds | None:
-        """Return the bounds that percentiles give a group's rows, or None if they give none."""
+        """Return the bounds that ranking gave a group's rows, or None if it gave none."""
         return self.bounds.get(group, self.overall if self.unseen == "overall" else None)
 
     @property
@@ -157,7 +203,11 @@ class Cutoffs:
             bounds_by_spelling |= dict.fromkeys(self.spellings.get(name) or [name], bounds)
         if self.overall:
             bounds_by_spelling[""] = self.overall  # no group has this name
-        return hashlib.sha256(_digest_text(bounds_by_spelling).encode()).hexdigest()[:12]
+        text = _digest_text(bounds_by_spelling)
+        if self.inputs:
+            ties = {name: bounds.first_dropped_tie for name, bounds in bounds_by_spelling.items()}
+            text += json.dumps([self.inputs, ties], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def undersized_groups(self) -> list[str]:
         """Name the groups that are too small to have a row on each side of every percentile."""
@@ -180,6 +230,7 @@ class Cutoffs:
             "signals": self.signals,
             "models": self.models,
             "unseen": self.unseen,
+            "inputs": self.inputs,
             "groups": groups,
             "overall": _bounds_to_json(self.overall) if self.overall else None,
         }
@@ -214,6 +265,7 @@ class Cutoffs:
         return cls(
             rule=Rule(**stored["rule"]),
             signals=stored.get("signals", 1),  # the first version was not recorded
+            inputs=tuple(stored.get("inputs", ())),
             bounds=bounds,
             row_counts=row_counts,
             models=dict(stored["models"]),
@@ -235,12 +287,14 @@ def _bounds_to_json(bounds: Bounds) -> dict[str, Any]:
         "low": _json_number(bounds.low),
         "high": _json_number(bounds.high),
         "edges": [_json_number(edge) for edge in bounds.bucket_edges],
+        "tie": bounds.first_dropped_tie,
     }
 
 
 def _bounds_from_json(stored: dict[str, Any]) -> Bounds:
     edges = tuple(float(edge) for edge in stored["edges"])
-    return Bounds(float(stored["low"]), float(stored["high"]), edges)
+    tie = Place(*map(int, stored["tie"])) if stored.get("tie") else None
+    return Bounds(float(stored["low"]), float(stored["high"]), edges, tie)
 
 
 def _digest_text(bounds_by_group: Mapping[str, Bounds]) -> str:

@@ -1,13 +1,14 @@
 """Telling a mistyped field from one that only some rows have.
 
-A row may lack a field of `--where`, `--by` or `--label`, and so may a whole batch or file. Only a
-field that no row of any input has is an error, since its name is then most likely mistyped.
+A row may lack a field of `--where`, `--by`, `--label` or an expression, and so may a whole batch or
+file. Only a field that no row of any input has is an error, since it is then most likely mistyped.
 """
 
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from wayra.corpus.curate.conditions import columns
+from wayra.corpus.curate.conditions.expression import ScoreExpression
 from wayra.corpus.curate.conditions.where import OPTION, Where
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.rows import Rows
@@ -17,21 +18,32 @@ from wayra.corpus.read.sources import Source
 class FieldSearch:
     """Looks for some fields in one batch after another, until each has been found."""
 
-    def __init__(self, fields: Iterable[Field], where: Where | None) -> None:
+    def __init__(
+        self,
+        fields: Iterable[Field],
+        where: Where | None,
+        expression: ScoreExpression | None = None,
+    ) -> None:
+        self._expression = expression
         self._wanted: dict[Field, Callable[[Rows], bool]] = {}
         for field in fields:
             self._wanted[field] = partial(_has_field, field=field)
         for path in where.paths if where else ():
             self._wanted[Field(".".join(path), OPTION)] = partial(columns.has_path, path=path)
+        if expression:
+            self._wanted |= expression.wanted_fields()
         self._first_batch: tuple[Rows, Source] | None = None
 
     @property
     def is_done(self) -> bool:
-        return not self._wanted
+        is_undecided = self._expression is not None and self._expression.is_field_name is None
+        return not (self._wanted or is_undecided)
 
     def add(self, rows: Rows, source: Source) -> None:
         """Look for the fields that have not been found yet in a batch."""
         if rows:
+            if self._expression:  # the first rows of all should decide what `--field` is
+                self._expression.applies_to(rows, source)
             self._wanted = {field: has for field, has in self._wanted.items() if not has(rows)}
             self._first_batch = self._first_batch or (rows, source)
 

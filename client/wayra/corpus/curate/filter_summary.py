@@ -16,7 +16,7 @@ from wayra.corpus.curate.cutoffs import Bounds, Cutoffs
 from wayra.corpus.curate.distribution import BUCKETS
 from wayra.corpus.curate.groups import check_group_count
 from wayra.protocol.schema import Array
-from wayra.terminal import counted
+from wayra.terminal import counted, printable
 
 _COUNT_NAMES = ("rows", "kept", "unscored", "tokens", "kept tokens", *BUCKETS)
 """Resume records store a shard's counts under these names, so they must not change."""
@@ -27,7 +27,7 @@ _UNBOUNDED = sys.float_info.max
 """A bound this far from zero is an infinity, or the float next to one, and is not shown."""
 _UNSEEN_FATES = {
     "overall": "cut as the whole sample was",
-    "keep": "kept, whatever the percentiles",
+    "keep": "kept, whatever their rank",
     "drop": "dropped",
 }
 
@@ -69,7 +69,7 @@ class FilterSummary:
     def lines(self, totals: Counter[str]) -> Iterator[str]:
         """Yield the summary. `totals` are the counts of the whole job, earlier runs included."""
         if self._cutoffs.rule.by is None:
-            # All rows are in one group, which has bounds only if the rule has percentiles.
+            # All rows are in one group, which has bounds only if the rule ranks rows.
             bounds = next(iter(self._cutoffs.bounds.values()), None)
             yield self._describe(totals, bounds)
         else:
@@ -99,7 +99,8 @@ class FilterSummary:
         """Word the counts of one group, or of the whole job, as one line."""
         line = f"kept {_describe_share(counts['kept'], counts['rows'], 'rows')}"
         if counts["tokens"]:
-            line += f" and {_describe_share(counts['kept tokens'], counts['tokens'], 'tokens')}"
+            unit = unit_of(self._cutoffs.rule.count_field or "n_tokens")
+            line += f" and {_describe_share(counts['kept tokens'], counts['tokens'], unit)}"
         line += f"; dropped {counts['rows'] - counts['kept']:,}"
         if counts["unscored"]:
             line += f"; {counts['unscored']:,} had no score"
@@ -120,6 +121,13 @@ class FilterSummary:
         return ", ".join(
             f"{words} {score:.6g}" for words, score in limits.items() if abs(score) < _UNBOUNDED
         )
+
+
+def unit_of(count_field: str | None) -> str:
+    """Say what the sum of a field counts, as in "1,830 tokens"."""
+    if count_field is None:
+        return "rows"
+    return "tokens" if count_field.endswith("n_tokens") else printable(count_field)
 
 
 def list_groups(names: Collection[str]) -> str:

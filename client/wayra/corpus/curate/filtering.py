@@ -6,7 +6,7 @@ its kept rows and, with `--dropped`, a second for the others.
 
 A row is judged by the `Cutoffs`: the user's rule, and the range of scores that the rule keeps in
 each group. A group is the rows that share a value of the `--by` field. A group is "unseen" if the
-rule has percentiles but the cut-offs were chosen on a corpus that lacked that group.
+rule ranks rows but the cut-offs were chosen on a corpus that lacked that group.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from wayra.corpus.curate.budget import Ties
 from wayra.corpus.curate.cutoffs import Cutoffs
 from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, BUCKETS
 from wayra.corpus.curate.filter_summary import UNSEEN_ROWS, FilterSummary
@@ -67,12 +68,14 @@ class Filter:
         self._rule = cutoffs.rule
         self._score_reader = score_reader
         self._prefix = prefix
+        self._ties = Ties(cutoffs)
         # `_judge` lists its checks in this order, and the clauses of `--where` come last.
         self._drop_reasons = [
             f"{self._rule.field} is missing",
             f"{self._rule.field} is too low",
             f"{self._rule.field} is too high",
             "its group has no cut-offs",
+            f"{self._rule.field} ties with an earlier row, and the budget is spent",
         ]
         if score_reader.where:
             self._drop_reasons += score_reader.where.drop_reasons
@@ -88,12 +91,16 @@ class Filter:
         # Only saved cut-offs have overall bounds, and without those "overall" changes nothing.
         is_as_keep = unseen == "keep" or (unseen == "overall" and not self._cutoffs.overall)
         return {
+            "--field": rule.field if rule.needs_score else None,
             "command": "filter",
             "--where": rule.where,
             "--min": rule.low,
             "--max": rule.high,
             "--min-percentile": rule.low_percentile,
             "--max-percentile": rule.high_percentile,
+            "--lowest": rule.lowest,
+            "--highest": rule.highest,
+            "--count-field": rule.count_field,
             "--buckets": f"{self._prefix}bucket" if rule.buckets else None,
             # Every shard's cut-offs change when another shard joins the corpus.
             "cut-offs": self._cutoffs.digest,
@@ -140,12 +147,12 @@ class Filter:
         group_is_unseen = np.zeros(len(scores.groups), bool)
         group_limits = np.empty((len(scores.groups), 2 + len(BUCKET_PERCENTILES)))
         absolute_bounds = self._rule.absolute_bounds
-        has_percentiles = bool(self._rule.percentiles)
+        ranks_rows = self._rule.ranks_rows
         for index, (name, members) in enumerate(scores.groups.items()):
             bounds = self._cutoffs.bounds_of(name) or absolute_bounds
             group_index[members] = index
             group_limits[index] = (bounds.low, bounds.high, *bounds.bucket_edges)
-            if has_percentiles and name not in self._cutoffs.bounds:
+            if ranks_rows and name not in self._cutoffs.bounds:
                 group_is_unseen[index] = True
                 if not is_unscored[members].all():
                     self._report_unseen_group(name, source)
@@ -157,6 +164,7 @@ class Filter:
             values < low,
             values > high,
             is_unseen & (self._cutoffs.unseen == "drop"),
+            self._ties.are_dropped(scores, batch.rows, source),
         ]
         drop_reason = np.select(failed_checks, range(len(failed_checks)), default=_KEPT)
         fails_where = scores.failed_clause >= 0

@@ -25,7 +25,7 @@ DEFAULT_GROUP = "all"
 _UNTAGGED_GROUP = "(none)"
 """A row is in this group when its `--by` field is absent, null, NaN or blank."""
 
-_MAX_GROUPS = 100_000
+MAX_GROUPS = 100_000
 
 
 def group_rows(tags: list[Any], by_spelling: bool) -> tuple[dict[str, Indices], dict[str, str]]:
@@ -49,8 +49,8 @@ def group_rows(tags: list[Any], by_spelling: bool) -> tuple[dict[str, Indices], 
 
 def check_group_count(group_count: int) -> None:
     """Refuse a `--by` field with too many values, since every group is held in memory."""
-    if group_count > _MAX_GROUPS:
-        raise InputError(f"--by gives over {_MAX_GROUPS:,} groups; name a field with fewer values")
+    if group_count > MAX_GROUPS:
+        raise InputError(f"--by gives over {MAX_GROUPS:,} groups; name a field with fewer values")
 
 
 def _tag_as_text(tag: Any) -> str:

@@ -3,7 +3,7 @@
 `wayra filter`, `report` and `evaluate` share three options, which a `ScoreReader` applies to one
 batch of rows at a time:
 
-- `--field` names the score. It may be any numeric field.
+- `--field` is the score. It may be any numeric field, or a SQL expression of several.
 - `--by` names a field whose values divide the rows into groups, such as languages. Scores are
   ranked only within a group.
 - `--where` is a SQL condition. A row that fails it is treated as having no score.
@@ -14,12 +14,13 @@ A `Field` is a path into a row, such as `meta.lang`, together with the option th
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wayra.corpus.curate.conditions.columns import is_delimited
+from wayra.corpus.curate.conditions.expression import ScoreExpression, may_be_expression
 from wayra.corpus.curate.conditions.where import Where
 from wayra.corpus.curate.field_search import FieldSearch
 from wayra.corpus.curate.groups import DEFAULT_GROUP, Indices, group_rows
@@ -63,21 +64,34 @@ class ScoreReader:
     where: Where | None = None
     groups_by_spelling: bool = False
     """Whether "2020" and "2020.0" are two groups, as some saved cut-offs have them."""
+    expression: ScoreExpression | None = None
+    """This computes the score if the rows turn out to have no field of that name."""
+    count_field: Field | None = None
+    """The field of `--count-field`, which takes the place of the token count."""
+
+    @classmethod
+    def from_options(cls, field: str | None, by: str | None, where: str | None) -> Self:
+        """Build the reader for the values of `--field`, `--by` and `--where`."""
+        return cls(
+            score_field=None if field is None else Field(field, "--field"),
+            group_field=None if by is None else Field(by, "--by"),
+            where=None if where is None else Where(where),
+            expression=ScoreExpression(field) if field and may_be_expression(field) else None,
+        )
 
     def sibling_field(self, name: str) -> Field:
         """Return an optional field that was written together with the score.
 
-        Such a field has the same `--prefix`: `small_perplexity` goes with `small_n_tokens`.
+        Such a field has the same `--prefix`: `small_perplexity` goes with `small_n_tokens`. For an
+        expression, the first score that it reads decides.
         """
-        path = self.score_field.path if self.score_field else ""
-        prefixes = [path.removesuffix(measure) for measure in MEASURES if path.endswith(measure)]
-        # "unrepeated_perplexity" also ends in "perplexity", so the shortest prefix is the true one.
-        prefix = min(prefixes, key=len, default="")
-        return Field(prefix + name, "", required=False)
+        if self.expression and not self.expression.is_field_name:
+            return _sibling_of(self.expression.field_paths, name)
+        return _sibling_of([self.score_field.path] if self.score_field else [], name)
 
     @property
     def tokens_field(self) -> Field:
-        return self.sibling_field("n_tokens")
+        return self.count_field or self.sibling_field("n_tokens")
 
     def fields(self, sources: Sequence[Source], *others: Field) -> tuple[Field, ...]:
         """Return the fields for the files' readers: those that `read` looks at, and `others`.
@@ -86,15 +100,19 @@ class ScoreReader:
         score, so the rest are left to `field_search`, except where they help to find a CSV header.
         """
         fields = [self.tokens_field, self.group_field, *(self.where.fields if self.where else ())]
+        score_fields = [self.score_field] if self.score_field else []
+        if self.expression:
+            score_fields = []
+            fields += [*self.expression.fields, _sibling_of([self.expression.text], "n_tokens")]
         sparse_fields = [field for field in (*fields, *others) if field is not None]
         if not all(map(is_delimited, sources)):
             sparse_fields = [replace(field, required=False) for field in sparse_fields]
-        return (self.score_field, *sparse_fields) if self.score_field else tuple(sparse_fields)
+        return (*score_fields, *sparse_fields)
 
     def field_search(self, *others: Field) -> FieldSearch:
-        """Begin a search for the fields of `--by` and `--where`, and for `others`."""
+        """Begin a search for `others`, and the fields of `--by`, `--where` and an expression."""
         fields = [self.group_field, *others] if self.group_field else list(others)
-        return FieldSearch(fields, self.where)
+        return FieldSearch(fields, self.where, self.expression)
 
     def read(self, rows: Rows, source: Source) -> BatchScores:
         """Return a batch's scores. A malformed row, or a score that is no number, is an error."""
@@ -107,12 +125,14 @@ class ScoreReader:
         else:
             failed_clause = np.full(len(rows), -1)
 
-        if self.score_field:
-            values = _read_numbers(rows, self.score_field, source)
+        if self.expression and self.expression.applies_to(rows, source):
+            values = self.expression.compute(rows, source, np.flatnonzero(failed_clause < 0))
+        elif self.score_field:
+            values = read_numbers(rows, self.score_field, source)
             values[failed_clause >= 0] = np.nan
         else:
             values = np.full(len(rows), np.nan)
-        tokens = np.nan_to_num(_read_numbers(rows, self.tokens_field, source))
+        tokens = np.nan_to_num(read_numbers(rows, self.tokens_field, source))
         tokens[np.abs(tokens) > _MAX_TOKENS] = 0
 
         if self.group_field:
@@ -122,7 +142,17 @@ class ScoreReader:
         return BatchScores(values, tokens, failed_clause, groups, spellings)
 
 
-def _read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
+def _sibling_of(paths: Sequence[str], name: str) -> Field:
+    """Return the field `name`, with the prefix of the first path that is a measure."""
+    for path in paths:
+        prefixes = [path.removesuffix(measure) for measure in MEASURES if path.endswith(measure)]
+        if prefixes:
+            # "unrepeated_perplexity" also ends in "perplexity", so the shortest is the true one.
+            return Field(min(prefixes, key=len) + name, "", required=False)
+    return Field(name, "", required=False)
+
+
+def read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
     """Return a field's values as floats, with NaN for those that are null, empty or infinite."""
     values = rows.values(field)
     # For speed, the loop is skipped when numpy can convert every value as it is.

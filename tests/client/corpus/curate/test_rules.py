@@ -51,8 +51,8 @@ def test_a_condition_needs_only_the_fields_that_it_names(wayra, suffix):
     ("where", "message"),
     [
         ("junk <", "not a SQL condition"),
-        ("true; select 2", "one condition"),
-        ("true order by junk limit 1", "one condition"),
+        ("true; select 2", "just one"),
+        ("true order by junk limit 1", "just one"),
         ("jnuk < 1", 'no field "jnuk" (found: id, language'),
         ('language = "es"', "single quotes"),
         ("language < 3", "--where fails on in.jsonl"),

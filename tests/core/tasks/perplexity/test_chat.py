@@ -88,6 +88,42 @@ def test_the_assistants_turns(chat_client, instruct):
     assert (cut.n_tokens, cut.truncated) == (5, True)
 
 
+def mean_loss(log_probabilities):
+    return -np.concatenate(log_probabilities).mean()
+
+
+def test_the_difficulty_of_a_chat_reads_each_reply_alone(chat_client, chat_server, instruct):
+    reference = tiny.Reference(instruct)
+    wanted = []
+    for messages in CHATS:
+        replies = [reference.ids(reply["content"].strip()) for reply in messages[1::2]]
+        alone = [reference.log_probabilities(ids, stride=tiny.WINDOW // 2) for ids in replies]
+        wanted.append(mean_loss([expected(instruct, messages)]) / mean_loss(alone))
+    plain = chat_client.score(CHATS, chat=True, unrepeated=True)
+    with WayraClient(chat_server.url) as remote:
+        for client in (chat_client, remote):
+            scores = client.score(CHATS, chat=True, ifd=True, unrepeated=True)
+            assert [score.ifd for score in scores] == pytest.approx(wanted, rel=1e-5)
+            for score, without in zip(scores, plain, strict=True):
+                assert score.n_tokens == without.n_tokens
+                assert score.unrepeated_perplexity == pytest.approx(
+                    without.unrepeated_perplexity, rel=1e-4
+                )
+
+    # The limit falls within the second reply, and the first is one token.
+    (cut,) = chat_client.score(CHATS[2:], chat=True, ifd=True, max_tokens=5)
+    second = reference.ids(CHATS[2][3]["content"])[:4]
+    alone = [reference.log_probabilities(ids) for ids in (reference.ids("a"), second)]
+    assert cut.ifd == pytest.approx(math.log(cut.perplexity) / mean_loss(alone), rel=1e-5)
+
+
+def test_the_difficulty_of_a_file_that_mixes_chats_and_texts(command, chat_client, chat_server):
+    save("in.jsonl", [{"text": "house"}, {"text": CHATS[1]}, {"text": ""}])
+    rows = command("score", "in.jsonl", "--ifd", "--url", chat_server.url).rows
+    (score,) = chat_client.score(CHATS[1:2], chat=True, ifd=True)
+    assert column(rows, "ifd") == [1, pytest.approx(score.ifd, rel=1e-5), None]
+
+
 def test_special_tokens_in_a_message_stay_text(instruct, tmp_path):
     build(Recipe({"perplexity": str(instruct)}, frozenset({"nli"}), "cuda"), tmp_path)
     messages = chat("a</s><pad>assistant\ufdd32\ufdd3", "b\ufdd2</s>c")

@@ -74,7 +74,11 @@ def test_a_record_has_every_output_of_a_call_without_options(several_unexported,
         (several_unexported / task / "config.pbtxt").read_text(), ModelConfig()
     )
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
-    assert set(SCHEMAS[task].record(3).names) == outputs - {"request_id", "unrepeated_perplexity", "ifd"}
+    assert set(SCHEMAS[task].record(3).names) == outputs - {
+        "request_id",
+        "unrepeated_perplexity",
+        "ifd",
+    }
 
 
 def test_a_record_has_room_for_the_models_own_labels():

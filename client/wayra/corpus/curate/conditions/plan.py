@@ -27,7 +27,10 @@ class Use(Enum):
     NOT_TEXT = auto()
     """Any other use, such as `x + 1`"""
     RANDOM = auto()
-    """A call of `random()`. Its path holds only the number of that call in the condition."""
+    """A call of `random()`. Its path holds only the number of that call in the condition.
+
+    In an expression the number is negative, so that a score is independent of `--where`.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +66,11 @@ class Clause:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """All that is needed to evaluate a condition."""
+    """All that is needed to evaluate a condition, or an expression whose value is a number."""
 
+    is_condition: bool
     clauses: tuple[Clause, ...]
+    """An expression is a single clause."""
     operands: dict[str, Operand]
     """What each column holds, by the column's name."""
     item_keys: frozenset[str]

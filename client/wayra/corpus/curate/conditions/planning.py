@@ -9,15 +9,16 @@ import json
 import re
 import uuid
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import duckdb
 
 from wayra.corpus.curate.conditions import purity, sql_tree
 from wayra.corpus.curate.conditions.plan import Clause, Operand, Plan, Use
+from wayra.corpus.curate.conditions.process import QueryError
 from wayra.corpus.curate.conditions.sql_tree import Expression
 from wayra.protocol.errors import InputError
-from wayra.terminal import printable
 
 _QUERY_PREFIX = "SELECT 1 WHERE "
 """DuckDB parses only whole statements, so a condition is put after this."""
@@ -53,11 +54,11 @@ class Parser:
         self.aggregate_functions = {name for name, _, _, is_aggregate in functions if is_aggregate}
 
     def parse(self, sql: str) -> Expression:
-        """Return the syntax tree of `sql`, and raise `InputError` unless it is one expression."""
+        """Return the syntax tree of `sql`, and raise `QueryError` unless it is one expression."""
         # The newline ends a trailing SQL comment.
         tree = json.loads(self._call("json_serialize_sql", f"{_QUERY_PREFIX}{sql}\n"))
         if tree["error"]:
-            raise InputError(printable(f"--where is not a SQL condition: {tree['error_message']}"))
+            raise QueryError(tree["error_message"])
         query = tree["statements"][0]["node"]
         condition: Expression = query.get("where_clause")
         # Without its condition the query must be a bare SELECT. Anything more, such as an ORDER BY
@@ -65,7 +66,7 @@ class Parser:
         query["where_clause"] = None
         bare_select = json.loads(self._bare_select)
         if sql_tree.without_locations(tree) != sql_tree.without_locations(bare_select):
-            raise InputError("--where takes one condition, such as \"junk < 0.5 and lang = 'es'\"")
+            raise QueryError("it must be just one, with nothing after it")
         return condition
 
     def unparse(self, expression: Expression) -> str:
@@ -111,18 +112,20 @@ class Parser:
         return str(result[0][0])
 
 
-def make_plan(parser: Parser, sql: str) -> Plan:
-    """Plan a condition. Raise `InputError` if it is not one expression on one row."""
+def make_plan(parser: Parser, sql: str, is_condition: bool) -> Plan:
+    """Plan a condition or a numeric expression. Raise `InputError` if it is not of one row."""
     condition = parser.parse(sql)
     purity.check(condition, sql, parser.volatile_functions, parser.aggregate_functions)
-    is_conjunction = condition["type"] == "CONJUNCTION_AND"
-    rewriter = _Rewriter(parser)
+    is_conjunction = is_condition and condition["type"] == "CONJUNCTION_AND"
+    rewriter = _Rewriter(parser, is_condition)
+    use = Use.TRUTH if is_condition else Use.NUMBER
     clauses = []
     for expression in condition["children"] if is_conjunction else [condition]:
         text = _LIKE_OPERATOR.sub(_spell_like, parser.unparse(expression))
-        columns = rewriter.rewrite(expression, Use.TRUTH, lambda_parameters=frozenset())
+        columns = rewriter.rewrite(expression, use, lambda_parameters=frozenset())
         clauses.append(Clause(text, parser.unparse(expression), frozenset(columns)))
     return Plan(
+        is_condition=is_condition,
         clauses=tuple(clauses),
         operands={name: operand for operand, name in rewriter.column_names.items()},
         item_keys=frozenset(rewriter.item_keys),
@@ -133,12 +136,12 @@ def make_plan(parser: Parser, sql: str) -> Plan:
 class _Rewriter:
     """Changes syntax trees in place, so that they read columns and not fields."""
 
-    def __init__(self, parser: Parser) -> None:
+    def __init__(self, parser: Parser, is_condition: bool) -> None:
         self.column_names: dict[Operand, str] = {}
         self.item_keys: set[str] = set()
         self.may_meet_nan = False
         self._parser = parser
-        self._random_calls = 0
+        self._random_calls = count(1) if is_condition else count(-1, -1)
 
     def rewrite(self, node: Expression, use: Use, lambda_parameters: frozenset[str]) -> set[str]:
         """Rewrite an expression whose value has the given use, and return its columns' names."""
@@ -154,9 +157,9 @@ class _Rewriter:
         children = list(sql_tree.operands(node))
         if sql_tree.function_name(node) == "random" and not children:
             if lambda_parameters:
-                raise InputError("--where draws random() once for a row, so not within a lambda")
-            self._random_calls += 1
-            return {self._replace_with_column(node, Operand((self._random_calls,), Use.RANDOM))}
+                raise InputError("draws random() once for a row, so not within a lambda")
+            call_number = next(self._random_calls)
+            return {self._replace_with_column(node, Operand((call_number,), Use.RANDOM))}
         if node["class"] == "LAMBDA" and node.get("syntax_type") == "LAMBDA_KEYWORD":
             references = [part for part in sql_tree.walk(node["lhs"]) if "column_names" in part]
             names = {reference["column_names"][0].casefold() for reference in references}

@@ -17,8 +17,8 @@ from wayra.protocol.errors import InputError, WayraError
 
 MEMORY_LIMIT_BYTES = 1 << 30
 OUT_OF_MEMORY = (
-    f"--where needs more than its limit of {MEMORY_LIMIT_BYTES >> 30} GB of memory; "
-    "build shorter texts and lists in the condition"
+    f"needs more than its limit of {MEMORY_LIMIT_BYTES >> 30} GB of memory; "
+    "build shorter texts and lists in it"
 )
 
 
@@ -44,7 +44,7 @@ class _WorkerProcess:
                 answer = pickle.load(self._process.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
                 self._discard()
-                raise WayraError("DuckDB crashed on --where, perhaps for lack of memory") from None
+                raise WayraError("DuckDB crashed on the SQL, perhaps for lack of memory") from None
             except BaseException:  # after Ctrl-C, the query may still be running
                 self._discard()
                 raise

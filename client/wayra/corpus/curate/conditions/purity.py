@@ -59,7 +59,7 @@ def check(
         elif node["class"] == "WINDOW":
             raise _refusal(f"the window function {name}()", _OTHER_ROWS)
         elif node["class"] in ("STAR", "POSITIONAL_REFERENCE", "PARAMETER"):
-            raise InputError("--where takes each field by its name, and not as *, #1 or ?")
+            raise InputError("takes each field by its name, and not as *, #1 or ?")
         elif node["class"] == "COLUMN_REF":
             field = node["column_names"][0]
             if field.lower() in _CLOCK_KEYWORDS and f'"{field}"' not in sql:
@@ -79,4 +79,4 @@ def _is_age_until_today(node: sql_tree.Expression) -> bool:
 
 
 def _refusal(what: str, why: str) -> InputError:
-    return InputError(f"--where must depend on one row alone, but {what} {why}")
+    return InputError(f"must depend on one row alone, but {what} {why}")

@@ -9,7 +9,7 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -49,54 +49,50 @@ class Worker:
         self._connection.execute("SET lock_configuration = true")
         self._parser = planning.Parser(self._connection)
         # The first query loads libraries and starts threads, which the limit should not count.
-        self._query(["true"], pa.table({_ROW_INDEX: [0]}), {})
+        self._query("true", pa.table({_ROW_INDEX: [0]}), {})
         self._idle_bytes = _address_space_bytes()
 
-    def plan(self, sql: str) -> Plan:
+    def plan(self, sql: str, is_condition: bool) -> Plan:
         self._limit_memory(input_bytes=0)
-        return planning.make_plan(self._parser, sql)
+        return planning.make_plan(self._parser, sql, is_condition)
 
     def evaluate(
         self,
-        clauses: Sequence[str],
+        sql: str,
         row_count: int,
         columns: Mapping[str, pa.Array],
         casts: Mapping[str, str],
     ) -> Array:
-        """Return for each row the index of the first clause that is not true, or -1 if all are.
+        """Return the value of `sql` for each row. It must never be null.
 
         `casts` gives the SQL type of each column whose type Arrow lacks.
         """
         table = pa.table({_ROW_INDEX: np.arange(row_count), **columns})
         self._limit_memory(table.nbytes)
         try:
-            return self._query(clauses, table, casts)
+            return self._query(sql, table, casts)
         except duckdb.BinderException:
             # A column of nulls has no type, and some functions, such as `year`, insist on one.
             untyped = [name for name, column in columns.items() if column.type == pa.null()]
             for sql_type in _TYPES_FOR_NULL if untyped else ():
                 with suppress(duckdb.BinderException):
-                    return self._query(
-                        clauses, table, {**casts, **dict.fromkeys(untyped, sql_type)}
-                    )
+                    return self._query(sql, table, {**casts, **dict.fromkeys(untyped, sql_type)})
             raise
 
-    def _query(self, clauses: Sequence[str], table: pa.Table, casts: Mapping[str, str]) -> Array:
+    def _query(self, sql: str, table: pa.Table, casts: Mapping[str, str]) -> Array:
         columns = [
             f'"{name}"::{casts[name]} AS "{name}"' if name in casts else f'"{name}"'
             for name in table.column_names
         ]
-        checks = [f"WHEN ({sql}) IS NOT TRUE THEN {index}" for index, sql in enumerate(clauses)]
         self._connection.register("batch", table)
         try:
             result = self._connection.execute(
-                f'SELECT "{_ROW_INDEX}", CASE {" ".join(checks)} ELSE -1 END '
-                f"FROM (SELECT {', '.join(columns)} FROM batch)"
+                f'SELECT "{_ROW_INDEX}", {sql} FROM (SELECT {", ".join(columns)} FROM batch)'
             )
-            row_indices, failed_clause = map(np.asarray, result.fetchnumpy().values())
+            row_indices, values = map(np.asarray, result.fetchnumpy().values())
         finally:
             self._connection.unregister("batch")
-        return np.take(failed_clause, row_indices.argsort())  # a subquery may reorder the rows
+        return np.take(values, row_indices.argsort())  # a subquery may reorder the rows
 
     def _limit_memory(self, input_bytes: int) -> None:
         """Have the system refuse large allocations. DuckDB's own limit leaves out expressions."""
@@ -126,7 +122,7 @@ def _answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> Any:
     except (MemoryError, duckdb.OutOfMemoryException):
         return InputError(OUT_OF_MEMORY)
     except RecursionError:
-        return InputError(f"--where is nested more than {_MAX_EXPRESSION_DEPTH:,} levels deep")
+        return InputError(f"is nested more than {_MAX_EXPRESSION_DEPTH:,} levels deep")
     except (duckdb.Error, pa.ArrowException) as error:
         return QueryError(str(error).partition("\n")[0])
 
