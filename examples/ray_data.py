@@ -1,8 +1,10 @@
 """Add `perplexity` and `n_tokens` columns to a folder of Parquet files, with Ray Data.
 
     WAYRA_URL=gpu-host:8001 python examples/ray_data.py raw scored
+    python examples/ray_data.py raw scored student/
 
-The server does the computing, so Ray's workers need no GPU.
+In the first form a server does the computing, so Ray's workers need no GPU and little CPU. In the
+second, each worker runs the named model in its own process, and there is no server.
 """
 
 import sys
@@ -14,7 +16,7 @@ from wayra import WayraClient
 
 
 class Scorer:
-    """Scores batches of rows. Ray runs a class as an actor, so each worker keeps one connection."""
+    """Scores batches of rows. Ray runs a class as an actor, so each worker keeps one client."""
 
     def __init__(self, client: WayraClient) -> None:
         self.client = client
@@ -29,14 +31,15 @@ class Scorer:
         return batch.append_column("perplexity", perplexity).append_column("n_tokens", n_tokens)
 
 
-def main(input_folder: str, output_folder: str) -> None:
+def main(input_folder: str, output_folder: str, model: str | None = None) -> None:
+    client = WayraClient.in_process(perplexity=model) if model else WayraClient()
     scored = ray.data.read_parquet(input_folder).map_batches(
         Scorer,
-        fn_constructor_args=[WayraClient()],
+        fn_constructor_args=[client],
         batch_format="pyarrow",
         batch_size=4096,
-        compute=ray.data.ActorPoolStrategy(size=2),
-        num_cpus=0.25,  # the workers mostly wait for the server
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=8),
+        num_cpus=1 if model else 0.25,  # with a server, the workers mostly wait
     )
     scored.write_parquet(output_folder)
 

@@ -8,6 +8,7 @@ client/wayra/corpus/cleaning/model.json is made.
 import argparse
 import json
 from dataclasses import asdict
+from itertools import compress
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -16,17 +17,21 @@ import numpy as np
 import pyarrow as pa
 
 from fitting.articles import Line, label_lines, precision_recall_f1
-from fitting.layouts import variants
+from fitting.layouts import variants, with_article_of
 from fitting.network import fit_network
-from wayra.corpus.cleaning import context
 from wayra.corpus.cleaning.lines import describe
-from wayra.corpus.cleaning.model import MODEL_FILE_NAME, LineModel, network_inputs
+from wayra.corpus.cleaning.model import MODEL_FILE_NAME, Inputs, LineModel
 from wayra.corpus.cleaning.pages import clean_texts
 
-_NETWORKS = 2
-_FOLDS = 5
-_VARIANT_WEIGHT = 0.08
-"""A made-up text counts for this much of a real page."""
+_NETWORKS = 3
+_SEED = 0
+_SWAPS = 5
+"""Each page is also given the articles of this many others."""
+# A real page has the weight 1, and the texts that are made from it have these.
+_SWAP_WEIGHT = 0.25
+_VARIANT_WEIGHT = 0.1
+_CLEAN_WEIGHT = 0.02
+"""A variant that has no menus counts for little, since a rule leaves most such texts alone."""
 _LINE_WEIGHT_CHARACTERS = 30
 """A line counts by its length plus this, so that headings and menus' items matter too."""
 
@@ -34,24 +39,28 @@ _LINE_WEIGHT_CHARACTERS = 30
 class Example(NamedTuple):
     """A labelled text to fit on."""
 
-    site: str
     lines: list[Line]
     weight: float
 
 
-def make_examples(pages: list[dict[str, str]]) -> list[Example]:
-    """Label each page's lines, and add the texts that are made from it."""
-    rng = Random(0)
+def make_examples(pages: list[list[Line]]) -> list[Example]:
+    """Return the labelled pages, and the texts that are made from them."""
+    rng = Random(_SEED)
+    pages = [page for page in pages if any(line.is_main for line in page)]
     examples = []
     for page in pages:
-        lines = label_lines(page["text"], page["main_text"])
-        examples.append(Example(page["site"], lines, 1.0))
-        examples += [Example(page["site"], made, _VARIANT_WEIGHT) for made in variants(lines, rng)]
-    return [example for example in examples if example.lines]
+        examples.append(Example(page, 1.0))
+        for other in rng.sample(pages, min(_SWAPS, len(pages))):
+            examples.append(Example(with_article_of(other, page, rng), _SWAP_WEIGHT))
+        for made in filter(None, variants(page, rng)):
+            is_clean = all(line.is_main for line in made)
+            examples.append(Example(made, _CLEAN_WEIGHT if is_clean else _VARIANT_WEIGHT))
+    return examples
 
 
-def fit(examples: list[Example]) -> LineModel:
-    """Fit each network on what the ones before it make of the examples."""
+def fit(pages: list[list[Line]]) -> LineModel:
+    """Fit on labelled pages. Each network starts from the guesses of the one before it."""
+    examples = make_examples(pages)
     lines = describe([[line.text for line in example.lines] for example in examples])
     labels = np.array([line.is_main for example in examples for line in example.lines], np.float32)
     # Each text weighs the same whatever its length, as it does in the measure.
@@ -59,23 +68,26 @@ def fit(examples: list[Example]) -> LineModel:
     text_weights = np.array([example.weight for example in examples])
     weights *= (text_weights / np.bincount(lines.page, weights))[lines.page]
 
-    form = context.form_features(lines)
-    model = LineModel(())
-    for seed in range(_NETWORKS):
-        features = network_inputs(lines, form, model.predict(lines))
-        model = LineModel((*model.networks, fit_network(features, labels, weights, seed)))
-    return model
+    inputs = Inputs(lines)
+    networks = []
+    for seed in range(_SEED, _SEED + _NETWORKS):
+        networks.append(fit_network(inputs.features, labels, weights, seed))
+        inputs.set_guess(networks[-1].predict(inputs))
+    return LineModel(tuple(networks))
 
 
-def clean_held_out(pages: list[dict[str, str]], examples: list[Example]) -> list[str]:
+def clean_held_out(
+    pages: list[dict[str, str]], labelled: list[list[Line]], folds: int
+) -> list[str]:
     """Clean each page with a model that was fitted on other sites."""
     sites = sorted({page["site"] for page in pages})
     cleaned = [""] * len(pages)
-    for fold in range(_FOLDS):
-        held_out = set(sites[fold::_FOLDS])
-        model = fit([example for example in examples if example.site not in held_out])
+    for fold in range(folds):
+        held_out = set(sites[fold::folds])
+        is_training = [page["site"] not in held_out for page in pages]
+        model = fit(list(compress(labelled, is_training)))
         for index, page in enumerate(pages):
-            if page["site"] in held_out:
+            if not is_training[index]:
                 (cleaned[index],) = clean_texts([page["text"]], model)
     return cleaned
 
@@ -97,12 +109,13 @@ def main() -> None:
     parser.add_argument("pages", type=Path, help="JSON Lines with site, text and main_text")
     parser.add_argument("--out", type=Path, help=f"where to write the model, {MODEL_FILE_NAME}")
     parser.add_argument("--held-out", type=Path, help="the pages, each cleaned as a held-out one")
+    parser.add_argument("--folds", type=int, default=5, help="of sites (default: %(default)s)")
     args = parser.parse_args()
 
     with pa.input_stream(args.pages) as stream:  # this decompresses by the file's suffix
         pages = [json.loads(line) for line in stream.read().splitlines() if line.strip()]
-    examples = make_examples(pages)
-    cleaned = clean_held_out(pages, examples)
+    labelled = [label_lines(page["text"], page["main_text"]) for page in pages]
+    cleaned = clean_held_out(pages, labelled, args.folds)
     articles = [page["main_text"] for page in pages]
     for name, texts in (("whole pages", [page["text"] for page in pages]), ("cleaned", cleaned)):
         precision, recall, f1 = precision_recall_f1(texts, articles)
@@ -112,7 +125,7 @@ def main() -> None:
             for page, text in zip(pages, cleaned, strict=True):
                 file.write(json.dumps(page | {"text": text}) + "\n")
     if args.out:
-        save_model(fit(examples), args.out)
+        save_model(fit(labelled), args.out)
 
 
 if __name__ == "__main__":

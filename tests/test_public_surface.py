@@ -94,8 +94,11 @@ ERROR_BASES = {
 }
 
 DATATROVE_ARGUMENTS = {
-    "PerplexityScorer": "client prefix stride max_tokens model",
+    "PerplexityScorer": "client prefix stride max_tokens model unrepeated",
     "ClassifierScorer": "client prefix pair_field scores max_tokens model",
+    "Cleaner": "prefix",
+    "SignalsScorer": "language prefix",
+    "CutoffsFilter": "cutoffs exclusion_writer prefix",
 }
 
 INPUT_FLAGS = "--quiet --format --encoding --quotes --no-quotes --skip-bad-files --ignore-table-log"
@@ -111,7 +114,7 @@ BUILD_FLAGS = (
 )
 COMMAND_FLAGS = {
     "score": f"{SCORING_FLAGS} --perplexity --text-field --context-field --context-separator "
-    "--whole-files --stride --max-tokens --ifd --signals --no-language --explain",
+    "--whole-files --stride --max-tokens --ifd --signals --no-language --explain --clean",
     "nli": f"{SCORING_FLAGS} --nli --premise-field --hypothesis-field --passages",
     "classify": f"{SCORING_FLAGS} --classify --text-field --pair-field --whole-files --max-tokens "
     "--scores",
@@ -119,6 +122,7 @@ COMMAND_FLAGS = {
     "--question-field --claims-field --threshold --utf16 --supported-share",
     "distill": f"{INPUT_FLAGS} {MODEL_FLAGS} -o --output --overwrite --perplexity --text-field "
     "--whole-files --field --by --budget --seed",
+    "clean": f"{INPUT_FLAGS} {OUTPUT_FLAGS} --text-field --whole-files --processes",
     "signals": f"{INPUT_FLAGS} {OUTPUT_FLAGS} --text-field --whole-files --processes --no-language",
     "filter": f"{SELECTION_FLAGS} {OUTPUT_FLAGS} --min --max --min-percentile --max-percentile "
     "--lowest --highest --count-field "

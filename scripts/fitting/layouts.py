@@ -7,13 +7,15 @@ The model reads only a line's form, so it does not matter that these make no sen
 
 import textwrap
 from collections.abc import Callable, Iterator
-from itertools import cycle
+from itertools import chain, cycle
 from random import Random
 
 from fitting.articles import Line
 
 _MIN_ARTICLE_WORDS = 80
 _MAX_EXAMPLE_LINES = 60
+_LEAD_IN_LINES = 10
+"""About this many lines above an article belong to it, with its headline and its author."""
 _CODE_LINES = (
     "{} = {}({}, {})", "def {}_{}({}):", "if {} > 0:", "return {}", "}}", "{}.{}({});", "else:",
     "for {} in {}:", "import {}", "# {} {} {} {}", "int {}_{} = 0;", "{}[{}] += 1", ")", '"{}": 1,',
@@ -85,6 +87,19 @@ class _Writer:
         ending = [] if is_marked and rng.random() < 0.4 else self._maybe_heading() + self.prose()
         return [*self.prose(2), introduction, *items, *ending]
 
+    def recipe(self) -> list[str]:
+        rng = self._rng
+        ingredients = [
+            rng.choice(["1 ", "2 ", "250 ", "- ", ""]) + self._phrase(1, 5, False)
+            for _ in range(rng.randint(3, 10))
+        ]
+        marker = rng.choice(["{}. ", ""])
+        steps = [f"{marker.format(n)}{self._phrase(4, 25)}." for n in range(1, rng.randint(3, 8))]
+        return [self._phrase(1, 1), *ingredients, self._phrase(1, 3), *steps]
+
+    def sentences(self) -> list[str]:
+        return [f"{self._phrase(3, 25)}." for _ in range(self._rng.randint(3, 12))]
+
     def table(self) -> list[str]:
         rng = self._rng
         edge, separator = rng.choice([("|", " | "), ("", " | "), ("", "\t"), ("", ","), ("", "  ")])
@@ -112,13 +127,22 @@ class _Writer:
         return [self._heading() for _ in range(self._rng.choice([0, 0, 1, 1, 2]))]
 
 
+def with_article_of(other: list[Line], page: list[Line], rng: Random) -> list[Line]:
+    """Return a page with the start of another's article, and its title, in the place of its own.
+
+    That keeps the model from learning a site's menus together with its articles' lengths.
+    """
+    header, _, footer = _split(page)
+    other_header, body, _ = _split(other)
+    body = body[: rng.choice([2, 4, 8, 16, len(body)])]
+    title, lead_in = other_header[:1], other_header[1:][-_LEAD_IN_LINES:]
+    return title + header[1:-_LEAD_IN_LINES] + lead_in + body + footer
+
+
 def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
-    """Yield labelled texts that are made from one labelled page."""
-    main_indices = [index for index, line in enumerate(page) if line.is_main]
-    if not main_indices:
-        return
-    article = [page[index].text for index in main_indices]
-    header, footer = page[: main_indices[0]], page[main_indices[-1] + 1 :]
+    """Yield labelled texts that are made from one labelled page, which must have an article."""
+    header, body, footer = _split(page)
+    article = [line.text for line in body if line.is_main]
 
     def within_small_page(lines: list[str]) -> list[Line]:
         above, below = rng.choice([2, 4, 8, 20, 40]), rng.choice([1, 3, 8, 20, 40])
@@ -134,16 +158,27 @@ def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
     writer = _Writer(paragraphs, rng)
     layouts: list[Callable[[], list[str]]] = [
         writer.wrapped, writer.verse, writer.dialogue, writer.sections, writer.listing,
-        writer.table, writer.code,
+        writer.table, writer.code, writer.recipe, writer.sentences,
     ]  # fmt: skip
     for layout in layouts:
         yield _as_main(layout())
     for layout in rng.sample(layouts, 2):
         yield _as_main(writer.sections()[:3] + layout() + rng.choice([[], writer.prose()]))
-    for layout in rng.sample(layouts, 3):
+    for layout in rng.sample(layouts, 5):
         yield within_small_page(writer.prose() + layout() + writer.prose())
-    yield within_small_page(rng.choice([writer.wrapped, writer.verse, writer.dialogue])())
+    for layout in (writer.wrapped, writer.verse, writer.dialogue, writer.recipe):
+        yield within_small_page(layout())
+    if rng.random() < 0.3:  # several times as long as any of the articles
+        chapters = [_as_main(writer.sections() + rng.choice(layouts)()) for _ in range(12)]
+        yield header[:40] + list(chain.from_iterable(chapters)) + footer[-40:]
     yield header + _as_main(writer.prose() + rng.choice(layouts)() + writer.prose()) + footer
+
+
+def _split(page: list[Line]) -> tuple[list[Line], list[Line], list[Line]]:
+    """Return the lines before a page's article, those that it spans, and those after it."""
+    main_indices = [index for index, line in enumerate(page) if line.is_main]
+    start, end = main_indices[0], main_indices[-1] + 1
+    return page[:start], page[start:end], page[end:]
 
 
 def _as_main(lines: list[str]) -> list[Line]:

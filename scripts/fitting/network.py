@@ -6,10 +6,12 @@ from wayra.corpus.cleaning.model import Network
 from wayra.protocol.schema import Array
 
 _HIDDEN_UNITS = 24
-_STEPS = 2000
+_STEPS = 3000
 _LINES_PER_STEP = 256
 _LEARNING_RATE = 0.01
-_L2_PENALTY = 3e-4
+_L2_PENALTY = 1e-4
+_INPUT_NOISE = 0.1
+"""The pages are few, and noise of this deviation keeps the network from learning each by heart."""
 
 
 def fit_network(features: Array, labels: Array, weights: Array, seed: int) -> Network:
@@ -26,17 +28,19 @@ def fit_network(features: Array, labels: Array, weights: Array, seed: int) -> Ne
     momenta = [np.zeros_like(parameter) for parameter in parameters]
     variances = [np.zeros_like(parameter) for parameter in parameters]
     draws = rng.choice(len(labels), (_STEPS, _LINES_PER_STEP), p=weights / weights.sum())
+    noises = rng.normal(0, _INPUT_NOISE, (16 * _LINES_PER_STEP, len(features))).astype(np.float32)
     for step, drawn in enumerate(draws, 1):
-        gradients = _gradients(parameters, inputs[drawn], labels[drawn])
+        noise = noises[rng.integers(len(noises) - _LINES_PER_STEP) :][:_LINES_PER_STEP]
+        gradients = _gradients(parameters, inputs[drawn] + noise, labels[drawn])
         rate = _LEARNING_RATE * (1 - step / _STEPS) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
         for index, gradient in enumerate(gradients):
             momenta[index] += 0.1 * (gradient - momenta[index])
             variances[index] += 0.01 * (gradient**2 - variances[index])
             parameters[index] -= rate * momenta[index] / (np.sqrt(variances[index]) + 1e-8)
 
-    # The centring is folded into the biases, so that the network takes plain features. Rounding
-    # keeps the file small, and zeroes the tiny weights on which a processor is slow.
+    # The centring is folded into the biases, so that the network takes plain features.
     parameters[1] -= parameters[0] @ means
+    # Rounding keeps the file small, and zeroes the tiny weights on which a processor is slow.
     return Network(*(parameter.round(4) for parameter in parameters))
 
 

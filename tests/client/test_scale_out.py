@@ -11,7 +11,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
+import pages
 from shards import EXAMPLES, column, corpus, load, save
+from wayra import WayraClient
 
 # datatrove needs numpy 2, which the server can't have. docs/scale-out.md shows how to make this.
 DATATROVE = Path(sys.prefix, "datatrove")
@@ -20,8 +22,10 @@ ROWS = [*corpus(59), {"id": "last", "lang": "es", "text": "el sol"}]
 ON_A_LOCAL_RAY_CLUSTER = """
 import runpy, sys, ray
 ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20)
-del sys.argv[0]
-runpy.run_path(sys.argv[0], run_name="__main__")
+_, example, student = sys.argv
+for arguments in (["raw", "served"], ["raw", "in_process", student]):
+    sys.argv = [example, *arguments]
+    runpy.run_path(example, run_name="__main__")
 ray.shutdown()
 """
 
@@ -41,6 +45,27 @@ with pytest.raises(InputError, match="prefix"):
     list(step([good]))
 (again,) = PerplexityScorer(prefix="all_")([good])
 assert again.metadata["all_n_tokens"] > again.metadata["n_tokens"] == 1
+"""
+
+CURATED_DOCUMENTS = """
+import pickle, sys, pytest
+from datatrove.data import Document
+from wayra import InputError
+from wayra.datatrove import Cleaner, CutoffsFilter, SignalsScorer
+
+_, page, article, menu = sys.argv
+steps = Cleaner(), SignalsScorer(), CutoffsFilter("cutoffs.json")
+clean, signals, keep = pickle.loads(pickle.dumps(steps))
+documents = list(signals(clean([Document(text, "id") for text in (page, menu, None)])))
+good, emptied, none = documents
+assert (good.text, good.metadata["language"]) == (article, "es")
+assert (emptied.text, emptied.metadata["removed"], emptied.metadata["junk"]) == ("", 1, 1)
+assert set(none.metadata.values()) == {None} and clean.stats["unscored"].total == 1
+assert list(keep(documents)) == [good] and good.metadata["bucket"] in ("head", "middle", "tail")
+with pytest.raises(InputError, match="prefix"):
+    list(signals([good]))
+with pytest.raises(InputError, match="junk"):
+    list(keep([Document(article, "id")]))
 """
 
 CHAT_DOCUMENTS = """
@@ -108,6 +133,18 @@ def current_datatrove(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(DATATROVE))
 
 
+@pytest.fixture
+def student(student_folders):
+    with WayraClient.in_process(perplexity=student_folders["perplexity"]) as client:
+        yield client
+
+
+def load_folder(folder):
+    """Return the rows of a folder's shards. Those of datatrove get their metadata as fields."""
+    rows = [row for path in sorted(Path(folder).glob("[!.]*")) for row in load(path)]
+    return [row | row.get("metadata", {}) for row in rows]
+
+
 def assert_scored(rows, client, expected=ROWS):
     rows = sorted(rows, key=lambda row: row["id"])
     assert column(rows, "id") == column(expected, "id")
@@ -123,8 +160,44 @@ def test_datatrove(python, current_datatrove, client):
     gap = np.diff(ranked).argmax()
     highest = ranked[gap : gap + 2].mean()
     python(EXAMPLES / "datatrove_pipeline.py", "raw", "kept", highest)
-    kept = [row | row["metadata"] for path in Path("kept").iterdir() for row in load(path)]
+    kept = load_folder("kept")
     assert_scored(kept, client, [row for row, s in zip(ROWS, scores, strict=True) if s <= highest])
+
+
+@pytest.mark.slow
+def test_datatrove_makes_a_corpus_of_the_rows_that_the_commands_keep(
+    python, current_datatrove, command, student_folders, monkeypatch
+):
+    monkeypatch.delenv("WAYRA_URL")
+    student = student_folders["perplexity"]
+    passages = [f"{pages.PARAGRAPHS[0]}\n{passage}" for passage in pages.PASSAGES.values()]
+    articles = [pages.page(text) for text in (*passages, pages.ARTICLE)]
+    pages.save_wet("crawl/a.warc.wet.gz", [*articles, pages.HEADER, "Menu", b"\xff", ""])
+    pages.save_wet("crawl/b/b.warc.wet.gz", [pages.FOOTER])  # nothing of this file is kept
+    pages.save_wet("crawl/c.warc.wet.gz", articles)
+    command("score", "crawl", "--clean", "--signals", f"--model={student}", "-oscored/", status=3)
+    rule = ["--where=junk < 0.5 and length(text) >= 200 and language_score >= 0.5", "--buckets"]
+    rule += ["--field=unrepeated_perplexity", "--by=language", "--max=1e9", "--min-percentile=0"]
+    command("filter", "scored", *rule, "--save-cutoffs=cutoffs.json")
+    expected = command("filter", "scored", "--cutoffs=cutoffs.json").rows
+
+    python(EXAMPLES / "datatrove_crawl.py", "crawl", student, "cutoffs.json", "corpus", 1)
+
+    kept = load_folder("corpus/kept")
+    assert len(kept) == len(expected) > 10
+    for ours, theirs in zip(kept, expected, strict=True):
+        del theirs["bucket"]  # the scores at a bucket's edge may differ in their last digit
+        assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-4)
+    assert "not length(text) >= 200" in column(load_folder("corpus/dropped"), "filter_reason")
+    final = column(load_folder("corpus/final"), "text")
+    assert len(set(final)) == len(final) > len(kept) / 4
+
+
+def test_datatrove_cleans_and_filters_odd_documents(python, current_datatrove, command):
+    save("rows.jsonl", [{"metadata": {"junk": junk}} for junk in (0.1, 0.2, 0.9)])
+    rule = "--field=metadata.junk", "--max=0.5", "--buckets"
+    command("filter", "rows.jsonl", *rule, "--save-cutoffs=cutoffs.json")
+    python("-c", CURATED_DOCUMENTS, pages.page(), pages.ARTICLE, pages.HEADER)
 
 
 def test_datatrove_passes_on_what_it_cannot_score(python, current_datatrove, server):
@@ -147,24 +220,33 @@ def test_datatrove_classifies_and_chooses_models_in_process(
 
 
 @pytest.mark.slow
-def test_ray_data(python, client):
+def test_ray_data(python, client, student_folders, student):
     save("raw/a.parquet", ROWS[:30])
     save("raw/b.parquet", ROWS[30:])
     # Without this file Ray asks the clouds' metadata services where it is, usage stats or not.
     Path.home().joinpath("ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     with TemporaryDirectory() as short:  # Ray's socket paths must be short
         python(
-            *("-c", ON_A_LOCAL_RAY_CLUSTER, EXAMPLES / "ray_data.py", "raw", "scored"),
+            *(
+                "-c",
+                ON_A_LOCAL_RAY_CLUSTER,
+                EXAMPLES / "ray_data.py",
+                student_folders["perplexity"],
+            ),
             RAY_TMPDIR=short,
             RAY_USAGE_STATS_ENABLED="0",
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on any system, this means loopback only
         )
-    assert_scored([row for path in Path("scored").iterdir() for row in load(path)], client)
+    assert_scored(load_folder("served"), client)
+    assert_scored(load_folder("in_process"), student)
 
 
 @pytest.mark.slow
-def test_datasets_map_in_four_processes(python, client, tmp_path):
+def test_datasets_map_in_four_processes(python, client, student_folders, student, tmp_path):
     source = save("raw.jsonl", ROWS)
     offline = {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-    python(EXAMPLES / "datasets_map.py", source, "scored.parquet", **offline)
-    assert_scored(load("scored.parquet"), client)
+    example = EXAMPLES / "datasets_map.py"
+    python(example, source, "served.parquet", **offline)
+    assert_scored(load("served.parquet"), client)
+    python(example, source, "in_process.parquet", student_folders["perplexity"], **offline)
+    assert_scored(load("in_process.parquet"), student)

@@ -110,7 +110,8 @@ def why_unusable(value: Any) -> str | None:
 
 def _checked_batches(texts: Iterable[Any]) -> Iterable[list[Any]]:
     """Cut texts into batches of a bounded size, and refuse the first that is unusable."""
-    if isinstance(texts, bytes | Mapping) or hasattr(texts, "columns"):
+    is_table = isinstance(texts, Mapping) or hasattr(texts, "columns")
+    if is_table or isinstance(texts, bytes) or not isinstance(texts, Iterable):
         raise InputError(f"expected a text or a list of texts, not a {type(texts).__name__}")
 
     def with_size(index: int, text: Any) -> tuple[Any, int]:

@@ -23,84 +23,127 @@ _OF_NEARBY_LINES = (
     "ends in a comma",
     "is repeated",
     "shared words",
+    "title words",
 )
 _OF_THE_PAGE = ("is short", "is long", "capitals", "code", "ends a sentence", "is repeated")
 _NEARBY_LINES = 4
 _MAIN_TEXT_REACHES = (1, 3, 10, 30)
-_SUM_STEP = 2.0**-12
+_LIKELY = 0.25
+_BLOCK_GAP_LINES = 3
+_SUM_STEP = np.float32(1 / 32)
 """Values are rounded to this before they are summed. The sums are then exact, so that those of one
 page do not depend on the pages before it."""
 
 
-class _RangeSums:
-    """Sums one value over any ranges of lines, in constant time for each range."""
+class _NeighbourSums:
+    """Sums a value that is never negative over the lines before or after each line, on its page."""
 
-    def __init__(self, values: Array) -> None:
-        self._running = np.zeros(len(values) + 1)
-        np.cumsum(np.rint(values / _SUM_STEP), dtype=np.float64, out=self._running[1:])
+    def __init__(self, lines: Lines, values: Array) -> None:
+        self._running = np.zeros(len(values) + 1, np.int32)
+        np.cumsum(np.rint(values / _SUM_STEP).astype(np.int32), out=self._running[1:])
+        self._before = self._running[:-1] - self._running.take(lines.page_start)
+        self._after = self._running.take(lines.page_end) - self._running[1:]
 
-    def between(self, starts: Array, ends: Array) -> Array:
-        sums: Array = (self._running.take(ends) - self._running.take(starts)).astype(np.float32)
-        return sums * np.float32(_SUM_STEP)
+    def before(self, reach: int | None = None) -> Array:
+        """Sum over this many lines before each, or over all of them."""
+        sums = self._before.copy()
+        if reach:
+            in_reach = self._running[reach:-1] - self._running[: -reach - 1]
+            np.minimum(sums[reach:], in_reach, out=sums[reach:])
+        return sums.astype(np.float32) * _SUM_STEP
+
+    def after(self, reach: int | None = None) -> Array:
+        """Sum over this many lines after each, or over all of them."""
+        sums = self._after.copy()
+        if reach:
+            in_reach = self._running[reach + 1 :] - self._running[1:-reach]
+            np.minimum(sums[:-reach], in_reach, out=sums[:-reach])
+        return sums.astype(np.float32) * _SUM_STEP
 
 
 def form_features(lines: Lines) -> list[Array]:
     """Return the form of each line, of the lines around it, and of its page as a whole."""
-    index = np.arange(len(lines.page))
-    is_first, is_last = index == lines.page_start, index + 1 == lines.page_end
+    is_first, is_last = lines.is_first, np.roll(lines.is_first, -1)
     features = list(lines.features.values())
     for name in _OF_ADJACENT_LINES:
         values = lines.features[name]
         features += [np.roll(values, 1) * ~is_first, np.roll(values, -1) * ~is_last]
 
-    starts, ends = _window(lines, _NEARBY_LINES)
-    window_size = (ends - starts).astype(np.float32)
     for name in _OF_NEARBY_LINES:
-        features.append(_RangeSums(lines.features[name]).between(starts, ends) / window_size)
+        sums = _NeighbourSums(lines, lines.features[name])
+        nearby = sums.before(_NEARBY_LINES) + sums.after(_NEARBY_LINES)
+        features.append(nearby / (2 * _NEARBY_LINES))
 
     page_size = (lines.page_end - lines.page_start).astype(np.float32)
     for name in _OF_THE_PAGE:
         features.append(np.bincount(lines.page, lines.features[name])[lines.page] / page_size)
-    return [*features, np.log(page_size) / 5]
+    return [*features, np.log(page_size) / 5, *_headline_features(lines)]
+
+
+def _headline_features(lines: Lines) -> list[Array]:
+    """Say whether each line comes before all of its page's headlines, or how soon after one."""
+    index = np.arange(len(lines.page))
+    is_headline = lines.features["is headline"] > 0
+    last_headline = np.maximum.accumulate(np.where(is_headline, index, -1))
+    is_after = last_headline >= lines.page_start
+    is_before = ~is_after & (np.bincount(lines.page, is_headline) > 0)[lines.page]
+    distance = index - last_headline
+    return [is_before, is_after, is_after * 20 / (20 + distance)]
 
 
 def position_features(lines: Lines, is_main: Array) -> list[Array]:
     """Say where each line stands, given a guess from 0 to 1 of which lines are main text."""
-    index = np.arange(len(lines.page))
-    main_characters = _RangeSums(is_main * lines.length)
-    main_lines = _RangeSums(is_main)
+    main_length = is_main * lines.length
+    main_characters = _NeighbourSums(lines, main_length)
     features = [is_main]
     for reach in _MAIN_TEXT_REACHES:
-        starts, ends = _window(lines, reach)
-        features.append(np.log1p(main_characters.between(starts, index) / 50) / 3)
-        features.append(np.log1p(main_characters.between(index + 1, ends) / 50) / 3)
+        features.append(np.log(1 + main_characters.before(reach) / 50) / 3)
+        features.append(np.log(1 + main_characters.after(reach) / 50) / 3)
 
-    total = main_characters.between(lines.page_start, lines.page_end) + 1
-    share_before = main_characters.between(lines.page_start, index) / total
-    share_after = main_characters.between(index + 1, lines.page_end) / total
-    share_nearby = main_characters.between(*_window(lines, 10)) / total
-    features += [share_before, share_nearby, np.sqrt(np.minimum(share_before, share_after))]
+    before, after = main_characters.before(), main_characters.after()
+    total = before + main_length + after + 1
+    nearby = main_characters.before(10) + main_length + main_characters.after(10)
+    features += [before / total, nearby / total, np.sqrt(np.minimum(before, after) / total)]
 
     # A page has many lines that are not main text on both sides of its article. A clean text has
     # next to none, and comments come after a gap of them.
-    others_before = index - lines.page_start - main_lines.between(lines.page_start, index)
-    others_after = lines.page_end - index - 1 - main_lines.between(index + 1, lines.page_end)
-    others_before, others_after = others_before.astype(np.float32), others_after.astype(np.float32)
-    weights = np.rint(is_main * lines.length) + 1e-3
-    centre = np.bincount(lines.page, weights * others_before) / np.bincount(lines.page, weights)
-    gap = (others_before - centre[lines.page]).astype(np.float32)
+    other_lines = _NeighbourSums(lines, 1 - is_main)
+    others_before = other_lines.before()
+    weights = main_length + 1e-3
+    page_starts = np.flatnonzero(lines.is_first)
+    centres = np.add.reduceat(weights * others_before, page_starts)
+    centres /= np.add.reduceat(weights, page_starts)
+    gap = others_before - centres.take(lines.page)
     return [
         *features,
         np.log(total) / 8,
-        np.log1p(np.maximum(others_before, 0)) / 4,
-        np.log1p(np.maximum(others_after, 0)) / 4,
-        np.log1p(np.maximum(gap, 0)) / 3,
-        np.log1p(np.maximum(-gap, 0)) / 3,
+        np.log(1 + others_before) / 4,
+        np.log(1 + other_lines.after()) / 4,
+        np.log(1 + np.maximum(gap, 0)) / 3,
+        np.log(1 + np.maximum(-gap, 0)) / 3,
+        *_block_features(lines, is_main),
     ]
 
 
-def _window(lines: Lines, reach: int) -> tuple[Array, Array]:
-    """Return the range of the lines within `reach` of each line, on its own page."""
+def _block_features(lines: Lines, is_main: Array) -> list[Array]:
+    """Compare each line's block with the others of its page.
+
+    A block is a stretch of likely main text that no run of other lines interrupts. An article is
+    usually the largest block, or the first, and each teaser or comment is a small one.
+    """
     index = np.arange(len(lines.page))
-    starts = np.maximum(index - reach, lines.page_start)
-    return starts, np.minimum(index + reach + 1, lines.page_end)
+    is_likely = is_main >= _LIKELY
+    starts = np.maximum(index - _BLOCK_GAP_LINES, lines.page_start)
+    last_likely = np.maximum.accumulate(np.where(is_likely, index, -1))
+    begins_block = lines.is_first | (is_likely & (np.roll(last_likely, 1) < starts))
+    in_block = last_likely >= starts
+    block = begins_block.cumsum() - 1
+
+    weights = is_main * lines.length * is_likely
+    sizes = np.bincount(block, weights)
+    first_blocks = block[lines.is_first]
+    largest = np.maximum.reduceat(sizes, first_blocks)[lines.page[begins_block]]
+    title_words = np.bincount(block, weights * lines.features["title words"]) / (sizes + 1)
+    rank = np.arange(len(sizes)) - block[lines.page_start[begins_block]]
+    of_blocks = (np.log1p(sizes / 50) / 4, sizes / (largest + 1), title_words, 1 / (rank + 1))
+    return [values.astype(np.float32).take(block) * in_block for values in of_blocks]

@@ -60,6 +60,7 @@ _STEM_LETTERS = 5
 """Words are compared by this many of their first letters, and shorter words not at all."""
 _HASH_BASE = np.uint64(0x9E3779B97F4A7C15)
 _LONG_LINE_CHARACTERS = 60
+_HEADLINE_OVERLAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Lines:
     """The index of the first line of that page."""
     page_end: Array
     """The index after the last line of that page."""
+    is_first: Array
+    """Whether the line is the first of its page."""
     length: Array
     """The number of characters, with a wide one counted as several."""
     features: dict[str, Array]
@@ -82,6 +85,8 @@ def describe(pages: Sequence[Sequence[str]]) -> Lines:
     line_counts = np.fromiter(map(len, pages), np.intp, len(pages))
     page = np.arange(len(pages)).repeat(line_counts)
     page_end = line_counts.cumsum()[page]
+    page_start = page_end - line_counts[page]
+    is_first = page_start == np.arange(len(page))
 
     # The padding lets every word be read to the length of a stem.
     joined = "\n".join([*chain.from_iterable(pages), " " * _STEM_LETTERS])
@@ -105,7 +110,7 @@ def describe(pages: Sequence[Sequence[str]]) -> Lines:
         **_topic_features(stems, line_of_character[stem_starts], page, length),
     }
     features = {name: values.astype(np.float32) for name, values in features.items()}
-    return Lines(page, page_end - line_counts[page], page_end, length, features)
+    return Lines(page, page_start, page_end, is_first, length, features)
 
 
 def _size_features(length: Array, counts: Array) -> dict[str, Array]:
@@ -115,6 +120,7 @@ def _size_features(length: Array, counts: Array) -> dict[str, Array]:
         "length": np.log(length) / 4,
         "is short": np.clip((30 - length) / 15, 0, 1),
         "is long": np.clip((length - _LONG_LINE_CHARACTERS) / 100, 0, 1),
+        "is very long": np.clip((length - 150) / 300, 0, 1),
         "words": np.log(words) / 3,
         # A line's first capital says nothing, since headings, verses and sentences all have one.
         "capitals": np.clip((counts[_UPPER] - 1) / words, 0, 1),
@@ -189,9 +195,10 @@ def _find_stems(code_points: Array, classes: Array) -> tuple[Array, Array]:
 def _topic_features(
     stems: Array, line_of_stem: Array, page: Array, length: Array
 ) -> dict[str, Array]:
-    """Say how many of each line's stems stand in other long lines of its page.
+    """Say how many of each line's stems stand in other long lines of its page, or in its title.
 
     An article's lines share their words, while teasers and notices are each about something else.
+    A page's first line is usually its title, which the headline above the article repeats.
     """
     # A key has the page's stem in its high bits and the line in its low ones. Sorting the keys
     # brings the lines that have a stem together, and a line's repeats of it are then dropped.
@@ -205,7 +212,13 @@ def _topic_features(
     is_long = (length >= _LONG_LINE_CHARACTERS)[line]
     other_long_lines = np.bincount(stem, is_long)[stem] - is_long
     stem_counts = np.bincount(line, minlength=len(page)) + 1
+    is_title = np.diff(page, prepend=-1) != 0
+    in_title = np.bincount(stem, is_title[line])[stem] - is_title[line]
+    title_stems = np.bincount(line, in_title, len(page))
+    overlap = 2 * title_stems / (stem_counts + stem_counts[is_title][page])
     return {
+        "title words": np.minimum(title_stems / 3, 1),
+        "is headline": overlap >= _HEADLINE_OVERLAP,
         "shared words": np.bincount(line, other_long_lines >= 1, len(page)) / stem_counts,
         "key words": np.bincount(line, other_long_lines >= 3, len(page)) / stem_counts,
     }

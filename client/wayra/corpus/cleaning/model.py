@@ -1,14 +1,15 @@
 """The model that says how likely each line is to be main text.
 
-It is two small networks, which judge all the lines in turn. The first starts from a rough guess of
-where the main text lies: in long lines that end a sentence. The second starts from the judgement of
-the first, and so also finds its way around verse, dialogue and lists.
+It is a few small networks, which judge all the lines in turn. The first starts from a rough guess
+of where the main text lies: in long lines that end a sentence. Each later one starts from the
+judgement of the one before it, and so also finds its way around verse, dialogue and lists.
 
 scripts/fit_cleaning.py fits them, and the result ships beside this file as model.json.
 """
 
 import functools
 import json
+import math
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Self
@@ -20,6 +21,32 @@ from wayra.corpus.cleaning.lines import Lines
 from wayra.protocol.schema import Array
 
 MODEL_FILE_NAME = "model.json"
+_LINES_PER_PRODUCT = 64
+"""A larger matrix product would start threads, in processes that already use every core."""
+
+
+class Inputs:
+    """What a network reads of some lines: their form, and their position by the latest guess."""
+
+    def __init__(self, lines: Lines) -> None:
+        self._lines = lines
+        first_guess = lines.features["is long"] * (0.3 + 0.7 * lines.features["ends a sentence"])
+        form = context.form_features(lines)
+        features = [*form, *context.position_features(lines, first_guess)]
+        self._form_count = len(form)
+
+        line_count = len(lines.page)
+        block_count = math.ceil(line_count / _LINES_PER_PRODUCT)
+        padded = np.zeros((len(features), block_count * _LINES_PER_PRODUCT), np.float32)
+        self.features = np.stack(features, out=padded[:, :line_count])
+        """The shape is [features, lines]."""
+        self.blocks = padded.reshape(len(features), block_count, -1).transpose(1, 0, 2)
+        """This is a view of the same numbers, in the shape [blocks, features, lines]."""
+
+    def set_guess(self, is_main: Array) -> None:
+        """Describe the lines' positions anew, by each one's probability of being main text."""
+        positions = context.position_features(self._lines, is_main)
+        np.stack(positions, out=self.features[self._form_count :])
 
 
 @dataclass(frozen=True)
@@ -32,12 +59,12 @@ class Network:
     output_weights: Array
     output_bias: Array
 
-    def predict(self, features: Array) -> Array:
-        """Return a probability for each line. `features` has the shape [features, lines]."""
-        # A matrix product would start threads, in processes that already use every core.
-        hidden = np.einsum("hf,fl->hl", self.hidden_weights, features)
-        hidden = np.maximum(hidden + self.hidden_biases[:, None], 0)
-        logits = np.einsum("h,hl->l", self.output_weights, hidden) + self.output_bias
+    def predict(self, inputs: Inputs) -> Array:
+        """Return the probability that each line is main text."""
+        hidden = self.hidden_weights @ inputs.blocks
+        hidden += self.hidden_biases[:, None]
+        logits = self.output_weights @ np.maximum(hidden, 0, out=hidden) + self.output_bias
+        logits = logits.ravel()[: inputs.features.shape[1]]
         probabilities: Array = (1 + np.tanh(logits / 2)) / 2
         return probabilities
 
@@ -61,13 +88,11 @@ class LineModel:
 
     def predict(self, lines: Lines) -> Array:
         """Return the probability that each line is main text."""
-        form = context.form_features(lines)
-        is_main = lines.features["is long"] * (0.3 + 0.7 * lines.features["ends a sentence"])
-        for network in self.networks:
-            is_main = network.predict(network_inputs(lines, form, is_main))
-        return is_main
-
-
-def network_inputs(lines: Lines, form: list[Array], is_main: Array) -> Array:
-    """Return what a network reads, in the shape [features, lines], given the guess before it."""
-    return np.array([*form, *context.position_features(lines, is_main)], np.float32)
+        inputs = Inputs(lines)
+        *earlier, last = self.networks
+        for network in earlier:
+            is_main = network.predict(inputs)
+            inputs.set_guess(is_main)
+        # The mean of the last two judgements is steadier than either.
+        probabilities: Array = (is_main + last.predict(inputs)) / 2
+        return probabilities

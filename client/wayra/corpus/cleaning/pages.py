@@ -5,19 +5,12 @@ from itertools import compress
 
 import numpy as np
 
-from wayra.corpus.cleaning.lines import Lines, describe
+from wayra.corpus.cleaning.choosing import MIN_MENU_LINES, choose_lines
+from wayra.corpus.cleaning.lines import describe
 from wayra.corpus.cleaning.model import LineModel
-from wayra.protocol.schema import Array
 
 VERSION = 1
 """Raise this when other lines would be removed, so that no job is resumed across the change."""
-
-_KEEP_THRESHOLD = 0.5
-_INNER_KEEP_THRESHOLD = 0.05
-"""Between two lines of main text, a short run of lines stays unless the model is this sure."""
-_MAX_INNER_LINES = 12
-_MIN_REMOVED_LINES = 3
-"""A text with fewer lines to remove is no whole page. Those are its title or its signature."""
 
 _MAX_PART_LINES = 20_000
 """A longer text is judged in parts, which bounds the memory that it takes."""
@@ -47,12 +40,12 @@ def mark_lines(texts: Sequence[str], model: LineModel | None = None) -> list[lis
     verdicts: list[bool] = []
     for pages in _batch_pages(filled_texts):
         lines = describe(pages)
-        verdicts += _choose(lines, model.predict(lines)).tolist()
+        verdicts += choose_lines(lines, model.predict(lines)).tolist()
 
     marks = []
     start = 0
     for stripped, filled in zip(stripped_texts, filled_texts, strict=True):
-        if len(filled) < _MIN_REMOVED_LINES:
+        if len(filled) < MIN_MENU_LINES:
             marks.append([True] * len(stripped))
         else:
             marks.append(_mark_blank_lines(stripped, verdicts[start : start + len(filled)]))
@@ -65,7 +58,7 @@ def _batch_pages(texts: list[list[str]]) -> Iterator[list[list[str]]]:
     batch: list[list[str]] = []
     batch_characters = 0
     for lines in texts:
-        if len(lines) < _MIN_REMOVED_LINES:
+        if len(lines) < MIN_MENU_LINES:
             continue
         for start in range(0, len(lines), _MAX_PART_LINES):
             batch.append(lines[start : start + _MAX_PART_LINES])
@@ -76,21 +69,6 @@ def _batch_pages(texts: list[list[str]]) -> Iterator[list[list[str]]]:
                 batch_characters = 0
     if batch:
         yield batch
-
-
-def _choose(lines: Lines, is_main: Array) -> Array:
-    """Turn the model's probabilities into a verdict on each line, leaning towards keeping it."""
-    is_kept: Array = is_main >= _KEEP_THRESHOLD
-    index = np.arange(len(is_kept))
-    kept_before = np.maximum.accumulate(np.where(is_kept, index, -1))
-    kept_after = np.minimum.accumulate(np.where(is_kept, index, len(index))[::-1])[::-1]
-    is_inner = (kept_before >= lines.page_start) & (kept_after < lines.page_end)
-    is_inner &= kept_after - kept_before - 1 <= _MAX_INNER_LINES
-    is_kept |= is_inner & (is_main >= _INNER_KEEP_THRESHOLD)
-
-    removed_lines = np.bincount(lines.page, ~is_kept)
-    is_kept |= (removed_lines < _MIN_REMOVED_LINES)[lines.page]
-    return is_kept
 
 
 def _mark_blank_lines(lines: list[str], verdicts: list[bool]) -> list[bool]:

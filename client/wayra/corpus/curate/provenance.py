@@ -60,12 +60,18 @@ def signals_version(sources: Sequence[Source]) -> int | None:
     return min(filter(None, map(mixing.signals_version, sources)), default=None)
 
 
-def check_same_signals(cutoffs: Cutoffs, sources: Sequence[Source], cutoffs_path: str) -> None:
-    """Raise `InputError` if the rule reads a signal that a shard has in another version.
+def versioned_signal(cutoffs: Cutoffs) -> str | None:
+    """Name a signal that the rule reads, and whose values depend on the version of the signals.
 
-    `language` is not checked, since a language's code means the same in every version.
+    `language` is not one, since a language's code means the same in every version.
     """
     signal = re.search(r"(junk|repetition)\b", f"{cutoffs.rule.field} {cutoffs.rule.where}", re.I)
+    return signal[0] if signal else None
+
+
+def check_same_signals(cutoffs: Cutoffs, sources: Sequence[Source], cutoffs_path: str) -> None:
+    """Raise `InputError` if the rule reads a signal that a shard has in another version."""
+    signal = versioned_signal(cutoffs)
     if signal is None or cutoffs.signals is None:
         return
     for source in sources:
@@ -73,7 +79,7 @@ def check_same_signals(cutoffs: Cutoffs, sources: Sequence[Source], cutoffs_path
         if version not in (None, cutoffs.signals):
             raise InputError(
                 f"{cutoffs_path} was chosen on version {cutoffs.signals} of the signals, and "
-                f"{source.label} has version {version}, whose {signal[0]} differs; choose new "
+                f"{source.label} has version {version}, whose {signal} differs; choose new "
                 "cut-offs on these rows"
             )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import pages
 from shards import load, save
 
 
@@ -112,3 +113,20 @@ def test_the_report_shows_texts_from_each_corner(wayra):
         assert len(shown) == 3
         assert {row["junk"] >= 0.5 for row in shown} == {corner.startswith("junk")}
         assert all(row["id"] >= 96 if ", high" in corner else row["id"] < 24 for row in shown)
+
+
+def test_the_report_marks_the_lines_that_cleaning_removed(wayra):
+    texts = [f"<b>Menú</b>\n{pages.page()}", f"Privado\n{pages.page(pages.ARTICLE[3:])}"]
+    save("raw/a.jsonl", [{"body": text, "n": n} for n, text in enumerate(texts)])
+    wayra("clean", "raw", "--text-field=body", "--prefix=c_", "-o", "cleaned/")
+    wayra("signals", "cleaned", "--text-field=body", "-o", "marked/")
+    report = "report", "marked", "--field=junk", "--text-field=body", "--where=n = 0"
+    wayra(*report)
+    removed = re.findall(r"<del[^>]*>(.*?)</del>", Path("report.html").read_text("utf-8"))
+    menus = ["<b>Menú</b>", *pages.HEADER.split("\n"), *pages.FOOTER.split("\n")]
+    assert list(map(html.unescape, removed)) == menus
+    assert "% removed marked/a.jsonl, line 1" in Page().text
+
+    Path("raw/a.jsonl").unlink()
+    wayra(*report)
+    assert "Removed lines" not in Page().text

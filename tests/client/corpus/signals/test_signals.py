@@ -32,6 +32,7 @@ GOOD = {
     "th": "เมืองนี้มีแม่น้ำไหลผ่านกลางเมือง ทำให้ผู้คนใช้เรือเดินทางมาตั้งแต่อดีต และยังมีตลาดริมน้ำอยู่จนถึงทุกวันนี้",
     "hi": "यह शहर नदी के किनारे बसा है और सदियों से व्यापार का केंद्र रहा है। गर्मियों में बहुत से लोग यहाँ घूमने आते हैं।",
 }  # fmt: skip
+ASTURIAN = "Cuando l'iviernu aportó al valle, los arrieros guardaron les mules y sentáronse a esperar que baxare'l ríu. "
 JUNK = [
     "Inicio | Tienda | Ofertas | Mi Cuenta | Carrito (0) | Aviso Legal | Política De Cookies | © 2024",
     "relojes baratos comprar relojes baratos online mejores relojes baratos venta " * 6,
@@ -50,6 +51,33 @@ def test_prose_in_any_script_is_kept_and_its_language_named():
     assert column(rows, "language") == list(GOOD)
     assert max(column(rows, "junk")) < 0.5 and not any(column(rows, "repetition"))
     assert column(signals(GOOD["es"].upper(), "", "12 + 3"), "language") == ["es", None, None]
+
+
+def test_language_score_says_how_sure_the_language_is():
+    clear, neighbour, none = signals(GOOD["es"], ASTURIAN, "12 + 3")
+    assert clear["language_score"] > 0.9 and neighbour["language_score"] < 0.65
+    assert none["language_score"] == 0
+    assert compute([GOOD["es"]], False).column_names == ["repetition", "junk"]
+
+
+def test_more_is_read_only_where_the_identifier_is_unsure(monkeypatch):
+    read = []
+    predict = FastTextModel.predict
+    monkeypatch.setattr(
+        FastTextModel, "predict", lambda self, texts: read.extend(texts) or predict(self, texts)
+    )
+    signals(GOOD["de"] * 1000)
+    assert sum(map(len, read)) < 250
+    signals(ASTURIAN * 1000)
+    assert 1000 < sum(map(len, read)) < 2000
+    assert signals("1 " * 20_000 + GOOD["pt"])[0]["language"] == "pt"
+
+
+def test_most_asturian_pages_do_not_pass_as_sure_spanish(reference_data):
+    pages = load(reference_data / "data/web_pages.jsonl")
+    texts = [page["text"] for page in pages if page["lang"] == "ast" and page["right_language"]]
+    spanish = [row for row in signals(*texts) if row["language"] in ("es", "pt")]
+    assert sum(row["language_score"] >= 0.65 for row in spanish) < 0.3 * len(texts)
 
 
 def wrapped(text, line_break):

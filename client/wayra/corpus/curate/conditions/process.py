@@ -31,6 +31,13 @@ class _WorkerProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         atexit.register(self._kill)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        """Leave the worker to the parent. Forks that shared it would get each other's answers."""
+        self._process = None
+        self._lock = threading.Lock()
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Call a method of `worker.Worker`, and return its result or raise its error."""
