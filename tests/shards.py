@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WORDS = ["el", "río", "não", "casa", "the", "water", "niño", "coração", "de", "a", "🌬", "sol"]
@@ -62,6 +63,14 @@ def load(path):
 def column(rows, name):
     """Return one field's value from each row."""
     return [row[name] for row in rows]
+
+
+def nearly(row):
+    """Return a row that equals another whose floats differ from its own only by rounding."""
+    return {
+        name: pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
+        for name, value in row.items()
+    }
 
 
 def _dialect(path):

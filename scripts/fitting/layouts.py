@@ -43,12 +43,14 @@ class _Writer:
     def verse(self) -> list[str]:
         rng = self._rng
         fewest = rng.randint(2, 7)
+        longest_word = rng.choice([4, 5, 6, 20])
         capitals = rng.choice([0.1, 0.3, 1])
         endings = rng.choice([[""], ["", "", "", ",", "."], ["", ",", ",", ";", ".", "!"]])
-        lines = [
-            self._phrase(fewest, fewest + 3, rng.random() < capitals) + rng.choice(endings)
-            for _ in range(rng.randint(3, 30))
-        ]
+        lines = []
+        for _ in range(rng.randint(3, 30)):
+            # The words of a poem are shorter than those of the news.
+            words = self._phrase(fewest, fewest + 3, rng.random() < capitals).split()
+            lines.append(" ".join(word[:longest_word] for word in words) + rng.choice(endings))
         if rng.random() < 0.3:  # a refrain
             lines += lines[: rng.randint(1, 4)]
         return self._maybe_heading() + lines
@@ -166,7 +168,7 @@ def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
         yield _as_main(writer.sections()[:3] + layout() + rng.choice([[], writer.prose()]))
     for layout in rng.sample(layouts, 5):
         yield within_small_page(writer.prose() + layout() + writer.prose())
-    for layout in (writer.wrapped, writer.verse, writer.dialogue, writer.recipe):
+    for layout in (writer.wrapped, writer.verse, writer.verse, writer.dialogue, writer.recipe):
         yield within_small_page(layout())
     if rng.random() < 0.3:  # several times as long as any of the articles
         chapters = [_as_main(writer.sections() + rng.choice(layouts)()) for _ in range(12)]

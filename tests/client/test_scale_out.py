@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import pages
-from shards import EXAMPLES, column, corpus, load, save
+from shards import EXAMPLES, column, corpus, load, nearly, save
 from wayra import WayraClient
 
 # datatrove needs numpy 2, which the server can't have. docs/scale-out.md shows how to make this.
@@ -187,7 +187,7 @@ def test_datatrove_makes_a_corpus_of_the_rows_that_the_commands_keep(
     assert len(kept) == len(expected) > 10
     for ours, theirs in zip(kept, expected, strict=True):
         del theirs["bucket"]  # the scores at a bucket's edge may differ in their last digit
-        assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-4)
+        assert {name: ours[name] for name in theirs} == nearly(theirs)
     assert "not length(text) >= 200" in column(load_folder("corpus/dropped"), "filter_reason")
     final = column(load_folder("corpus/final"), "text")
     assert len(set(final)) == len(final) > len(kept) / 4

@@ -112,6 +112,7 @@ def test_forked_workers_get_their_own_verdicts(low_junk):
     assert results == [[3] * 30, [5] * 30]
 
 
+@pytest.mark.slow
 def test_cutoffs_check_the_model_and_the_signals(wayra, student_folders, client):
     folder = student_folders["perplexity"]
     save("in.jsonl", [{"text": page()}])

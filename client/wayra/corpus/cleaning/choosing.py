@@ -11,8 +11,8 @@ from wayra.protocol.schema import Array
 
 _THRESHOLD = 0.5
 
-_LOW_THRESHOLD = 0.25
-_INNER_THRESHOLD = 0.1
+_CONTINUING_THRESHOLD = 0.25
+_INNER_THRESHOLD = 0.03
 _MAX_INNER_LINES = 12
 
 _LONG_PASSAGE_CHARACTERS = 3000
@@ -21,6 +21,7 @@ _NOT_IN_LABELS = (
     "ends a sentence", "ends in a comma", "ends in a colon", "begins in lower case", "code",
 )  # fmt: skip
 
+_MAX_TERSE_WORDS = 2
 MIN_MENU_LINES = 3
 _MIN_MENU_SHARE = 0.1
 _SURE_MENU_LINES = 10
@@ -32,10 +33,10 @@ def choose_lines(lines: Lines, is_main: Array) -> Array:
     is_label = _is_label(lines)
     is_kept: Array = is_main >= _THRESHOLD
     is_kept |= _is_in_long_passage(lines, is_label)
-    is_plausible = is_main >= _LOW_THRESHOLD
+    is_plausible = is_main >= _CONTINUING_THRESHOLD
     is_kept |= _continues_kept_text(lines, is_kept, is_plausible & ~is_label)
     is_kept |= _is_in_short_gap(lines, is_kept) & (is_main >= _INNER_THRESHOLD)
-    is_kept |= ~_has_menus(lines, is_label & ~is_kept)
+    is_kept |= ~_has_menus(lines, is_label & _is_terse(lines) & ~is_kept)
     return is_kept
 
 
@@ -46,6 +47,13 @@ def _is_label(lines: Lines) -> Array:
     for name in _NOT_IN_LABELS:
         is_label &= features[name] == 0
     return is_label
+
+
+def _is_terse(lines: Lines) -> Array:
+    """Mark the lines that are worded as a menu's items are, and as few verses are."""
+    is_terse: Array = (lines.words <= _MAX_TERSE_WORDS) | (lines.features["capitals"] > 0)
+    is_terse |= lines.features["digits"] > 0
+    return is_terse
 
 
 def _is_in_long_passage(lines: Lines, is_label: Array) -> Array:

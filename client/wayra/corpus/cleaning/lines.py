@@ -77,6 +77,8 @@ class Lines:
     """Whether the line is the first of its page."""
     length: Array
     """The number of characters, with a wide one counted as several."""
+    words: Array
+    """The number of words, with two wide characters counted as one."""
     features: dict[str, Array]
 
 
@@ -101,21 +103,21 @@ def describe(pages: Sequence[Sequence[str]]) -> Lines:
     counts = np.bincount(cells, minlength=len(ends) * _CLASS_COUNT).reshape(-1, _CLASS_COUNT).T
     counts = counts.astype(np.float32, order="C")
     length = (sizes + (_LETTERS_PER_WIDE_CHARACTER - 1) * counts[_WIDE]).astype(np.float32)
+    words = counts[_SPACE] + counts[_WIDE] / 2
 
     stem_starts, stems = _find_stems(code_points, classes)
     features = {
-        **_size_features(length, counts),
+        **_size_features(length, words, counts),
         **_edge_features(classes, starts, ends),
         **_repeat_features(pages),
         **_topic_features(stems, line_of_character[stem_starts], page, length),
     }
     features = {name: values.astype(np.float32) for name, values in features.items()}
-    return Lines(page, page_start, page_end, is_first, length, features)
+    return Lines(page, page_start, page_end, is_first, length, words, features)
 
 
-def _size_features(length: Array, counts: Array) -> dict[str, Array]:
+def _size_features(length: Array, words: Array, counts: Array) -> dict[str, Array]:
     """Say how long each line is, and what it is made of. `counts` is [classes, lines]."""
-    words = counts[_SPACE] + counts[_WIDE] / 2
     return {
         "length": np.log(length) / 4,
         "is short": np.clip((30 - length) / 15, 0, 1),

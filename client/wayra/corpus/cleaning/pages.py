@@ -14,8 +14,8 @@ VERSION = 1
 
 _MAX_PART_LINES = 20_000
 """A longer text is judged in parts, which bounds the memory that it takes."""
-_TARGET_BATCH_CHARACTERS = 2**18
-"""Texts are judged together up to this size, at which the arrays stay in the processor's cache."""
+_TARGET_BATCH_CHARACTERS = 2**19
+"""Texts are judged together up to this size, which repays the cost of each call to numpy."""
 
 
 def clean_texts(texts: Sequence[str], model: LineModel | None = None) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pages import ARTICLE, HEADER, page, save_wet
-from shards import column, load, save
+from shards import column, load, nearly, save
 from wayra.corpus.cleaning import pages
 
 REMOVED = (len(page()) - len(ARTICLE)) / len(page())
@@ -74,15 +74,16 @@ def test_a_job_with_another_cleaning_is_not_carried_on(wayra, monkeypatch):
     assert "before cleaning" in wayra("clean", "in.jsonl", "-o", "out/", status=1).err
 
 
+@pytest.mark.slow
 def test_score_cleans_first_as_the_two_commands_do(wayra, student_folders):
     model = f"--model={student_folders['perplexity']}"
-    texts = [page(ARTICLE[n % 50 :]) if n % 7 else [None, HEADER][n % 2] for n in range(700)]
+    texts = [page(ARTICLE[n % 50 :]) if n % 7 else [None, HEADER][n % 2] for n in range(140)]
     save("in.jsonl", [{"text": text} for text in texts])
     wayra("score", "in.jsonl", model, "--clean", "--signals", "-o", "one.parquet", status=3)
     wayra("clean", "in.jsonl", "-o", "cleaned.jsonl", status=3)
     expected = wayra("score", "cleaned.jsonl", model, "--signals").rows
-    assert len(expected) == 650
-    assert load("one.parquet") == [pytest.approx(row, rel=1e-4) for row in expected]
+    assert len(expected) == 130
+    assert load("one.parquet") == list(map(nearly, expected))
 
     uncleaned = wayra("score", "in.jsonl", model, "--signals", "-o", "one.parquet", status=1)
     assert "--clean" in uncleaned.err

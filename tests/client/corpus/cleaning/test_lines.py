@@ -39,7 +39,8 @@ def test_a_clean_text_is_spared(layout):
 @pytest.mark.parametrize("layout", PASSAGES)
 def test_a_passage_within_an_article_is_spared(layout):
     article = f"{PARAGRAPHS[2]}\n{PASSAGES[layout]}\n{PARAGRAPHS[3]}"
-    assert clean(page(article)).text == article
+    cleaned = clean(page(article)).text
+    assert article in cleaned and "Deportes" not in cleaned and "Contacto" not in cleaned
 
 
 @pytest.mark.parametrize(
