@@ -40,7 +40,7 @@ class PerplexitySchema(Schema):
         option("tokens", "bool", "fill the two token_ outputs, for all texts end to end"),
         option("chat", "bool", "each text is a JSON list of messages; score the assistant's"),
         option("unrepeated", "bool", "fill unrepeated_perplexity"),
-        option("ifd", "bool", "fill ifd: the mean loss over that of the scored text alone"),
+        option("ifd", "bool", "fill ifd_score: the mean loss over that of the scored text alone"),
     )
     results = (
         Tensor("perplexity", "float64"),
@@ -53,7 +53,7 @@ class PerplexitySchema(Schema):
         Tensor("token_log_probabilities", "float32"),
         Tensor("token_spans", "int64", (-1, 2)),
         Tensor("unrepeated_perplexity", "float64"),
-        Tensor("ifd", "float64"),
+        Tensor("ifd_score", "float64"),  # in an ensemble, no output can have an input's name
     )
     tolerances: Mapping[str, float] = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1}
 
@@ -90,7 +90,7 @@ class PerplexitySchema(Schema):
         if "unrepeated" in options:
             details.append("unrepeated_perplexity")
         if "ifd" in options:
-            details.append("ifd")
+            details.append("ifd_score")
         if "tokens" in options:
             details += ["token_log_probabilities", "token_spans"]
         return details

@@ -266,9 +266,12 @@ def _read_scores(batch: BatchResult) -> list[Score]:
     if batch.model.estimator:
         columns["log_likelihood"] = columns["bits_per_byte"] = repeat(None)
     scores = list(map(Score, *columns.values()))
-    for name in outputs.keys() & {"unrepeated_perplexity", "ifd"}:
-        for score, value in zip(scores, outputs[name].tolist(), strict=False):
-            setattr(score, name, value)
+    if "unrepeated_perplexity" in outputs:
+        for score, value in zip(scores, outputs["unrepeated_perplexity"].tolist(), strict=False):
+            score.unrepeated_perplexity = value
+    if "ifd_score" in outputs:
+        for score, value in zip(scores, outputs["ifd_score"].tolist(), strict=False):
+            score.ifd = value
     if "token_spans" in outputs:
         # These two outputs hold the tokens of all the texts, end to end.
         log_probabilities = outputs["token_log_probabilities"].tolist()

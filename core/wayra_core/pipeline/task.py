@@ -67,6 +67,8 @@ class Workload:
         part_offsets = np.cumsum([0, *(len(work.lengths) for work in parts)])
 
         def gather(sequences: Array) -> Packed:
+            if not sequences.size:
+                return parts[0].gather(sequences)
             # Sorting lets each part write all its sequences in one call.
             order = sequences.argsort()
             ascending = sequences[order]

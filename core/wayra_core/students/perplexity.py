@@ -28,6 +28,6 @@ def results(spec: ModelSpec, sizes: Array, sums: Array, unrepeated: bool) -> Ten
         "n_tokens": n_tokens,
         "bits_per_byte": -log_likelihood / np.where(some, sizes * math.log(2), np.nan),
         "truncated": np.zeros(len(sizes), bool),
-        "ifd": np.empty(0),
+        "ifd_score": np.empty(0),
         "token_log_probabilities": np.empty(0, np.float32),
     }

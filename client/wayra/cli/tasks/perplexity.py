@@ -157,10 +157,11 @@ class ScoreCommand(TaskCommand):
         names = [*perplexity.RESULT_FIELDS]
         if self.options["unrepeated"]:
             names.append("unrepeated_perplexity")
+        arrays = {name: results[name] for name in names}
         if self.options["ifd"]:
-            names.append("ifd")
+            arrays["ifd"] = results["ifd_score"]
         # `from_pandas` is Arrow's name for reading NaN as null.
-        return {name: pa.array(results[name], from_pandas=True) for name in names}
+        return {name: pa.array(array, from_pandas=True) for name, array in arrays.items()}
 
     def counts(self, results: Tensors, labels: list[str]) -> dict[str, float]:
         has_score = np.isfinite(results["perplexity"])

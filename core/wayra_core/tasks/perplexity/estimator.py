@@ -87,7 +87,7 @@ def _reduce(spec: ModelSpec, layout: Array, estimates: Array) -> Tensors:
         "truncated": layout[:, _TRUNCATED_COLUMN].astype(bool),
         "token_log_probabilities": np.empty(0, np.float32),
         "unrepeated_perplexity": np.empty(0),
-        "ifd": np.empty(0),
+        "ifd_score": np.empty(0),
     }
 
 

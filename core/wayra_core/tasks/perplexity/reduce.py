@@ -55,7 +55,7 @@ def reduce_log_probabilities(spec: ModelSpec, layout: Array, log_probabilities: 
     token_detail = log_probabilities if (flags & WANTS_DETAIL).any() else log_probabilities[:0]
     results = {
         "unrepeated_perplexity": unrepeated_perplexity,
-        "ifd": _ifd(mean_loss, alone_rows, log_probabilities_alone),
+        "ifd_score": _ifd(mean_loss, alone_rows, log_probabilities_alone),
         "perplexity": np.exp(mean_loss),
         "log_likelihood": log_likelihood,
         "n_tokens": n_tokens,

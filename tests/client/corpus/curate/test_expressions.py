@@ -58,11 +58,14 @@ def test_a_name_that_only_one_input_has_is_an_error(wayra, files):
 
 
 def test_nested_fields_mixed_types_and_a_guard(wayra):
-    values = [{"x": 4, "l": [1]}, {"x": 2.5, "l": [2]}, {"x": -1, "l": [3]}, {"l": [4]}]
+    values = [{"x": 4, "l": [1]}, {"x": 2.5, "l": [2]}, {"x": 1, "l": [-3]}, {"l": [4]}]
     save("in.jsonl", [{"id": index, "m": value} for index, value in enumerate(values)])
-    arguments = ("filter", "in.jsonl", "--field=sqrt(m.x) * m.l[1]", "--min=2.1")
-    assert "--field fails on in.jsonl, line 3, where m.x is -1" in wayra(*arguments, status=1).err
-    assert column(wayra(*arguments, "--where=m.x >= 0").rows, "id") == [1]
+    arguments = ("filter", "in.jsonl", "--field=m.x * m.l[1]::utinyint", "--min=4.5")
+    assert (
+        "--field fails on in.jsonl, line 3, where m.x is 1 and m.l[1] is -3"
+        in wayra(*arguments, status=1).err
+    )
+    assert column(wayra(*arguments, "--where=m.l[1] >= 0").rows, "id") == [1]
 
 
 @pytest.mark.parametrize("name", ["in.jsonl", "in.csv"])

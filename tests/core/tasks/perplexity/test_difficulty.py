@@ -1,4 +1,4 @@
-"""The instruction-following difficulty of texts after contexts. `test_chat.py` has that of chats."""
+"""The instruction-following difficulty of texts after contexts. `test_chat.py` has chats."""
 
 import math
 

@@ -77,7 +77,7 @@ def test_a_record_has_every_output_of_a_call_without_options(several_unexported,
     assert set(SCHEMAS[task].record(3).names) == outputs - {
         "request_id",
         "unrepeated_perplexity",
-        "ifd",
+        "ifd_score",
     }
 
 

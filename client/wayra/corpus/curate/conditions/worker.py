@@ -117,7 +117,7 @@ def _answer(worker: Worker, method: str, arguments: tuple[Any, ...]) -> Any:
     """Return a request's result, or the error that the caller should raise."""
     try:
         return getattr(worker, method)(*arguments)
-    except InputError as error:
+    except (InputError, QueryError) as error:
         return error
     except (MemoryError, duckdb.OutOfMemoryException):
         return InputError(OUT_OF_MEMORY)
