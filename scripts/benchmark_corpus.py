@@ -103,8 +103,10 @@ def measure_score_memory(scratch: Path) -> None:
 def measure_curate_memory(scratch: Path) -> None:
     tables = generate_tables(CURATE_ROW_COUNT, with_scores=True)
     filter_options = ["--by=lang", "--max-percentile=60", "--buckets"]
+    budget_options = ["--by=lang", "--lowest=10M", "--count-field=n_tokens"]
     for source in write_both_formats(tables, scratch):
         print_peak_memory("filter", source, CURATE_ROW_COUNT, *filter_options)
+        print_peak_memory("filter", source, CURATE_ROW_COUNT, *budget_options)
         print_peak_memory("report", source, CURATE_ROW_COUNT, "--by=lang")
 
 
