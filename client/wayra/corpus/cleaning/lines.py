@@ -93,13 +93,14 @@ def describe(pages: Sequence[Sequence[str]]) -> Lines:
     # The padding lets every word be read to the length of a stem.
     joined = "\n".join([*chain.from_iterable(pages), " " * _STEM_LETTERS])
     code_points = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32)
-    classes = _class_table().take(code_points, mode="clip")
+    classes = _classify(code_points)
     ends = np.flatnonzero(code_points == ord("\n"))
     sizes = np.diff(ends, prepend=-1)  # each with its line break
     starts = ends + 1 - sizes
-    line_of_character = np.arange(len(ends), dtype=np.int32).repeat(sizes)
 
-    cells = line_of_character * _CLASS_COUNT + classes[: ends[-1] + 1]
+    # Most characters are lower-case letters, which no feature counts.
+    counted = np.flatnonzero(classes[: ends[-1] + 1] != _LOWER)
+    cells = _line_indices(counted, ends) * _CLASS_COUNT + classes.take(counted)
     counts = np.bincount(cells, minlength=len(ends) * _CLASS_COUNT).reshape(-1, _CLASS_COUNT).T
     counts = counts.astype(np.float32, order="C")
     length = (sizes + (_LETTERS_PER_WIDE_CHARACTER - 1) * counts[_WIDE]).astype(np.float32)
@@ -110,10 +111,26 @@ def describe(pages: Sequence[Sequence[str]]) -> Lines:
         **_size_features(length, words, counts),
         **_edge_features(classes, starts, ends),
         **_repeat_features(pages),
-        **_topic_features(stems, line_of_character[stem_starts], page, length),
+        **_topic_features(stems, _line_indices(stem_starts, ends), page, length),
     }
     features = {name: values.astype(np.float32) for name, values in features.items()}
     return Lines(page, page_start, page_end, is_first, length, words, features)
+
+
+def _classify(code_points: Array) -> Array:
+    """Return each character's class. `translate` looks up the first 256 far faster than numpy."""
+    table = _class_table()
+    low_bytes = bytearray(code_points.astype(np.uint8).data)
+    classes = np.frombuffer(low_bytes.translate(table[:256].tobytes()), np.uint8)
+    others = np.flatnonzero(code_points > 255)
+    classes[others] = table.take(code_points[others], mode="clip")
+    return classes
+
+
+def _line_indices(positions: Array, ends: Array) -> Array:
+    """Return the line of each of some ascending positions, given where the lines end."""
+    positions_per_line = np.diff(positions.searchsorted(ends, "right"), prepend=0)
+    return np.arange(len(ends)).repeat(positions_per_line)
 
 
 def _size_features(length: Array, words: Array, counts: Array) -> dict[str, Array]:
@@ -189,7 +206,7 @@ def _find_stems(code_points: Array, classes: Array) -> tuple[Array, Array]:
     is_narrow = ~is_wide[starts]
     hashes = np.zeros(len(starts), np.uint64)
     for offset in range(_STEM_LETTERS):
-        letters = code_points[starts + offset] | 0x20  # this bit is all that most capitals lack
+        letters = code_points[offset:].take(starts) | 0x20  # most capitals lack only this bit
         hashes = (hashes + (letters if offset < 2 else letters * is_narrow)) * _HASH_BASE
     return starts, hashes
 
@@ -206,7 +223,8 @@ def _topic_features(
     # brings the lines that have a stem together, and a line's repeats of it are then dropped.
     line_mask = np.uint64(2**20 - 1)
     keys = (stems + page[line_of_stem].astype(np.uint64)) * _HASH_BASE & ~line_mask
-    keys = np.sort(keys | line_of_stem.astype(np.uint64))
+    keys |= line_of_stem.astype(np.uint64)
+    keys.sort()
     keys = keys[np.diff(keys, prepend=~keys[:1]) != 0]
     line = (keys & line_mask).astype(np.intp)
     stem = np.cumsum(np.diff(keys & ~line_mask, prepend=keys[:1] & ~line_mask) != 0)

@@ -10,12 +10,13 @@ import unicodedata
 
 _SOFT_HYPHEN_AT_LINE_END = re.compile(r"\xad[ \t]*+[\r\n]\s*+")
 _HYPHEN_AT_LINE_END = re.compile(r"-(?<=[^\W\d_]-)[ \t]*+[\r\n]\s*+(?=[^\W\d_])")
-_INVISIBLE = re.compile(
+_ASCII = bytes(range(128))
+_MAY_BE_INVISIBLE = re.compile(
     "[\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]"
-    # The two joiners are part of the spelling in Arabic and Indic scripts, where they stay.
-    "(?<![\u0600-\u0dff][\u200c\u200d])"
 )
 """Soft hyphens, zero-width characters, marks of direction, and selectors of a glyph's variant."""
+_INVISIBLE = re.compile(_MAY_BE_INVISIBLE.pattern + "(?<![\u0600-\u0dff][\u200c\u200d])")
+"""The two joiners are part of the spelling in Arabic and Indic scripts, where they stay."""
 _STYLED_LETTER = re.compile("[\ufb00-\ufb06\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d6a3]")
 """Latin ligatures, and the full-width, bold and italic forms of Latin letters."""
 _PIECE = re.compile(r".{1,500}(?= |$)|.{1,500}(?=\w)|.{1,500}")
@@ -24,14 +25,14 @@ _PIECE = re.compile(r".{1,500}(?= |$)|.{1,500}(?=\w)|.{1,500}")
 
 def normalize(text: str) -> str:
     """Return a text's words in their plain, composed form (NFC), with one space between them."""
-    is_ascii = text.isascii()
-    if not is_ascii:
+    # Searching a whole text is slow, and its few characters beyond ASCII tell if that is needed.
+    beyond_ascii = text.encode(errors="replace").translate(None, _ASCII).decode()
+    if _MAY_BE_INVISIBLE.search(beyond_ascii):
         text = _SOFT_HYPHEN_AT_LINE_END.sub("", text)
         text = _INVISIBLE.sub("", text)
     text = " ".join(_HYPHEN_AT_LINE_END.sub("", text).split())
-    if is_ascii:
-        return text
-    text = _STYLED_LETTER.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    if _STYLED_LETTER.search(beyond_ascii):
+        text = _STYLED_LETTER.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
     if unicodedata.is_normalized("NFC", text):
         return text
     # Python takes quadratic time to sort a long run of accents, so it is given short pieces.

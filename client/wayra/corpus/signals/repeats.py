@@ -37,7 +37,7 @@ def find_repeats(code_points: Array, text_starts: Array, offsets: Array) -> tupl
     """
     short_hashes = _hash_short_runs(code_points)
     short_ends = np.flatnonzero(offsets >= _ECHO_CHARACTERS - 1)
-    earlier, later = _find_duplicates(short_hashes[short_ends], short_ends, text_starts)
+    earlier, later = _find_duplicates(short_hashes.take(short_ends), short_ends, text_starts)
     ends_echo = np.zeros(len(code_points), bool)
     ends_echo[later[later - earlier <= _MAX_ECHO_DISTANCE]] = True
 
@@ -61,15 +61,16 @@ def find_keywords(
     code_points: Array, is_letter: Array, word_starts: Array, text_starts: Array
 ) -> Array:
     """Return a mask of the first letters of the keywords. `word_starts` lists positions."""
-    starts = word_starts[word_starts <= len(code_points) - _KEYWORD_LETTERS]
-    is_long = text_starts[starts + _KEYWORD_LETTERS - 1] == text_starts[starts]
+    begins_long_word = is_letter.copy()
+    begins_long_word[1 - _KEYWORD_LETTERS :] = False
     for offset in range(1, _KEYWORD_LETTERS):
-        is_long &= is_letter[starts + offset]
-    starts = starts[is_long]
+        begins_long_word[:-offset] &= is_letter[offset:]
+    starts = word_starts[begins_long_word.take(word_starts)]
+    starts = starts[text_starts.take(starts + _KEYWORD_LETTERS - 1) == text_starts.take(starts)]
 
     hashes = np.zeros(len(starts), np.uint64)
     for offset in range(_KEYWORD_LETTERS):
-        letters = code_points[starts + offset] | 0x20  # this bit is all that most capitals lack
+        letters = code_points.take(starts + offset) | 0x20  # most capitals lack only this bit
         hashes = (hashes + letters) * np.uint64(_HASH_BASE)
     earlier, later = _find_duplicates(hashes, starts, text_starts)
     is_keyword = np.zeros(len(code_points), bool)
@@ -106,7 +107,7 @@ def _find_duplicates(hashes: Array, positions: Array, text_starts: Array) -> tup
     """
     # A key's high bits hold the hash, salted so that runs of different texts don't match. Its low
     # bits hold the position. Sorting then puts equal runs side by side, in the order of the text.
-    keys = text_starts[positions].astype(np.uint64) * _TEXT_SALT + hashes
+    keys = text_starts.take(positions).astype(np.uint64) * _TEXT_SALT + hashes
     keys &= ~_POSITION_MASK
     keys |= positions.view(np.uint64)
     keys = _drop_lone_keys(keys)
