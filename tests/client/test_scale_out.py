@@ -177,7 +177,9 @@ def test_datatrove_makes_a_corpus_of_the_rows_that_the_commands_keep(
     pages.save_wet("crawl/c.warc.wet.gz", articles)
     command("score", "crawl", "--clean", "--signals", f"--model={student}", "-oscored/", status=3)
     rule = ["--where=junk < 0.5 and length(text) >= 200 and language_score >= 0.5", "--buckets"]
-    rule += ["--field=unrepeated_perplexity", "--by=language", "--max=1e9", "--min-percentile=0"]
+    scores = np.unique(column(load("scored/c.jsonl.gz"), "unrepeated_perplexity"))
+    highest = scores[-4:-2].mean()  # between two scores, so that rounding decides no row
+    rule += ["--field=unrepeated_perplexity", "--by=language", f"--max={highest}"]
     command("filter", "scored", *rule, "--save-cutoffs=cutoffs.json")
     expected = command("filter", "scored", "--cutoffs=cutoffs.json").rows
 
@@ -188,7 +190,7 @@ def test_datatrove_makes_a_corpus_of_the_rows_that_the_commands_keep(
     for ours, theirs in zip(kept, expected, strict=True):
         del theirs["bucket"]  # the scores at a bucket's edge may differ in their last digit
         assert {name: ours[name] for name in theirs} == nearly(theirs)
-    assert "not length(text) >= 200" in column(load_folder("corpus/dropped"), "filter_reason")
+    assert 'not (length("text") >= 200)' in column(load_folder("corpus/dropped"), "filter_reason")
     final = column(load_folder("corpus/final"), "text")
     assert len(set(final)) == len(final) > len(kept) / 4
 

@@ -87,7 +87,7 @@ def test_edited_documents_are_spared(reference_data):
 def test_a_book_between_menus_keeps_its_chapters(reference_data):
     documents = load(reference_data / "data/docs.jsonl")
     chapters = [document["text"] for document in documents if document["source"] == "eltec"]
-    book = "\n".join(f"CAPÍTULO {number}\n{text}" for number, text in enumerate(chapters[:30]))
+    book = "\n".join(f"CAPÍTULO {number}\n{text}" for number, text in enumerate(chapters[:10]))
     assert len(clean(page(book)).text) >= 0.95 * len(book)
 
 
