@@ -33,12 +33,15 @@ class Scorer:
 
 def main(input_folder: str, output_folder: str, model: str | None = None) -> None:
     client = WayraClient.in_process(perplexity=model) if model else WayraClient()
-    scored = ray.data.read_parquet(input_folder).map_batches(
+    dataset = ray.data.read_parquet(input_folder)
+    # An actor that runs the model needs a core, and reading and writing need one that is free.
+    actor_count = max(1, int(ray.cluster_resources()["CPU"]) - 1) if model else 2
+    scored = dataset.map_batches(
         Scorer,
         fn_constructor_args=[client],
         batch_format="pyarrow",
         batch_size=4096,
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=8),
+        compute=ray.data.ActorPoolStrategy(size=actor_count),
         num_cpus=1 if model else 0.25,  # with a server, the workers mostly wait
     )
     scored.write_parquet(output_folder)

@@ -122,7 +122,8 @@ class _Writer:
         return phrase.capitalize() if is_capitalized else phrase
 
     def _heading(self) -> str:
-        case = self._rng.choice([str, str, str, str.title, str.upper])
+        cases: list[Callable[[str], str]] = [str, str, str, str.title, str.upper]
+        case = self._rng.choice(cases)
         return self._rng.choice(["", "", "", "## ", "2. "]) + case(self._phrase(1, 6))
 
     def _maybe_heading(self) -> list[str]:

@@ -177,7 +177,7 @@ def test_datatrove_makes_a_corpus_of_the_rows_that_the_commands_keep(
     pages.save_wet("crawl/c.warc.wet.gz", articles)
     command("score", "crawl", "--clean", "--signals", f"--model={student}", "-oscored/", status=3)
     rule = ["--where=junk < 0.5 and length(text) >= 200 and language_score >= 0.5", "--buckets"]
-    scores = np.unique(column(load("scored/c.jsonl.gz"), "unrepeated_perplexity"))
+    scores = np.unique(column(load("scored/c.warc.jsonl.gz"), "unrepeated_perplexity"))
     highest = scores[-4:-2].mean()  # between two scores, so that rounding decides no row
     rule += ["--field=unrepeated_perplexity", "--by=language", f"--max={highest}"]
     command("filter", "scored", *rule, "--save-cutoffs=cutoffs.json")

@@ -91,8 +91,10 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             for rows, _ in islice(readers.read(sources[0], read_options), 1):
                 scorer.check_no_name_clash(rows, sources[0].label)
                 begins_with_chats = 0 < len(rows) == len(command.chats(rows))
-                for step in filter(None, (cleaning, signals)):
-                    step.check_no_name_clash(rows, sources[0].label)
+                if cleaning:
+                    cleaning.check_no_name_clash(rows, sources[0].label)
+                if signals:
+                    signals.check_no_name_clash(rows, sources[0].label)
 
         client = stack.enter_context(options.connect_or_start(args, task))
         model = client.model_info(task, options.model_name(args))
