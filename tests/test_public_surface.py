@@ -202,7 +202,7 @@ def test_the_datatrove_steps_keep_their_arguments():
         text=True,
     )
     for expected, line in zip(DATATROVE_ARGUMENTS.values(), printed.splitlines(), strict=True):
-        assert line.split()[0] == "client"
+        assert line.split()[0] == expected.split()[0]
         assert set(expected.split()) <= set(line.split())
 
 
