@@ -26,6 +26,12 @@ def wayra(*args, **options):
     )
 
 
+def with_free_ports(args):
+    """Add to the arguments of `wayra serve` a free port for each protocol that they give none."""
+    given = {str(arg).partition("=")[0] for arg in args}
+    return [*(f"{flag}=0" for flag in PORT_FLAGS if flag not in given), *map(str, args)]
+
+
 def prebuild(*flags):
     """Build the models that these flags of `wayra serve` name into the cache, and return the flags.
 
@@ -48,10 +54,8 @@ def wait_until(condition, seconds=20):
 class Server:
     def __init__(self, *args, env=None, program=WAYRA):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
-        given = {str(arg).partition("=")[0] for arg in args}
-        free_ports = [f"{flag}=0" for flag in PORT_FLAGS if flag not in given]
         self.process = subprocess.Popen(
-            [*program, "serve", *free_ports, *map(str, args)],
+            [*program, "serve", *with_free_ports(args)],
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,

@@ -144,18 +144,19 @@ def test_flags(flags, expected, tmp_path, monkeypatch):
 )
 def test_wrong_flags(flags, message):
     with pytest.raises(InputError, match=message):
-        read(*flags).jobs("cpu")
+        read(*flags).check()
 
 
 def test_options_go_to_the_default_unless_they_name_another(checkpoints):
     lm, bert = checkpoints("gpt2"), checkpoints("bert")
-    jobs = read(
+    wanted = read(
         *(f"--perplexity=a={lm}", f"--perplexity=b={lm}", f"--nli={bert}", f"--nli=c={bert}"),
         *("--window=16", "--window=c=32", "--nli-labels=c=x,y", "--nli-profile=1x8,1x8,2x64"),
-    ).jobs("cpu")
-    assert [job.window for job in jobs.values()] == [16, None, None, 32]
-    assert [job.labels for job in jobs.values()] == [None, None, None, ("x", "y")]
-    assert [len(job.profiles) for job in jobs.values()] == [0, 0, 1, 0]
+    )
+    jobs = [wanted.job(model, "cpu") for model in wanted.chosen]
+    assert [job.window for job in jobs] == [16, None, None, 32]
+    assert [job.labels for job in jobs] == [None, None, None, ("x", "y")]
+    assert [len(job.profiles) for job in jobs] == [0, 0, 1, 0]
 
 
 @pytest.mark.slow

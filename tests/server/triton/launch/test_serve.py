@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 import tiny
-from servers import Server, wait_until, wayra
+from servers import Server, wait_until, wayra, with_free_ports
 from wayra import SetupError, UnavailableError, WayraClient
 from wayra_core import engines
 from wayra_core.manifest import Manifest
@@ -70,10 +70,7 @@ def test_one_clear_line(repository, tmp_path):
         ]:
             result = wayra(
                 "serve",
-                "--port=0",
-                "--http-port=0",
-                "--metrics-port=0",
-                *arguments,
+                *with_free_ports(arguments),
                 env={**os.environ, "HF_HUB_OFFLINE": "1"},
             )
             assert result.returncode == 1
