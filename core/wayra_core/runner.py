@@ -60,7 +60,7 @@ class Runner:
         self._model = model
         self._step_tokens = limits.step_tokens(self.spec, manifest.engine)
         tokenizer = None  # a student reads bytes
-        if self.task.head != "block":
+        if not self.spec.is_student:
             folder = tokenizer_of(repository, manifest.owner(model))
             tokenizer = tokens.load(folder, self.spec.vocab_size)
         self._prepare_work = self.task.prepare(self.spec, tokenizer)

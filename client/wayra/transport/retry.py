@@ -3,6 +3,9 @@
 The decisions are written as an exchange: a generator that yields each `Attempt` to make, is sent
 that attempt's outcome (a response or a `grpc.RpcError`), and returns its result. An exchange does
 no I/O itself, so the blocking and the asyncio transport drive the same code.
+
+This module only sends a request again as it was. `Session.score` sends a changed one, without the
+items that were refused or by another route, and `Session.handshake` waits out a restart.
 """
 
 import random

@@ -24,7 +24,10 @@ No block may be empty, so no row may be narrower than this.
 """
 _MAX_TOKENS_PER_PASS = 65_536
 _MAX_VALUES_PER_PASS = 2**24
-"""This bounds a pass whose tokens are large: with many labels, or with a student's many bytes."""
+"""This bounds a pass's memory where each token has many values.
+
+A token may have an output for each label, and a student's token is a whole block of input bytes.
+"""
 _MAX_SCORES_PER_PASS = 2**30
 """If TensorRT does not fuse attention, it holds all of a pass's attention scores at once."""
 _MAX_GRAPH_ROWS = 256
@@ -83,7 +86,7 @@ def for_estimator(
     return _default_shapes(window, rows)
 
 
-def within(window: int, profiles: list[Profile]) -> Shapes:
+def for_profiles(window: int, profiles: list[Profile]) -> Shapes:
     """Return the most rows and widths that `profiles` allow, or raise `SetupError` if none.
 
     The rows are those that are covered at the full window. A narrower width is used only if it is
@@ -121,7 +124,7 @@ def _from_user_profiles(window: int, profiles: list[Profile]) -> Shapes:
                 f"the profile {text} must have 1 <= min <= opt <= max, and no width above the "
                 f"model's window of {window}"
             )
-    return within(window, profiles)
+    return for_profiles(window, profiles)
 
 
 def _default_shapes(window: int, max_rows: int) -> Shapes:

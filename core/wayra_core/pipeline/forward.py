@@ -56,7 +56,7 @@ class EngineForward:
                 if len(requests) > 1 and not np.isfinite(values).all():
                     # An overflow spreads to its neighbours, which are other callers' texts here.
                     # This error makes each of them try again.
-                    raise RestartingError("a stage is down: a text in the same pass overflowed")
+                    raise RestartingError("a text in the same pass overflowed; send this again")
                 outputs[output_slots] = values
             responses = []
             start = 0

@@ -123,7 +123,7 @@ class Task:
 
     A student reads bytes, so its tokenizer is None. Several threads may call the function at once.
     """
-    prepared: tuple[str, ...] = ()
+    ready_output_names: tuple[str, ...] = ()
     """The names of the results that are known once a request is prepared."""
     layout_columns: int = 0
     """The width of the layout, which Triton's config must state."""

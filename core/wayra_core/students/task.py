@@ -65,7 +65,7 @@ def _prepare(task: Task, option: str | None, spec: ModelSpec, request: Tensors) 
 
     asked = np.full(len(blocks.counts), option is not None and checks.bool_option(request, option))
     layout = np.stack([blocks.counts, np.diff(offsets), asked], axis=1)
-    details = (each for each in task.schema.details if each.name in task.prepared)
+    details = (each for each in task.schema.details if each.name in task.ready_output_names)
     empty = {each.name: np.zeros((0, *each.dims[1:]), each.dtype) for each in details}
     return Workload(lengths, lengths, items, gather, layout, empty)
 

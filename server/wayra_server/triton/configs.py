@@ -141,8 +141,8 @@ def usable_profiles(spec: ModelSpec) -> list[str]:
 def _three_stages(model: str, spec: ModelSpec, task: Task) -> tuple[str, dict[str, str]]:
     """Return the ensemble's steps, and the configs of its tokenize and reduce stages."""
     inputs, outputs = _public_tensors(task)
-    from_tokenize = [tensor for tensor in outputs if tensor.name in task.prepared]
-    from_reduce = [tensor for tensor in outputs if tensor.name not in task.prepared]
+    from_tokenize = [tensor for tensor in outputs if tensor.name in task.ready_output_names]
+    from_reduce = [tensor for tensor in outputs if tensor.name not in task.ready_output_names]
     rows = [
         Tensor(name, spec.type_of(name), (-1, -1, *spec.input_shape(name))) for name in spec.inputs
     ]

@@ -114,7 +114,7 @@ def _fit_to_ready_made_plan(
     max_width = max(largest[1] for _smallest, _favoured, largest in profiles)
     window = min(tensor_fields["window"], max_width)
     tensor_fields["window"] = window
-    fitted_spec = replace(spec, **tensor_fields, **asdict(shapes.within(window, profiles)))
+    fitted_spec = replace(spec, **tensor_fields, **asdict(shapes.for_profiles(window, profiles)))
     unused_outputs = {
         name: tensor_type for name, tensor_type in signature.outputs.items() if name != spec.output
     }

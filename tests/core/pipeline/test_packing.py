@@ -35,7 +35,7 @@ MODELS = [
     (False, for_graph(512, 12, [], labels=50_000)),
     (False, for_graph(300, 4, CUSTOM_PROFILES)),
     (True, shapes.for_estimator(512, None, False, [])),
-    (True, shapes.within(512, [[[1, 1], [512, 512], [2048, 512]]])),
+    (True, shapes.for_profiles(512, [[[1, 1], [512, 512], [2048, 512]]])),
 ]
 
 

@@ -26,7 +26,7 @@ from wayra.corpus.signals.junk import JunkModel
 from wayra.corpus.signals.normalize import normalize
 from wayra.corpus.signals.workers import WorkerPool
 from wayra.corpus.write.base import RowBatch
-from wayra.corpus.write.record import SIGNALS_VERSION
+from wayra.corpus.write.record import SIGNALS_VERSION_KEY
 from wayra.protocol import chat
 from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.errors import InputError
@@ -81,9 +81,9 @@ class Signals:
     def settings(self) -> dict[str, object]:
         """A job resumes only if these match its stored record, so their form must not change."""
         return {
-            "--signals": 1,
+            "--signals": 1,  # This only says that there are signals. It is not their version.
             "--no-language": None if self.with_language else True,
-            SIGNALS_VERSION: VERSION,
+            SIGNALS_VERSION_KEY: VERSION,
         }
 
     def check_no_name_clash(self, rows: Rows, source_label: str) -> None:

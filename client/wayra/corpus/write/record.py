@@ -15,7 +15,7 @@ from wayra.corpus.read.sources import WORK_FOLDER
 
 VERSION = 1
 """The version of the record, of the journals, and of the fields of an output and its rejects."""
-SIGNALS_VERSION = "signals version"
+SIGNALS_VERSION_KEY = "signals version"
 """The setting of a job that adds the signals, which says how they are computed."""
 BAD_FILES = "bad files"
 """The key in `Record.counts` whose value is 1 if the input could not be read to its end."""

@@ -29,7 +29,7 @@ from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.encoders import Encoder
 from wayra.corpus.write.record import (
     BAD_FILES,
-    SIGNALS_VERSION,
+    SIGNALS_VERSION_KEY,
     VERSION,
     Record,
     first_difference,
@@ -192,7 +192,7 @@ class Shard(Output):
             settings=settings,
             input_stamp=self.source.stamp,
             origin=self.source.origin,
-            signals=settings.get(SIGNALS_VERSION) or mixing.signals_version(self.source),
+            signals=settings.get(SIGNALS_VERSION_KEY) or mixing.signals_version(self.source),
             models=models,
         )
 

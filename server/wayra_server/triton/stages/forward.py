@@ -55,7 +55,7 @@ class Forward(EngineStage):
         finish = self._start([arrays(request.inputs())])
         return finish()[0]
 
-    def tags(self, request_id: str, outputs: Tensors) -> Tensors:
+    def identifying_outputs(self, request_id: str, outputs: Tensors) -> Tensors:
         """Append the request's tag to each row of the output, where the next stage checks it."""
         if not self._output_has_room_for_tag:
             return {}

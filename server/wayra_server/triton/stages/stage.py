@@ -2,7 +2,8 @@
 
 Triton's Python backend calls `initialize`, `execute` and `finalize` on a stage. A stage's name is
 its model's served name and its role, such as `nli-es_tokenize`. Under `wayra serve`, the heartbeat
-tells the supervisor that the stage is alive, and brings it notices such as "stopping".
+tells that process, the *launcher*, that the stage is alive, and brings the stage the launcher's
+notices, such as "stopping".
 """
 
 import json
@@ -79,13 +80,18 @@ class Stage:
                 responses.append(self.failure(request.request_id(), error))
         return responses
 
-    def tags(self, request_id: str, outputs: Tensors) -> Tensors:
-        """Return the outputs that say which request the answer is for, to add or to replace."""
+    def identifying_outputs(self, request_id: str, outputs: Tensors) -> Tensors:
+        """Return the outputs that identify the request, which replace any of the same names.
+
+        After a stall, Triton can hand a late answer to the wrong request, so whoever gets an answer
+        must check it. By default the request's id is an output of its own. A stage that feeds
+        another one instead appends a hash of the id to a tensor that it passes on anyway.
+        """
         return {request_ids.OUTPUT.name: np.array([request_id.encode()], object)}
 
     def answer(self, request_id: str, outputs: Tensors) -> Response:
         """Make a request's response from its outputs."""
-        tagged = outputs | self.tags(request_id, outputs)
+        tagged = outputs | self.identifying_outputs(request_id, outputs)
         return triton.InferenceResponse(
             [triton.Tensor(name, np.ascontiguousarray(array)) for name, array in tagged.items()]
         )
@@ -109,7 +115,12 @@ class Stage:
         return triton.InferenceResponse(error=triton.TritonError(message, status))
 
     def refuse_unless_open(self, ids: list[str], closing_notice: str) -> None:
-        """Refuse requests before the self-check has passed, and once this notice has been given."""
+        """Refuse the requests with these ids if the server is still starting, or is stopping.
+
+        Until the launcher has checked the scores, only its own requests are admitted. When it
+        stops, it gives two notices in turn. The health check closes at `STOPPING`, so that load
+        balancers send no more, and the scoring stages close later, at `CLOSED`.
+        """
         if not all(map(self.heartbeat.admits, ids)):
             raise RestartingError("Server not ready: it is checking its scores")
         if self.heartbeat.has_notice(closing_notice):
@@ -130,7 +141,7 @@ class EntryStage(Stage):
     def count_tokens(self, model_inputs: Tensors) -> None:
         """Add the tokens of one pass to the metrics, and its slots, which include padding."""
         if "position_ids" in model_inputs:
-            is_token = model_inputs["position_ids"] >= 0
+            is_token = model_inputs["position_ids"] >= 0  # Padding has a negative position.
         else:
             is_token = model_inputs["attention_mask"]
         self.metrics.add("tokens", np.count_nonzero(is_token))

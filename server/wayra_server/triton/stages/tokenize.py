@@ -13,6 +13,6 @@ class Tokenize(EntryStage):
         self.count_tokens(outputs)
         return outputs
 
-    def tags(self, request_id: str, outputs: Tensors) -> Tensors:
+    def identifying_outputs(self, request_id: str, outputs: Tensors) -> Tensors:
         """Append the request's tag to the layout, where the reduce stage checks it."""
         return {"layout": tags.attach(outputs["layout"], request_id, axis=0)}

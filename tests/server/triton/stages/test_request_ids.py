@@ -48,7 +48,7 @@ class TritonPythonModel({stage}):
         if garbled.exists():
             fault, name = garbled.read_text().split()
             garbled.unlink()
-            tensors = outputs | self.tags(request_id, outputs)
+            tensors = outputs | self.identifying_outputs(request_id, outputs)
             tensors |= GARBLED[fault](name, tensors.pop(name))
             copies = [triton.Tensor(name, array.copy()) for name, array in tensors.items()]
             return triton.InferenceResponse(copies)
