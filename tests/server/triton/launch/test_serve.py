@@ -198,7 +198,7 @@ def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
 @pytest.mark.slow
 def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
-    (folder / "perplexity_reduce/1/model.py").unlink()
+    (folder / "perplexity_reduce/1/model.py").write_text("import a_module_that_is_absent")
     with pytest.raises(SetupError, match="did not start"):
         WayraClient.local(repository=folder)
 
