@@ -140,6 +140,7 @@ def test_datatrove_scores_each_chat_as_one(python, current_datatrove, repository
     python("-c", CHAT_DOCUMENTS, folder)
 
 
+@pytest.mark.slow
 def test_datatrove_classifies_and_chooses_models_in_process(
     python, current_datatrove, several_built
 ):

@@ -162,6 +162,7 @@ def test_a_cpu_folder_in_process(release, name):
         assert_same_scores(client, release, f"folders/{name}")
 
 
+@pytest.mark.slow
 def test_students_and_a_checker_as_they_were_trained():
     with WayraClient.in_process(
         perplexity=STORED / "release_2/student",
@@ -173,6 +174,7 @@ def test_students_and_a_checker_as_they_were_trained():
         assert_same_scores(client, "release_2", "trained models")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "name"), cases("cuda_scores.json"))
 def test_a_cuda_folder(release, name):
     """No client opens one without a GPU, so its stages run in Triton-lang's interpreter."""

@@ -210,6 +210,7 @@ def assert_scores_as_transformers(stages, folder, kind, model=None, bound=1e-4):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=bound, equal_nan=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", SERVED)
 def test_served(copy, case):
     kind, change = SERVED[case]
@@ -218,6 +219,7 @@ def test_served(copy, case):
     assert_scores_as_transformers(served(folder, kind), folder, kind)
 
 
+@pytest.mark.slow
 def test_dynamic_rotary_scaling_is_exported(copy):
     scaling = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
     folder = copy("llama")
@@ -225,6 +227,7 @@ def test_dynamic_rotary_scaling_is_exported(copy):
     assert_scores_as_transformers(served(folder, "llama", "cpu"), folder, "llama")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "names"),
     [

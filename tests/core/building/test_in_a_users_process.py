@@ -43,6 +43,7 @@ assert settings() == before
 """
 
 
+@pytest.mark.slow
 def test_a_checkpoint_builds_without_onnx_or_triton_and_changes_no_setting(checkpoints, tmp_path):
     command = [sys.executable, "-c", BUILD_AND_COMPARE, checkpoints("gpt2"), tmp_path]
     result = subprocess.run(command, capture_output=True, text=True)

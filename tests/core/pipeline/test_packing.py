@@ -44,7 +44,10 @@ MODELS = [
 def test_every_shape_lies_in_a_profile(model, count, longest, seed):
     padded, sizes = model
     spec = SimpleNamespace(
-        **asdict(sizes), padded=padded, ragged=False, capacity=sizes.max_rows * sizes.widths[-1]
+        **asdict(sizes),
+        is_estimator=padded,
+        ragged=False,
+        capacity=sizes.max_rows * sizes.widths[-1],
     )
     lengths = np.random.default_rng(seed).integers(
         1, max(int(longest**3 * sizes.widths[-1]), 1) + 1, count

@@ -45,6 +45,7 @@ def random_text(rng):
     return "".join(stretch() for _ in range(rng.randrange(12)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*REAL, "digit triples", "one word"])
 @pytest.mark.parametrize("seed", [0, 1, 27, 216])
 def test_pieces_give_the_tokens_of_the_whole(monkeypatch, name, seed):

@@ -48,6 +48,7 @@ def test_the_rows_of_a_text_are_its_own(texts):
     np.testing.assert_array_equal(blocks.table_rows(*laid_out(texts), 9), np.concatenate(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [7, 20])
 def test_the_kernels_rows(bits):
     arrays = laid_out([*TEXTS, LONG, *TEXTS])
@@ -65,6 +66,7 @@ def test_the_kernel_of_patches(lengths):
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "dtype", "bound"),
     [("cpu", "float32", 1e-4), ("cuda", "float32", 1e-4), ("cuda", "float16", 1e-2)],

@@ -84,8 +84,7 @@ def test_csv_reads_back_as_written_from_any_row(cells, separator, after_row):
     writer = csv.writer(file, delimiter=separator)
     writer.writerows([("id", "text"), *enumerate(cells)])
     batches = read("csv", file.getvalue(), quotes=True)
-    # A byte-order mark that opens a line is dropped, as in files that were joined with cat.
-    assert texts(batches) == [re.sub("(?<=[\r\n])\ufeff", "", cell) for cell in cells]
+    assert texts(batches) == cells
     later = read("csv", file.getvalue(), after_row, quotes=True)
     assert row_numbers(later) == [
         row_number for row_number in row_numbers(batches) if row_number > after_row

@@ -30,6 +30,7 @@ def roughly(value):
     return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
 
 
+@pytest.mark.slow
 def test_the_example_gets_the_clients_scores(served, client):
     rows = load(EXAMPLES / "texts.jsonl")
     scores = client.score(column(rows, "text"))
@@ -222,6 +223,7 @@ def test_a_sample_is_drawn_evenly_from_all_inputs_and_times_the_whole(served):
     assert len(served("score", "raw/b.parquet", "--sample", 5000).rows) == 1000
 
 
+@pytest.mark.slow
 def test_the_rate_of_a_sample_leaves_out_the_search_for_it(served, monkeypatch):
     read = readers.read
 

@@ -196,6 +196,7 @@ def test_the_command_gives_the_same_from_several_processes(wayra, monkeypatch, s
     assert load(f"out/a.{suffix}") == expected
 
 
+@pytest.mark.slow
 def test_scoring_adds_them_in_the_same_pass(served, client):
     texts = [*tiny.CORPUS, tiny.CORPUS[0] * 5]
     rows = served("score", save("in.jsonl", [{"text": t} for t in texts]), "--signals").rows

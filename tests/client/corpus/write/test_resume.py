@@ -71,6 +71,7 @@ def test_killed_again_and_again_it_equals_one_run(served, source, output):
     assert load(f"{output}.rejects") == load(f"whole-{output}.rejects")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "output"),
     [("in.csv", "out.csv"), ("in.jsonl", "out.parquet"), ("in.txt", "out.jsonl")],
@@ -94,6 +95,7 @@ def test_after_a_full_disk_it_carries_on(served, source, output):
     assert_same_rows(output, f"whole-{output}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("begun_on_the_server", [True, False])
 def test_a_job_begun_one_way_resumes_the_other(
     wayra, server, repository, client, begun_on_the_server

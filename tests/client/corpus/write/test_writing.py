@@ -32,6 +32,7 @@ def test_any_format_becomes_any_other(wayra, input_format, output_format):
     assert load(f"out.{output_format}") == ROWS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_text_of_ten_megabytes(wayra, suffix):
     rows = [ROWS[0], {**ROWS[1], "text": 'ñ"\n, a' * 1_500_000}, ROWS[1]]

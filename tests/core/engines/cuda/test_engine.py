@@ -63,6 +63,7 @@ def test_loading_leaves_the_process_as_it_was(built, kind, caplog):
     assert process_state() == before
 
 
+@pytest.mark.slow
 def test_exporting_leaves_the_process_as_it_was(built, checkpoints, tmp_path, caplog):
     spec = Manifest.load(built("bert", engine="cuda")).models["nli"]
     model = heads.HEADS["sequence"](loading.load(checkpoints("bert"), "sequence"), spec)
@@ -73,6 +74,7 @@ def test_exporting_leaves_the_process_as_it_was(built, checkpoints, tmp_path, ca
     assert process_state() == before
 
 
+@pytest.mark.slow
 def test_the_eager_engine_needs_neither_triton_lang_nor_onnx_runtime():
     code = (
         "import sys; sys.modules.update(triton=None, onnxruntime=None); "

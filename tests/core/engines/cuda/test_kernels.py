@@ -141,6 +141,7 @@ def test_rotary_lookup(dtype, size, rotated, unrotated, normed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "n", "k", "post_norm"),
     [
@@ -199,6 +200,7 @@ def assert_attends(dtype, lengths, params, size, causal, long):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("causal", "long"), [(True, True), (False, False), (False, True)])
 @pytest.mark.parametrize(
     ("lengths", "heads", "kv_heads", "size", "sliding_window"),
@@ -251,6 +253,7 @@ def test_sliding_attention_reads_no_tile_beyond_its_sliding_window(dtype, causal
     assert actual[128:256].isfinite().all() and actual[:100].isnan().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "vocabulary", "k", "bias"),
     [(1, 5, 8, False), (35, 777, 72, True), (9, 512, 264, False)],

@@ -41,7 +41,7 @@ def assert_matches(repository, checkpoint, task, dtype, runtime):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCES[dtype][task])
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "float16"])
 @pytest.mark.parametrize("kind", tiny.LANGUAGE_MODELS + tiny.CLASSIFIERS)
 def test_every_architecture(built, checkpoints, kind, dtype):
     task = "perplexity" if kind in tiny.LANGUAGE_MODELS else "nli"
@@ -49,6 +49,7 @@ def test_every_architecture(built, checkpoints, kind, dtype):
     assert_matches(built(kind, engine="cuda"), checkpoints(kind), task, dtype, runtime)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "changes", "runtime"),
     [
@@ -116,6 +117,7 @@ def test_the_stream_may_outgrow_float16(tmp_path, kind, writers, activation, run
     assert_matches(tmp_path / "out", checkpoint, task, "float16", runtime)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "deberta-v3", "modernbert", "qwen3"])
 def test_an_overflow_never_passes_for_a_score(tmp_path, kind):
     checkpoint = tiny.checkpoint(kind, tmp_path / "model")
@@ -137,6 +139,7 @@ def test_the_first_token_is_exact_in_half_precision(built, checkpoints):
     np.testing.assert_allclose(actual["perplexity"], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("long", [False, True])
 def test_many_labels_and_either_kind_of_tile(checkpoints, tmp_path, monkeypatch, long):
     if long:
@@ -153,6 +156,7 @@ def test_many_labels_and_either_kind_of_tile(checkpoints, tmp_path, monkeypatch,
     np.testing.assert_allclose(stages(text=TEXTS)["logits"], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("kind", ["modernbert-marker", "bert-marker", "deberta-v3-marker"])
 def test_token_markers(checkpoints, tmp_path, kind, dtype):

@@ -40,6 +40,7 @@ def sent(stages, items):
     return (stages.pipeline.tokenize(request(**inputs(items)))["position_ids"] >= 0).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["cpu", "cuda"])
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
 def test_each_token_scores_as_it_does_alone(built, kind, engine):

@@ -76,6 +76,7 @@ def plain(folder):
         yield running
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "stage"),
     [
@@ -92,6 +93,7 @@ def test_a_late_answer_is_retried_unseen(plain, folder, client, route, stage):
     assert not (folder.parent / stage).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "stage", "fault", "tensor"),
     [
