@@ -48,10 +48,16 @@ def download(name: str, task: str, format: str | None) -> Source:
 
 def _download_model_files(repository: str, snapshot: Path, *, needs_tokenizer: bool) -> None:
     """Add the tokenizer and the weights to a snapshot that holds the config."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
     def fetch(patterns: list[str]) -> None:
-        snapshot_download(repository, revision=snapshot.name, allow_patterns=patterns)
+        snapshot_download(
+            repository,
+            revision=snapshot.name,
+            allow_patterns=patterns,
+            # Given a commit, some versions would ask the hub for its files even in offline mode.
+            local_files_only=constants.HF_HUB_OFFLINE,
+        )
 
     fetch(
         [
