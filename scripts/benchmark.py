@@ -67,7 +67,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--nli",
-        default=SCHEMAS["nli"].default_model,
+        default="cross-encoder/nli-MiniLM2-L6-H768",  # the fast English one, and not the default
         metavar="MODEL",
         help="a model whose classes are named entailment, neutral and contradiction",
     )

@@ -65,7 +65,8 @@ def evaluate_nli(client: WayraClient, rows: list[Row], args: argparse.Namespace)
     if args.bury_in:
         premises = bury_premises(premises, args.bury_in)
     hypotheses = [row["hypothesis"] for row in rows]
-    results = client.iter_nli(zip(premises, hypotheses, strict=True), passages=args.passages)
+    pairs = zip(premises, hypotheses, strict=True)
+    results = client.iter_nli(pairs, passages=args.passages, model=options.model_name(args))
     correct = true_labels == [result.label for result in results]
 
     groups = np.array([group_of(row, args.by) for row in rows])
@@ -94,10 +95,11 @@ def bury_premises(premises: list[str], texts_file: Path) -> list[str]:
     return long_premises
 
 
-def evaluate_claims(client: WayraClient, rows: list[Row]) -> Iterator[str]:
+def evaluate_claims(client: WayraClient, rows: list[Row], model: str | None) -> Iterator[str]:
     """Yield one line on how well the checker finds the unsupported claims of WiCE."""
     # An answer that is given as a list is taken as its claims, and is not split again.
-    results = client.grounding_many(([row["claim"]], " ".join(row["evidence"])) for row in rows)
+    items = [([row["claim"]], " ".join(row["evidence"])) for row in rows]
+    results = client.grounding_many(items, model=model)
     metrics = describe_flagging(
         scores=np.array([result.score for result in results]),
         flagged=np.array([not result.supported for result in results]),
@@ -107,7 +109,7 @@ def evaluate_claims(client: WayraClient, rows: list[Row]) -> Iterator[str]:
 
 
 def evaluate_answers(
-    client: WayraClient, rows: list[Row], group_field: str | None
+    client: WayraClient, rows: list[Row], group_field: str | None, model: str | None
 ) -> Iterator[str]:
     """Yield the checker's accuracy and rate for each group and for all, and then its latency."""
     groups: dict[str, list[Row]] = {}
@@ -115,14 +117,14 @@ def evaluate_answers(
         groups.setdefault(group_of(row, group_field), []).append(row)
     items = [grounding_item(row) for row in rows]
     warm_up_step = len(items) // _WARM_UP_ANSWERS + 1
-    client.grounding_many(items[::warm_up_step])
+    client.grounding_many(items[::warm_up_step], model=model)
 
     all_rows: list[Row] = []
     all_results: list[Grounding] = []
     total_seconds = 0.0
     for name, group_rows in groups.items():
         start = time.perf_counter()
-        results = client.grounding_many(grounding_item(row) for row in group_rows)
+        results = client.grounding_many(map(grounding_item, group_rows), model=model)
         seconds = time.perf_counter() - start
         if name != "all":
             yield f"{name}: {describe_answers(group_rows, results, seconds)}"
@@ -133,7 +135,7 @@ def evaluate_answers(
 
     latencies = []
     for item in random.Random(0).sample(items, min(_LATENCY_CALLS, len(items))):
-        latencies.append(timeit.timeit(partial(client.grounding, *item), number=1))
+        latencies.append(timeit.timeit(partial(client.grounding, *item, model=model), number=1))
     yield f"one answer a call: median {1000 * np.median(latencies):.1f} ms"
 
 
@@ -149,7 +151,11 @@ def describe_answers(rows: list[Row], results: list[Grounding], seconds: float) 
         flagged=np.array([not result.supported for result in results]),
         supported=np.array([row["supported"] == 1 for row in rows]),  # true, or the number 1
     )
-    return f"{len(rows)} answers, {metrics}; {len(rows) / seconds:,.0f} a second"
+    unchecked = sum(not result.checked for result in results)
+    return (
+        f"{len(rows)} answers, of which {unchecked} had nothing to check, {metrics}; "
+        f"{len(rows) / seconds:,.0f} a second"
+    )
 
 
 def describe_flagging(
@@ -216,9 +222,9 @@ def main() -> None:
     task = "grounding" if args.answers or args.grounding else "nli"
     with options.connect_or_start(args, task) as client:
         if args.answers:
-            lines = evaluate_answers(client, rows, args.by)
+            lines = evaluate_answers(client, rows, args.by, options.model_name(args))
         elif args.grounding:
-            lines = evaluate_claims(client, rows)
+            lines = evaluate_claims(client, rows, options.model_name(args))
         else:
             lines = evaluate_nli(client, rows, args)
         for line in lines:

@@ -11,6 +11,7 @@ from wayra.protocol.nli import LABELS
 from wayra_core.engines import shapes
 from wayra_core.manifest import Manifest, ModelSpec
 from wayra_core.tasks import TASKS
+from wayra_core.tasks.grounding.formats import OWN_FORMAT, OWN_LABELS
 from wayra_server.triton import config_files
 
 FOLDER = Path(__file__).parents[1] / "model_repository"
@@ -23,6 +24,10 @@ def write(out: Path) -> None:
     for name, task in TASKS.items():
         if not task.schema.default_model or not task.window:
             continue
+        is_checker = name == "grounding"
+        if is_checker:
+            task = task.in_format(OWN_FORMAT)
+        assert task.window is not None
         spec = ModelSpec(
             name="",
             revision="",
@@ -34,7 +39,8 @@ def write(out: Path) -> None:
             vocab_size=0,
             window=task.window,
             runtime="plan",
-            labels=list(LABELS) if task.head == "sequence" else [],
+            labels={"nli": list(LABELS), "grounding": OWN_LABELS}.get(name, []),
+            format=OWN_FORMAT if is_checker else "",
         )
         specs[name] = replace(spec, **asdict(shapes.for_graph(spec, _ATTENTION_HEADS)))
     config_files.create_all(out, Manifest("tensorrt", "float16", specs))

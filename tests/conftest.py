@@ -113,7 +113,7 @@ def built(checkpoints, tmp_path_factory):
             for kind in kinds
         }
         out = tmp_path_factory.mktemp("built")
-        omitted = frozenset({"perplexity", "nli"} - set(models))
+        omitted = frozenset({"perplexity", "nli", "grounding"} - set(models))
         build(Recipe(models, omitted, engine, **options), out, compile_plans=False)
         return out
 
@@ -185,7 +185,7 @@ def build_several(checkpoints, tmp_path_factory):
             ("--classify=fragile", "overflowing"),
         ]
         flags = [f"{flag}={checkpoints(kind)}" for flag, kind in models]
-        flags += ["--window=rank=32", "--classify-labels=bad,so-so,good"]
+        flags += ["--window=rank=32", "--classify-labels=bad,so-so,good", "--grounding=none"]
         assert cli.main(["build", "--engine=cpu", f"--out={out}", *flags]) == 0
         return out
 
@@ -232,6 +232,7 @@ def school(student_folders, checkpoints):
         f"--classify={student_folders['number']}",
         f"--classify=good={student_folders['truth']}",
         "--nli=none",
+        "--grounding=none",
     )
     with Server(*flags) as running:
         yield running

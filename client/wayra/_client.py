@@ -18,6 +18,7 @@ from wayra import extras
 from wayra.model_options import Location, ModelOptions, Models
 from wayra.private_server import PrivateServer
 from wayra.protocol import SCHEMAS
+from wayra.protocol.grounding import SHIPPED_CHECKER
 from wayra.protocol.info import ModelInfo, ServerInfo
 from wayra.tasks import ScoringMethods
 from wayra.tasks.calls import Call, Stream
@@ -87,7 +88,7 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         Args:
             perplexity, nli, classify, grounding: A hub name, a folder, or None to leave the task
                 out. A dict of them serves each under its key, and the first by default. With no
-                `grounding`, the NLI model checks answers; "none" leaves that out.
+                `grounding`, the shipped checker is used; "none" leaves that task out.
             engine: "cuda", "cpu", or "auto" for the first of those that works.
             repository: A folder made by `wayra build`, to use in place of any model.
             grounding_format: How the checker wants its input, if its checkpoint does not tell.
@@ -109,7 +110,7 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
             "perplexity": perplexity,
             "nli": nli,
             "classify": classify,
-            "grounding": grounding,
+            "grounding": grounding or SHIPPED_CHECKER,
         }
         options = ModelOptions.of(models, engine, repository, grounding_format)
         transport = InProcessTransport(options, first_seen={})
@@ -148,14 +149,14 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
             SetupError: A model can't be found or built, or the server can't start.
 
         Example:
-            >>> with WayraClient.local(nli=None) as client:
+            >>> with WayraClient.local(nli=None, grounding="none") as client:
             ...     perplexity = client.perplexity("The wind comes down from the mountains.")
         """
         models = {
             "perplexity": perplexity,
             "nli": nli,
             "classify": classify,
-            "grounding": grounding,
+            "grounding": grounding or SHIPPED_CHECKER,
         }
         server = PrivateServer(
             ModelOptions.of(models, engine, repository, grounding_format).flags()

@@ -41,7 +41,9 @@ def measure(
     teacher_scores = teacher.perplexity(teacher_texts)
     yield _measure_rate(f"its teacher ({engine})", teacher.perplexity, teacher_texts, settings.runs)
 
-    with WayraClient.local(perplexity=student_folder, nli=None, engine=engine) as student:
+    with WayraClient.local(
+        perplexity=student_folder, nli=None, grounding="none", engine=engine
+    ) as student:
         student_scores = student.perplexity(texts)
         yield _measure_rate(f"the student ({engine})", student.perplexity, texts, settings.runs)
     correlation = spearman(teacher_scores, student_scores[: len(teacher_texts)])

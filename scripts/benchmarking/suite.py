@@ -134,14 +134,16 @@ class Suite:
     def _measure_other_language_models(self, settings: Settings) -> Iterator[Row]:
         """Serve each `--perplexity` model after the first, and time it on the documents."""
         for model in self._args.perplexity[1:]:
-            with WayraClient.local(perplexity=model, nli=None, engine=self._engine) as client:
+            with WayraClient.local(
+                perplexity=model, nli=None, grounding="none", engine=self._engine
+            ) as client:
                 yield from self._measure_documents(client, model, settings)
 
     def _measure_classifiers(self, settings: Settings) -> Iterator[Row]:
         """Serve each `--classify` model, and time it on the documents."""
         for model in self._args.classify:
             with WayraClient.local(
-                perplexity=None, nli=None, classify=model, engine=self._engine
+                perplexity=None, grounding="none", nli=None, classify=model, engine=self._engine
             ) as client:
                 checkpoint = self._checkpoint("classify", model)
                 yield from throughput.classify(

@@ -204,7 +204,10 @@ def test_a_folder_of_a_future_format_is_refused(tmp_path):
 def test_a_fresh_build_gets_the_stored_fingerprint(release, name, tmp_path, monkeypatch):
     stored = read_json(STORED / release / "fingerprints.json")[name]
     monkeypatch.chdir(STORED)  # the options name checkpoints by relative paths
-    assert run_wayra("build", "--out", tmp_path / "built", *stored["options"].split()) == 0
+    options = stored["options"].split()
+    if "grounding" not in stored["fingerprints"]:
+        options.append("--grounding=none")  # Those releases had no default checker.
+    assert run_wayra("build", "--out", tmp_path / "built", *options) == 0
     assert fingerprints_of(tmp_path / "built") == stored["fingerprints"]
 
 

@@ -11,7 +11,17 @@ from collections.abc import Sequence
 
 import wayra
 from wayra import extras
-from wayra.cli import curate, distill, filter, inspect, options, score, serve, signals
+from wayra.cli import (
+    curate,
+    distill,
+    filter,
+    inspect,
+    options,
+    score,
+    serve,
+    signals,
+    train_checker,
+)
 from wayra.cli.parser import Parser
 from wayra.protocol.errors import WayraError
 
@@ -27,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(
         title="commands", dest="subcommand", metavar="COMMAND", required=True
     )
-    for module in (score, distill, signals, filter, curate, serve, inspect):
+    for module in (score, distill, train_checker, signals, filter, curate, serve, inspect):
         module.register(commands)
     args = parser.parse_args(argv)
     try:
@@ -52,4 +62,5 @@ def _extra_needed(args: argparse.Namespace) -> str | None:
     if args.subcommand in ("serve", "build"):
         return "server"
     runs_own_model = "in_process" in args and not options.server_url(args)
-    return "models" if runs_own_model or args.subcommand == "distill" else "corpus"
+    trains = args.subcommand in ("distill", "train-checker")
+    return "models" if runs_own_model or trains else "corpus"

@@ -47,7 +47,7 @@ def register(commands: options.Commands) -> None:
         help="how much text to sample (default: 200MB with a GPU, 20MB if the training has only a "
         "CPU, and 1MB if the teacher runs on a CPU)",
     )
-    group.add_argument("--seed", type=_seed, default=0, metavar="N", help="default: 0")
+    group.add_argument("--seed", type=options.seed, default=0, metavar="N", help="default: 0")
     options.add_connection(parser)
     options.add_own_model(parser, perplexity.SCHEMA)
     parser.set_defaults(run=_run)
@@ -60,12 +60,6 @@ def _size(text: str) -> int:
     if not 0 < size <= _MAX_BUDGET_BYTES:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500kB or 50MB, up to 2GB")
     return size
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**32:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number below {2**32:,}")
-    return int(text)
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -32,6 +32,13 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def seed(text: str) -> int:
+    """Parse the value of `--seed`."""
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number below {2**32:,}")
+    return int(text)
+
+
 def add_connection(parser: argparse.ArgumentParser) -> None:
     """Add the options for reaching a server that is already running."""
     group = parser.add_argument_group("server")
@@ -54,8 +61,6 @@ def add_own_model(parser: argparse.ArgumentParser, schema: Schema) -> None:
     """Add the options for the model that a command runs itself when it has no URL."""
     group = parser.add_argument_group("the command's own model, used when there is no URL")
     default = f" (default: {schema.default_model})" if schema.default_model else ""
-    if schema is grounding.SCHEMA:
-        default = " (default: the nli task's)"
     group.add_argument(
         "--model",
         f"--{schema.name}",
@@ -127,8 +132,8 @@ def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:
         arguments[task] = args.model
     else:
         del arguments[task]
-        if task == "grounding":
-            del arguments["nli"]  # without a checker, the NLI model checks answers
+        if task == "grounding" and args.repository:
+            del arguments["nli"]  # in a folder that has no checker, the NLI model checks answers
     return arguments | {
         "engine": args.engine or "auto",
         "repository": args.repository,

@@ -30,7 +30,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         "models", "Repeat a task's flag with NAME= to serve several. Other options take NAME= too."
     )
     for task, schema in SCHEMAS.items():
-        usual = "as --nli" if task == "grounding" else schema.default_model or "none"
+        usual = schema.default_model or "none"
         group.add_argument(
             f"--{task}",
             action="append",

@@ -83,6 +83,7 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
         if sources[0].stamp:
             for rows, _ in islice(readers.read(sources[0], read_options), 1):
                 scorer.check_no_name_clash(rows, sources[0].label)
+                command.preview(rows)
                 begins_with_chats = 0 < len(rows) == len(command.chats(rows))
                 if signals:
                     signals.check_no_name_clash(rows, sources[0].label)
@@ -128,6 +129,8 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
         note(
             f"scored {counted(counts['rows'], 'row')} with {model.name}: {command.summary(counts)}"
         )
+        for line in command.notes():
+            note(line)
         _print_rate(counts, earlier_rows, seconds, sample)
     return files.status(targets)
 

@@ -15,8 +15,10 @@ WORK = 40_000_000
 """The most that the number of an answer's claims, times its sources' characters, may be."""
 THRESHOLD = 0.5
 """By default, the least score of a supported claim, and confidence of a supported answer."""
+SHIPPED_CHECKER = "wayra:checker"
+"""The name of the checker that comes with Wayra. No hub name has a colon."""
 FORMATS = ("marker", "lettucedetect", "minicheck", "factcg", "nli")
-"""The ways in which a checker can want its input."""
+"""The ways in which a transformers checkpoint can want its input, when it serves as a checker."""
 
 
 class GroundingSchema(Schema):
@@ -24,6 +26,7 @@ class GroundingSchema(Schema):
 
     name = "grounding"
     about = "Answers and their sources in; a verdict on each answer and on each of its claims out."
+    default_model = SHIPPED_CHECKER
     texts = (
         Tensor("answer"),
         Tensor(
@@ -82,13 +85,13 @@ class Claim:
     span: Span | None
     """Where the claim stands in the answer, or None if the caller gave it ready-made."""
     hypothesis: str
-    """The text without its markup, and after any words that introduce it."""
+    """The text as it was put to an NLI model or a claim judge. For other checkers it is empty."""
     score: float
     evidence: Evidence | None
     conflict: Evidence | None
     """A sentence of the sources that plainly contradicts the claim."""
     more_evidence: list[Evidence] = field(default_factory=list)
-    """Sentences from elsewhere in the sources that were read together with `evidence`."""
+    """The passages of other sources that a claim judge read together with `evidence`."""
     supported: bool = field(kw_only=True)
     checked: bool = True
     """False for what was not judged, such as a greeting. Such a claim has a score of 1."""
@@ -105,7 +108,12 @@ class Grounding:
     supported: bool
     """Whether `confidence` reaches the threshold."""
     confidence: float
-    """How sure it is that the whole answer is supported, from 0 to 1. With no claim, it is 1."""
+    """The score of the weakest claim that was checked, or 1 if none was."""
+
+    @property
+    def checked(self) -> bool:
+        """Whether the answer claims anything. A refusal or a greeting does not."""
+        return any(claim.checked for claim in self.claims)
 
     @property
     def supported_share(self) -> float:

@@ -1,8 +1,9 @@
 """Writing what a caller gives `grounding` as the four texts that the task takes.
 
 A caller's item is `(answer, sources)` or `(answer, sources, question)`. The answer may be a list of
-ready-made claims, and each source a text or a dict. The task takes `answer`, `sources` as a JSON
-list, `question`, and `claims` as a JSON list, with an empty string for what is absent.
+ready-made claims, and each source a text, a dict or a retriever's document. The task takes
+`answer`, `sources` as a JSON list, `question`, and `claims` as a JSON list, with an empty string
+for what is absent.
 """
 
 import math
@@ -65,7 +66,28 @@ def _is_missing(value: Any) -> bool:
 
 
 def _is_collection(value: Any) -> bool:
-    return hasattr(value, "__iter__") and not isinstance(value, str | bytes | Mapping)
+    if isinstance(value, list):
+        return True
+    is_single = isinstance(value, str | bytes) or _as_dict(value) is not None
+    return hasattr(value, "__iter__") and not is_single
+
+
+def _as_dict(source: Any) -> dict[str, Any] | None:
+    """Convert a document of LangChain or a node of LlamaIndex, without importing either."""
+    if isinstance(source, Mapping):
+        return dict(source)
+    if not hasattr(source, "metadata"):
+        return None
+    node = getattr(source, "node", source)
+    if hasattr(node, "page_content"):
+        return {
+            "id": getattr(node, "id", None),
+            "text": node.page_content,
+            "metadata": node.metadata,
+        }
+    if hasattr(node, "get_content"):
+        return {"id": node.node_id, "text": node.get_content(), "metadata": node.metadata}
+    return None
 
 
 def _json_list(name: str, argument: Any) -> str:
@@ -73,10 +95,10 @@ def _json_list(name: str, argument: Any) -> str:
     is_collection = _is_collection(argument)
     values = list(ordered(f"{name}s", argument)) if is_collection else [argument]
     for index, value in enumerate(values):
-        if name == "source" and isinstance(value, Mapping):
-            if isinstance(value.get("id"), str):  # the core checks others, once they are text
-                check_source_id(index, value["id"])
-            values[index] = dict(value)
+        if name == "source" and (source := _as_dict(value)) is not None:
+            if isinstance(source.get("id"), str):  # the core checks others, once they are text
+                check_source_id(index, source["id"])
+            values[index] = source
         elif fault := text_fault(
             f"{name} at {index}" if is_collection else name, value, MAX_TEXT_BYTES
         ):

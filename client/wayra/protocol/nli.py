@@ -25,7 +25,7 @@ class NliSchema(Schema):
 
     name = "nli"
     about = "Pairs in; entailment, neutral and contradiction out, in that order."
-    default_model = "cross-encoder/nli-MiniLM2-L6-H768"
+    default_model = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
     texts = (Tensor("premise"), Tensor("hypothesis"))
     options = (option("passages", "bool", "split every premise, not only those that don't fit"),)
     results = (

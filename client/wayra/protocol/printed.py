@@ -47,6 +47,12 @@ def parse(text: str) -> Any:
         return None
 
 
+def list_in(value: Any) -> Any:
+    """Return the list that a cell's text spells. Any other value is returned as it is."""
+    parsed = parse(value) if isinstance(value, str) else None
+    return parsed if isinstance(parsed, list) else value
+
+
 def _to_json(text: str) -> str:
     """Translate a printed value. Raise ValueError at anything that Python would not print."""
     pieces = []

@@ -25,8 +25,9 @@ from wayra.protocol.errors import SetupError
 from wayra_core import engines
 from wayra_core.building import inspection, process_state, vocabulary
 from wayra_core.building.job import BuildJob
+from wayra_core.checkers import adapter
 from wayra_core.manifest import ModelSpec, files_of, tokenizer_of
-from wayra_core.models import heads, loading
+from wayra_core.models import family_of, heads, loading
 from wayra_core.models.family import Family
 from wayra_core.pipeline.task import Task
 from wayra_core.tasks import TASKS
@@ -45,7 +46,10 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
     """
     source = job.source
     task = TASKS[job.task].in_format(source.format)
-    family = loading.load(source.folder, task.head, source.name)
+    if source.checker:
+        family = family_of(adapter.merged(adapter.load(source.folder, source.checker)), task.head)
+    else:
+        family = loading.load(source.folder, task.head, source.name)
     inspection.check_weights(source, family.model)
     tokenizer = vocabulary.save_tokenizer(
         source, tokenizer_of(out, job.task), family.config.vocab_size
@@ -65,7 +69,7 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
 def _describe(job: BuildJob, task: Task, family: Family, tokenizer: Tokenizer) -> ModelSpec:
     """Make the model's spec, but for its probes and for the fields that its engine fills in."""
     source, config = job.source, family.config
-    window = _choose_window(job, task, family.context_length())
+    window = _choose_window(job, task, family)
     is_language_model = task.head == "next_token"
     if is_language_model:
         head_fields = vocabulary.language_model_fields(source, tokenizer, config)
@@ -91,11 +95,12 @@ def _describe(job: BuildJob, task: Task, family: Family, tokenizer: Tokenizer) -
     )
 
 
-def _choose_window(job: BuildJob, task: Task, context: int) -> int:
+def _choose_window(job: BuildJob, task: Task, family: Family) -> int:
     """Take the user's window, or else the task's, the tokenizer's or the model's own limit."""
+    context = family.context_length()
     if not job.window:
-        default = task.window or vocabulary.max_input_tokens(job.source) or context
-        return min(default, context)
+        limit = context if task.outgrows_trained_length else family.trained_length()
+        return min(task.window or vocabulary.max_input_tokens(job.source) or limit, limit)
     if not _MIN_WINDOW_TOKENS <= job.window <= context:
         raise SetupError(
             f"--window must be from {_MIN_WINDOW_TOKENS} to {context}, the context of "

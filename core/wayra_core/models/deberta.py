@@ -20,6 +20,9 @@ from wayra_core.models.bert import Bert
 from wayra_core.models.family import Weights, activation_name, cast_output, named_weights
 from wayra_core.models.structure import Structure
 
+_MAX_RELATIVE_CONTEXT = 4096
+"""The limit for a model with only relative positions, whose memory grows as the window's square."""
+
 
 class Deberta(Bert):
     """Tells the engines how DeBERTa is built, and where transformers keeps its weights."""
@@ -29,6 +32,15 @@ class Deberta(Bert):
 
     def unsupported_field(self) -> None:
         return None
+
+    def context_length(self) -> int:
+        """A model without absolute positions, as every DeBERTa v3 is, has no limit of its own."""
+        if self.body.embeddings.position_biased_input:
+            return self.trained_length()
+        return max(self.trained_length(), _MAX_RELATIVE_CONTEXT)
+
+    def trained_length(self) -> int:
+        return super().context_length()
 
     def prepare(self, dtype: torch.dtype, window: int) -> None:
         """Keep DeBERTa's own attention, but make it compute its scores in float32.

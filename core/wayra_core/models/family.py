@@ -53,6 +53,10 @@ class Family:
         """Return the most tokens for which Wayra's results equal the original model's."""
         return int(self.config.max_position_embeddings) - self.first_position
 
+    def trained_length(self) -> int:
+        """Return the length that the config states. Some models can read more than that."""
+        return self.context_length()
+
     def sliding_windows(self) -> list[int]:
         """Return each layer's sliding window, or an empty list if the family has none.
 

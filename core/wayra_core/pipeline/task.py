@@ -116,6 +116,8 @@ class Task:
 
     None stands for the length at which the checkpoint's own tokenizer truncates.
     """
+    outgrows_trained_length: bool = False
+    """Whether that default holds even if the model was pretrained on shorter sequences."""
 
     # Running a request.
     prepare: Callable[[ModelSpec, Any], Callable[[Tensors], Workload]]

@@ -53,7 +53,14 @@ def test_a_checkpoint_gets_a_private_server_by_default(command, rows, checkpoint
 def test_a_student_runs_in_process_by_default(command, rows, student_folders, without_onnx):
     folder = student_folders["perplexity"]
     with without_onnx():
-        command("build", "--engine=cpu", f"--perplexity={folder}", "--nli=none", "--out=built")
+        command(
+            "build",
+            "--engine=cpu",
+            f"--perplexity={folder}",
+            "--nli=none",
+            "--grounding=none",
+            "--out=built",
+        )
         for flags in (["--engine=cpu", "--model", folder], ["--repository=built"]):
             (row,) = command("score", rows, *flags).rows
             expected = students.log_perplexity(folder, TEXT)

@@ -123,24 +123,6 @@ def test_grounding_gives_each_claim_its_best_evidence(client):
     assert result.score == min(claim.score for claim in result.claims)
 
 
-def test_gathered_sentences_leave_each_verdict_with_its_claim(client):
-    source = " ".join(
-        ["Old mill.", *["Children play."] * 5, "Old dog.", *["Children play."] * 5, "Old book."]
-    )
-    claims = ["Old mill, dog.", "A park.", "Old dog, book.", "Old mill, book."]
-    items = [(claims, ["A park.", source]), (claims[::-1], source)]
-    results = client.grounding_many(items)
-    assert any(claim.more_evidence for result in results for claim in result.claims)
-    for result, (asked, sources) in zip(results, items, strict=True):
-        for claim, text in zip(result.claims, asked, strict=True):
-            assert claim.score == pytest.approx(client.grounding([text], sources).score, abs=1e-4)
-            read = sorted([claim.evidence, *claim.more_evidence], key=lambda each: each.span)
-            again = client.nli((" ".join(each.text for each in read), text))
-            assert claim.score == pytest.approx(again.entailment, abs=1e-4)
-    with pytest.raises(InputError, match="index 2: claim 1 against source 0"):
-        client.grounding_many([*items, (["ok", SOURCE], "a source")])
-
-
 def test_grounding_many_and_ready_made_claims(either):
     items = [
         ("A dog. A mill.", SOURCE),
@@ -152,7 +134,7 @@ def test_grounding_many_and_ready_made_claims(either):
     assert split.score == pytest.approx(either.grounding(*items[0]).score, abs=1e-4)
     assert [(claim.text, claim.span) for claim in ready_made.claims] == [("A dog. A mill.", None)]
     assert ready_made.claims[0].hypothesis == "A dog. A mill."
-    assert either.grounding("It has:\n- *a dog*", []).claims[0].hypothesis == "It has: a dog"
+    assert either.grounding("It has:\n- *a dog*", []).claims[1].hypothesis == "a dog"
     assert (empty.score, empty.claims) == (0, [])
     assert (unsourced.score, unsourced.claims[0].evidence) == (0, None)
     with pytest.raises(

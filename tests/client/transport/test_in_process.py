@@ -142,7 +142,7 @@ def test_a_usual_model_is_loaded_when_it_is_first_used(checkpoints, monkeypatch)
         perplexity=checkpoints("gpt2"), nli=str(checkpoints("bert")), engine="cpu"
     )
     assert list(client.info().models) == ["perplexity"]
-    assert 0 < client.grounding("A mill.", "A river.").score < 1
+    assert 0 < client.nli(("A mill.", "A river.")).entailment < 1
     assert list(client.info().models) == ["perplexity", "nli"]
 
 

@@ -22,7 +22,10 @@ from wayra_server.triton import config_files, repository
 def build(model, out, task="perplexity", **options):
     """For the cuda engine, which exports nothing and so is quick."""
     recipe = Recipe(
-        {task: str(model)}, frozenset({"perplexity", "nli"} - {task}), "cuda", **options
+        {task: str(model)},
+        frozenset({"perplexity", "nli", "grounding"} - {task}),
+        "cuda",
+        **options,
     )
     return repository.build(recipe, out).models[task]
 

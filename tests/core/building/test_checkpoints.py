@@ -33,7 +33,7 @@ def copy(checkpoints, tmp_path):
 def served(folder, kind, engine="cuda"):
     """Build the checkpoint, and return its stages, to be called in this process."""
     task = "perplexity" if kind in tiny.LANGUAGE_MODELS else "classify"
-    omitted = frozenset({"perplexity", "nli"} - {task})
+    omitted = frozenset({"perplexity", "nli", "grounding"} - {task})
     build(Recipe({task: str(folder)}, omitted, engine), folder.parent / "out", compile_plans=False)
     return Stages(folder.parent / "out", task, "float32")
 

@@ -61,7 +61,14 @@ def fake_hub(folder, download_counts, cut_off_files):
 def test_a_download_that_is_cut_off_gives_one_line_and_carries_on(checkpoints, tmp_path):
     download_counts = Counter()
     cut_off_files = {"model.safetensors"}
-    command = ["build", "--perplexity=a/b", "--nli=none", "--engine=cuda", f"--out={tmp_path}/out"]
+    command = [
+        "build",
+        "--perplexity=a/b",
+        "--nli=none",
+        "--grounding=none",
+        "--engine=cuda",
+        f"--out={tmp_path}/out",
+    ]
     with fake_hub(checkpoints("gpt2"), download_counts, cut_off_files) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         environment = os.environ | {

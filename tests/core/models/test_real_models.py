@@ -32,9 +32,9 @@ BOUNDS = {
 
 @pytest.fixture(scope="module")
 def real():
-    """A client of a server of the default NLI model, and a language model that exports quickly."""
+    """A client of a server of the shipped checker, and of two models that export quickly."""
     with (
-        Server(*prebuild("--perplexity=distilbert/distilgpt2")) as running,
+        Server(*prebuild("--perplexity=distilbert/distilgpt2", f"--nli={NLI}")) as running,
         WayraClient(running.url) as connected,
     ):
         yield connected
@@ -75,8 +75,8 @@ def test_perplexity(reference_data, model):
             (row for row in expected if row["n_tokens"] > 1024), key=lambda row: row["n_tokens"]
         )
         expected = [*[row for row in expected if row["n_tokens"] < 300][:6], several_windows]
-    prebuild(f"--perplexity={model}", "--nli=none")
-    with WayraClient.local(perplexity=model, nli=None) as client:
+    prebuild(f"--perplexity={model}", "--nli=none", "--grounding=none")
+    with WayraClient.local(perplexity=model, nli=None, grounding="none") as client:
         scores = client.score([row["text"] for row in expected])
         assert [score.n_tokens for score in scores] == [row["n_tokens"] for row in expected]
         found = np.log([score.perplexity for score in scores])
@@ -101,9 +101,9 @@ def test_nli(reference_data, real):
     assert_nli(reference_data, real, NLI)
 
 
-def test_nli_in_process(reference_data):
-    with WayraClient.in_process(perplexity=None) as client:
-        assert_nli(reference_data, client, NLI)
+def test_the_default_nli_model_in_process(reference_data, without_onnx):
+    with without_onnx(), WayraClient.in_process(perplexity=None) as client:
+        assert_nli(reference_data, client, "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli")
 
 
 @pytest.mark.skipif(not FULL, reason="slow to export")
@@ -111,7 +111,7 @@ def test_nli_in_process(reference_data):
     "model", ["cross-encoder/nli-deberta-v3-xsmall", "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"]
 )
 def test_deberta(reference_data, model):
-    with WayraClient.local(perplexity=None, nli=model) as client:
+    with WayraClient.local(perplexity=None, grounding="none", nli=model) as client:
         assert_nli(reference_data, client, model)
 
 
@@ -162,7 +162,7 @@ def test_modernbert(tmp_path):
 def test_bart():
     model, labels = "facebook/bart-large-mnli", ["nature", "travel", "food"]
     plain = transformers.pipeline("zero-shot-classification", model, device="cpu")
-    with WayraClient.local(perplexity=None, nli=model) as client:
+    with WayraClient.local(perplexity=None, grounding="none", nli=model) as client:
         results, differences = client.zero_shot(tiny.CORPUS, labels), []
         for found, expected in zip(results, plain(list(tiny.CORPUS), labels), strict=True):
             differences.append(
@@ -182,7 +182,7 @@ def test_wikitext_as_one_text(reference_data):
     expected = json.loads((reference_data / "reference/wikitext2.jsonl").read_bytes())
     with (reference_data / "data/wikitext2_test.txt").open(encoding="utf-8") as lines:
         text = "\n\n".join(line if line.strip() else "" for line in lines)
-    with WayraClient.local(perplexity=expected["model"], nli=None) as client:
+    with WayraClient.local(perplexity=expected["model"], nli=None, grounding="none") as client:
         score = client.score(text)
         print(f"\nperplexity {score.perplexity:.4f} over {score.n_tokens} tokens")
         assert score.n_tokens == expected["n_tokens"]
@@ -219,22 +219,6 @@ def test_example(real, name, lines):
     assert [found[: len(line)] for found, line in zip(printed, lines, strict=False)] == lines
 
 
-def test_a_claim_may_draw_on_distant_sentences(real):
-    facts = ["The library opened in 1952.", "The library has a café on its roof."]
-    source = " ".join([facts[0], *["Buses run every hour."] * 5, facts[1]])
-    claims = [f"The library opened in 1952 and has a {thing}." for thing in ("café", "pool")]
-    right, wrong = real.grounding(claims, source).claims
-    assert real.nli((source, claims[0]), passages=True).entailment < 0.5 < right.score
-    assert [each.text for each in (right.evidence, *right.more_evidence)] == facts
-    assert wrong.score < 0.5
-    (joined,) = real.grounding(claims[:1], facts).claims
-    assert joined.supported and (joined.evidence.source, joined.more_evidence[0].source) == (0, 1)
-    other_subject = source.replace("The library has", "The museum has")
-    assert real.grounding(claims[:1], other_subject).score < 0.5
-    one_passage = real.grounding(claims[:1], [source, " ".join(facts)]).claims[0]
-    assert (one_passage.evidence.source, one_passage.more_evidence) == (1, [])
-
-
 PLANS = "The Basic plan costs $10 a month. The Pro plan costs $30 a month and has phone support."
 TABLE = "| Plan | Price |\n|---|---|\n| Basic | ${} |\n| Team | $20 |\n| Pro | ${} |"
 CAFE = {"name": "Café Brisa", "city": "Lisbon", "parking": False, "wifi": True}
@@ -256,10 +240,22 @@ CAFE = {"name": "Café Brisa", "city": "Lisbon", "parking": False, "wifi": True}
             ["Eva Paz wrote it.", "Eva Paz is a poet from Chile."],
             True,
         ),
+        ("El jarabe es seguro para los niños.", "El jarabe es peligroso para los niños.", False),
+        ("Abre a las nueve. Un saludo muy cordial.", "La tienda abre a las 9:00.", True),
+        ("No me cabe duda de que abre los domingos.", "La tienda abre a las 9:00.", False),
+        ("O plano Pro custa trinta dólares por mês.", PLANS, True),
+        ("O plano Pro custa treze dólares por mês.", PLANS, False),
     ],
 )
-def test_verdicts_of_the_default_model(real, answer, sources, supported):
+def test_verdicts_of_the_shipped_checker(real, answer, sources, supported):
     assert real.grounding(answer, sources).supported == supported
+
+
+@pytest.mark.parametrize("sources", [PLANS, []])
+def test_the_shipped_checker_finds_nothing_to_check_in_a_refusal(real, sources):
+    result = real.grounding("Lo siento, no encuentro ese dato en los documentos.", sources)
+    assert result.supported and not result.checked
+    assert not real.grounding("The Team plan is free.", sources).supported
 
 
 @pytest.mark.parametrize("layout", ["- **{}**: ", "## {}\n- "])

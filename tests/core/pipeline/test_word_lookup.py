@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 
 import tiny
-from wayra.protocol import SCHEMAS
 from wayra_core.pipeline import tokens
 from wayra_core.pipeline.word_lookup import WordLookup, supports_lookup
 
@@ -21,7 +20,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join)
 
 
 @pytest.fixture(
-    scope="module", params=[SCHEMAS["nli"].default_model, "answerdotai/ModernBERT-base"]
+    scope="module", params=["cross-encoder/nli-MiniLM2-L6-H768", "answerdotai/ModernBERT-base"]
 )
 def encoders(request):
     tokenizer = Tokenizer.from_file(hf_hub_download(request.param, tokens.TOKENIZER_FILE))

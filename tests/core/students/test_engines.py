@@ -31,7 +31,7 @@ LONG = (PROSE + FAR) * 5
 
 
 def built(folder, out, engine, task="perplexity", **options):
-    others = frozenset({"perplexity", "nli"} - {task})
+    others = frozenset({"perplexity", "nli", "grounding"} - {task})
     build(Recipe({task: str(folder)}, others, engine, **options), out, compile_plans=False)
     return out
 

@@ -106,7 +106,7 @@ def test_a_large_vocabulary_in_float32_with_two_profiles(tmp_path):
         num_hidden_layers=1,
     )
     build(
-        Recipe({"perplexity": str(model)}, frozenset({"nli"}), "tensorrt", "float32"),
+        Recipe({"perplexity": str(model)}, frozenset({"nli", "grounding"}), "tensorrt", "float32"),
         tmp_path / "out",
         compile_plans=False,
     )
@@ -129,7 +129,12 @@ def test_an_estimator_compiles_with_the_users_profile(tmp_path, dtype, rank):
     folder, _ = tiny.estimator(tmp_path / "model", dtype, rank)
     profiles = {"perplexity": [[[1, 8], [16, 64], [32, 512]]]}
     build(
-        Recipe({"perplexity": str(folder)}, frozenset({"nli"}), "tensorrt", profiles=profiles),
+        Recipe(
+            {"perplexity": str(folder)},
+            frozenset({"nli", "grounding"}),
+            "tensorrt",
+            profiles=profiles,
+        ),
         tmp_path / "out",
         compile_plans=False,
     )
@@ -180,7 +185,7 @@ def ready_made(tmp_path):
     folder, _ = tiny.estimator(tmp_path / "model")
     (folder / "wayra.engine").write_bytes(b"built somewhere else")
     build(
-        Recipe({"perplexity": str(folder)}, frozenset({"nli"}), "tensorrt"),
+        Recipe({"perplexity": str(folder)}, frozenset({"nli", "grounding"}), "tensorrt"),
         tmp_path / "out",
         compile_plans=False,
     )

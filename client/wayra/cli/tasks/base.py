@@ -71,6 +71,13 @@ class TaskCommand(ABC):
         """Return what decides this model's scores, besides its fingerprint and the flags."""
         return {}
 
+    def preview(self, rows: "Rows") -> None:  # noqa: B027
+        """Look at the first rows, before any is scored. Most commands have no need to."""
+
+    def notes(self) -> list[str]:
+        """Return any further lines for the summary."""
+        return []
+
     def chats(self, rows: "Rows") -> dict[int, Any]:
         """Return the rows that are scored as chats, by index, each as a request carries it."""
         return {}

@@ -14,7 +14,21 @@ from wayra.protocol import grounding, grounding_items, printed
 from wayra.protocol.schema import Tensors
 
 if TYPE_CHECKING:
+    from wayra.corpus.read.fields import Field
     from wayra.corpus.read.rows import Rows
+
+_OTHER_NAMES = {
+    "answer": ("response", "actual_output", "actualOutput"),
+    "sources": (
+        "retrieved_contexts",
+        "retrieval_context",
+        "retrievalContext",
+        "contexts",
+        "context",
+    ),
+    "question": ("user_input", "input"),
+}
+"""What Ragas and DeepEval call each field in their logs."""
 
 
 class GroundCommand(TaskCommand):
@@ -26,9 +40,7 @@ class GroundCommand(TaskCommand):
 
     @classmethod
     def add_field_arguments(cls, group: argparse._ArgumentGroup) -> None:
-        files.add_field(group, "answer")
-        files.add_field(group, "sources")
-        files.add_field(group, "question")
+        add_answer_fields(group)
         files.add_field(group, "claims", "a JSON list, to check in place of the answer")
 
     @classmethod
@@ -42,23 +54,29 @@ class GroundCommand(TaskCommand):
         )
 
     def __init__(self, args: argparse.Namespace) -> None:
-        self.fields = {
-            "answer": chosen_field(args, "answer"),
-            "sources": chosen_field(args, "sources"),
-            # Rows need not have a question, unless the user named another field for it.
-            "question": chosen_field(args, "question", required=args.question_field != "question"),
-        }
+        self.fields = answer_fields(args, required=True)
+        self._names_found: dict[str, str] = {}
         if args.claims_field is not None:
             self.fields["claims"] = chosen_field(args, "claims")
         self.options = {"threshold": args.threshold, "utf16": args.utf16}
         self._adds_supported_share: bool = args.supported_share
 
     def settings(self) -> dict[str, object]:
+        from wayra.corpus.write.record import GROUNDING_RULES
+
         return {
+            GROUNDING_RULES: 2,
             "--threshold": self.options["threshold"],
             "--utf16": self.options["utf16"] or None,
             "--supported-share": self._adds_supported_share or None,
         }
+
+    def preview(self, rows: "Rows") -> None:
+        """Note the names that the rows have for the fields, for the summary."""
+        names = list(rows.names())
+        for name, field in self.fields.items():
+            if name not in self._names_found and (match := field.split_path(names)):
+                self._names_found[name] = ".".join(filter(None, match))
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -68,13 +86,14 @@ class GroundCommand(TaskCommand):
         """Check a row's ready-made claims if it has any, and otherwise its answer."""
         from wayra.corpus.read.fields import ABSENT
 
+        self.preview(rows)
         columns = {
             name: [None if value is ABSENT else value for value in rows.values(field)]
             for name, field in self.fields.items()
         }
         for index, answer in enumerate(columns["answer"]):
-            claims = _parse_list(columns["claims"][index]) if "claims" in columns else None
-            sources = _parse_list(columns["sources"][index])
+            claims = printed.list_in(columns["claims"][index]) if "claims" in columns else None
+            sources = printed.list_in(columns["sources"][index])
             yield grounding_items.encode_item(
                 (claims or answer, sources, columns["question"][index])
             )
@@ -99,16 +118,49 @@ class GroundCommand(TaskCommand):
         return columns
 
     def counts(self, results: Tensors, labels: list[str]) -> dict[str, float]:
-        return {"supported": int(results["supported"].sum())}
+        # Otherwise these two are both the weakest claim's score.
+        claims_nothing = (results["score"] == 0) & (results["confidence"] == 1)
+        return {
+            "supported": int((results["supported"] & ~claims_nothing).sum()),
+            "unchecked": int(claims_nothing.sum()),
+        }
 
     def summary(self, counts: Mapping[str, float]) -> str:
-        return f"{counts['supported']:,} supported, {counts['rows'] - counts['supported']:,} not"
+        unsupported = counts["rows"] - counts["supported"] - counts["unchecked"]
+        return (
+            f"{counts['supported']:,} supported, {unsupported:,} not, "
+            f"{counts['unchecked']:,} with nothing to check"
+        )
+
+    def notes(self) -> list[str]:
+        used = ", ".join(f'the {name} from "{found}"' for name, found in self._names_found.items())
+        notes = [f"read {used}"] if used else []
+        if used and "question" not in self._names_found:
+            notes.append(
+                "found no question, without which a bare yes or no can't be checked; name its "
+                "field with --question-field"
+            )
+        return notes
 
 
-def _parse_list(value: Any) -> Any:
-    """Read a CSV cell that holds a list. Leave any other value as it is."""
-    parsed = printed.parse(value) if isinstance(value, str) else None
-    return parsed if isinstance(parsed, list) else value
+def add_answer_fields(group: argparse._ArgumentGroup) -> None:
+    """Add the flags that say where a row holds an answer, its sources and its question."""
+    for name, others in _OTHER_NAMES.items():
+        files.add_field(group, name, f"default: the first of {', '.join([name, *others])}")
+
+
+def answer_fields(args: argparse.Namespace, *, required: bool) -> dict[str, "Field"]:
+    """Return those three fields. One that the user has named is always required."""
+    from wayra.corpus.read.fields import Field
+
+    fields = {}
+    for name, others in _OTHER_NAMES.items():
+        if getattr(args, f"{name}_field") is None:
+            is_required = required and name != "question"
+            fields[name] = Field(name, f"--{name}-field", is_required, others)
+        else:
+            fields[name] = chosen_field(args, name)
+    return fields
 
 
 def _claim_type() -> Any:

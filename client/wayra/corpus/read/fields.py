@@ -29,6 +29,19 @@ class Field:
     option: str
     """The option that names the field, such as "--text-field". Error messages suggest it."""
     required: bool = True
+    other_paths: tuple[str, ...] = ()
+    """Where other programs keep the same value. These are tried in order, if `path` is absent."""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.path, *self.other_paths
+
+    def value_in(self, row: dict[str, Any]) -> Any:
+        """Return the field's value in a row, or ABSENT."""
+        for path in self.paths:
+            if (value := value_at(row, path)) is not ABSENT:
+                return value
+        return ABSENT
 
     def split_path(self, names: Collection[str]) -> tuple[str, str] | None:
         """Return which of the top-level `names` the path begins with, and the rest of the path.
@@ -36,7 +49,10 @@ class Field:
         For the path "meta.lang" and the names ["id", "Meta"], the result is ("Meta", "lang").
         It is None if no name matches.
         """
-        return _match_first_key(self.path, names)
+        for path in self.paths:
+            if match := _match_first_key(path, names):
+                return match
+        return None
 
     def missing(self, where: str, names: Iterable[str]) -> InputError:
         """Return the error that says that the file or row `where` has only the fields `names`."""

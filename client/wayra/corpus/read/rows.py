@@ -164,10 +164,10 @@ class JsonRows(Rows):
         try:  # Usually the path is a top-level key of every row, and this is much faster.
             return list(map(itemgetter(field.path), self.objects))
         except KeyError:
-            return [value_at(row, field.path) for row in self.objects]
+            return list(map(field.value_in, self.objects))
 
     def has(self, field: Field) -> bool:
-        return any(value_at(row, field.path) is not ABSENT for row in self.objects)
+        return any(field.value_in(row) is not ABSENT for row in self.objects)
 
     def pick(self, indices: slice | list[int]) -> Self:
         return self._pick_with(

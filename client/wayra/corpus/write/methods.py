@@ -7,12 +7,13 @@ setting, or has another value for it, and stops with the explanation that is giv
 
 from typing import Any
 
-from wayra.corpus.write.record import CHAT_TEMPLATE, LATER_WINDOWS
+from wayra.corpus.write.record import CHAT_TEMPLATE, GROUNDING_RULES, LATER_WINDOWS
 
 CHANGES: dict[str, str] = {
     "signals version": "the signals stopped depending on a text's spacing, accents and capitals",
     CHAT_TEMPLATE: "a change to the model's chat template, or to how chats are read",
     LATER_WINDOWS: "every window of a long text was given the model's BOS token",
+    GROUNDING_RULES: "an answer came to be supported only if each of its claims is",
     "random()": "random() in --where came to depend on the row's place alone",
     "NaN": "--where took a nested or computed NaN for null",
     "CSV equality": "--where took CSV cells such as 1 and 1.0 for equal",

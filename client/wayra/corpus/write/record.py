@@ -25,8 +25,16 @@ CHAT_TEMPLATE = "chat template"
 """The setting that holds the model's `chat_fingerprint`. It matters only to rows that are chats."""
 LATER_WINDOWS = "later windows"
 """The setting of a job whose windows all begin with the model's BOS token."""
+GROUNDING_RULES = "grounding rules"
+"""The setting that holds the version of the rules by which answers are cut and judged."""
 
-_OPTIONS_THAT_CHANGE_SCORES = ("--max-tokens", "--stride", "--passages", LATER_WINDOWS)
+_OPTIONS_THAT_CHANGE_SCORES = (
+    "--max-tokens",
+    "--stride",
+    "--passages",
+    LATER_WINDOWS,
+    GROUNDING_RULES,
+)
 
 
 @dataclass(slots=True)

@@ -10,21 +10,26 @@ name or an unsupported model is refused quickly.
 - `layout.py` knows the names of a checkpoint's files, and reads the small ones.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from wayra.protocol.errors import SetupError
-from wayra_core.building.sources import hub, local
+from wayra_core.building.sources import hub, layout, local
 from wayra_core.building.sources.layout import refuse_pointer
 from wayra_core.building.sources.source import Source
+from wayra_core.checkers import format as checkers
+from wayra_core.models import FAMILIES
+from wayra_core.tasks.grounding.formats import OWN_FORMAT
 
-__all__ = ["Source", "find", "refuse_pointer"]
+__all__ = ["Source", "find", "find_base", "refuse_pointer"]
 
 
 def find(name: str, task: str, engine: str, format: str | None = None) -> Source:
     """Find the model called `name`, and download it if it is not on this machine.
 
     Args:
-        name: A folder, a model file, or a hub name of the form `owner/model[@revision]`.
+        name: A folder, a model file, a hub name of the form `owner/model[@revision]`, or the name
+            of the shipped checker.
         task: The task that the model is to serve, such as "perplexity".
         engine: The engine that is to run it. This decides between an ONNX graph and a TensorRT
             plan where a folder holds both.
@@ -34,6 +39,8 @@ def find(name: str, task: str, engine: str, format: str | None = None) -> Source
     Raises:
         SetupError: There is no such model, or it can't serve the task.
     """
+    if folder := checkers.folder_of(name):
+        return _find_checker(name, folder, task, format)
     path = Path(name).expanduser()
     if path.exists():
         return local.find(name, path.absolute(), task, engine, format)
@@ -44,3 +51,24 @@ def find(name: str, task: str, engine: str, format: str | None = None) -> Source
     if cannot_be_a_hub_name:
         raise SetupError(f"there is no model folder {name}")
     return hub.download(name, task, format)
+
+
+def find_base(name: str) -> Source:
+    """Find an encoder that a checker's adapter can be put on."""
+    base = find(name, "classify", "cpu")
+    model_type = layout.read_json_object(base.folder / layout.CONFIG).get("model_type")
+    if model_type not in FAMILIES["token"]:
+        raise SetupError(
+            f"{name} has the architecture {model_type!r}, and a checker needs one of "
+            f"{', '.join(FAMILIES['token'])}"
+        )
+    return base
+
+
+def _find_checker(name: str, folder: Path, task: str, format: str | None) -> Source:
+    if task != "grounding":
+        raise SetupError(f"{name} is a checker, which serves --grounding and not --{task}")
+    if format not in (None, OWN_FORMAT):
+        raise SetupError(f"{name} knows its own format, so drop --grounding-format")
+    base = find_base(checkers.CheckerConfig.load(folder).base)
+    return replace(base, name=name, checker=folder, format=OWN_FORMAT)

@@ -1,9 +1,10 @@
 """Describes a model whose files are on this machine, and tells when those files have changed.
 
-`sources.find` returns a `Source`, and a build reads the model from it. There are three kinds:
+`sources.find` returns a `Source`, and a build reads the model from it. There are four kinds:
 
 - A transformers checkpoint has a config.json, a tokenizer and weights.
 - A student is a small model that `wayra distill` trained. Its `student` field is set.
+- A checker is an adapter for a transformers checkpoint, its *base*. Its `checker` field is set.
 - An estimator is a tokenizer and a ready-made ONNX graph or TensorRT plan, which gives a text's
   perplexity directly. Its `graph` field is set.
 """
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wayra_core.building.sources import layout
+from wayra_core.checkers import format as checkers
 from wayra_core.students.format import StudentConfig
 
 
@@ -29,6 +31,8 @@ class Source:
     """An estimator has its ONNX graph or its TensorRT plan here."""
     student: StudentConfig | None = None
     """A student has its parsed config.json here."""
+    checker: Path | None = None
+    """A checker has its own folder here, while `folder` and `commit` are those of its base."""
     format: str = ""
     """The checkpoint wants its input in this format, if its task knows several."""
 
@@ -53,7 +57,8 @@ class Source:
         patterns = [layout.CONFIG, *layout.TOKENIZER_PATTERNS]
         if not (self.folder / layout.TOKENIZER).exists():
             patterns += layout.SLOW_TOKENIZER_PATTERNS
-        return layout.matching(self.folder, patterns) + layout.weight_files(self.folder)
+        checkpoint = layout.matching(self.folder, patterns) + layout.weight_files(self.folder)
+        return [*checkpoint, self.checker / checkers.WEIGHTS] if self.checker else checkpoint
 
     def loadable_weight_files(self) -> list[Path]:
         """List the weights that transformers would load: a whole file, or an index's shards."""
@@ -66,7 +71,7 @@ class Source:
 
         The cache of builds is looked up by it at every start, so it does not hash the files.
         """
-        if self.commit:
+        if self.commit and not self.checker:
             return self.name, self.commit
         stamps = []
         for path in self.files() + layout.matching(self.folder, layout.CHAT_TEMPLATE_PATTERNS):

@@ -4,14 +4,14 @@ An answer is cut into *claims*, a model called the *checker* scores each claim a
 sources, and the scores add up to a verdict. The verdict quotes the texts, so the whole task runs
 in one stage. `prepare` takes a request through these modules:
 
-- `case` holds one answer, and makes its verdict. `claims` cuts the answer, with the help of
-  `markdown`, `markup`, `citations` and the phrase `rules`.
-- `sources` holds the answer's sources. `records` rewrites their JSON and tables as sentences,
-  `sentence_index` searches them, and `chunking` cuts them to fit a model.
-- `checker` is the contract of the three kinds of checker. A token `marker` reads the whole answer
-  and marks its unsupported tokens. A claim `judge` scores one claim against a chunk of the sources.
-  `entailment` uses an ordinary NLI model, which `nli_rules` chooses the pairs for. `formats` has
-  the prompts of published checkers.
+- `case` holds one answer, and makes its verdict. `answers` finds the text to check, and `claims`
+  cuts it, with the help of `markdown` and `markup`. `addresses` finds invented links.
+- `sources` holds the answer's sources. `sentence_index` searches them, and `chunking` cuts them to
+  fit a model.
+- `checker` is the contract of the three kinds of checker. A token `marker`, such as the shipped
+  checker, reads the whole answer and marks its unsupported tokens. A claim `judge` scores one claim
+  against a chunk of the sources, and `entailment` does so with an ordinary NLI model. `formats` has
+  their prompts.
 """
 
 from dataclasses import replace
@@ -34,7 +34,9 @@ _MARKER_TASK = Task(
     prepare=partial(GroundingPreparer, TokenMarker),
     probes=probe_items,
     labels=formats.marker_labels,
+    outgrows_trained_length=True,
 )
+OWN_TASK = replace(_MARKER_TASK, window=2048, labels=formats.own_labels)
 _JUDGE_TASK = Task(
     schema=SCHEMA,
     head="sequence",
@@ -43,6 +45,7 @@ _JUDGE_TASK = Task(
     probes=probe_items,
     labels=formats.judge_labels,
     rereads=6,
+    outgrows_trained_length=True,
 )
 _NLI_TASK = Task(
     schema=SCHEMA,
@@ -57,6 +60,7 @@ TASK = replace(
     _MARKER_TASK,
     formats={
         **dict.fromkeys(formats.MARKER_PROMPTS, _MARKER_TASK),
+        formats.OWN_FORMAT: OWN_TASK,
         **dict.fromkeys(formats.JUDGE_FORMATS, _JUDGE_TASK),
         "nli": _NLI_TASK,
     },

@@ -29,7 +29,7 @@ class PreparedCheck:
 
 
 Checker = Callable[[Case], PreparedCheck | None]
-"""Takes a case that has sources. It returns None if it knows that there is nothing to check."""
+"""Takes a case, and returns None if the model has nothing to read for it."""
 
 
 def second_class_probability(logits: Array) -> Array:

@@ -1,20 +1,22 @@
-"""Uses an ordinary NLI model as a grounding checker, which needs no model trained for that.
+"""Checks an answer with an ordinary NLI model.
 
-Each claim of an answer is a hypothesis, and parts of the sources are its premises. The rules in
-`Entailing` choose those pairs, and add up their results. This module connects the rules to the NLI
-task, which tokenizes the pairs and reads every premise in short passages.
+Each claim is a hypothesis, and each source a premise, which the NLI task reads in short passages. A
+claim scores what its best passage gives it, and that passage is its evidence.
 """
+
+from itertools import product
 
 from tokenizers import Tokenizer
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Grounding
-from wayra.protocol.nli import entailments
+from wayra.protocol.nli import Entailment, entailments
 from wayra_core.arrays import Array
 from wayra_core.manifest import ModelSpec
-from wayra_core.tasks.grounding.case import Case
+from wayra_core.tasks.grounding.case import Case, Finding
 from wayra_core.tasks.grounding.checker import PreparedCheck
-from wayra_core.tasks.grounding.nli_rules import Entailing
+from wayra_core.tasks.grounding.sentence_index import SourceSpan
+from wayra_core.tasks.grounding.sources import Sources
 from wayra_core.tasks.nli.prepare import NliPreparer
 from wayra_core.tasks.nli.reduce import reduce_logits
 
@@ -27,23 +29,45 @@ class NliChecker:
         self._nli = NliPreparer(spec, tokenizer)
 
     def __call__(self, case: Case) -> PreparedCheck | None:
-        """Plan the sequences for one answer, or return None if it has no claims."""
-        if not case.claims:
+        """Plan the sequences for one answer, or return None if it has no claims or no sources."""
+        texts = case.sources.texts
+        if not case.claims or not texts:
             return None
-        rules = Entailing(case)
-        pairs = list(rules.pairs())
-        premises = [premise for premise, _ in pairs]
-        hypotheses = [hypothesis for _, hypothesis in pairs]
+        hypotheses = list(case.hypotheses())
+        pairs = list(product(texts, hypotheses))
         try:
-            work = self._nli.prepare_pairs(premises, hypotheses, always_split=True)
+            work = self._nli.prepare_pairs(
+                [texts[source] for source, _ in pairs],
+                [hypothesis for _, (_, hypothesis) in pairs],
+                always_split=True,
+            )
         except InputError as error:
             if error.index is None:
                 raise
             # A pair's index means nothing to the caller, so the message names its claim and source.
-            raise InputError(rules.blame(error, error.index)) from None
+            source, (claim_index, _) = pairs[error.index]
+            raise InputError(
+                f"claim {claim_index} against source {source}: {error.reason}"
+            ) from None
 
         def verdict(logits: Array, threshold: float) -> Grounding:
             results = entailments(reduce_logits(self._spec, work.layout, logits))
-            return rules.verdict(results, threshold)
+            findings = []
+            for position, (claim_index, _) in enumerate(hypotheses):
+                by_source = dict(zip(texts, results[position :: len(hypotheses)], strict=True))
+                findings.append((claim_index, _finding(case.sources, by_source)))
+            return case.verdict(findings, threshold)
 
         return PreparedCheck(work, verdict)
+
+
+def _finding(sources: Sources, by_source: dict[int, Entailment]) -> Finding:
+    """Take the source that best entails a hypothesis, and the one that most contradicts it."""
+    best = max(by_source, key=lambda source: by_source[source].entailment)
+    evidence = sources.evidence(SourceSpan(best, by_source[best].span))
+    finding = Finding(by_source[best].entailment, [evidence])
+    conflicts = {source: result.conflict for source, result in by_source.items() if result.conflict}
+    if conflicts:
+        worst = max(conflicts, key=lambda source: conflicts[source].contradiction)
+        finding.conflict = sources.evidence(SourceSpan(worst, conflicts[worst].span))
+    return finding

@@ -15,8 +15,21 @@ from typing import Any
 from wayra.protocol.errors import SetupError
 from wayra.protocol.grounding import FORMATS
 
+SUPPORTED = "supported"
+UNSUPPORTED = "unsupported"
+NO_CLAIM = "no claim"
+OWN_FORMAT = "wayra"
+"""The format of the shipped checker, and of those that `wayra train-checker` makes."""
+OWN_LABELS = [SUPPORTED, UNSUPPORTED, NO_CLAIM]
+
 _SUPPORTED_LABEL = re.compile(r"(?i)o|supported|faithful|grounded|(no[nt]?)[\W_]?hallucinat\w+")
 """Matches the names that checkpoints give the class of supported tokens."""
+
+
+def _own_prompt(sources: list[str], question: str) -> str:
+    """Number the sources, and end with the question, so that it stands just before the answer."""
+    lines = [f"[{number}] {text}" for number, text in enumerate(sources, 1)]
+    return "\n".join([*lines, f"Question: {question}"] if question else lines)
 
 
 def _plain_prompt(sources: list[str], question: str) -> str:
@@ -38,6 +51,7 @@ def _lettucedetect_prompt(sources: list[str], question: str) -> str:
 
 
 MARKER_PROMPTS: dict[str, Callable[[list[str], str], str]] = {
+    OWN_FORMAT: _own_prompt,
     "marker": _plain_prompt,
     "lettucedetect": _lettucedetect_prompt,
 }
@@ -99,8 +113,15 @@ def marker_labels(
     """Name a token marker's classes. The second is "unsupported" unless its name says otherwise."""
     _require_two_classes(model, checkpoint_labels, "a token marker")
     if _SUPPORTED_LABEL.fullmatch(str(checkpoint_labels[1])):
-        return ["unsupported", "supported"]
-    return ["supported", "unsupported"]
+        return [UNSUPPORTED, SUPPORTED]
+    return [SUPPORTED, UNSUPPORTED]
+
+
+def own_labels(
+    model: str, checkpoint_labels: list[str], user_labels: Sequence[str] | None
+) -> list[str]:
+    """Name the classes of one of Wayra's own checkers, which are always the same three."""
+    return OWN_LABELS
 
 
 def judge_labels(
@@ -108,7 +129,7 @@ def judge_labels(
 ) -> list[str]:
     """Name a claim judge's classes, of which the second always means "supported"."""
     _require_two_classes(model, checkpoint_labels, "a claim judge")
-    return ["unsupported", "supported"]
+    return [UNSUPPORTED, SUPPORTED]
 
 
 def _require_two_classes(model: str, labels: list[str], kind: str) -> None:

@@ -41,8 +41,8 @@ class ClaimJudge:
         self._budget = spec.window - self._template.n_special_tokens
 
     def __call__(self, case: Case) -> PreparedCheck | None:
-        """Plan the sequences for one answer, or return None if it has no claims."""
-        if not case.claims:
+        """Plan the sequences for one answer, or return None if it has no claims or no sources."""
+        if not case.claims or not case.sources.texts:
             return None
         # A hypothesis is a claim as the model reads it, or one part of a long claim.
         claim_indices, hypotheses = zip(*case.hypotheses(), strict=True)
@@ -54,7 +54,7 @@ class ClaimJudge:
                 f"claim {claim_indices[suffix_lengths.argmax()]} is too long: it must leave room "
                 f"for a piece of the sources in the model's {self._budget} tokens"
             )
-        chunks, chunk_tokens = self._cut_sources(case.sources.prose, chunk_budget)
+        chunks, chunk_tokens = self._cut_sources(case.sources.texts, chunk_budget)
 
         # The sequences are all the chunks with the first suffix, then all with the second, ...
         suffix, chunk = np.divmod(np.arange(len(suffixes) * len(chunks)), len(chunks))
@@ -102,7 +102,7 @@ class ClaimJudge:
 
 def _evidence(sources: Sources, hypothesis: str, chunk: Chunk) -> list[Evidence]:
     """Return a passage for each source in the chunk, first the one with the closest sentence."""
-    closest_sources = {sentence.source for sentence in sources.sentence_index.closest(hypothesis)}
     passages = merge_by_source(chunk)
-    passages.sort(key=lambda passage: passage.source not in closest_sources)
+    if closest := sources.sentence_index.closest(hypothesis):
+        passages.sort(key=lambda passage: passage.source != closest.source)
     return [sources.evidence(passage) for passage in passages]

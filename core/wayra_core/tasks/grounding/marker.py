@@ -1,18 +1,17 @@
-"""Checks an answer with a *token marker*, such as LettuceDetect.
+"""Checks an answer with a *token marker*, such as Wayra's own checker or LettuceDetect.
 
 Such a model reads a pair of texts: a *prompt*, which holds the sources and the question, and the
 answer. It gives each token of the answer the probability of being unsupported. A claim scores what
-its least supported token does, and the answer's confidence is the product of its claims' scores.
+its least supported token does. Wayra's own checkers have a third class, for words that claim
+nothing, and a statement that has only such words is reported as unchecked.
 
 Usually one sequence holds everything. If not, the sources are spread over several prompts, the
 answer is cut into *parts*, and every part is read with every prompt. A token is then supported if
 any prompt supports it.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -31,20 +30,8 @@ from wayra_core.tasks.grounding.case import Case, Finding
 from wayra_core.tasks.grounding.checker import (
     MIN_SOURCE_TOKENS,
     PreparedCheck,
-    second_class_probability,
 )
 from wayra_core.tasks.grounding.chunking import Chunk, cut_chunks, merge_by_source, quote
-
-_MAX_REFUSAL_CHARACTERS = 300
-"""A shorter answer may well be a refusal, which has no claims."""
-_TYPICAL_CHARACTERS_PER_TOKEN = 4
-
-
-class _ClaimLocation(NamedTuple):
-    """Where a claim lies in the answer's characters and in its tokens."""
-
-    span: Span
-    tokens: slice
 
 
 class TokenMarker:
@@ -56,22 +43,22 @@ class TokenMarker:
         self._write_prompt = formats.MARKER_PROMPTS[spec.format]
         self._template = Template(tokenizer, n_texts=2, token_types=spec.token_types)
         self._budget = spec.window - self._template.n_special_tokens
-        self._second_class_is_unsupported = spec.labels.index("unsupported") == 1
+        self._labels = spec.labels
 
     def __call__(self, case: Case) -> PreparedCheck | None:
-        """Plan the sequences for one answer, or return None if it is known to have no claims.
+        """Plan the sequences for one answer, or return None if the model has nothing to say.
 
         Cutting an answer into claims takes time, and where one sequence holds everything, the
         claims are not needed until the model has answered. So `case.claims` is read here only if
-        that is cheap beside tokenizing the sources, or if the answer must be cut into parts.
+        the answer must be cut into parts.
         """
-        is_short = len(case.answer.strip()) < _MAX_REFUSAL_CHARACTERS
-        has_long_sources = case.sources.size > _TYPICAL_CHARACTERS_PER_TOKEN * self._budget
-        if (is_short or has_long_sources) and not case.claims:
+        # Without sources nothing is supported, but the model may find that nothing is claimed.
+        needs_model = bool(case.sources.texts) or formats.NO_CLAIM in self._labels
+        if not (needs_model and case.answer.text.strip()):
             return None
 
         whole_prompt = self._write_prompt(list(case.sources.texts.values()), case.question)
-        prompts, answer = self._encode_pair(whole_prompt, case.answer)
+        prompts, answer = self._encode_pair(whole_prompt, case.answer.text)
         if len(prompts.ids) + len(answer.ids) <= self._budget:
             return self._plan(case, prompts, answer, np.array([0, len(answer.ids)]))
 
@@ -100,30 +87,40 @@ class TokenMarker:
         lengths, gather = self._template.fill(ids, runs, head="token")
 
         @cache
-        def analyse_claims() -> list[tuple[_ClaimLocation, list[Evidence]]]:
+        def closest_evidence() -> list[list[Evidence]]:
             """Do what needs no logits. The runner may call this while it waits for the model."""
-            evidence = [_closest_evidence(case, claim.hypothesis) for claim in case.claims]
-            return list(zip(_locate_claims(case, answer), evidence, strict=True))
+            return [_closest_evidence(case, claim.plain_text) for claim in case.claims]
 
         def verdict(logits: Array, threshold: float) -> Grounding:
             # The logits are those of all the sequences' tokens. Each sequence ends with its part.
             part_ends = lengths.cumsum() - self._template.n_trailing_tokens
             answer_logits = logits[concat_ranges(part_ends - part_lengths, part_lengths)]
-            # What one prompt supports is supported, whatever the other prompts lack.
-            support = self._support(answer_logits).reshape(n_prompts, -1).max(axis=0)
-            findings = [
-                _finding(case.answer, location, evidence, answer.spans, support)
-                for location, evidence in analyse_claims()
-            ]
-            return case.verdict(enumerate(findings), threshold, combine_scores=math.prod)
+            support, no_claim = self._read_logits(answer_logits, n_prompts)
+            findings = []
+            for index, own in enumerate(_tokens_of_claims(case, answer)):
+                span = case.claims[index].span
+                marked = _MarkedClaim(case.answer.text, span, answer.spans[own], support[own])
+                finding = Finding(
+                    score=float(support[own].min(initial=1)),
+                    evidence=closest_evidence()[index],
+                    unsupported_spans=marked.unsupported_spans,
+                    claims_nothing=marked.every_word_has(no_claim[own] > 0.5),
+                )
+                findings.append((index, finding))
+            return case.verdict(findings, threshold)
 
         work = Workload.for_one_item(lengths, n_outputs=lengths, gather=gather)
-        return PreparedCheck(replace(work, background_tasks=[analyse_claims]), verdict)
+        return PreparedCheck(replace(work, background_tasks=[closest_evidence]), verdict)
 
-    def _support(self, logits: Array) -> Array:
-        """Return the probability that each token is supported."""
-        probabilities = second_class_probability(logits)
-        return 1 - probabilities if self._second_class_is_unsupported else probabilities
+    def _read_logits(self, logits: Array, n_prompts: int) -> tuple[Array, Array]:
+        """Return each token's probability of not being unsupported, and of claiming nothing."""
+        logits = logits.astype(np.float64).reshape(n_prompts, -1, len(self._labels))
+        probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+        # What one prompt supports is supported, whatever the other prompts lack.
+        support = 1 - probabilities[..., self._labels.index(formats.UNSUPPORTED)].min(axis=0)
+        if formats.NO_CLAIM not in self._labels:
+            return support, np.zeros_like(support)
+        return support, probabilities[..., self._labels.index(formats.NO_CLAIM)].mean(axis=0)
 
     def _split_answer(self, case: Case, answer: tokens.Tokens, prompt_length: int) -> Array:
         """Return the token at which each part of the answer begins, and then the answer's end.
@@ -132,7 +129,7 @@ class TokenMarker:
         a claim begins, if one does in its second half.
         """
         max_part_tokens = max(self._budget // 2, self._budget - prompt_length)
-        claim_starts = np.array([claim.tokens.start for claim in _locate_claims(case, answer)])
+        claim_starts = np.array([own.start for own in _tokens_of_claims(case, answer)])
         offsets = [0]
         while len(answer.ids) - offsets[-1] > max_part_tokens:
             earliest = offsets[-1] + max_part_tokens // 2
@@ -166,60 +163,48 @@ class TokenMarker:
         return prompts
 
 
+class _MarkedClaim(NamedTuple):
+    """One claim's tokens, with their spans in the text that the model read, and their support."""
+
+    text: str
+    span: Span
+    token_spans: Array
+    support: Array
+
+    def every_word_has(self, holds: Array) -> bool:
+        """Say whether something holds for some token, and for all with a letter or a digit."""
+        if not holds.any():
+            return False
+        others = "".join(self.text[start:end] for start, end in self.token_spans[~holds].tolist())
+        return not any(map(str.isalnum, others))
+
+    def unsupported_spans(self, threshold: float) -> list[Span]:
+        """Return the span of each run of tokens whose support is below the threshold.
+
+        The spans are trimmed to the claim, and of white space. If none is left, the claim's is
+        used.
+        """
+        claim_start, claim_end = self.span
+        is_unsupported = self.support.astype(np.float32) < threshold
+        run_edges = np.flatnonzero(np.diff(is_unsupported, prepend=False, append=False))
+        spans = []
+        for first, stop in run_edges.reshape(-1, 2):
+            start = max(int(self.token_spans[first, 0]), claim_start)
+            end = min(int(self.token_spans[stop - 1, 1]), claim_end)
+            if stripped := self.text[start:end].strip():
+                start = self.text.index(stripped, start)
+                spans.append((start, start + len(stripped)))
+        return spans or [self.span]
+
+
 def _closest_evidence(case: Case, claim: str) -> list[Evidence]:
     """Return the sentence that shares most words with a claim, since a marker names no evidence."""
     closest = case.sources.sentence_index.closest(claim)
-    return [case.sources.evidence(closest[0], judged=False)] if closest else []
+    return [case.sources.evidence(closest, judged=False)] if closest else []
 
 
-def _locate_claims(case: Case, answer: tokens.Tokens) -> list[_ClaimLocation]:
+def _tokens_of_claims(case: Case, answer: tokens.Tokens) -> list[slice]:
     """Find the tokens that overlap each claim."""
-    spans = []
-    line_start = 0
-    for claim in case.claims:
-        if claim.span is not None:
-            spans.append(claim.span)
-        else:  # claims that the caller made are read as the lines of one answer
-            spans.append((line_start, line_start + len(claim.text)))
-            line_start += len(claim.text) + 1
-    first_tokens = answer.spans[:, 1].searchsorted([start for start, _ in spans], "right")
-    stop_tokens = answer.spans[:, 0].searchsorted([end for _, end in spans])
-    return [
-        _ClaimLocation(span, slice(first, stop))
-        for span, first, stop in zip(
-            spans, first_tokens.tolist(), stop_tokens.tolist(), strict=True
-        )
-    ]
-
-
-def _finding(
-    answer: str, claim: _ClaimLocation, evidence: list[Evidence], token_spans: Array, support: Array
-) -> Finding:
-    """Score one claim, given the span and the support of every token of the answer."""
-    claim_support = support[claim.tokens]
-    find_spans: Callable[[float], list[Span]] = partial(
-        _unsupported_spans, answer, claim.span, token_spans[claim.tokens], claim_support
-    )
-    return Finding(float(claim_support.min(initial=1)), evidence, unsupported_spans=find_spans)
-
-
-def _unsupported_spans(
-    answer: str, claim_span: Span, token_spans: Array, support: Array, threshold: float
-) -> list[Span]:
-    """Return the span of each run of a claim's tokens whose support is below the threshold.
-
-    The spans are trimmed to the claim, and of white space. If none is left, the claim's is used.
-    """
-    claim_start, claim_end = claim_span
-    is_unsupported = support.astype(np.float32) < threshold
-    run_edges = np.flatnonzero(np.diff(is_unsupported, prepend=False, append=False))
-    spans = []
-    for first, stop in run_edges.reshape(-1, 2):
-        start = max(int(token_spans[first, 0]), claim_start)
-        end = min(int(token_spans[stop - 1, 1]), claim_end)
-        text = answer[start:end]
-        stripped = text.strip()
-        if stripped:
-            start += text.index(stripped)
-            spans.append((start, start + len(stripped)))
-    return spans or [claim_span]
+    firsts = answer.spans[:, 1].searchsorted([claim.span[0] for claim in case.claims], "right")
+    stops = answer.spans[:, 0].searchsorted([claim.span[1] for claim in case.claims])
+    return list(map(slice, firsts.tolist(), stops.tolist()))

@@ -1,20 +1,14 @@
 """Removes Markdown's inline markup from an answer, so that a model reads plain sentences.
 
 Grounding does this in two steps. `blank_markup` replaces emphasis marks, backticks, link addresses,
-quote marks and citations with spaces. Every other character keeps its position, so that sentences
-which are found in the result have valid spans in the answer. `to_plain_text` then tidies one such
-sentence for the model.
+quote marks and footnote marks with spaces. Every other character keeps its position, so that
+sentences which are found in the result have valid spans in the answer. `to_plain_text` then tidies
+one such sentence for the model.
 """
 
 import re
 
 from markdown_it import MarkdownIt, rules_inline
-
-from wayra_core.tasks.grounding.citations import (
-    blank,
-    blank_linked_citations,
-    blank_plain_citations,
-)
 
 _MAX_PARSED_CHARACTERS = 20_001
 """A longer text is parsed in halves, since some releases of markdown-it take quadratic time."""
@@ -26,23 +20,27 @@ _LITERAL_CHARACTERS = re.compile(r"\n|\\[*_]|\*(?<=[^\W_].)(?=[^\W_])|\*\*(?<=\d
 _UNPAIRED_MARKS = re.compile(r"\*\*(?:(?<!\d..)\*?|\*?(?!\d))|`")
 """Matches the bold marks and backticks that the parser found no partner for."""
 
-_STAR = re.compile("[★⭐]")
-_STAR_RATING = re.compile("(?:[★⭐]\ufe0f?){2,}+☆*+|★☆++")
-_CROSS = re.compile("[❌❎✗✘🚫⛔]")
-_CHECK_MARK = re.compile("[✅✓✔☑]")
-_EMOJI = re.compile("[\U0001f1e6-\U0001faff\u2600-\u2668\u2670-\u27bf\u2b50\ufe0f\u200d]")
+_FOOTNOTE_MARK = re.compile(r"\[\^?\d{1,2}\]|【[^【】\n]{1,80}】")
+_LINK_TARGET = r"\((?:[^()\s]++|\([^()\s]*+\))*+\)"
+_LINKED_CITATION = re.compile(
+    rf"\[(?:\[\d{{1,3}}\]|\^?\d{{1,3}})\]{_LINK_TARGET}|\(\[[^][\n]*+\]{_LINK_TARGET}\)"
+)
+"""Matches a link that is a citation: "[1](url)", "[[1]](url)" or "([any text](url))"."""
+_MARKUP_CHARACTER = re.compile(r"[*_`\[>【]")
 _STRAY_SPACE = re.compile(r" (?=[.,:;!?)](?: |$))|(?<=\() ")
 """Matches a space that blanked markup has left before punctuation or after a parenthesis."""
 
 
 def blank_markup(text: str) -> str:
     """Return a text of the same length, with spaces in place of the markup."""
+    if not _MARKUP_CHARACTER.search(text):
+        return text
     if len(text) > _MAX_PARSED_CHARACTERS:
         half = len(text) // 2
         return blank_markup(text[:half]) + blank_markup(text[half:])
 
-    text = blank_linked_citations(_QUOTE_MARKS.sub(blank, text))
-    parser_input = _LITERAL_CHARACTERS.sub(blank, text)
+    text = blank_linked_citations(_QUOTE_MARKS.sub(_blank, text))
+    parser_input = _LITERAL_CHARACTERS.sub(_blank, text)
     pieces = []
     position = 0
     # markdown-it gives no positions, so each token's content is searched for. What lies between
@@ -54,26 +52,24 @@ def blank_markup(text: str) -> str:
             end = parser_input.index(token.content, position) + len(token.content)
         content = text[end - len(token.content) : end]
         if token.type == "text":  # so not code, in which `xs[2]` is no citation
-            content = _UNPAIRED_MARKS.sub(blank, blank_plain_citations(content))
+            content = _UNPAIRED_MARKS.sub(_blank, _FOOTNOTE_MARK.sub(_blank, content))
         pieces.append(content.rjust(end - position))
         position = end
     return "".join(pieces).ljust(len(text))
 
 
-def to_plain_text(text: str) -> str:
-    """Tidy a text whose markup is blanked, so that it is what a model should read.
+def blank_linked_citations(text: str) -> str:
+    """Put spaces in place of the citations that are Markdown links, and of their addresses."""
+    return _LINKED_CITATION.sub(_blank, text)
 
-    A rating of ★★★ becomes "3 stars", a ❌ becomes "no", other emoji go, and spaces are collapsed.
-    """
-    text = _STAR_RATING.sub(lambda rating: f" {len(_STAR.findall(rating[0]))} stars ", text)
-    without_emoji = _EMOJI.sub(" ", _CROSS.sub(" no ", text))
-    plain = _STRAY_SPACE.sub("", " ".join(without_emoji.split()))
-    if plain.endswith(":"):
-        # Emoji that are a label's whole value say something, as in "Pool: ✅", so they stay.
-        value = text.rpartition(":")[2].strip()
-        if value:
-            return f"{plain} {'yes' if _CHECK_MARK.search(value) else value}"
-    return plain
+
+def to_plain_text(text: str) -> str:
+    """Take out of a text the spaces that `blank_markup` has left."""
+    return _STRAY_SPACE.sub("", " ".join(text.split()))
+
+
+def _blank(match: re.Match[str]) -> str:
+    return " " * len(match[0])
 
 
 def _link_with_end(state: rules_inline.StateInline, silent: bool) -> bool:

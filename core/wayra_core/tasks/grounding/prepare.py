@@ -47,8 +47,7 @@ class GroundingPreparer:
         tokenizer: Tokenizer,
     ) -> None:
         self._checker = make_checker(spec, tokenizer)
-        # A model that labels tokens reads the whole answer, so it can judge the titles too.
-        self._check_titles = spec.head == "token"
+        self._reads_whole_answer = spec.head == "token"
 
     def __call__(self, request: Tensors) -> Workload:
         names = [text.name for text in SCHEMA.texts if text.name in request]
@@ -72,9 +71,9 @@ class GroundingPreparer:
                     sources=parse_sources(texts["sources"]),
                     question=texts.get("question", ""),
                     claims_json=texts.get("claims", ""),
-                    check_titles=self._check_titles,
+                    reads_whole_answer=self._reads_whole_answer,
                 )
-                check = self._checker(case) if case.sources.texts else None
+                check = self._checker(case)
                 if check is not None:
                     work = check.work
                     new_total = total_tokens + int(work.lengths.sum())
@@ -104,7 +103,7 @@ def _finish(
             verdict = item.check.verdict(logits[start:end], threshold)
             start = end
         if utf16:
-            convert_spans_to_utf16(verdict, item.case.answer, item.case.sources.texts)
+            convert_spans_to_utf16(verdict, item.case.answer.original, item.case.sources.originals)
         outcomes.append(verdict)
     return _to_tensors(outcomes)
 

@@ -1,33 +1,39 @@
 """The sources that an answer is checked against, as the caller gave them and as a model reads them.
 
-The caller sends a JSON list. Each source in it is a string; an object with a text and perhaps an
-`id`; or any other object, which is a *record* whose JSON is its text. Models misread JSON and
-tables, so each source also has a *prose* form, in which those are rewritten as sentences. Evidence
-that is found in the prose is mapped back, so that it points into the text that the caller gave.
-
-All that is derived from the sources is computed on first use, since each kind of model needs only
-some of it.
+The caller sends a JSON list. Each source in it is a string; an object with a text, and perhaps an
+id and a title; or any other object, which is a *record* whose JSON is its text. A model reads each
+text after its title, and with the words made whole that a line's end has broken. Evidence is mapped
+back, so that it points into the text that the caller gave.
 """
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from wayra.protocol.errors import InputError
 from wayra.protocol.grounding import Evidence
 from wayra.protocol.grounding_items import check_source_id
+from wayra_core.tasks.grounding import addresses
+from wayra_core.tasks.grounding.edited import Edit, EditedText
 from wayra_core.tasks.grounding.lazy import lazy_property
-from wayra_core.tasks.grounding.records import RenderedSource
-from wayra_core.tasks.grounding.rules import addresses
 from wayra_core.tasks.grounding.sentence_index import SentenceIndex, SourceSpan
-from wayra_core.text.words import stems
 
-_TEXT_KEYS = ("text", "content", "page_content")
+_TEXT_KEYS = ("text", "content", "page_content", "pageContent")
+_WRAPPER_KEYS = ("node", "kwargs")
+"""LlamaIndex and LangChain put a document under these keys when they write it as JSON."""
 _MIN_COUNTED_CHARACTERS = 100
 """A shorter source counts as this long, since it still costs a sequence for each claim."""
-_BRACKETED = re.compile(r"[\[(【]([^][()【】\n]{1,200}+)[\])】](?!\()")
-"""Captures the text between brackets of any kind, unless it is the text of a Markdown link."""
+_WORD_BREAK = re.compile(
+    r"\u00ad(?:[ \t]*+\r?\n[ \t]*+)?|[-\u2010](?<=[^\W\d_].)[ \t]*+\r?\n[ \t]*+(?=[a-zà-öø-ÿ])"
+)
+"""Matches a soft hyphen, or a hyphen at a line's end that stands between the halves of a word."""
+
+
+class _Source(NamedTuple):
+    text: str
+    id: str | int | None = None
+    title: str = ""
 
 
 class Sources:
@@ -36,92 +42,64 @@ class Sources:
     def __init__(self, sources_json: str) -> None:
         """Parse the caller's JSON list, and raise `InputError` if it is malformed."""
         self._json = sources_json
-        self._ids: list[str | int | None] = []
-        self.texts: dict[int, str] = {}
-        """The text of each source by its index. One with no word is no evidence, so is left out."""
-        for index, source in enumerate(parse_json_list("sources", sources_json)):
-            text, source_id = _text_and_id(index, source)
-            check_source_id(index, source_id)
-            self._ids.append(source_id)
-            if any(map(str.isalnum, text)):
-                self.texts[index] = text
+        values = parse_json_list("sources", sources_json)
+        self._sources = [_parse_source(index, value) for index, value in enumerate(values)]
+        for index, source in enumerate(self._sources):
+            check_source_id(index, source.id)
+        self._edited = {
+            index: _edit_for_reading(source)
+            for index, source in enumerate(self._sources)
+            if any(map(str.isalnum, source.text))
+        }
+        self.texts = {index: edited.text for index, edited in self._edited.items()}
+        """What a model reads of each source, by its index. One with no word is left out."""
+        self.originals = {index: edited.original for index, edited in self._edited.items()}
         self.size = sum(
-            max(len(text), len(str(self._ids[index])), _MIN_COUNTED_CHARACTERS)
+            max(len(text), len(str(self._sources[index].id)), _MIN_COUNTED_CHARACTERS)
             for index, text in self.texts.items()
         )
         """The number of characters, as the limit on the work for one answer counts them.
 
         An id counts in place of a shorter text, since each claim's evidence repeats it.
         """
-
-    @lazy_property
-    def _rendered(self) -> dict[int, RenderedSource]:
-        return {index: RenderedSource(text) for index, text in self.texts.items()}
-
-    @lazy_property
-    def prose(self) -> dict[int, str]:
-        """The text of each source by its index, with records and tables written as sentences."""
-        return {index: rendered.text for index, rendered in self._rendered.items()}
+        ids = [source.id for source in self._sources]
+        self.names = {name for name in ids if isinstance(name, str) and not name.isdigit()}
+        """The ids by which an answer may cite a source. A number in brackets may be a figure."""
 
     @lazy_property
     def sentence_index(self) -> SentenceIndex:
-        """The sentences of the prose, searchable by a claim's words."""
-        return SentenceIndex(self.prose)
+        """The sentences of the texts, searchable by a claim's words."""
+        return SentenceIndex(self.texts)
 
     @lazy_property
-    def _stems(self) -> set[str]:
-        return stems(" ".join(self.prose.values()))
-
-    @lazy_property
-    def _prose_and_metadata(self) -> str:
+    def _texts_and_metadata(self) -> str:
         """All the text in which to look for addresses, which are often in an id or in metadata."""
         unescaped_json = self._json.replace("\\/", "/").replace("\\n", " ")
-        return " ".join([*self.prose.values(), unescaped_json])
+        return " ".join([*self.texts.values(), unescaped_json])
 
     @lazy_property
     def addresses(self) -> set[str]:
-        """The links and e-mail addresses that an answer may give, in their normalized form."""
-        return addresses.known(self._prose_and_metadata)
+        """The links and e-mail addresses that an answer may give, in their plain form."""
+        return addresses.known(self._texts_and_metadata)
 
     @lazy_property
     def has_any_address(self) -> bool:
         """Whether the sources have some link or e-mail address."""
-        return any(addresses.stated(self._prose_and_metadata))
-
-    def has_all_words(self, phrase: str) -> bool:
-        """Return whether the phrase has some content word, and the sources use all that it has."""
-        phrase_stems = stems(phrase)
-        return bool(phrase_stems) and not self.missing_stems(phrase_stems)
-
-    def missing_stems(self, word_stems: set[str]) -> set[str]:
-        """Return those of the stems that no source has."""
-        return word_stems - self._stems
-
-    def blank_cited_ids(self, answer: str) -> str:
-        """Replace each citation by a source's id, such as `[faq-7]`, with as many spaces."""
-        named_ids = {name for name in self._ids if isinstance(name, str) and not name.isdigit()}
-        if not named_ids:
-            return answer
-
-        def blank_if_citation(match: re.Match[str]) -> str:
-            cited = {name.strip() for name in re.split("[,;]", match[1])}
-            return " " * len(match[0]) if cited <= named_ids else match[0]
-
-        return _BRACKETED.sub(blank_if_citation, answer)
+        return any(addresses.stated(self._texts_and_metadata))
 
     def evidence(self, source_span: SourceSpan, *, judged: bool = True) -> Evidence:
-        """Turn a span of the prose into evidence that quotes the source as the caller gave it.
+        """Turn a span of `texts` into evidence that quotes the source as the caller gave it.
 
         `judged` says that a model scored the claim by this passage, rather than that the passage
         only shares words with the claim.
         """
         source = source_span.source
-        start, end = self._rendered[source].original_span(source_span.span)
+        start, end = self._edited[source].original_span(source_span.span)
         return Evidence(
             source=source,
             span=(start, end),
-            text=self.texts[source][start:end],
-            id=self._ids[source],
+            text=self.originals[source][start:end],
+            id=self._sources[source].id,
             kind="judged" if judged else "closest",
         )
 
@@ -137,17 +115,40 @@ def parse_json_list(name: str, text: str) -> list[Any]:
     return value
 
 
-def _text_and_id(index: int, source: Any) -> tuple[str, str | int | None]:
-    """Return the text of one element of the caller's list, and its id if it has one."""
-    if isinstance(source, str):
-        return source, None
-    if not isinstance(source, dict):
-        type_name = "null" if source is None else type(source).__name__
+def _parse_source(index: int, value: Any) -> _Source:
+    """Read one element of the caller's list."""
+    if isinstance(value, str):
+        return _Source(value)
+    if not isinstance(value, dict):
+        type_name = "null" if value is None else type(value).__name__
         raise InputError(f"the source at {index} must be a str or an object, not {type_name}")
-    source_id = source.get("id")
-    if source_id is not None and type(source_id) not in (str, int):
-        source_id = str(source_id)
-    for key in _TEXT_KEYS:
-        if isinstance(source.get(key), str):
-            return source[key], source_id
-    return msgspec.json.encode(source).decode(), source_id
+    for document in (value, *map(value.get, _WRAPPER_KEYS)):
+        if not isinstance(document, dict):
+            continue
+        for key in _TEXT_KEYS:
+            if isinstance(document.get(key), str):
+                return _Source(document[key], _id_of(document), _title_of(document))
+    return _Source(msgspec.json.encode(value).decode(), _id_of(value))
+
+
+def _id_of(document: dict[str, Any]) -> str | int | None:
+    source_id = document.get("id", document.get("id_"))
+    if source_id is None or type(source_id) is int:
+        return source_id
+    return str(source_id)
+
+
+def _title_of(document: dict[str, Any]) -> str:
+    for fields in (document, document.get("metadata"), document.get("meta")):
+        if isinstance(fields, dict) and isinstance(fields.get("title"), str):
+            return str(fields["title"]).strip()
+    return ""
+
+
+def _edit_for_reading(source: _Source) -> EditedText:
+    edits = []
+    if source.title and not source.text.lstrip("# ").startswith(source.title):
+        # On the same line, so that a model which reads short passages gets it with the first.
+        edits.append(Edit(0, 0, f"{source.title}: "))
+    edits += [Edit(*match.span(), "") for match in _WORD_BREAK.finditer(source.text)]
+    return EditedText(source.text, edits)

@@ -77,7 +77,7 @@ def test_shared_memory(
     if kind != "gpt2":
         sizes["intermediate_size"] = 512
     model = tiny.checkpoint(kind, tmp_path / "model", **(sizes | changes))
-    build(Recipe({task: str(model)}, frozenset({other}), "cuda"), tmp_path / "out")
+    build(Recipe({task: str(model)}, frozenset({other, "grounding"}), "cuda"), tmp_path / "out")
     used = shared_memory_of_kernels(tmp_path / f"out/{task}_forward/1", capability, dtype, rows)
     residual_kernel = "_add_normed" if kind == "gemma3_text" else "_add_linear"
     assert {"_linear", residual_kernel, "_attention"} <= {name for name, _ in used}

@@ -96,7 +96,7 @@ def test_unusual_configs(tmp_path, kind, changes, runtime):
 def build_alone(checkpoint, kind, out):
     """Build only this checkpoint for the `cuda` engine, and return the task that it serves."""
     task, other = ("nli", "perplexity") if kind in tiny.CLASSIFIERS else ("perplexity", "nli")
-    build(Recipe({task: str(checkpoint)}, frozenset({other}), "cuda"), out)
+    build(Recipe({task: str(checkpoint)}, frozenset({other, "grounding"}), "cuda"), out)
     return task
 
 

@@ -1,5 +1,6 @@
 """Whatever a caller's text holds, it is read whole and in linear time."""
 
+import json
 import subprocess
 import sys
 import time
@@ -11,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wayra_core.tasks.grounding.case import Case
 from wayra_core.tasks.grounding.claims import split_statements
-from wayra_core.tasks.grounding.rules import lead_ins
-from wayra_core.tasks.grounding.sentence_index import SentenceIndex
+from wayra_core.tasks.grounding.sources import Sources
 from wayra_core.text.sentences import sentence_spans
 from wayra_core.text.words import stems
 
@@ -33,7 +34,8 @@ def quickly():
 
 
 def claims(answer):
-    return split_statements(answer, lambda phrase: True)
+    """Return an answer's statements, as a checker that reads whole answers gets them."""
+    return Case(answer, Sources('[{"id": "a", "text": "b"}]'), "", reads_whole_answer=True).claims
 
 
 def repeated(piece, size):
@@ -43,11 +45,11 @@ def repeated(piece, size):
 @settings(max_examples=300)
 @given(TEXTS)
 def test_claims_lie_in_the_answer_in_order(answer):
-    statements = claims(answer)
+    statements = split_statements(answer)
     for statement in statements:
         start, end = statement.span
         assert 0 <= start < end <= len(answer)
-        assert answer[start:end] == statement.text and statement.hypothesis.strip()
+        assert statement.plain_text.strip()
     for first, second in pairwise(statements):
         assert not any(map(str.isalnum, answer[second.span[0] : first.span[1]]))
 
@@ -65,7 +67,7 @@ def test_no_item_of_a_deep_list_or_word_of_a_long_paragraph_is_lost():
     stairs = "".join(f"{'  ' * depth}- It is {number}.\n" for depth, number in enumerate(numbers))
     paragraph = "".join(f"It is *{number}*. " + "So it is. " * 50 for number in numbers)
     for answer in (stairs, paragraph):
-        hypotheses = " ".join(statement.hypothesis for statement in claims(answer))
+        hypotheses = " ".join(statement.plain_text for statement in claims(answer))
         assert all(number in hypotheses for number in numbers)
 
 
@@ -82,11 +84,10 @@ def test_a_run_of_combining_marks_takes_linear_time(marks):
 
 
 @pytest.mark.parametrize("piece", [" ", "\t", "a", ",", ".", '"', " \n", "a,\n", "\u0316\u0301"])
-def test_a_source_or_lead_in_takes_linear_time(piece):
+def test_a_source_takes_linear_time(piece):
     text = repeated(piece, 200_000)
     with quickly():
-        SentenceIndex({0: text}).gather(text)
-        lead_ins.from_line(text)
+        Sources(json.dumps([text])).sentence_index.closest(text)
 
 
 SHAPES = {
@@ -99,6 +100,9 @@ SHAPES = {
     "nested emphasis": "*a **a " * 4000 + "b" + " a** a*" * 4000,
     "stars": "*" * 30_000 + "a" + "*" * 30_000,
     "ever more backticks": "".join("`" * count + "a" for count in range(500)),
+    "open reasoning": "a" + "<think>" * 30_000,
+    "reasoning blocks": "<think></think>" * 15_000,
+    "deep JSON": '{"a":' * 500 + "[" + "1," * 10_000 + "1]" + "}" * 500,
     "a wide table": "|a" * 900 + "|\n" + "|-" * 900 + "|\n" + "|b|\n" * 5000,
 }
 
@@ -122,6 +126,6 @@ from markdown_it.ruler import Ruler
 from wayra_core.tasks.grounding.claims import split_statements
 
 del Ruler.__compile__  # which builds a parser's lists of rules, and is not thread-safe
-split_statements("> It has:\\n- *free* [wifi](a)", lambda phrase: True)
+split_statements("> It has:\\n- *free* [wifi](a)")
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

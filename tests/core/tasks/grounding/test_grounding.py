@@ -11,7 +11,6 @@ import transformers
 import tiny
 from servers import Server, prebuild, wayra
 from shards import column, load, save
-from stages import Stages, request
 from wayra import InputError, ServerError, SetupError, WayraClient, cli
 from wayra.protocol.grounding import ANSWER_CHARACTERS
 from wayra_core.building.recipe import Recipe
@@ -73,8 +72,8 @@ def test_a_token_marker(checkers, checkpoints, question):
     threshold = float(np.sort(values[:8])[3:5].mean())
     sources = [{"id": 7, "text": SOURCES[0]}, {"id": "b", "page_content": SOURCES[1]}]
     result = checkers.grounding(ANSWER, sources, question, threshold=threshold)
-    first, second, aside = result.claims
-    for claim in (first, second):
+    first, second, _ = result.claims
+    for claim in result.claims:
         own = (spans[:, 1] > claim.span[0]) & (spans[:, 0] < claim.span[1])
         assert claim.score == pytest.approx(values[own].min(), abs=1e-4)
         expected = {n for span in spans[own & (values < threshold)] for n in range(*span)}
@@ -84,11 +83,9 @@ def test_a_token_marker(checkers, checkpoints, question):
         ("b", "closest"),
         (7, "closest"),
     ]
-    assert (aside.checked, aside.supported, aside.evidence) == (False, True, None)
-    assert result.score == min(first.score, second.score)
-    assert result.confidence == pytest.approx(first.score * second.score)
+    assert result.score == result.confidence == min(claim.score for claim in result.claims)
     assert not result.supported and result.unsupported_spans
-    assert result.supported_share == (first.supported + second.supported) / 2
+    assert result.supported_share == sum(claim.supported for claim in result.claims) / 3
 
 
 def test_sources_that_do_not_fit_are_all_read(checkers, checkpoints):
@@ -106,9 +103,6 @@ def test_an_answer_longer_than_the_window(checkers, checkpoints):
     assert all(0 < each.score < 1 for each in result.claims)
     with pytest.raises(InputError, match="the question is too long"):
         checkers.grounding("A dog.", SOURCES, " ".join(tiny.CORPUS), model="plain")
-    assert checkers.grounding(
-        "I don't know.", SOURCES, " ".join(tiny.CORPUS), model="plain"
-    ).supported
 
 
 def test_minicheck(checkers, checkpoints):
@@ -155,25 +149,18 @@ def test_a_bad_item_fails_alone(checkers, model):
 
 @pytest.mark.parametrize("model", NAMES)
 def test_what_needs_no_model(checkers, model):
-    items = [("I don't know.", SOURCES), ("", []), ("A mill.", []), ("See www.a.example.", SOURCES)]
+    items = [
+        ("<think>Hm.</think>", SOURCES),
+        ("", []),
+        ("A mill.", []),
+        ("See www.a.example.", SOURCES),
+    ]
     found = checkers.grounding_many(items, threshold=1e-9, model=model)
     assert [(each.supported, each.confidence, each.score) for each in found] == [
         *[(True, 1, 0)] * 2,
         *[(False, 0, 0)] * 2,
     ]
     assert found[3].unsupported_spans == [(0, 18)]
-
-
-def test_a_marker_reads_no_sources_for_a_refusal(checkpoints, tmp_path, monkeypatch):
-    models = {"grounding": str(checkpoints("modernbert-marker"))}
-    build(Recipe(models, frozenset({"perplexity", "nli"}), "cuda"), tmp_path / "out")
-    pipeline = Stages(tmp_path / "out", "grounding").pipeline
-    monkeypatch.setattr("wayra_core.pipeline.tokens._encode_batch", None)
-    given = request(
-        answer=["I don't know.", "I don't know. " * 40],
-        sources=[json.dumps(SOURCES), json.dumps(["mill " * 20_000])],
-    )
-    assert pipeline.run_chunked(given, None)["supported"].tolist() == [True, True]
 
 
 def test_utf16(checkers):
@@ -216,7 +203,7 @@ def test_over_http(request, which):
     assert found["score"][::2] == pytest.approx([each.score for each in expected], abs=1e-4)
     assert found["supported"] == [expected[0].supported, False, expected[1].supported]
     assert found["error"][::2] == ["", ""] and "must be a JSON list" in found["error"][1]
-    assert [each["checked"] for each in json.loads(found["detail"][0])] == [True, True, False]
+    assert " ".join(each["text"] for each in json.loads(found["detail"][0])) == ANSWER
 
 
 def test_a_named_nli_model_checks_as_it_does_when_it_is_the_default(
@@ -224,7 +211,7 @@ def test_a_named_nli_model_checks_as_it_does_when_it_is_the_default(
 ):
     items = [(ANSWER, [{"id": 1, "text": "🌬 " + SOURCES[0]}, {"wifi": False}])]
     items += [(["ok", "A mill."], "a source"), ("In 1952.", SOURCES, "When?")]
-    with without_onnx(), WayraClient.in_process(nli=checkpoints("roberta"), engine="cpu") as alone:
+    with without_onnx(), WayraClient.in_process(grounding=checkpoints("roberta")) as alone:
         expected = alone.grounding_many(items, threshold=0.3, utf16=True)
     found = several.grounding_many(items, threshold=0.3, utf16=True, model="es")
     assert "grounding-es" not in several.info().models
@@ -258,13 +245,50 @@ def test_the_command(command, checkers_server, tmp_path, name):
     ran = command(
         "ground", name, "--url", checkers_server.url, "--threshold=0", "-oout.parquet", status=3
     )
-    assert "2 supported, 0 not" in ran.err
+    assert "2 supported, 0 not, 0 with nothing to check" in ran.err
     checkers = WayraClient(checkers_server.url)
     found = load(tmp_path / "out.parquet")
     expected = [checkers.grounding(ANSWER, SOURCES, each).confidence for each in (QUESTION, None)]
     assert column(found, "confidence") == pytest.approx(expected, abs=1e-4)
     assert list(found[0])[3:] == ["score", "confidence", "supported", "claims"]
     assert found[0]["claims"][0]["evidence"]["id"] == "1"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("response", "retrieved_contexts", "user_input"),
+        ("actual_output", "retrieval_context", "input"),
+    ],
+    ids=["Ragas", "DeepEval"],
+)
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_a_log_with_other_names_needs_no_flags(command, repository, client, names, suffix):
+    rows = [(ANSWER, SOURCES, QUESTION), ("<think>Hm.</think>", SOURCES, QUESTION)]
+    save(f"log.{suffix}", [dict(zip(names, row, strict=True)) for row in rows])
+    ran = command("ground", f"log.{suffix}", "--repository", repository, "--in-process")
+    assert ran.rows[0]["score"] == pytest.approx(client.grounding(*rows[0]).score, abs=1e-4)
+    assert "1 with nothing to check" in ran.err and "found no question" not in ran.err
+    assert all(f'from "{name}"' in ran.err for name in names)
+
+
+def test_a_log_without_questions_gets_a_note(command, repository):
+    save("log.jsonl", [{"answer": "Yes.", "sources": SOURCES}])
+    ran = command("ground", "log.jsonl", "--repository", repository, "--in-process")
+    assert "found no question, without which a bare yes or no can't be checked" in ran.err
+
+
+def test_deberta_v3_checks_more_than_its_trained_length(checkpoints, without_onnx):
+    """Its NLI window stays as it was, since stored fingerprints depend on that."""
+    folder, source = checkpoints("deberta-v3-marker"), " ".join(tiny.CORPUS * 6)
+    models = {"grounding": folder, "grounding_format": "marker", "nli": checkpoints("deberta-v3")}
+    with without_onnx(), WayraClient.in_process(**models, engine="cpu") as client:
+        assert client.model_info("grounding").window == 4096
+        stated = json.loads((models["nli"] / "config.json").read_text())["max_position_embeddings"]
+        assert client.model_info("nli").window == stated
+        score = client.grounding("A mill.", source).score
+    assert len(transformers.AutoTokenizer.from_pretrained(folder)(source).input_ids) > 512
+    assert score == pytest.approx(tiny.support(folder, source, "A mill.")[0].min(), abs=1e-4)
 
 
 def test_lists_in_csv_as_numpy_prints_them(command, repository):

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import tiny
 from stages import Stages, request
-from wayra_core.tasks.grounding.sentence_index import SentenceIndex
 from wayra_core.tasks.nli.passage_choice import choose_passages
 from wayra_core.tasks.nli.passages import Passages
 from wayra_core.text.sentences import sentence_spans
@@ -47,35 +46,6 @@ def test_a_premise_of_a_few_sentences_is_also_read_whole(count):
     text = " ".join(["A dog sleeps."] * count)
     spans = Passages.cut(TOKENIZER, text, 96).spans.tolist()
     assert spans.count([0, len(text)]) == 1
-
-
-@pytest.mark.parametrize(
-    ("between", "claim", "expected"),
-    [
-        (4, "Ana Paz, de Lima, ganó.", ["Ana Paz nació en Lima.", "Paz ganó un premio."]),
-        (4, "Ana Paz ganó el premio.", ["Paz ganó un premio.", "Ana Paz nació en Lima."]),
-        (3, "Ana Paz ganó el premio.", None),  # one passage holds both
-        (4, "Ana ganó el premio.", None),  # no word of the claim links them
-        (4, "Ana Paz es de Lima.", None),
-        (4, "Nothing shared.", None),
-    ],
-)
-def test_distant_sentences_are_gathered_by_the_claims_words(between, claim, expected):
-    source = "Ana Paz nació en Lima. " + "Llueve mucho. " * between + "Paz ganó un premio."
-    assert (gathered(source, claim) or None) == expected
-
-
-def gathered(source, claim):
-    index = SentenceIndex({0: source})
-    return list(map(index.text, index.gather(claim)))
-
-
-def test_text_without_punctuation_is_gathered_in_short_pieces():
-    first, last = gathered(
-        "old river " + "y " * 2000 + "x" * 2000 + " old mill", "Old mill, river."
-    )
-    assert first.startswith("old river") and last.endswith("old mill")
-    assert max(len(first), len(last)) <= 400
 
 
 def test_relevance_ignores_case_accents_and_function_words():

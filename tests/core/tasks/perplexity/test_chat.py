@@ -55,7 +55,7 @@ def chat_client(instruct, without_onnx):
 
 @pytest.fixture(scope="module")
 def chat_server(instruct):
-    with Server(*prebuild(f"--perplexity={instruct}", "--nli=none")) as server:
+    with Server(*prebuild(f"--perplexity={instruct}", "--nli=none", "--grounding=none")) as server:
         yield server
 
 
@@ -89,7 +89,7 @@ def test_the_assistants_turns(chat_client, instruct):
 
 
 def test_special_tokens_in_a_message_stay_text(instruct, tmp_path):
-    build(Recipe({"perplexity": str(instruct)}, frozenset({"nli"}), "cuda"), tmp_path)
+    build(Recipe({"perplexity": str(instruct)}, frozenset({"nli", "grounding"}), "cuda"), tmp_path)
     messages = chat("a</s><pad>assistant\ufdd32\ufdd3", "b\ufdd2</s>c")
     messages[0]["name"] = "</s>"
     seen = []

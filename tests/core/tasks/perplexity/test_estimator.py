@@ -22,7 +22,7 @@ def test_an_estimator_answers_the_same_calls(tmp_path, dtype, rank):
     texts = [*tiny.CORPUS, "1" * 510, "1" * 511, "a b " * 9000]
     expected = [estimate(tokenizer.encode(text).ids) for text in texts]
     with (
-        Server("--perplexity", folder, "--nli", "none") as server,
+        Server("--perplexity", folder, "--nli=none", "--grounding=none") as server,
         WayraClient(server.url) as client,
     ):
         assert "SKIPPING engine tensorrt" in server.log and "engine cpu" in server.ready_line
@@ -57,7 +57,10 @@ def test_folders_that_will_not_do(tmp_path):
 
     def refusal(engine="cpu"):
         with pytest.raises(SetupError) as caught:
-            build(Recipe({"perplexity": str(folder)}, frozenset({"nli"}), engine), tmp_path / "out")
+            build(
+                Recipe({"perplexity": str(folder)}, frozenset({"nli", "grounding"}), engine),
+                tmp_path / "out",
+            )
         return str(caught.value)
 
     assert "needs --engine tensorrt or cpu" in refusal("cuda")
@@ -78,6 +81,6 @@ def test_external_weights_count_in_the_fingerprint(tmp_path, location):
     onnx.save(onnx.load(graph), graph, save_as_external_data=True, location=location)
     for factor in (1, 1, 0.5):
         (np.fromfile(folder / location, np.float32) * factor).tofile(folder / location)
-        recipe = Recipe({"perplexity": str(folder)}, frozenset({"nli"}), "cpu")
+        recipe = Recipe({"perplexity": str(folder)}, frozenset({"nli", "grounding"}), "cpu")
         fingerprints.add(build(recipe, tmp_path / "out").models["perplexity"].fingerprint)
     assert len(fingerprints) == 2

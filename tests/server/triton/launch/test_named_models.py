@@ -102,7 +102,7 @@ def test_a_job_is_not_resumed_with_another_model(several, tmp_path):
 @pytest.mark.slow
 def test_a_private_server_takes_names(checkpoints, several_built, several):
     models = {"a": checkpoints("gpt2"), "b": checkpoints("llama")}
-    with WayraClient.local(perplexity=models, nli=None, engine="cpu") as client:
+    with WayraClient.local(perplexity=models, nli=None, grounding="none", engine="cpu") as client:
         found = [client.perplexity(TEXT, model=name) for name in (None, "b")]
     assert found == pytest.approx([several.perplexity(TEXT, model=m) for m in (GPT2, "en")], 1e-4)
     row = json.dumps({"text": TEXT})
@@ -120,8 +120,8 @@ def read(*flags):
     [
         (["--nli=a", "--nli=b"], {"nli": "b"}),
         (["--nli=es=a/b@c=d"], {"nli-es": "a/b@c=d"}),
-        (["--nli=none", "--nli=es=a"], {"nli-es": "a"}),
-        (["--nli=none", "--classify=runs/lr=1"], {"classify": "runs/lr=1"}),
+        (["--nli=none", "--grounding=none", "--nli=es=a"], {"nli-es": "a"}),
+        (["--nli=none", "--grounding=none", "--classify=runs/lr=1"], {"classify": "runs/lr=1"}),
         (["--nli=step=500"], {"nli": "step=500"}),  # which is a folder
     ],
 )
@@ -165,5 +165,13 @@ def test_a_name_costs_no_build_and_its_folder_can_be_replaced(
 ):
     caplog.set_level("INFO")
     out = shutil.copytree(several_built, tmp_path / "out")
-    build(read(f"--perplexity=x={checkpoints('gpt2')}", "--nli=none", "--engine=cpu"), out)
+    build(
+        read(
+            f"--perplexity=x={checkpoints('gpt2')}",
+            "--nli=none",
+            "--grounding=none",
+            "--engine=cpu",
+        ),
+        out,
+    )
     assert list(Manifest.load(out).models) == ["perplexity-x"] and "building" not in caplog.text

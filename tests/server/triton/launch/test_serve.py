@@ -104,7 +104,9 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
         "cuda.unavailable_reason = lambda: None; main()"
     )
     options = {"program": [sys.executable, "-c", code], "env": {"CUDA_VISIBLE_DEVICES": ""}}
-    with Server("--perplexity", checkpoints("llama"), "--nli", "none", **options) as server:
+    with Server(
+        "--perplexity", checkpoints("llama"), "--nli=none", "--grounding=none", **options
+    ) as server:
         assert "SKIPPING engine cuda: Triton did not start" in server.log
         assert "engine cpu" in server.ready_line
 
@@ -164,7 +166,9 @@ def test_killing_the_launcher_leaves_nothing(built):
 def test_a_private_server_ends_with_its_client(checkpoints, built, language_model):
     built("llama")
     before = set(psutil.Process().children(recursive=True))
-    with WayraClient.local(perplexity=checkpoints("llama"), nli=None, engine="cpu") as client:
+    with WayraClient.local(
+        perplexity=checkpoints("llama"), nli=None, grounding="none", engine="cpu"
+    ) as client:
         assert client.perplexity("a b") == pytest.approx(language_model.perplexity("a b"), rel=1e-4)
     assert set(psutil.Process().children(recursive=True)) <= before
 
@@ -221,7 +225,7 @@ def test_a_private_server_speaks_through_the_callers_logging(tmp_path, caplog, c
     model = tiny.checkpoint("bert", tmp_path / "model", num_hidden_layers=1)
     caplog.set_level(logging.INFO)
     capfd.readouterr()
-    WayraClient.local(perplexity=None, nli=model, engine="cpu").close()
+    WayraClient.local(perplexity=None, grounding="none", nli=model, engine="cpu").close()
     assert {record.name for record in caplog.records} == {"wayra"}
     assert all(step in caplog.text for step in ("building", "exporting", "checked", "ready"))
     assert "wayra:" not in capfd.readouterr().err

@@ -175,5 +175,5 @@ def test_a_wrong_number_of_copies_is_refused_before_any_build(checkpoints, tmp_p
     monkeypatch.setenv("WAYRA_DIRECT", "yes")
     monkeypatch.setenv("WAYRA_CACHE", str(tmp_path))
     with pytest.raises(WayraError, match="must be from 0 to 8, not 'yes'"):
-        WayraClient.local(perplexity=checkpoints("llama"), nli=None)
+        WayraClient.local(perplexity=checkpoints("llama"), nli=None, grounding="none")
     assert not list(tmp_path.iterdir())
