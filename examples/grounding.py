@@ -13,13 +13,13 @@ sources = [
     {"id": "news", "text": "A reading room for children was added to the library in 2010."},
 ]
 question = "What does the library offer?"
-answer = "Sure! The library has a room for children. It is open every day."
+answer = "Happy to help! The library has a room for children. It is open every day."
 
 with WayraClient() as client:
     result = client.grounding(answer, sources, question)
 
 for claim in result.claims:
-    if not claim.checked:  # such as "Sure!", which states no fact
+    if not claim.checked:  # such as "Happy to help!", which states no fact
         continue
     print("supported:" if claim.supported else "unsupported:", claim.text)
     for evidence in [claim.evidence, *claim.more_evidence]:
