@@ -120,15 +120,15 @@ def read(*flags):
     [
         (["--nli=a", "--nli=b"], {"nli": "b"}),
         (["--nli=es=a/b@c=d"], {"nli-es": "a/b@c=d"}),
-        (["--nli=none", "--grounding=none", "--nli=es=a"], {"nli-es": "a"}),
-        (["--nli=none", "--grounding=none", "--classify=runs/lr=1"], {"classify": "runs/lr=1"}),
+        (["--nli=none", "--nli=es=a"], {"nli-es": "a"}),
+        (["--nli=none", "--classify=runs/lr=1"], {"classify": "runs/lr=1"}),
         (["--nli=step=500"], {"nli": "step=500"}),  # which is a folder
     ],
 )
 def test_flags(flags, expected, tmp_path, monkeypatch):
     (tmp_path / "step=500").mkdir()
     monkeypatch.chdir(tmp_path)
-    assert read("--perplexity=none", *flags).chosen == expected
+    assert read("--perplexity=none", "--grounding=none", *flags).chosen == expected
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_flags(flags, expected, tmp_path, monkeypatch):
         (["--nli=ES=a"], "a NAME may hold"),
         (["--nli=es="], "names no model"),
         (["--nli=es=a", "--nli=es=b"], "two --nli models are named es"),
-        (["--nli=a=x", "--nli=a_forward=y"], "nli-a_forward is also a part of nli-a"),
+        (["--nli=a=x", "--nli=a_forward=y"], r"(\w+)-a_forward is also a part of \1-a"),
         (["--nli=es=a", "--window=pt=9"], r"--window pt= names no model \(named: --nli es\)"),
         (["--perplexity=es=a", "--nli-labels=es=a,b"], "--nli-labels es= names no model"),
     ],
@@ -152,6 +152,7 @@ def test_options_go_to_the_default_unless_they_name_another(checkpoints):
     wanted = read(
         *(f"--perplexity=a={lm}", f"--perplexity=b={lm}", f"--nli={bert}", f"--nli=c={bert}"),
         *("--window=16", "--window=c=32", "--nli-labels=c=x,y", "--nli-profile=1x8,1x8,2x64"),
+        "--grounding=none",
     )
     jobs = [wanted.job(model, "cpu") for model in wanted.chosen]
     assert [job.window for job in jobs] == [16, None, None, 32]
