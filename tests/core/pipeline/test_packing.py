@@ -35,7 +35,7 @@ MODELS = [
     (False, for_graph(512, 12, [], labels=50_000)),
     (False, for_graph(300, 4, CUSTOM_PROFILES)),
     (True, shapes.for_estimator(512, None, False, [])),
-    (True, shapes.within(512, [[[1, 1], [512, 512], [2048, 512]]])),
+    (True, shapes.for_profiles(512, [[[1, 1], [512, 512], [2048, 512]]])),
 ]
 
 
@@ -44,7 +44,10 @@ MODELS = [
 def test_every_shape_lies_in_a_profile(model, count, longest, seed):
     padded, sizes = model
     spec = SimpleNamespace(
-        **asdict(sizes), padded=padded, ragged=False, capacity=sizes.max_rows * sizes.widths[-1]
+        **asdict(sizes),
+        is_estimator=padded,
+        ragged=False,
+        capacity=sizes.max_rows * sizes.widths[-1],
     )
     lengths = np.random.default_rng(seed).integers(
         1, max(int(longest**3 * sizes.widths[-1]), 1) + 1, count

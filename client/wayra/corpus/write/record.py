@@ -15,7 +15,7 @@ from wayra.corpus.read.sources import WORK_FOLDER
 
 VERSION = 1
 """The version of the record, of the journals, and of the fields of an output and its rejects."""
-SIGNALS_VERSION = "signals version"
+SIGNALS_VERSION_KEY = "signals version"
 """The setting of a job that adds the signals, which says how they are computed."""
 BAD_FILES = "bad files"
 """The key in `Record.counts` whose value is 1 if the input could not be read to its end."""
@@ -25,8 +25,16 @@ CHAT_TEMPLATE = "chat template"
 """The setting that holds the model's `chat_fingerprint`. It matters only to rows that are chats."""
 LATER_WINDOWS = "later windows"
 """The setting of a job whose windows all begin with the model's BOS token."""
+GROUNDING_RULES = "grounding rules"
+"""The setting that holds the version of the rules by which answers are cut and judged."""
 
-_OPTIONS_THAT_CHANGE_SCORES = ("--max-tokens", "--stride", "--passages", LATER_WINDOWS)
+_OPTIONS_THAT_CHANGE_SCORES = (
+    "--max-tokens",
+    "--stride",
+    "--passages",
+    LATER_WINDOWS,
+    GROUNDING_RULES,
+)
 
 
 @dataclass(slots=True)
