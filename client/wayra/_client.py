@@ -158,6 +158,7 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
             "classify": classify,
             "grounding": grounding or SHIPPED_CHECKER,
         }
+        extras.require("server", "WayraClient.local()")
         server = PrivateServer(
             ModelOptions.of(models, engine, repository, grounding_format).flags()
         )

@@ -9,7 +9,6 @@ The corpus modules need the `corpus` extra, so they are imported only when a com
 
 import argparse
 import json
-import re
 import sys
 from dataclasses import asdict
 from itertools import count
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 DEFAULT_SCORE_FIELD = "perplexity"
 _MAX_GROUP_NAME_CHARACTERS = 40
-_URL_PASSWORD = re.compile(r"(?<=://)[^/@:]*:[^/@]*@")
 
 
 def register(commands: options.Commands) -> None:
@@ -102,9 +100,11 @@ def _run_report(args: argparse.Namespace) -> int:
 
 def _filter_command(args: argparse.Namespace) -> list[str]:
     """Return the words of the `wayra filter` command that reads and ranks rows as a report does."""
+    from wayra.corpus.read import stores
+
     words = ["wayra", "filter"]
     for name in args.inputs or ["-"]:
-        name = _URL_PASSWORD.sub("", name)  # the page may be passed on to others
+        name = stores.without_secrets(name)  # the page may be passed on to others
         words.append(f"./{name}" if name.startswith("-") and name != "-" else name)
     values = {
         "--format": args.format,

@@ -31,10 +31,14 @@ FIRST_CHARACTERS = "[{ \t\r\n"
 
 _SPACE = r"[ \t\r\n]*+"
 _OBJECT_KEYS = "|".join((*_MESSAGES_KEYS, *ROW_KEYS, "role", "from", "content"))
-_CHAT_START = re.compile(rf"""{_SPACE}(\[{_SPACE}\{{|\{{{_SPACE}['"]({_OBJECT_KEYS})['"])""")
+_CHAT_START = re.compile(rf"""{_SPACE}(\[{_SPACE}['"]?\{{|\{{{_SPACE}['"]({_OBJECT_KEYS})['"])""")
 _ROLES = "|".join(chat_messages.ROLE_BY_NAME)
-_ROLE = re.compile(rf"""['"](role|from)['"]\s*+:\s*+['"]\s*+({_ROLES})\s*+['"]""", re.IGNORECASE)
-_CONTENT_KEY = re.compile(r"""['"](content|value|parts|text)['"]\s*+:""")
+_QUOTE = r"""\\?['"]"""
+"""A quotation mark is escaped where each message is a JSON text within the list."""
+_ROLE = re.compile(
+    rf"{_QUOTE}(role|from){_QUOTE}\s*+:[\s\[]*+{_QUOTE}\s*+({_ROLES})\s*+{_QUOTE}", re.IGNORECASE
+)
+_CONTENT_KEY = re.compile(rf"{_QUOTE}(content|value|parts|text){_QUOTE}\s*+:")
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ A model is served as `TASK` if the user gave it no NAME, and otherwise as `TASK-
 
 from collections.abc import Collection, Mapping
 
+from wayra.protocol import SCHEMAS
 from wayra.protocol.errors import UnknownModelError
 
 NAME_PATTERN = "[a-z0-9_-]+"
@@ -75,6 +76,8 @@ def unknown_model(
         checkpoints: The hub name or folder behind each served name, aliases included.
         advice: How to add a model, for when the task has none at all.
     """
+    if task not in SCHEMAS:
+        return UnknownModelError(f"there is no task {task!r}; the tasks are {', '.join(SCHEMAS)}")
     if task not in checkpoints:
         return UnknownModelError(f"{source} serves no {task} model; {advice}")
     named = [

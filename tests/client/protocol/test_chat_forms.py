@@ -136,3 +136,10 @@ def test_a_chat_that_is_cut_short_is_a_bad_chat(text):
     assert chat.is_chat(text)
     with pytest.raises(ValueError, match="list of messages"):
         chat.read(text)
+
+
+def test_a_chat_in_columns_or_of_encoded_messages_is_never_a_plain_text():
+    columns = {"role": ["user", "assistant"], "content": ["Hola", "Buenas"]}
+    encoded = [json.dumps({"role": "user", "content": "Hola"})]
+    for value in (columns, encoded):
+        assert chat.is_chat(json.dumps(value)) and chat.is_chat(repr(value))

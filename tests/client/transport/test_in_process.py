@@ -152,7 +152,7 @@ def test_a_usual_model_is_loaded_when_it_is_first_used(checkpoints, monkeypatch)
         ({"perplexity": "/no/such/folder"}, SetupError, "there is no model folder"),
         ({"engine": "tensorrt"}, InputError, "needs a server"),
         ({"engine": "gpu"}, InputError, "only the engines cuda and cpu"),
-        ({"perplexity": None, "nli": None}, InputError, "every model is none"),
+        (dict.fromkeys(["perplexity", "nli", "grounding"], "none"), InputError, "every model is"),
         ({"nli": {"Big": "a/b"}}, InputError, "a NAME may hold"),
         ({"grounding": "a/b", "grounding_format": "judge"}, InputError, "is not one of marker"),
         ({"repository": "/no/such/folder"}, SetupError, "is not a finished build"),

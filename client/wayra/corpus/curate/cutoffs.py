@@ -219,10 +219,16 @@ class Cutoffs:
         return [name for name, count in self.row_counts.items() if 0 < count < min_rows]
 
     def save(self, location: Location) -> None:
-        """Write the cut-offs as JSON, leaving out any group that had no scored row."""
+        """Write the cut-offs as JSON, leaving out any group that had no scored row.
+
+        A group that was too small for its percentiles is left out too, if it will then get the
+        overall cut-offs. Its few rows would otherwise decide for all of that group in a corpus.
+        """
+        falls_back = self.overall and self.unseen == "overall" and self.rule.budget is None
+        too_small = set(self.undersized_groups()) if falls_back else set()
         groups = {}
         for name, bounds in self.bounds.items():
-            if self.row_counts[name] > 0:
+            if self.row_counts[name] > 0 and name not in too_small:
                 groups[name] = {"rows": self.row_counts[name], **_bounds_to_json(bounds)}
         stored = {
             "format": FORMAT_VERSION,

@@ -78,11 +78,20 @@ def read(
 
     # Files that were joined with cat repeat their header. With one column, it could be a text.
     repeated_header = header if len(header) > 1 else None
+    # A blank row is only layout, unless it is a quoted text in a file that has nothing but texts.
+    quotes_all = first_lines[header_index].removeprefix(BYTE_ORDER_MARK).startswith('"')
+    keeps_blanks = len(header) == 1 and quotes_all
+
+    def is_row(cells: list[str]) -> bool:
+        if keeps_blanks and len(cells) == 1:
+            return True
+        return cells != repeated_header and any(map(str.strip, cells))
+
     # Empty and missing cells take room in a table too, so each cell adds one to a record's size.
     sized_records = (
         ((row_number, cells), sum(map(len, cells)) + max(len(cells), len(names)))
         for row_number, cells in records
-        if row_number > after_row and cells != repeated_header and any(map(str.strip, cells))
+        if row_number > after_row and is_row(cells)
     )
     has_rows = False
     for batch in group_by_size(sized_records):

@@ -1,5 +1,6 @@
 """Paths on any of fsspec's file systems, so that local files and object stores work alike."""
 
+import hashlib
 import os
 import posixpath
 from collections.abc import Iterator
@@ -34,7 +35,8 @@ class Location:
         try:
             fs, path = fsspec.url_to_fs(url)
         except Exception as error:  # Some stores connect here, and each has its own exceptions.
-            raise InputError(printable(f"can't open {url}: {error}")) from None
+            message = stores.without_secrets(f"can't open {url} ({error})")
+            raise InputError(printable(message)) from None
         return cls(fs, path)
 
     def __str__(self) -> str:
@@ -45,9 +47,9 @@ class Location:
 
     @property
     def url(self) -> str:
-        """The full URL, or a local path, which is relative if it is below the working folder."""
+        """The URL without its secrets, or a path, relative if it is below the working folder."""
         if not self.is_local:
-            return str(self.fs.unstrip_protocol(self.path))
+            return stores.without_secrets(self.fs.unstrip_protocol(self.path))
         return self.path.removeprefix(f"{Path.cwd().as_posix()}/")
 
     @property
@@ -55,17 +57,28 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     @property
+    def plain_path(self) -> str:
+        """The path to name outputs after. Of a web address, that is only the host and the path."""
+        return self.url.partition("://")[2] if stores.is_web(self.fs) else self.path
+
+    @property
     def name(self) -> str:
-        return posixpath.basename(self.path)
+        return posixpath.basename(self.plain_path)
 
     @property
     def parent(self) -> Self:
-        return replace(self, path=posixpath.dirname(self.path))
+        path = self.path.partition("?")[0] if stores.is_web(self.fs) else self.path
+        return replace(self, path=posixpath.dirname(path))
 
     @property
     def identity(self) -> str:
         """A canonical name with links resolved, which is equal for two paths to one file."""
-        return Path(os.path.realpath(self.path)).as_posix() if self.is_local else self.url
+        if self.is_local:
+            return Path(os.path.realpath(self.path)).as_posix()
+        if stores.is_web(self.fs) and (query := self.path.partition("?")[2]):
+            # The query may choose the file, and records must not hold it.
+            return f"{self.url}#{hashlib.sha256(query.encode()).hexdigest()[:16]}"
+        return self.url
 
     def info(self) -> dict[str, Any] | None:
         """Return fsspec's fresh facts about the file or folder, or None if it does not exist."""

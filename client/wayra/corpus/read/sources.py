@@ -18,7 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-from wayra.corpus.read import formats, layouts, partitions
+from wayra.corpus.read import formats, layouts, partitions, stores
 from wayra.corpus.read.formats import Format
 from wayra.corpus.read.locations import Location, list_files
 from wayra.corpus.read.partitions import Partition
@@ -109,14 +109,14 @@ def find(
         base_folder, matches = _expand(argument, format, whole_files)
         if not (whole_files or ignore_table_log):
             layouts.refuse_logged_tables(base_folder, matches, checked_folders)
-        base_folders.append(base_folder.lstrip("/"))
+        base_folders.append(Location(matches[0].fs, base_folder).plain_path.lstrip("/"))
         for file in matches:
             files_by_identity.setdefault(file.identity, file)
     files = tuple(files_by_identity.values())
 
     if whole_files:
         size, stamp = _size_and_stamp(files)
-        label = printable(inputs[0])
+        label = printable(stores.without_secrets(inputs[0]))
         return [Source(label, "texts.txt", Format("txt"), files, size=size, stamp=stamp)]
     return _source_per_file(files, posixpath.commonpath(base_folders), format)
 
@@ -143,7 +143,7 @@ def rereadable(sources: Sequence[Source]) -> Iterator[list[Source]]:
 def _source_per_file(
     files: Sequence[Location], shared_folder: str, format: Format | None
 ) -> list[Source]:
-    names = [file.path.lstrip("/").removeprefix(shared_folder).lstrip("/") for file in files]
+    names = [file.plain_path.lstrip("/").removeprefix(shared_folder).lstrip("/") for file in files]
     sources = []
     for file, name, partition in zip(files, names, partitions.from_paths(names), strict=True):
         file_format = _format_of(file, format)
@@ -168,7 +168,7 @@ def _expand(argument: str, format: Format | None, whole_files: bool) -> tuple[st
     rows are left out.
     """
     location = Location.parse(argument)
-    label = printable(argument)
+    label = printable(stores.without_secrets(argument))
     if location.is_dir():
         folder = location.path
         paths = list_files(location)

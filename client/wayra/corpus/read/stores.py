@@ -5,6 +5,7 @@ of them into an `OSError` that does, which is what the rest of Wayra expects of 
 """
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryFile
@@ -13,6 +14,8 @@ from typing import IO, Any
 from wayra.terminal import printable
 
 _OBJECT_STORES = {"abfs", "abfss", "az", "gcs", "gs", "hf", "memory", "oci", "oss", "s3", "s3a"}
+_USER_INFO = re.compile(r"(?<=://)[^/@\s]*:[^/\s]*@")
+_WEB_QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*", re.IGNORECASE)
 
 
 class StoreError(OSError):
@@ -26,6 +29,11 @@ def is_object_store(fs: Any) -> bool:
 
 def is_web(fs: Any) -> bool:
     return "http" in _protocols(fs)
+
+
+def without_secrets(text: str) -> str:
+    """Take the passwords out of a text's URLs, and the queries, which often hold a signature."""
+    return _WEB_QUERY.sub(r"\1", _USER_INFO.sub("", text))
 
 
 @contextmanager
@@ -42,7 +50,7 @@ def explained(action: str, url: str) -> Iterator[None]:
         cause = _real_cause(error)
         if isinstance(cause, FileNotFoundError) and action == "read":
             raise FileNotFoundError(printable(f"{url} does not exist")) from None
-        reason = " ".join(str(cause).split()) or type(cause).__name__
+        reason = without_secrets(" ".join(str(cause).split())) or type(cause).__name__
         raise StoreError(printable(f"can't {action} {url}: {reason}")) from None
 
 

@@ -13,6 +13,7 @@ from wayra.protocol.errors import InputError
 _INSPECTED_BYTES = 4096
 _CUTOFFS_START = re.compile(rb'\s*\{\s*"format":\s*\d+,\s*"rule":')
 _REPORT_START = re.compile(rb"\s*<!doctype html>.*<title>Wayra report", re.DOTALL)
+_REJECTS_START = re.compile(rb'\{"file": ?"')
 _JSON_DOCUMENT_START = re.compile(rb"\s*\{[ \t]*\r?\n")
 """An object that is spread over lines, as a config or a manifest is, is no row of JSON Lines."""
 
@@ -23,6 +24,7 @@ class Kind(Enum):
     ROWS = "a file of rows"
     CUTOFFS = "a file of cut-offs"
     REPORT = "a report"
+    REJECTS = "a file of rejected rows"
 
 
 def require_replaceable(target: Location, kind: Kind) -> None:
@@ -33,7 +35,11 @@ def require_replaceable(target: Location, kind: Kind) -> None:
     if info["type"] == "file":
         with target.open() as file:
             start = file.read(_INSPECTED_BYTES)
-        if not start or _kind_of(start) is kind:
+        # Rows may begin just as rejects do, so only the name that it has makes a file rejects.
+        is_same_kind = (
+            _REJECTS_START.match(start) if kind is Kind.REJECTS else _kind_of(start) is kind
+        )
+        if not start or is_same_kind:
             return
     raise InputError(
         f"{target} exists and is not {kind.value}, so it is never replaced; name another output"

@@ -17,6 +17,7 @@ CHANGES: dict[str, str] = {
     "random()": "random() in --where came to depend on the row's place alone",
     "NaN": "--where took a nested or computed NaN for null",
     "CSV equality": "--where took CSV cells such as 1 and 1.0 for equal",
+    "order of texts": '--where put a text such as "10" above "9"',
     "groups": "--by put numbers such as 2020 and 2020.0 in one group",
 }
 """For each such setting, what has changed. The words follow "was begun before"."""

@@ -119,6 +119,8 @@ class Shard(Output):
                 self.record = stored
         if target_exists and self.record is not stored:
             kinds.require_replaceable(self.target, kinds.Kind.ROWS)
+        if not self.record.complete:
+            kinds.require_replaceable(self.rejects, kinds.Kind.REJECTS)
         if conflict and not overwrite:
             raise InputError(f"{self.target} {conflict}; write elsewhere, or add --overwrite")
 

@@ -279,3 +279,17 @@ def test_ctrl_c_ends_a_job_whose_condition_runs_on_a_thread(wayra):
         finally:
             job.kill()
     assert job.returncode == 130
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl", "in.parquet"])
+def test_texts_are_ordered_alike_in_every_format(wayra, name):
+    pairs = [("10", "9"), ("9e-05", "0.98"), ("2021-01-01", "2020-12-31"), ("ana", "eva")]
+    file = write([{"a": a, "b": b} for a, b in pairs], name)
+    assert kept(wayra, file, "a > b") == [0, 2]
+    assert kept(wayra, file, "id < 2 and a / b > 1") == [0]
+    file = write([{"a": "10,5", "b": "9,5"}], name)
+    assert "a number like 1234.5" in wayra("filter", file, "--where=a > b", status=1).err
+
+
+def test_a_number_is_compared_with_its_text(wayra):
+    assert kept(wayra, write([{"a": 10, "b": "9"}, {"a": "2", "b": 2}]), "a > b") == [0]

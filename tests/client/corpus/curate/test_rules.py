@@ -174,6 +174,14 @@ def test_a_group_too_small_for_a_percentile_is_named(wayra):
     assert "too few rows for these percentiles in gl\n" in summary
 
 
+def test_a_group_too_small_to_save_gets_the_overall_cutoffs(wayra):
+    rows = [{"language": "es", "perplexity": n} for n in range(50)]
+    save("sample.jsonl", [*rows, {"language": "gl", "perplexity": 1e9}])
+    wayra("filter", "sample.jsonl", "--by=language", "--max-percentile=90", "--save-cutoffs=c.json")
+    save("in.jsonl", [{"id": n, "language": "gl", "perplexity": p} for n, p in enumerate([3, 1e8])])
+    assert ids(wayra("filter", "in.jsonl", "--cutoffs=c.json").rows) == [0]
+
+
 def test_cutoffs_of_format_1_are_read(wayra):
     stored = """{"format": 1, "rule": {"field": "perplexity", "by": "language", "where": null,
         "low": null, "high": null, "low_percentile": null, "high_percentile": 60.0,

@@ -11,7 +11,7 @@ from moto.server import create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
-from shards import corpus, save
+from shards import corpus, load, save
 
 KEEP_ALL = ("--min", 0)  # With this rule, `wayra filter` only converts the rows.
 ROWS = [{"id": n, "perplexity": n + 1} for n in range(4)]
@@ -132,3 +132,24 @@ def test_a_web_server_that_refuses(wayra, status, reason):
     with serving(Response("no", status)) as url:
         error = wayra("filter", f"{url}/a.jsonl", *KEEP_ALL, status=1).err.splitlines()[-1]
     assert error.startswith("wayra: error: ") and f"{url}/a.jsonl" in error and reason in error
+
+
+def test_a_web_address_names_its_shard_and_keeps_its_secrets(wayra):
+    content = save("a.jsonl", ROWS).read_bytes()
+
+    @Request.application
+    def application(request):
+        is_allowed = request.args.get("sig") == "SECRET/1" and request.authorization
+        response = Response(content, 200 if is_allowed else 403, mimetype="text/plain")
+        return response.make_conditional(request, accept_ranges=True, complete_length=len(content))
+
+    with serving(application) as url:
+        folder = url.replace("://", "://ana:SECRET@") + "/raw"
+        inputs = [f"{folder}/{name}?sig=SECRET/1" for name in ("a.jsonl", "es/b.jsonl")]
+        printed = [wayra("filter", *inputs, *KEEP_ALL, "-o", "out/").err for _ in "12"]
+        printed.append(wayra("report", inputs[0], "-o", "out/report.html").err)
+        printed.append(wayra("filter", f"{folder}/a.jsonl?sig=SECRET/2", *KEEP_ALL, status=1).err)
+    assert load("out/a.jsonl") == load("out/es/b.jsonl") == ROWS
+    for path in filter(Path.is_file, Path("out").rglob("*")):
+        printed += [str(path), path.read_text()]
+    assert not [text for text in printed if "SECRET" in text]

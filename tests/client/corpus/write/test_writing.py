@@ -269,3 +269,16 @@ def test_a_view_column_with_a_reject(served):
     for output in ("out.parquet", "out.csv"):
         served("score", "in.parquet", "-o", output, status=3)
         assert column(load(output), "text") == ["a", "b"]
+
+
+def test_blank_texts_come_back_from_a_csv_file_of_one_column(wayra):
+    rows = [{"text": text} for text in ("hola", "", " ", "adiós")]
+    wayra("filter", save("in.jsonl", rows), "--where=true", "-o", "out.csv")
+    assert wayra("filter", "out.csv", "--where=true").rows == rows
+
+
+def test_a_file_with_the_name_of_the_rejects_is_not_deleted(wayra):
+    Path("out.jsonl.rejects").write_text("My notes.")
+    command = ("filter", save("in.jsonl", ROWS), *KEEP_ALL, "-o", "out.jsonl", "--overwrite")
+    assert "never replaced" in wayra(*command, status=1).err
+    assert Path("out.jsonl.rejects").read_text() == "My notes."

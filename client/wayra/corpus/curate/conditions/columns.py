@@ -6,6 +6,7 @@ have several types, and then `where.py` evaluates those of each type apart.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -23,6 +24,8 @@ from wayra.protocol.schema import Array
 
 _NULL = -1
 _PARSED_USES = (Use.TRUTH, Use.NUMBER, Use.NOT_TEXT)
+_SORTS_AS_TEXT = re.compile(r"\d{4}-\d\d|[^\W\d]")
+"""Matches the start of an ISO date or of a word. As texts, "10,5" and "9,5" would sort wrongly."""
 
 
 class UnreadableError(ValueError):
@@ -164,6 +167,8 @@ def _text_parser(use: Use, is_csv: bool, is_parsed_anywhere: bool) -> Callable[[
         return _parse_truth
     if use is Use.NUMBER:
         return _parse_number
+    if use is Use.ORDER:
+        return _parse_sortable
     if not is_csv or use is Use.TEXT:
         return None
     if use is Use.EQUALITY:
@@ -185,6 +190,12 @@ def _parse_number(text: str, expected: str = "a number like 1234.5") -> Any:
     if value is None:
         value = spelling.parse_truth_word(text)
     return _Unreadable(expected) if value is None else value
+
+
+def _parse_sortable(text: str) -> Any:
+    """Parse a number, so that "10" is above "9". A date or a word stays a text."""
+    number = _parse_number(text)
+    return text if isinstance(number, _Unreadable) and _SORTS_AS_TEXT.match(text) else number
 
 
 def _comparable_text(text: str) -> str:

@@ -17,15 +17,17 @@ class Use(Enum):
     TRUTH = auto()
     """`not x`, or `x = true`"""
     NUMBER = auto()
-    """`x > 5`"""
+    """`x > 5`, or `x / y`"""
     TEXT = auto()
     """`x like 'a%'`, or `x = 'es'`"""
     EQUALITY = auto()
     """`x = y`, where both are fields"""
+    ORDER = auto()
+    """`x < y`, where neither is a constant"""
     MAYBE_TEXT = auto()
     """Any other use that accepts text, such as `length(x)`"""
     NOT_TEXT = auto()
-    """Any other use, such as `x + 1`"""
+    """Any other use, such as `round(x)`"""
     RANDOM = auto()
     """A call of `random()`. Its path holds only the number of that call in the condition.
 

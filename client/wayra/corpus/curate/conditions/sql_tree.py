@@ -24,6 +24,7 @@ _EQUALITY_TYPES = (
     "COMPARE_IN",
     "COMPARE_NOT_IN",
 )
+_ARITHMETIC_FUNCTIONS = ("+", "-", "*", "/", "//", "%", "**", "^")
 _LIKE_FUNCTIONS = ("~~", "!~~", "~~*", "!~~*")
 _OPERATORS_FOR_ANY_TYPE = ("OPERATOR_CAST", "ARRAY_SLICE", "ARRAY_EXTRACT")
 _LIST_FUNCTIONS_BLIND_TO_NAN = ("array_length", "list_contains", "list_filter", "list_value")
@@ -108,6 +109,10 @@ def use_within(expression: Expression, text_functions: Collection[str]) -> Use:
         return Use.MAYBE_TEXT
     if is_comparison(expression) and any(type(constant) in (int, float) for constant in constants):
         return Use.NUMBER
+    if function_name(expression) in _ARITHMETIC_FUNCTIONS:
+        return Use.NUMBER
+    if is_comparison(expression) and kind not in _EQUALITY_TYPES:
+        return Use.ORDER
     return Use.NOT_TEXT
 
 

@@ -37,6 +37,7 @@ class Where(RowSql):
             "random()": Use.RANDOM in uses,
             "NaN": self._plan.may_meet_nan,
             "CSV equality": Use.EQUALITY in uses and any(map(columns.is_delimited, sources)),
+            "order of texts": Use.ORDER in uses and not all(map(columns.is_delimited, sources)),
         }
         return {setting: 2 for setting, affected in is_affected.items() if affected}
 
