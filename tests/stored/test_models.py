@@ -162,6 +162,7 @@ def test_a_cpu_folder_in_process(release, name):
         assert_same_scores(client, release, f"folders/{name}")
 
 
+@pytest.mark.slow
 def test_students_and_a_checker_as_they_were_trained():
     with WayraClient.in_process(
         perplexity=STORED / "release_2/student",
@@ -173,6 +174,7 @@ def test_students_and_a_checker_as_they_were_trained():
         assert_same_scores(client, "release_2", "trained models")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "name"), cases("cuda_scores.json"))
 def test_a_cuda_folder(release, name):
     """No client opens one without a GPU, so its stages run in Triton-lang's interpreter."""
@@ -202,7 +204,10 @@ def test_a_folder_of_a_future_format_is_refused(tmp_path):
 def test_a_fresh_build_gets_the_stored_fingerprint(release, name, tmp_path, monkeypatch):
     stored = read_json(STORED / release / "fingerprints.json")[name]
     monkeypatch.chdir(STORED)  # the options name checkpoints by relative paths
-    assert run_wayra("build", "--out", tmp_path / "built", *stored["options"].split()) == 0
+    options = stored["options"].split()
+    if "grounding" not in stored["fingerprints"]:
+        options.append("--grounding=none")  # Those releases had no default checker.
+    assert run_wayra("build", "--out", tmp_path / "built", *options) == 0
     assert fingerprints_of(tmp_path / "built") == stored["fingerprints"]
 
 

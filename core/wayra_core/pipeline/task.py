@@ -120,6 +120,8 @@ class Task:
 
     None stands for the length at which the checkpoint's own tokenizer truncates.
     """
+    outgrows_trained_length: bool = False
+    """Whether that default holds even if the model was pretrained on shorter sequences."""
 
     # Running a request.
     prepare: Callable[[ModelSpec, Any], Callable[[Tensors], Workload]]
@@ -127,7 +129,7 @@ class Task:
 
     A student reads bytes, so its tokenizer is None. Several threads may call the function at once.
     """
-    prepared: tuple[str, ...] = ()
+    ready_output_names: tuple[str, ...] = ()
     """The names of the results that are known once a request is prepared."""
     layout_columns: int = 0
     """The width of the layout, which Triton's config must state."""

@@ -12,7 +12,7 @@ from wayra.corpus.read.replacing import replace_texts
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.run import rejects
 from wayra.corpus.write.base import RowBatch
-from wayra.corpus.write.record import CLEANING_VERSION
+from wayra.corpus.write.record import CLEANING_VERSION_KEY
 from wayra.protocol import chat
 from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.validation import text_fault
@@ -53,7 +53,7 @@ class Cleaning:
     @property
     def settings(self) -> dict[str, object]:
         """A job resumes only if these match its stored record, so their form must not change."""
-        return {"--clean": True, CLEANING_VERSION: pages.VERSION}
+        return {"--clean": True, CLEANING_VERSION_KEY: pages.VERSION}
 
     def check_no_name_clash(self, rows: Rows, source_label: str) -> None:
         """Raise `InputError` if the rows already have the field that would be added."""

@@ -20,7 +20,7 @@ from wayra.corpus.read import sources as source_finder
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write import mixing
-from wayra.corpus.write.record import CLEANING_VERSION, Record
+from wayra.corpus.write.record import CLEANING_VERSION_KEY, Record
 from wayra.protocol.errors import WayraError
 
 _PAGES = 4
@@ -86,7 +86,7 @@ def _find_cleaning_job(source: Source) -> tuple[Source, dict[str, Any]] | None:
         earlier = _unchanged_input(record, source) if record else None
         if record is None or earlier is None:
             return None
-        if record.settings.get(CLEANING_VERSION) == pages.VERSION:
+        if record.settings.get(CLEANING_VERSION_KEY) == pages.VERSION:
             return earlier, record.settings
         source = earlier
     return None

@@ -7,16 +7,23 @@ setting, or has another value for it, and stops with the explanation that is giv
 
 from typing import Any
 
-from wayra.corpus.write.record import CHAT_TEMPLATE, CLEANING_VERSION, LATER_WINDOWS
+from wayra.corpus.write.record import (
+    CHAT_TEMPLATE,
+    CLEANING_VERSION_KEY,
+    GROUNDING_RULES,
+    LATER_WINDOWS,
+)
 
 CHANGES: dict[str, str] = {
     "signals version": "the signals gained language_score and a new model of junk",
-    CLEANING_VERSION: "cleaning came to remove other lines",
+    CLEANING_VERSION_KEY: "cleaning came to remove other lines",
     CHAT_TEMPLATE: "a change to the model's chat template, or to how chats are read",
     LATER_WINDOWS: "every window of a long text was given the model's BOS token",
+    GROUNDING_RULES: "an answer came to be supported only if each of its claims is",
     "random()": "random() in --where came to depend on the row's place alone",
     "NaN": "--where took a nested or computed NaN for null",
     "CSV equality": "--where took CSV cells such as 1 and 1.0 for equal",
+    "order of texts": '--where put a text such as "10" above "9"',
     "groups": "--by put numbers such as 2020 and 2020.0 in one group",
 }
 """For each such setting, what has changed. The words follow "was begun before"."""

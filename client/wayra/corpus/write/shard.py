@@ -29,7 +29,7 @@ from wayra.corpus.write.base import Output, RowBatch
 from wayra.corpus.write.encoders import Encoder
 from wayra.corpus.write.record import (
     BAD_FILES,
-    SIGNALS_VERSION,
+    SIGNALS_VERSION_KEY,
     VERSION,
     Record,
     first_difference,
@@ -119,6 +119,8 @@ class Shard(Output):
                 self.record = stored
         if target_exists and self.record is not stored:
             kinds.require_replaceable(self.target, kinds.Kind.ROWS)
+        if not self.record.complete:
+            kinds.require_replaceable(self.rejects, kinds.Kind.REJECTS)
         if conflict and not overwrite:
             raise InputError(f"{self.target} {conflict}; write elsewhere, or add --overwrite")
 
@@ -192,7 +194,7 @@ class Shard(Output):
             settings=settings,
             input_stamp=self.source.stamp,
             origin=self.source.origin,
-            signals=settings.get(SIGNALS_VERSION) or mixing.signals_version(self.source),
+            signals=settings.get(SIGNALS_VERSION_KEY) or mixing.signals_version(self.source),
             models=models,
         )
 

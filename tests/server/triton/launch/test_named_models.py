@@ -102,7 +102,7 @@ def test_a_job_is_not_resumed_with_another_model(several, tmp_path):
 @pytest.mark.slow
 def test_a_private_server_takes_names(checkpoints, several_built, several):
     models = {"a": checkpoints("gpt2"), "b": checkpoints("llama")}
-    with WayraClient.local(perplexity=models, nli=None, engine="cpu") as client:
+    with WayraClient.local(perplexity=models, nli=None, grounding="none", engine="cpu") as client:
         found = [client.perplexity(TEXT, model=name) for name in (None, "b")]
     assert found == pytest.approx([several.perplexity(TEXT, model=m) for m in (GPT2, "en")], 1e-4)
     row = json.dumps({"text": TEXT})
@@ -128,7 +128,7 @@ def read(*flags):
 def test_flags(flags, expected, tmp_path, monkeypatch):
     (tmp_path / "step=500").mkdir()
     monkeypatch.chdir(tmp_path)
-    assert read("--perplexity=none", *flags).chosen == expected
+    assert read("--perplexity=none", "--grounding=none", *flags).chosen == expected
 
 
 @pytest.mark.parametrize(
@@ -137,25 +137,27 @@ def test_flags(flags, expected, tmp_path, monkeypatch):
         (["--nli=ES=a"], "a NAME may hold"),
         (["--nli=es="], "names no model"),
         (["--nli=es=a", "--nli=es=b"], "two --nli models are named es"),
-        (["--nli=a=x", "--nli=a_forward=y"], "nli-a_forward is also a part of nli-a"),
+        (["--nli=a=x", "--nli=a_forward=y"], r"(\w+)-a_forward is also a part of \1-a"),
         (["--nli=es=a", "--window=pt=9"], r"--window pt= names no model \(named: --nli es\)"),
         (["--perplexity=es=a", "--nli-labels=es=a,b"], "--nli-labels es= names no model"),
     ],
 )
 def test_wrong_flags(flags, message):
     with pytest.raises(InputError, match=message):
-        read(*flags).jobs("cpu")
+        read(*flags).check()
 
 
 def test_options_go_to_the_default_unless_they_name_another(checkpoints):
     lm, bert = checkpoints("gpt2"), checkpoints("bert")
-    jobs = read(
+    wanted = read(
         *(f"--perplexity=a={lm}", f"--perplexity=b={lm}", f"--nli={bert}", f"--nli=c={bert}"),
         *("--window=16", "--window=c=32", "--nli-labels=c=x,y", "--nli-profile=1x8,1x8,2x64"),
-    ).jobs("cpu")
-    assert [job.window for job in jobs.values()] == [16, None, None, 32]
-    assert [job.labels for job in jobs.values()] == [None, None, None, ("x", "y")]
-    assert [len(job.profiles) for job in jobs.values()] == [0, 0, 1, 0]
+        "--grounding=none",
+    )
+    jobs = [wanted.job(model, "cpu") for model in wanted.chosen]
+    assert [job.window for job in jobs] == [16, None, None, 32]
+    assert [job.labels for job in jobs] == [None, None, None, ("x", "y")]
+    assert [len(job.profiles) for job in jobs] == [0, 0, 1, 0]
 
 
 @pytest.mark.slow
@@ -164,5 +166,13 @@ def test_a_name_costs_no_build_and_its_folder_can_be_replaced(
 ):
     caplog.set_level("INFO")
     out = shutil.copytree(several_built, tmp_path / "out")
-    build(read(f"--perplexity=x={checkpoints('gpt2')}", "--nli=none", "--engine=cpu"), out)
+    build(
+        read(
+            f"--perplexity=x={checkpoints('gpt2')}",
+            "--nli=none",
+            "--grounding=none",
+            "--engine=cpu",
+        ),
+        out,
+    )
     assert list(Manifest.load(out).models) == ["perplexity-x"] and "building" not in caplog.text

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 import tiny
-from servers import Server, wait_until, wayra
+from servers import Server, wait_until, wayra, with_free_ports
 from wayra import SetupError, UnavailableError, WayraClient
 from wayra_core import engines
 from wayra_core.manifest import Manifest
@@ -70,10 +70,7 @@ def test_one_clear_line(repository, tmp_path):
         ]:
             result = wayra(
                 "serve",
-                "--port=0",
-                "--http-port=0",
-                "--metrics-port=0",
-                *arguments,
+                *with_free_ports(arguments),
                 env={**os.environ, "HF_HUB_OFFLINE": "1"},
             )
             assert result.returncode == 1
@@ -107,7 +104,9 @@ def test_auto_falls_back_from_an_engine_that_fails(checkpoints, built):
         "cuda.unavailable_reason = lambda: None; main()"
     )
     options = {"program": [sys.executable, "-c", code], "env": {"CUDA_VISIBLE_DEVICES": ""}}
-    with Server("--perplexity", checkpoints("llama"), "--nli", "none", **options) as server:
+    with Server(
+        "--perplexity", checkpoints("llama"), "--nli=none", "--grounding=none", **options
+    ) as server:
         assert "SKIPPING engine cuda: Triton did not start" in server.log
         assert "engine cpu" in server.ready_line
 
@@ -167,7 +166,9 @@ def test_killing_the_launcher_leaves_nothing(built):
 def test_a_private_server_ends_with_its_client(checkpoints, built, language_model):
     built("llama")
     before = set(psutil.Process().children(recursive=True))
-    with WayraClient.local(perplexity=checkpoints("llama"), nli=None, engine="cpu") as client:
+    with WayraClient.local(
+        perplexity=checkpoints("llama"), nli=None, grounding="none", engine="cpu"
+    ) as client:
         assert client.perplexity("a b") == pytest.approx(language_model.perplexity("a b"), rel=1e-4)
     assert set(psutil.Process().children(recursive=True)) <= before
 
@@ -201,7 +202,7 @@ def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
 @pytest.mark.slow
 def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
-    (folder / "perplexity_reduce/1/model.py").unlink()
+    (folder / "perplexity_reduce/1/model.py").write_text("import a_module_that_is_absent")
     with pytest.raises(SetupError, match="did not start"):
         WayraClient.local(repository=folder)
 
@@ -224,7 +225,7 @@ def test_a_private_server_speaks_through_the_callers_logging(tmp_path, caplog, c
     model = tiny.checkpoint("bert", tmp_path / "model", num_hidden_layers=1)
     caplog.set_level(logging.INFO)
     capfd.readouterr()
-    WayraClient.local(perplexity=None, nli=model, engine="cpu").close()
+    WayraClient.local(perplexity=None, grounding="none", nli=model, engine="cpu").close()
     assert {record.name for record in caplog.records} == {"wayra"}
     assert all(step in caplog.text for step in ("building", "exporting", "checked", "ready"))
     assert "wayra:" not in capfd.readouterr().err

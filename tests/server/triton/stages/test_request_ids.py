@@ -48,7 +48,7 @@ class TritonPythonModel({stage}):
         if garbled.exists():
             fault, name = garbled.read_text().split()
             garbled.unlink()
-            tensors = outputs | self.tags(request_id, outputs)
+            tensors = outputs | self.identifying_outputs(request_id, outputs)
             tensors |= GARBLED[fault](name, tensors.pop(name))
             copies = [triton.Tensor(name, array.copy()) for name, array in tensors.items()]
             return triton.InferenceResponse(copies)
@@ -76,6 +76,7 @@ def plain(folder):
         yield running
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "stage"),
     [
@@ -92,6 +93,7 @@ def test_a_late_answer_is_retried_unseen(plain, folder, client, route, stage):
     assert not (folder.parent / stage).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "stage", "fault", "tensor"),
     [
