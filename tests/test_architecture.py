@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 CALLERS = [
     "client/wayra/cli",
     "client/wayra/corpus",
-    "client/wayra/datatrove.py",
+    "client/wayra/datatrove",
     "core/wayra_core/training",
     "examples",
     "loadtests",

@@ -6,6 +6,8 @@ modules need the `corpus` extra, so they are imported only when a command runs.
 
 import argparse
 import time
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
@@ -14,6 +16,10 @@ from wayra.terminal import counted, note
 
 if TYPE_CHECKING:
     from wayra.corpus.cleaning.step import Cleaning
+    from wayra.corpus.write.base import RowBatch
+
+_REMOVED_SHARES = "removed shares"
+"""The key in a job's counts for the sum of its rows' `removed`."""
 
 
 def register(commands: options.Commands) -> None:
@@ -40,7 +46,6 @@ def cleaning_from_args(args: argparse.Namespace) -> "Cleaning":
 
 def _run_clean(args: argparse.Namespace) -> int:
     """Run or resume the job, and return the exit status."""
-    from wayra.corpus.cleaning.step import REMOVED_SHARES
     from wayra.corpus.run import job, processes
     from wayra.corpus.write import outputs
 
@@ -54,14 +59,26 @@ def _run_clean(args: argparse.Namespace) -> int:
     started_at = time.monotonic()
     with outputs.plan(targets, args.output, settings, args.overwrite):
         process_count = processes.count(targets, cores(), args.processes)
-        processes.run(targets, read_options, cleaning.validate_and_clean, args.quiet, process_count)
+        transform = partial(_transform, cleaning)
+        processes.run(targets, read_options, transform, args.quiet, process_count)
 
     if not args.quiet:
         counts = job.totals(targets)
         seconds = time.monotonic() - started_at
-        mean_removed = counts[REMOVED_SHARES] / max(counts["rows"], 1)
+        mean_removed = counts[_REMOVED_SHARES] / max(counts["rows"], 1)
         note(
             f"cleaned {counted(counts['rows'], 'row')}: removed {mean_removed:.0%} of a text on "
             f"average, and emptied {counts['emptied']:,}; took {seconds:,.1f} s"
         )
     return files.status(targets)
+
+
+def _transform(cleaning: "Cleaning", batches: Iterator["RowBatch"]) -> Iterator["RowBatch"]:
+    """Reject the rows that have no usable text, clean the others, and count the outcome."""
+    from wayra.corpus.run import rejects
+
+    for batch in cleaning.clean(rejects.reject_rows_without_text(batches, cleaning.text_field)):
+        assert batch.added is not None
+        removed = batch.added[0].to_pylist()
+        batch.counts = {**batch.counts, _REMOVED_SHARES: sum(removed), "emptied": removed.count(1)}
+        yield batch

@@ -10,7 +10,6 @@ from wayra.corpus.cleaning import pages
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.replacing import replace_texts
 from wayra.corpus.read.rows import Rows
-from wayra.corpus.run import rejects
 from wayra.corpus.write.base import RowBatch
 from wayra.corpus.write.record import CLEANING_VERSION_KEY
 from wayra.protocol import chat
@@ -18,8 +17,6 @@ from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.validation import text_fault
 
 FIELD_NAME = "removed"
-REMOVED_SHARES = "removed shares"
-"""The key in a job's counts for the sum of its rows' `removed`."""
 
 
 def clean_values(values: Sequence[Any]) -> tuple[dict[int, str], list[float]]:
@@ -66,13 +63,4 @@ class Cleaning:
             text_by_index, removed = clean_values(batch.rows.values(self.text_field))
             batch.rows = replace_texts(batch.rows, self.text_field, text_by_index)
             batch.add(pa.table({self.prefix + FIELD_NAME: pa.array(removed, pa.float64())}))
-            yield batch
-
-    def validate_and_clean(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
-        """Reject the rows that have no usable text, clean the others, and count the outcome."""
-        for batch in self.clean(rejects.reject_rows_without_text(batches, self.text_field)):
-            assert batch.added is not None
-            removed = batch.added[0].to_pylist()
-            counts = {REMOVED_SHARES: sum(removed), "emptied": removed.count(1)}
-            batch.counts = {**batch.counts, **counts}
             yield batch
