@@ -39,7 +39,7 @@ def read(folder: Path, rng: Random) -> dict[str, list[Example]]:
     constructed += _construct(list(_translated(spanish, english)), _TRANSLATED_ANSWERS, rng)
     for paragraphs in (spanish, portuguese, english):
         constructed += _short_replies(paragraphs, _SHORT_REPLIES // 3, rng)
-    nli = []
+    nli: list[Example] = []
     for language, pairs in _nli_pairs(folder).items():
         nli += _join_pairs(pairs, language, rng)
     return {

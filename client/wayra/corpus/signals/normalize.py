@@ -10,6 +10,8 @@ import unicodedata
 
 _SOFT_HYPHEN_AT_LINE_END = re.compile(r"\xad[ \t]*+[\r\n]\s*+")
 _HYPHEN_AT_LINE_END = re.compile(r"-(?<=[^\W\d_]-)[ \t]*+[\r\n]\s*+(?=[^\W\d_])")
+_RULED_LINE = re.compile(r"[-=_*~.·—─━═](?: ?[-=_*~.·—─━═]){3,}+")
+"""An underline, a rule between sections, or the dots that lead to a page's number."""
 _ASCII = bytes(range(128))
 _MAY_BE_INVISIBLE = re.compile(
     "[\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]"
@@ -30,7 +32,7 @@ def normalize(text: str) -> str:
     if _MAY_BE_INVISIBLE.search(beyond_ascii):
         text = _SOFT_HYPHEN_AT_LINE_END.sub("", text)
         text = _INVISIBLE.sub("", text)
-    text = " ".join(_HYPHEN_AT_LINE_END.sub("", text).split())
+    text = " ".join(_RULED_LINE.sub(" ", _HYPHEN_AT_LINE_END.sub("", text)).split())
     if _STYLED_LETTER.search(beyond_ascii):
         text = _STYLED_LETTER.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
     if unicodedata.is_normalized("NFC", text):

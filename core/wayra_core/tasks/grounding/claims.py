@@ -33,7 +33,7 @@ class Statement:
 
 def split_statements(text: str) -> list[Statement]:
     """Return the statements in order. Each has some letter or digit."""
-    statements = []
+    statements: list[Statement] = []
     for block in parse_blocks(text):
         if block.kind == "prose":
             statements += _sentences(text, block)

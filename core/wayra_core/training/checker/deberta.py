@@ -48,7 +48,7 @@ def _attend(
     attention: Any, hidden: Tensor, embeddings: Tensor, rows: Tensor, mask: Tensor
 ) -> Tensor:
     def by_head(states: Tensor) -> Tensor:
-        return states.unflatten(-1, (attention.num_attention_heads, -1)).transpose(-3, -2)
+        return torch.unflatten(states, -1, (attention.num_attention_heads, -1)).transpose(-3, -2)
 
     projections = (attention.query_proj, attention.key_proj, attention.value_proj)
     queries, keys, values = (by_head(project(hidden)) for project in projections)

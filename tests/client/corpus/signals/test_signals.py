@@ -89,6 +89,7 @@ LAYOUTS = {
     "margin": lambda text: " " * 36 + wrapped(text, "\n" + " " * 36),
     "tabs": lambda text: wrapped(text, "\t" * 40),
     "blank lines": lambda text: wrapped(text, "\r\n" * 30) + "\n" * 500,
+    "ruled lines": lambda text: f"{'=' * 70}\n{text}\n{'-' * 70}\n{'. ' * 30}",
     "justified": lambda text: text.replace(" ", "    "),
     "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "other spaces": lambda text: text.replace(" ", "\u2009\u202f\u3000\u2028"),
