@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from wayra.protocol.batch_result import BatchResult
-from wayra.protocol.classify import Classification
+from wayra.protocol.classify import Classification, Rank
 from wayra.protocol.constants import VERSION
 from wayra.protocol.errors import (
     AuthenticationError,
@@ -56,6 +56,7 @@ __all__ = [
     "ModelInfo",
     "ModelMismatchError",
     "OverloadedError",
+    "Rank",
     "Score",
     "ServerError",
     "ServerInfo",

@@ -106,19 +106,23 @@ class Runner:
             **work.ready_outputs,
         }
 
-    def run_batch(self, requests: list[Array], engine: Engine) -> tuple[list[Array], int]:
+    def run_batch(
+        self, requests: list[Array], engine: Engine, inputs: Sequence[str]
+    ) -> tuple[list[Array], int]:
         """Score many callers' small requests in one pass of an engine in this process.
 
         Args:
             requests: Each is one row of texts, item after item, and has no options.
+            inputs: The names of the texts in each item.
 
         Returns:
             Each request's results as packed records, `[1, items, bytes]`; and the tokens scored.
         """
         spec, schema = self.spec, self.task.schema
-        item_ranges = list(pairwise(accumulate(map(self._count_items, requests), initial=0)))
-        items = np.concatenate(requests, axis=None).reshape(-1, len(schema.required))
-        work = self._prepare(dict(zip(schema.required, items.T, strict=True)))
+        item_counts = [self._count_items(request, inputs) for request in requests]
+        item_ranges = list(pairwise(accumulate(item_counts, initial=0)))
+        items = np.concatenate(requests, axis=None).reshape(-1, len(inputs))
+        work = self._prepare(dict(zip(inputs, items.T, strict=True)))
         if work.lengths.sum() > spec.capacity:
             raise self._too_large()
         batch = work.gather(np.arange(len(work.lengths)))
@@ -194,9 +198,8 @@ class Runner:
                     raise InputError(refusal.reason, index) from None
             raise
 
-    def _count_items(self, request: Array) -> int:
+    def _count_items(self, request: Array, inputs: Sequence[str]) -> int:
         """Count the items in one request of `run_batch`, after checking its shape and size."""
-        inputs = self.task.schema.required
         item_count, left_over = divmod(request.size, len(inputs))
         if left_over or len(request) != 1:
             raise InputError(f"texts must be one row, of {' then '.join(inputs)} in turn")

@@ -1,6 +1,6 @@
-"""The schema of the `classify` task, and its result.
+"""The schema of the `classify` task, and its results.
 
-The result class is not frozen, since that would triple the time that making one takes.
+The result classes are not frozen, since that would triple the time that making one takes.
 """
 
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wayra.protocol.constants import BYTES_PER_TOKEN
+from wayra.protocol.errors import WrongModelError
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Array, Options, Row, Schema, Tensor, Tensors, option
 
@@ -33,6 +34,10 @@ class ClassifySchema(Schema):
 
     def measure(self, results: Tensors) -> Array:
         return compressed(results["scores"])
+
+    def direct_inputs(self) -> dict[str, tuple[str, ...]]:
+        """A query with a few passages is as small a call as one text."""
+        return super().direct_inputs() | {"pairs": ("text", "text_pair")}
 
     def item_cost(self, row: Row, options: Options, model: ModelInfo) -> int:
         """A classifier reads only the start of a long text, but a student reads all of it."""
@@ -71,6 +76,27 @@ class Classification:
     """The score of every label, in the checkpoint's order."""
     truncated: bool
     """Whether the end of the text was left unread."""
+
+
+@dataclass(slots=True)
+class Rank:
+    """One document's place in the result of `rerank`."""
+
+    index: int
+    """The position of the document among those that were given."""
+    score: float
+    """The model's output, unchanged. It is higher for a better match, and has no bounds."""
+    truncated: bool
+    """Whether the end of the document, or of the query, was left unread."""
+
+
+def require_reranker(model: ModelInfo) -> None:
+    """Refuse a classifier with several outputs, since nothing says which would be the relevance."""
+    if len(model.labels) != 1:
+        raise WrongModelError(
+            f"{model.name} has {len(model.labels)} labels, and a reranker has one output; choose "
+            "one with `model`, or serve one with --classify"
+        )
 
 
 def reported_labels(labels: list[str]) -> list[str | None]:

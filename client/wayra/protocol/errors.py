@@ -106,6 +106,12 @@ class UnknownModelError(ServerError):
     code = "unknown_model"
 
 
+class WrongModelError(ServerError):
+    """The model is served, but can't do what the call asks, such as reranking."""
+
+    code = "wrong_model"
+
+
 class NotFiniteError(ServerError):
     """The model gave NaN or infinity for some of a request.
 

@@ -108,6 +108,10 @@ class Schema(ABC):
         """Return the fingerprint that every answer to a request with these options must have."""
         return model.fingerprint
 
+    def direct_inputs(self) -> dict[str, tuple[str, ...]]:
+        """Name each tensor that the route for small calls takes, and the texts of an item in it."""
+        return {"texts": self.required}
+
     def gpu_concurrency(self) -> int:
         """Return how many requests must be in flight to keep a server with a GPU busy."""
         return 16

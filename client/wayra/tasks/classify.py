@@ -1,4 +1,4 @@
-"""The clients' methods for classifiers and rerankers: `classify` and `iter_classify`.
+"""The clients' methods for classifiers: `classify` and `iter_classify`.
 
 Each is written once. Its overloads tell a type checker what it returns for one text or for many,
 on the blocking client (`Sync`) and on the asyncio one (`Async`).
@@ -65,8 +65,8 @@ class ClassifyMethods:
             ServerError: No classifier is served, since this task has no usual model.
 
         Example:
-            >>> results = client.classify("Who wrote Ficciones?", pairs=passages)
-            >>> best = max(range(len(passages)), key=lambda index: results[index].score)
+            >>> client.classify("A wonderful film.").label
+            'POSITIVE'
         """
         single = isinstance(texts, str) and isinstance(pairs, str | None)
         return self._run(_item_job(texts, pairs, max_tokens, model).as_call(single=single))

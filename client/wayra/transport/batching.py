@@ -122,8 +122,10 @@ class Job:
         self.outputs = [*results, *schema.requested_details(self.options)]
         self.model = model
         self.served_as = names.served_as(schema.name, model)
-        # A server's quick route for small calls takes no options and no optional texts.
-        self.allows_direct_route = not self.options and self.inputs == schema.required
+        # A server's quick route for small calls takes no options, and only some optional texts.
+        direct_tensors = {inputs: tensor for tensor, inputs in schema.direct_inputs().items()}
+        self.direct_tensor = direct_tensors.get(self.inputs, "")
+        self.allows_direct_route = bool(self.direct_tensor) and not self.options
 
     def batches(self, model: ModelInfo, text_limit: int) -> Iterator[Batch]:
         """Cut the items into batches of about `model.batch_bytes`, reading one item ahead.

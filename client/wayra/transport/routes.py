@@ -75,7 +75,7 @@ def fallback(route: Route, refusal: WayraError) -> Route | None:
 def encode(route: Route, job: Job, batch: Batch, model: ModelInfo, own_name: str) -> wire.Request:
     """Build the request. `own_name` is the model's served name, even if the job used its alias."""
     if route is Route.DIRECT:
-        request = wire.encode(own_name + DIRECT, {"texts": batch.values}, ["records"])
+        request = wire.encode(own_name + DIRECT, {job.direct_tensor: batch.values}, ["records"])
         request.inputs[0].shape.insert(0, 1)  # as one row, so that Triton batches callers together
         return request
     return wire.encode(

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from wayra.protocol import request_ids
 from wayra.protocol.constants import BYTES, OFFSETS, SLICED
-from wayra.protocol.schema import FINGERPRINT, Tensor
+from wayra.protocol.schema import FINGERPRINT, Schema, Tensor
 from wayra_core import tasks
 from wayra_core.engines.signature import TensorType
 from wayra_core.manifest import PLAN, ModelSpec
@@ -58,14 +58,6 @@ parameters { key: "queue_length" value { string_value: "512" } }
 instance_group [{ kind: KIND_CPU }]
 """
 """The config of the `info` model."""
-DIRECT_CONFIG = """\
-backend: "python"
-max_batch_size: 128  # requests
-input { name: "texts" data_type: TYPE_STRING dims: [-1] allow_ragged_batch: true }
-output { name: "records" data_type: TYPE_UINT8 dims: [-1, -1] }
-dynamic_batching {}
-"""
-"""The config of every `MODEL_direct`. It gives one record of packed results for each item."""
 
 
 def for_model(model: str, spec: ModelSpec) -> dict[str, str]:
@@ -91,6 +83,17 @@ def for_alias(task: str, model: str, spec: ModelSpec) -> dict[str, str]:
         task: for_model(model, spec)[model],
         task + SLICED: _ensemble(inputs, outputs, _step(model + SLICED, inputs, outputs)),
     }
+
+
+def direct(schema: Schema) -> str:
+    """Return the config of `MODEL_direct`, which gives a record of packed results for each item."""
+    tensors = schema.direct_inputs()
+    fields = " allow_ragged_batch: true"
+    if len(tensors) > 1:  # a request has one of them, and is batched with those that have the same
+        fields += " optional: true"
+    text = 'backend: "python"\nmax_batch_size: 128  # requests\n'
+    text += "".join(_tensor("input", Tensor(name), fields) for name in tensors)
+    return text + _tensor("output", Tensor("records", "uint8", (-1, -1))) + "dynamic_batching {}\n"
 
 
 def forward(spec: ModelSpec, unused_outputs: Mapping[str, TensorType]) -> str:

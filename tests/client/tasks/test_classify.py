@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from servers import wayra
+from servers import wait_until, wayra
 from shards import column, load, save
-from wayra import AsyncWayraClient, Classification, InputError, ServerError
+from wayra import AsyncWayraClient, Classification, InputError, ServerError, WayraClient
 
 TEXTS = [*tiny.CORPUS, "", " ".join(tiny.CORPUS), "El río. " * 20_000]
 CUT = [False] * 7 + [True] * 2
@@ -60,6 +60,55 @@ def test_a_reranker_has_one_output_and_no_label(classifiers, checkpoints):
     one = classifiers.classify("El río", TEXTS[0], model="rank")
     assert one == Classification(None, pytest.approx(expected[0], **close), one.scores, False)
     assert one.scores == {"LABEL_0": one.score}
+
+
+@on_both
+def test_rerank_puts_the_best_first(classifiers, checkpoints):
+    reference = tiny.Reference(checkpoints("reranker"))
+    documents = TEXTS[:6] + TEXTS[-1:]
+    expected = [reference.logits("El río", text, 32).item() for text in documents]
+    order = np.argsort(expected)[::-1].tolist()
+    found = classifiers.rerank("El río", iter(documents), model="rank")
+    assert [each.index for each in found] == order
+    assert [each.score for each in found] == pytest.approx(sorted(expected, reverse=True), **close)
+    assert found[order.index(6)].truncated
+    best = classifiers.rerank("El río", documents, top_n=2, model="rank")
+    assert [each.index for each in best] == order[:2]
+    assert classifiers.rerank("El río", [], model="rank") == []
+
+
+@pytest.mark.slow
+def test_a_query_with_a_few_passages_shares_the_route_for_small_calls(several_server, several):
+    def served():
+        return several_server.metric("nv_inference_request_success", model="classify-rank_direct")
+
+    def scores(client, number):
+        """Single texts and pairs arrive together, and must not be read as one another."""
+        pairs = tiny.CORPUS[:2] if number % 2 else None
+        found = client.classify([f"río {number}"] * 2, pairs, model="rank")
+        return [each.score for each in found]
+
+    before = served()
+    with WayraClient(several_server.url) as remote, ThreadPoolExecutor(16) as pool:
+        remote.rerank("El río", tiny.CORPUS[:3], model="rank")
+        found = list(pool.map(partial(scores, remote), range(64)))
+    assert found == [pytest.approx(scores(several, number), **close) for number in range(64)]
+    wait_until(lambda: served() == before + 65)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "model", "error", "message"),
+    [
+        ((["a"], ["b"]), "rank", InputError, "the query must be a str, not list"),
+        (("a", "b"), "rank", InputError, "documents must be a list"),
+        (("a", ["b", None]), "rank", InputError, "index 1: the document must be a str"),
+        (("a", ["b"], 0), "rank", InputError, "top_n must be a positive"),
+        (("a", ["b"]), "mood", ServerError, "has 3 labels, and a reranker has one output"),
+    ],
+)
+def test_rerank_refuses(several, arguments, model, error, message):
+    with pytest.raises(error, match=message):
+        several.rerank(*arguments, model=model)
 
 
 words = st.integers(0, 12) | st.sampled_from([20, 21, 270, 300])  # those are tokenized in part

@@ -106,6 +106,7 @@ def test_other_peoples_files_are_not_replaced(checkpoints, tmp_path):
     [
         ("gpt2", "perplexity", {"model_type": "mamba"}, "the architecture 'mamba'"),
         ("bert", "perplexity", {}, "did you mean --nli"),
+        ("gpt2", "classify", {}, "not with decoders such as Qwen3-Reranker[^?]*$"),
         (
             "bert",
             "nli",

@@ -6,9 +6,10 @@ adds its own flags, makes the task's items from rows, and makes the added column
 
 import argparse
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from wayra import BatchResult, WayraClient
 from wayra.cli import options
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Schema, Tensors
@@ -78,6 +79,14 @@ class TaskCommand(ABC):
     def items(self, rows: "Rows") -> Iterable[Any]:
         """Give the task's item for each row: its one text, or a tuple of its texts."""
         return zip_columns([rows.values(field) for field in self.fields.values()])
+
+    def call(
+        self, client: WayraClient, items: Iterable[Any], model: str | None, are_chats: bool
+    ) -> Iterator[BatchResult]:
+        """Score the items lazily, with the served model of this NAME."""
+        inputs = self.schema.required if are_chats else self.inputs
+        options = self.options | {"chat": True} if are_chats else self.options
+        return client.iter_batches(self.schema.name, items, inputs=inputs, model=model, **options)
 
     def signals(self) -> "Signals | None":
         """Return the signals to add beside the scores, if any were asked for."""

@@ -9,7 +9,7 @@ import numpy as np
 from wayra.cli import files
 from wayra.cli.tasks.base import TaskCommand, chosen_field
 from wayra.protocol import classify
-from wayra.protocol.schema import Tensors
+from wayra.protocol.schema import Array, Tensors
 from wayra.terminal import printable
 
 _LABEL_COUNT = "label "
@@ -70,21 +70,33 @@ class ClassifyCommand(TaskCommand):
         if len(labels) == 1:
             counts["total"] = float(results["scores"].sum(dtype=np.float64))
             return counts
-        best, frequencies = np.unique(results["scores"].argmax(axis=1), return_counts=True)
-        for index, frequency in zip(best, frequencies, strict=True):
-            counts[_LABEL_COUNT + labels[index]] = int(frequency)
-        return counts
+        return counts | count_best_labels(results["scores"], labels)
 
     def summary(self, counts: Mapping[str, float]) -> str:
-        label_keys = [key for key in counts if key.startswith(_LABEL_COUNT)]
-        label_keys.sort(key=lambda key: -counts[key])
-        facts = [
-            f"{counts[key]:,} {printable(key.removeprefix(_LABEL_COUNT))}"
-            for key in label_keys[:_LABELS_IN_SUMMARY]
-        ]
-        if other_rows := sum(counts[key] for key in label_keys[_LABELS_IN_SUMMARY:]):
-            facts.append(f"{other_rows:,} with other labels")
+        facts = describe_best_labels(counts)
         if "total" in counts:
             facts.append(f"mean score {counts['total'] / counts['rows']:.4g}")
         facts.append(f"{counts['truncated']:,.0f} truncated")
         return ", ".join(facts)
+
+
+def count_best_labels(scores: Array, labels: list[str]) -> dict[str, float]:
+    """Count the rows on which each label has the highest of the `[rows, labels]` scores."""
+    best, frequencies = np.unique(scores.argmax(axis=1), return_counts=True)
+    return {
+        _LABEL_COUNT + labels[index]: int(frequency)
+        for index, frequency in zip(best, frequencies, strict=True)
+    }
+
+
+def describe_best_labels(counts: Mapping[str, float]) -> list[str]:
+    """Say how many rows have each of the commonest labels, from the sums of `count_best_labels`."""
+    label_keys = [key for key in counts if key.startswith(_LABEL_COUNT)]
+    label_keys.sort(key=lambda key: -counts[key])
+    facts = [
+        f"{counts[key]:,} {printable(key.removeprefix(_LABEL_COUNT))}"
+        for key in label_keys[:_LABELS_IN_SUMMARY]
+    ]
+    if other_rows := sum(counts[key] for key in label_keys[_LABELS_IN_SUMMARY:]):
+        facts.append(f"{other_rows:,} with other labels")
+    return facts

@@ -42,11 +42,11 @@ class RowTask(Protocol):
     prefix_example: ClassVar[str]
     fields: dict[str, Field]
     """Where a row holds each of the task's texts."""
-    options: dict[str, Any]
 
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        """The names of the texts in each item."""
+    def call(
+        self, client: WayraClient, items: Iterable[Any], model: str | None, are_chats: bool
+    ) -> Iterator[BatchResult]:
+        """Score the items lazily, with the served model of this NAME."""
 
     def chats(self, rows: Rows) -> dict[int, Any]:
         """Return the rows that are scored as chats, by index, each as a request carries it."""
@@ -141,12 +141,7 @@ class Scorer:
     def _call(
         self, client: WayraClient, items: Iterable[Any], are_chats: bool
     ) -> Iterator[BatchResult]:
-        task = self._task
-        inputs = task.schema.required if are_chats else task.inputs
-        options = task.options | {"chat": True} if are_chats else task.options
-        return client.iter_batches(
-            task.schema.name, items, inputs=inputs, model=self._model, **options
-        )
+        return self._task.call(client, items, self._model, are_chats)
 
     def _score_run(
         self, client: WayraClient, run: Iterator[_Prepared], are_chats: bool

@@ -67,7 +67,13 @@ def _check_model_type(name: str, task: str, config: dict[str, Any], head: Head) 
     ]
     # A user who gives a classifier to a classifying task has not mistaken the option.
     meant_to_classify = head != "next_token" and "Classification" in _saved_classes(config)
-    if other_options and not meant_to_classify:
+    if task == "classify" and model_type in FAMILIES["next_token"]:
+        # Such a checkpoint is often saved as a language model, but --perplexity would not rerank.
+        message += (
+            "; Wayra classifies and reranks with encoders, and not with decoders such as "
+            "Qwen3-Reranker. For a multilingual reranker, try BAAI/bge-reranker-v2-m3"
+        )
+    elif other_options and not meant_to_classify:
         message += f"; did you mean {' or '.join(other_options)}?"
     raise SetupError(message)
 

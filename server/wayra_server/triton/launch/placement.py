@@ -103,7 +103,7 @@ def _instances(model: str, stage: str, manifest: Manifest) -> int:
 def _add_direct_stage(out: Path, model: str, count: int, queue_length: int) -> None:
     """Add the stage for small calls, on the same devices as the model's forward stage."""
     folder = out / (model + DIRECT)
-    config_files.create(folder, configs.DIRECT_CONFIG)
+    config_files.create(folder, configs.direct(SCHEMAS[names.task_of(model)]))
     config = config_files.read(folder)
     config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
     for group in config_files.read(out / f"{model}_forward").instance_group:

@@ -8,6 +8,7 @@ packed records. Triton hands it all the calls that are waiting, and they share o
 import numpy as np
 import triton_python_backend_utils as triton
 
+from wayra.protocol.errors import InputError
 from wayra_core.arrays import Array
 from wayra_core.runner import Runner
 from wayra_server.triton.stages.engine_stage import EngineStage
@@ -20,14 +21,20 @@ class Direct(EngineStage):
 
     def load(self, args: dict[str, str]) -> None:
         self._runner = Runner(self.repository, self.manifest, self.model)
+        self._inputs = self._runner.task.schema.direct_inputs()
         self._engine = self.load_engine(args)
 
     def respond(self, requests: list[Request]) -> list[Response]:
         ids = [request.request_id() for request in requests]
         try:
             self.refuse_unless_open(ids, heartbeat.CLOSED)
-            texts = [request.inputs()[0].as_numpy() for request in requests]
-            answers, token_count = self._runner.run_batch(texts, self._engine)
+            tensors = [tensor for request in requests for tensor in request.inputs()]
+            names = {tensor.name() for tensor in tensors}
+            if len(tensors) != len(requests) or len(names) != 1:
+                raise InputError(f"give exactly one of the inputs {', '.join(self._inputs)}")
+            texts = [tensor.as_numpy() for tensor in tensors]
+            inputs = self._inputs[names.pop()]
+            answers, token_count = self._runner.run_batch(texts, self._engine, inputs)
         except Exception as error:
             if len(requests) == 1:
                 return [self.failure(ids[0], error)]
