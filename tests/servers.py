@@ -1,6 +1,7 @@
 """Real servers for tests, started as a user would start them."""
 
 import argparse
+import json
 import os
 import queue
 import re
@@ -9,8 +10,10 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.error
 import urllib.request
 
+import msgspec
 import psutil
 
 from wayra.cli import recipe
@@ -89,6 +92,27 @@ class Server:
         return next(
             each for each in self.triton().children() if f"/{name}/" in " ".join(each.cmdline())
         )
+
+    def http_workers(self):
+        children = psutil.Process(self.process.pid).children()
+        return [each for each in children if "wayra_server.http.worker" in each.cmdline()]
+
+    def request(self, path, body=None, **headers):
+        """GET, or POST the body. Return the status and the answer, which must be strict JSON."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        try:
+            answer = urllib.request.urlopen(urllib.request.Request(self.http + path, body, headers))
+        except urllib.error.HTTPError as error:
+            answer = error
+        with answer:
+            return answer.status, msgspec.json.decode(answer.read())
+
+    def post(self, path, **body):
+        """Return the answer to a request that must succeed."""
+        status, answer = self.request(path, body)
+        assert status == 200, answer
+        return answer
 
     def shared_memory(self):
         flag = next(each for each in self.triton().cmdline() if "shm-region-prefix" in each)

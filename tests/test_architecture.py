@@ -18,6 +18,7 @@ CALLERS = [
     "examples",
     "loadtests",
     "scripts",
+    "server/wayra_server/http",
 ]
 
 

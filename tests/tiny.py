@@ -255,8 +255,8 @@ class Reference:
         found = self.log_probabilities(self.ids(text), **options)
         return math.exp(-sum(found) / len(found)) if found else math.nan
 
-    def logits(self, text, second=None, most=None):
-        self.tokenizer.enable_truncation(most or 10**9)
+    def logits(self, text, second=None, most=None, direction="right"):
+        self.tokenizer.enable_truncation(most or 10**9, direction=direction)
         encoding = self.tokenizer.encode(text, second)
         self.tokenizer.no_truncation()
         typed = getattr(self.model.config, "type_vocab_size", 0) > 1

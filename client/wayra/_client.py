@@ -12,6 +12,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from wayra import extras
@@ -46,6 +47,8 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         tls: bool | str | os.PathLike[str] = False,
         timeout: float | None = None,
         concurrency: int | None = None,
+        tls_name: str | None = None,
+        fail_fast: bool = False,
     ) -> None:
         """Make a client of a running server. Nothing connects until the first call.
 
@@ -56,6 +59,9 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
             timeout: Seconds for each request of a call, retries included. Default: 300, and
                 proportionally more for a text that is larger than a usual request.
             concurrency: Requests that one call keeps in flight. Default: by the server's engine.
+            tls_name: The name that the server's certificate has, if that is not the URL's host.
+            fail_fast: Raise `OverloadedError` as soon as a queue is full, and wait only 2 s for a
+                server that is away. This suits a service whose own callers retry.
 
         Raises:
             InputError: An address, the token, the certificate or a number is not valid.
@@ -63,7 +69,8 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         Example:
             >>> client = WayraClient(["a:8001", "b:8001"], tls="ca.pem")
         """
-        session = Session(Endpoint.parse(url, token, tls), timeout, concurrency)
+        endpoint = replace(Endpoint.parse(url, token, tls), certified_name=tls_name)
+        session = Session(endpoint, timeout, concurrency, fail_fast)
         self._transport = self._remote_transport(session)
 
     @classmethod

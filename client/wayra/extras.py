@@ -20,7 +20,18 @@ MODULES = {
         "torch",
         "transformers",
     ),
-    "server": ("elftools", "tritonclient"),
+    "server": (
+        "aiohttp",
+        "elftools",
+        "fastapi",
+        "fastapi_offline",
+        "httptools",
+        "prometheus_client",
+        "pydantic",
+        "tritonclient",
+        "uvicorn",
+        "uvloop",
+    ),
 }
 """The modules by which each extra is recognised. Finding one does not import it."""
 

@@ -43,4 +43,5 @@ def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
         shares_contexts=spec.shared_prefix,
         adds_bos=spec.prefix_contexts,
         chat_fingerprint=spec.chat_fingerprint,
+        problem_type=spec.problem_type,
     )

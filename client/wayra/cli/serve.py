@@ -36,13 +36,21 @@ def register(commands: options.Commands) -> None:
             flag, type=_port, default=port, metavar="PORT", help=f"{protocol} (default: {port})"
         )
     options.add_token(network)
-    network.add_argument("--tls-cert", type=Path, metavar="FILE", help="PEM certificate for gRPC")
+    network.add_argument(
+        "--tls-cert", type=Path, metavar="FILE", help="PEM certificate, for gRPC and HTTP"
+    )
     network.add_argument("--tls-key", type=Path, metavar="FILE", help="its private key")
     serve.add_argument(
         "--queue-length",
         type=options.positive_int,
         metavar="N",
         help="requests that may wait for a stage (default: 512 on a GPU, 64 on a CPU)",
+    )
+    serve.add_argument(
+        "--http-workers",
+        type=options.positive_int,
+        metavar="N",
+        help="processes that answer HTTP (default: 1 on a CPU; on a GPU, 1 for every 3 cores)",
     )
     # `WayraClient.local()` gives its process id here. The server then ends with that process.
     serve.add_argument("--parent", type=int, help=argparse.SUPPRESS)
@@ -131,6 +139,13 @@ def _run_server(args: argparse.Namespace, on_ready: Callable[[str, str], None]) 
         key=args.tls_key,
     )
     serve(
-        ServeOptions(recipe.read(args), args.repository, network, args.queue_length, args.parent),
+        ServeOptions(
+            recipe.read(args),
+            args.repository,
+            network,
+            args.queue_length,
+            args.parent,
+            args.http_workers,
+        ),
         on_ready,
     )

@@ -25,7 +25,10 @@ class ClassifySchema(Schema):
         Tensor("text"),
         Tensor("text_pair", about="a second text, such as a passage for a query", optional=True),
     )
-    options = (option("max_tokens", "int64", "read only this many tokens, special ones included"),)
+    options = (
+        option("max_tokens", "int64", "read only this many tokens, special ones included"),
+        option("truncate_left", "bool", "read the end of a text that is too long, not its start"),
+    )
     results = (
         Tensor("scores", "float32", (-1, -1)),
         Tensor("logits", "float32", (-1, -1)),
@@ -43,7 +46,7 @@ class ClassifySchema(Schema):
         """A classifier reads only the start of a long text, but a student reads all of it."""
         size = len(row[0]) if len(row) == 1 else len(row[0]) + len(row[1])
         bytes_read = BYTES_PER_TOKEN * self.max_tokens_read(options, model.window)
-        if size <= bytes_read or model.student:
+        if size <= bytes_read or model.student or "truncate_left" in options:
             return size
         return max(bytes_read, size // _UNREAD_DISCOUNT)
 

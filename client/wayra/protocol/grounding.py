@@ -4,8 +4,12 @@ An answer is cut into claims. A checker gives each claim a score, from 0 to 1, f
 sources support it, and the answer's verdict follows from those.
 """
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
+
+import msgspec
 
 from wayra.protocol.schema import Array, Schema, Span, Tensor, Tensors, option
 
@@ -17,6 +21,15 @@ THRESHOLD = 0.5
 """By default, the least score of a supported claim, and confidence of a supported answer."""
 FORMATS = ("marker", "lettucedetect", "minicheck", "factcg", "nli")
 """The ways in which a checker can want its input."""
+
+
+class _Checked(msgspec.Struct):
+    """The one field of a claim that the metrics need. Skipping the others keeps them cheap."""
+
+    checked: bool = True
+
+
+_CHECKED_DECODER = msgspec.json.Decoder(list[_Checked])
 
 
 class GroundingSchema(Schema):
@@ -51,6 +64,19 @@ class GroundingSchema(Schema):
 
     def measure(self, results: Tensors) -> Array:
         return results["score"]
+
+    def verdicts(self, results: Tensors) -> Mapping[str, int]:
+        """An answer is "unchecked" if none of its claims was checked. A bad item has no verdict."""
+        counts: Counter[str] = Counter()
+        columns = (results["supported"], results["detail"], results["error"])
+        for supported, detail, error in zip(*columns, strict=True):
+            if error:
+                continue
+            if any(claim.checked for claim in _CHECKED_DECODER.decode(detail)):
+                counts["supported" if supported else "unsupported"] += 1
+            else:
+                counts["unchecked"] += 1
+        return counts
 
     def gpu_concurrency(self) -> int:
         """Grounding spends longer on the host than on the GPU, in up to ten processes."""

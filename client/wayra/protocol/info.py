@@ -32,6 +32,8 @@ class ModelInfo:
     """Whether its tokenizer begins a text with a BOS token, which every window then gets."""
     chat_fingerprint: str | None = None
     """A hash of `fingerprint` and the chat template, or None if the model can't score chats."""
+    problem_type: str | None = None
+    """What a classifier's config.json says of its outputs, such as "regression"."""
 
 
 @dataclass(frozen=True, slots=True)

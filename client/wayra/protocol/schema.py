@@ -108,6 +108,10 @@ class Schema(ABC):
         """Return the fingerprint that every answer to a request with these options must have."""
         return model.fingerprint
 
+    def verdicts(self, results: Tensors) -> Mapping[str, int]:
+        """Count an answer's items by verdict, if the server's metrics should show those."""
+        return {}
+
     def direct_inputs(self) -> dict[str, tuple[str, ...]]:
         """Name each tensor that the route for small calls takes, and the texts of an item in it."""
         return {"texts": self.required}

@@ -58,6 +58,7 @@ def deliver(
     timeout: float,
     connect_timeout: float,
     has_answered: bool = False,
+    retry_overload: bool = True,
 ) -> Exchange[wire.Response]:
     """Send a request until it is answered, with a growing pause, or raise its last error.
 
@@ -69,6 +70,7 @@ def deliver(
         connect_timeout: The seconds for which the server may stay absent. With 0, an internal error
             is not retried either, as the launcher's probes must see every failure.
         has_answered: Whether this server has answered before, so that its address is not in doubt.
+        retry_overload: Whether to wait for room in a full queue.
     """
     deadline = time.monotonic() + timeout
     request.id = request_ids.new(endpoint.id_prefix)
@@ -86,6 +88,8 @@ def deliver(
     while error := failures.error_of(request, outcome, endpoint, timeout, has_answered):
         if earlier_error and _hides_the_cause(error, outcome, attempt_timeout / timeout):
             error = earlier_error
+        if isinstance(error, OverloadedError) and not retry_overload:
+            raise error
         if not isinstance(error, UnavailableError | OverloadedError):
             if not (retries_left and failures.may_be_transient(error, outcome)):
                 raise error

@@ -61,7 +61,13 @@ class Session:
     pickled to.
     """
 
-    def __init__(self, endpoint: Endpoint, timeout: float | None, concurrency: int | None) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        timeout: float | None,
+        concurrency: int | None,
+        fail_fast: bool = False,
+    ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         if concurrency is not None:
@@ -70,6 +76,7 @@ class Session:
         self.catalog: Catalog | None = None
         self._timeout = timeout
         self._concurrency = concurrency
+        self._fail_fast = fail_fast
 
     def concurrency(self, job: Job, engine: str) -> int:
         """Return how many requests to keep in flight, so that every replica stays busy."""
@@ -104,7 +111,7 @@ class Session:
             try:
                 yield from self.fetch_catalog()
             except RestartingError:
-                if time.monotonic() + _FIRST_CONTACT_SECONDS > deadline:
+                if self._fail_fast or time.monotonic() + _FIRST_CONTACT_SECONDS > deadline:
                     raise
         return self.catalog
 
@@ -126,11 +133,18 @@ class Session:
         route = routes.choose(job, batch, model, load, catalog.direct_bytes.get(own_name))
         timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS * max(1.0, load)
         connect_timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS
+        if self._fail_fast:  # gRPC itself may take a second to reconnect to a server that is back
+            connect_timeout = _FIRST_CONTACT_SECONDS
         while batch.row_count:
             request = routes.encode(route, job, batch, model, own_name)
             try:
                 response = yield from deliver(
-                    request, self.endpoint, timeout, connect_timeout, has_answered=True
+                    request,
+                    self.endpoint,
+                    timeout,
+                    connect_timeout,
+                    has_answered=True,
+                    retry_overload=not self._fail_fast,
                 )
             except (InputError, ServerError) as error:
                 if batch.reject_blamed(error):

@@ -47,7 +47,13 @@ class ClassifyPreparer:
             raise InputError(f"max_tokens must be at least {template.n_special_tokens + n_texts}")
 
         # `starts`, `lengths` and `kept` have the shape `[n_texts, items]`.
-        if n_texts == 1:
+        if checks.bool_option(request, "truncate_left"):
+            ids, starts, lengths = self._encode_whole(columns)
+            kept = np.minimum(lengths, budget)
+            if n_texts == 2:
+                kept = _truncate_longest_first(lengths, budget)
+            starts = starts + lengths - kept
+        elif n_texts == 1:
             encoded = tokens.encode_prefixes(self._encoder, columns[0], budget)
             ids, starts, lengths = encoded.ids, encoded.starts[None], encoded.lengths[None]
             kept = np.minimum(lengths, budget)
@@ -67,6 +73,13 @@ class ClassifyPreparer:
             gather=gather,
             layout=truncated[:, None],
         )
+
+    def _encode_whole(self, columns: list[list[str]]) -> tuple[Array, Array, Array]:
+        """Return what `_encode_pairs` does, for one or two columns, with every token of each."""
+        unique_texts, inverse = tokens.deduplicate([text for each in columns for text in each])
+        inverse = inverse.reshape(len(columns), -1)
+        encoded = tokens.encode(self._tokenizer, unique_texts)
+        return encoded.ids, encoded.starts[inverse], encoded.lengths[inverse]
 
     def _encode_pairs(
         self, first_texts: list[str], second_texts: list[str], budget: int

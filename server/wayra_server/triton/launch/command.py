@@ -53,7 +53,7 @@ def start(
         command += secret_flags
         secret_flags = []
     environment = _environment(executable, run_folder, engine)
-    return TritonProcess(command, secret_flags, environment, network.http_url, janitor)
+    return TritonProcess(command, secret_flags, environment, network.triton_http_url, janitor)
 
 
 def _environment(executable: Executable, run_folder: Path, engine: str) -> dict[str, str]:

@@ -1,19 +1,20 @@
 """Says where the server listens and who may use it, and turns that into Triton's flags.
 
-`wayra serve` makes a `Network` from its options. Triton listens on three ports: one for gRPC,
-which Wayra's clients use, one for HTTP, and one for Prometheus metrics. If there is a token,
-callers need it for all but health checks and metrics. Triton's administrative endpoints are closed
-to everyone.
+`wayra serve` makes a `Network` from its options. Callers use three ports: one for gRPC, which is
+Triton's, and those for HTTP and for Prometheus metrics, which are the HTTP service's. Triton's own
+HTTP and metrics are on private loopback ports behind that service. If there is a token, callers
+need it for all but health checks and metrics. Triton's administrative endpoints are closed to
+everyone.
 """
 
 import errno
 import secrets
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from wayra.protocol.access import TOKEN_KEY, checked_token, is_loopback, join_address
 from wayra.protocol.errors import InputError, SetupError
@@ -22,6 +23,7 @@ from wayra.protocol.errors import InputError, SetupError
 _ENDPOINTS_THAT_NEED_TOKEN = "inference,metadata,model-config,statistics"
 _CLOSED_ENDPOINTS = "model-repository,shared-memory,trace,logging"
 
+_LOOPBACK = "127.0.0.1"
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -32,13 +34,15 @@ class Network:
     host: str = "127.0.0.1"
     """The address to listen on. A host name is replaced by its numeric address."""
     port: int = 0
-    """The gRPC port. For each of the three ports, 0 stands for any that is free."""
+    """The gRPC port. For each of the ports, 0 stands for any that is free."""
     http_port: int = 0
     metrics_port: int = 0
     token: str | None = field(default=None, repr=False)
     certificate: Path | None = None
-    """With this PEM certificate and its `key`, gRPC uses TLS."""
+    """With this PEM certificate and its `key`, gRPC and HTTP use TLS."""
     key: Path | None = None
+    triton_http_port: int = 0
+    triton_metrics_port: int = 0
 
     def __post_init__(self) -> None:
         # The class is frozen, so its fields can be normalized only through `object`.
@@ -51,16 +55,6 @@ class Network:
             _check_certificate(self.certificate, self.key)
 
     @property
-    def http_host(self) -> str:
-        """The address that HTTP listens on.
-
-        Triton's HTTP has no TLS, so if the user asked for TLS, HTTP stays on this machine.
-        """
-        if self.certificate and not is_loopback(self.host):
-            return "127.0.0.1"
-        return self.host
-
-    @property
     def url(self) -> str:
         """The `host:port` at which a caller on this machine reaches gRPC."""
         return join_address(_address_to_call(self.host), self.port)
@@ -68,7 +62,32 @@ class Network:
     @property
     def http_url(self) -> str:
         """The URL at which a caller on this machine reaches HTTP."""
-        return f"http://{join_address(_address_to_call(self.http_host), self.http_port)}"
+        scheme = "https" if self.certificate else "http"
+        return f"{scheme}://{join_address(_address_to_call(self.host), self.http_port)}"
+
+    @property
+    def triton_http_url(self) -> str:
+        """The URL of Triton's own HTTP, which has no TLS and so stays on this machine."""
+        return f"http://{join_address(_LOOPBACK, self.triton_http_port)}"
+
+    @property
+    def triton_metrics_address(self) -> str:
+        return join_address(_LOOPBACK, self.triton_metrics_port)
+
+    def certified_name(self) -> str | None:
+        """Find a name that the certificate is valid for, which is seldom the address listened on.
+
+        Raises:
+            SetupError: A client would not accept the certificate, as when it has expired.
+        """
+        if self.certificate is None or self.key is None:
+            return None
+        details = _verified_certificate(self.certificate, self.key)
+        subject = [attribute for part in details["subject"] for attribute in part]
+        for kind, value in [*details.get("subjectAltName", ()), *subject]:
+            if kind in ("DNS", "IP Address", "commonName"):
+                return str(value).replace("*", "any")
+        return "localhost"
 
     @property
     def exposed(self) -> bool:
@@ -78,27 +97,34 @@ class Network:
     def with_free_ports(self) -> Self:
         """Return a copy with a free port in place of each 0, and check that the others are free.
 
-        The ports are released again, for Triton to take.
+        The ports are released again, for Triton and the HTTP service to take.
 
         Raises:
             SetupError: A port is taken, or this process may not listen on it.
         """
-        # All three stay open until the last is chosen, so that no two can be the same.
+        # All stay open until the last is chosen, so that no two can be the same.
         with ExitStack() as listeners:
             port = _reserve_port(listeners, self.host, self.port, "--port")
-            http_port = _reserve_port(listeners, self.http_host, self.http_port, "--http-port")
+            http_port = _reserve_port(listeners, self.host, self.http_port, "--http-port")
             metrics_port = _reserve_port(listeners, self.host, self.metrics_port, "--metrics-port")
-        return replace(self, port=port, http_port=http_port, metrics_port=metrics_port)
+            return replace(
+                self,
+                port=port,
+                http_port=http_port,
+                metrics_port=metrics_port,
+                triton_http_port=_reserve_port(listeners, _LOOPBACK, 0, ""),
+                triton_metrics_port=_reserve_port(listeners, _LOOPBACK, 0, ""),
+            )
 
     def flags(self) -> list[str]:
         """Return the arguments that give `tritonserver` all these settings except the token."""
         flags = [
             f"--grpc-address={_as_grpc_address(self.host)}",
             f"--grpc-port={self.port}",
-            f"--http-address={_as_http_address(self.http_host)}",
-            f"--http-port={self.http_port}",
-            f"--metrics-address={_as_http_address(self.host)}",
-            f"--metrics-port={self.metrics_port}",
+            f"--http-address={_LOOPBACK}",
+            f"--http-port={self.triton_http_port}",
+            f"--metrics-address={_LOOPBACK}",
+            f"--metrics-port={self.triton_metrics_port}",
             # By default Triton hangs up on a client that pings during a long request.
             "--grpc-http2-min-recv-ping-interval-without-data=5000",
             "--grpc-keepalive-permit-without-calls=true",
@@ -127,7 +153,7 @@ def _demand_header(endpoints: str, header: str, value: str) -> list[str]:
 
 
 def _numeric_address(host: str) -> str:
-    """Resolve a host name, to IPv4 if possible, since Triton's HTTP server takes only numbers."""
+    """Resolve a host name, to IPv4 if possible, so that all three ports have the same address."""
     try:
         candidates = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
@@ -146,6 +172,27 @@ def _check_certificate(certificate: Path, key: Path) -> None:
         raise InputError(
             f"{certificate} and {key} are not a PEM certificate and its unencrypted key: {error}"
         ) from None
+
+
+def _verified_certificate(certificate: Path, key: Path) -> Any:
+    """Return a certificate's fields. Python has them only after a handshake, here in memory."""
+    to_client, to_server = ssl.MemoryBIO(), ssl.MemoryBIO()
+    try:
+        server_context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        server_context.load_cert_chain(certificate, key, password="")
+        server = server_context.wrap_bio(to_server, to_client, server_side=True)
+        client_context = ssl.create_default_context(cafile=certificate)
+        client_context.check_hostname = False
+        client_context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+        client = client_context.wrap_bio(to_client, to_server)
+        while True:
+            with suppress(ssl.SSLWantReadError):
+                client.do_handshake()
+                return client.getpeercert()
+            with suppress(ssl.SSLWantReadError):
+                server.do_handshake()
+    except OSError as error:
+        raise SetupError(f"the certificate {certificate} is not accepted: {error}") from None
 
 
 def _reserve_port(listeners: ExitStack, host: str, port: int, option: str) -> int:
@@ -169,10 +216,6 @@ def _address_to_call(host: str) -> str:
 
 def _as_grpc_address(host: str) -> str:
     return f"[{host}]" if _is_ipv6(host) else host
-
-
-def _as_http_address(host: str) -> str:
-    return f"ipv6:{host}" if _is_ipv6(host) else host
 
 
 def _is_ipv6(address: str) -> bool:

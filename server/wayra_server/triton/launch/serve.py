@@ -1,5 +1,8 @@
 """`wayra serve`: choose an engine, build the models, start Triton, check it, and keep it running.
 
+The HTTP service starts while Triton loads its models. A private server has none, since its only
+caller is a Python client.
+
 Everything that belongs to one run lives in a temporary run folder. A janitor process removes that
 folder, and any process that is still running, however this process ends.
 """
@@ -22,11 +25,14 @@ from wayra.protocol.log import log
 from wayra_core.building import cache
 from wayra_core.building.recipe import Recipe
 from wayra_core.manifest import Manifest
+from wayra_server.http.service import HttpService, usual_worker_count
+from wayra_server.http.settings import Settings, Tls
 from wayra_server.triton import engine_choice, executable, plans
 from wayra_server.triton.launch import command, isolated, placement
 from wayra_server.triton.launch.network import Network
 from wayra_server.triton.supervision.checker import Checker
 from wayra_server.triton.supervision.janitor import Janitor
+from wayra_server.triton.supervision.process import TritonProcess
 from wayra_server.triton.supervision.supervisor import Supervisor
 
 _PARENT_POLL_SECONDS = 0.2
@@ -47,6 +53,8 @@ class ServeOptions:
     queue_length: int | None
     parent_pid: int | None
     """For a private server, the process that it belongs to and ends with."""
+    http_workers: int | None = None
+    """The processes of the HTTP service. Default: by the engine and the cores."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,7 @@ class _Started:
     supervisor: Supervisor
     manifest: Manifest
     network: Network
+    http: HttpService | None
 
 
 def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
@@ -66,6 +75,7 @@ def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
     # A missing Triton, a taken port or a wrong setting should not cost a build first.
     executable.find()
     options.network.with_free_ports()
+    options.network.certified_name()
     placement.requested_direct_instances()
     if options.network.exposed:
         host = options.network.host
@@ -82,19 +92,22 @@ def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
         else:
             started = _start(options, engine, folder, janitor)
         network = started.network
-        line = (
-            f"ready: gRPC {network.url}, HTTP {network.http_url}, metrics port "
-            f"{network.metrics_port}; {started.manifest.describe()}"
-        )
+        ports = f"gRPC {network.url}"
+        if started.http:
+            ports += f", HTTP {network.http_url}, metrics port {network.metrics_port}"
+        line = f"ready: {ports}; {started.manifest.describe()}"
         announce = partial(on_ready, network.url, line)
         try:
             announce()
             started.supervisor.keep_serving(announce)
         except _Stop:
-            if options.parent_pid is None:  # a private server's only caller has finished with it
+            if started.http:  # a private server's only caller has finished with it
                 started.supervisor.drain()
+                started.http.stop()
         finally:
             started.supervisor.kill()
+            if started.http:
+                started.http.kill()
 
 
 def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor) -> _Started:
@@ -116,17 +129,48 @@ def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor)
 def _start(options: ServeOptions, engine: str, folder: Path, janitor: Janitor) -> _Started:
     manifest = _prepare_repository(options, engine, folder / "models", janitor)
     network = options.network.with_free_ports()
-    launch = partial(command.start, executable.find(), folder, engine, network, janitor)
-    new_checker = partial(Checker, network.url, network.token, network.certificate, folder.name)
+    http = None if options.parent_pid else _start_http(options, network, engine, folder / "http")
+
+    def launch() -> TritonProcess:
+        if http:
+            http.before_triton_starts()
+        return command.start(executable.find(), folder, engine, network, janitor)
+
+    def new_checker() -> Checker:
+        name = network.certified_name()
+        return Checker(network.url, network.token, network.certificate, name, folder.name)
+
     supervisor = Supervisor(launch, new_checker, engine)
     log.info(f"starting Triton with {manifest.describe()}")
     try:
         for line in supervisor.start():
             log.info(f"checked {line}")
-    except WayraError:
+        if http:
+            http.wait_until_ready()
+    except BaseException:
         supervisor.kill()
+        if http:
+            http.kill()
         raise
-    return _Started(supervisor, manifest, network)
+    return _Started(supervisor, manifest, network, http)
+
+
+def _start_http(options: ServeOptions, network: Network, engine: str, folder: Path) -> HttpService:
+    folder.mkdir(exist_ok=True)  # an engine that was tried earlier may have made it
+    tls = None
+    if name := network.certified_name():
+        tls = Tls(str(network.certificate), str(network.key), name, str(folder / "trusted.pem"))
+    settings = Settings(
+        host=network.host,
+        port=network.http_port,
+        metrics_port=network.metrics_port,
+        grpc_url=network.url,
+        triton_http_url=network.triton_http_url,
+        triton_metrics_address=network.triton_metrics_address,
+        token=network.token,
+        tls=tls,
+    )
+    return HttpService(settings, options.http_workers or usual_worker_count(engine), folder)
 
 
 def _prepare_repository(

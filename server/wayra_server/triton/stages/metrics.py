@@ -15,7 +15,11 @@ _COUNTER_DESCRIPTIONS = {
     "tokens": "Tokens sent to the forward model",
     "slots": "Slots of the rows sent to the forward model: tokens and padding",
     "errors": "Requests that a stage failed, by kind",
+    "item_errors": "Single texts, pairs or answers that could not be scored, by kind",
+    "grounding_verdicts": "Answers checked against their sources, by verdict",
 }
+_KIND_LABELS = {"grounding_verdicts": "verdict"}
+"""The name of a counter's second label, where that is not "kind"."""
 _REPORT_INTERVAL_SECONDS = 0.5
 
 _Series: TypeAlias = tuple[str, str]
@@ -68,6 +72,6 @@ class Metrics:
         if (name, kind) not in self._triton_metrics:
             labels = {"model": self._model}
             if kind:
-                labels["kind"] = kind
+                labels[_KIND_LABELS.get(name, "kind")] = kind
             self._triton_metrics[name, kind] = self._families[name].Metric(labels=labels)
         return self._triton_metrics[name, kind]

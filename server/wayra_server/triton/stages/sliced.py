@@ -101,7 +101,7 @@ class Sliced(EntryStage):
             background_tasks: _BackgroundTasks = []
             forward = partial(self._forward, sender, background_tasks)
             results = self.runner.run_chunked(inputs, forward, defer=background_tasks.extend)
-            self.metrics.add("texts", len(results[self.runner.task.schema.results[0].name]))
+            self._count_results(results)
             response = self.answer(request_id, results)
         except Exception as error:
             response = self.failure(request_id, error)
@@ -111,6 +111,15 @@ class Sliced(EntryStage):
             send(sender, response)
         finally:
             self.heartbeat.end()
+
+    def _count_results(self, results: Tensors) -> None:
+        """Add an answer's items to the metrics. In grounding's, a bad item has an `error`."""
+        schema = self.runner.task.schema
+        bad_items = sum(map(bool, results.get("error", ())))
+        self.metrics.add("texts", len(results[schema.results[0].name]) - bad_items)
+        self.metrics.add("item_errors", bad_items, "invalid")
+        for verdict, count in schema.verdicts(results).items():
+            self.metrics.add("grounding_verdicts", count, verdict)
 
     def _forward(self, sender: Any, background_tasks: _BackgroundTasks, rows: Tensors) -> Tensors:
         """Run one slice on the forward stage, waiting for room if its queue is full."""

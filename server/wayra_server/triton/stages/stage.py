@@ -18,6 +18,7 @@ import triton_python_backend_utils as triton
 from wayra.protocol import error_codes, request_ids
 from wayra.protocol.errors import (
     InputError,
+    NotFiniteError,
     OverloadedError,
     RestartingError,
     ServerError,
@@ -105,6 +106,10 @@ class Stage:
         else:
             kind, status = "internal", triton.TritonError.INTERNAL
         self.metrics.add("errors", 1, kind)
+        if isinstance(error, InputError) and error.index is not None:
+            self.metrics.add("item_errors", 1, "invalid")
+        elif isinstance(error, NotFiniteError):
+            self.metrics.add("item_errors", len(error.indices), "not_finite")
         message = request_ids.stamp(request_id) + error_codes.encode(error)
         return triton.InferenceResponse(error=triton.TritonError(message, status))
 

@@ -1,13 +1,9 @@
 """The supervisor's own client of the server that it has started."""
 
-import socket
-import ssl
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from wayra.protocol import SCHEMAS, names, request_ids
-from wayra.protocol.errors import SetupError
 from wayra.protocol.schema import FINGERPRINT
 from wayra.transport import wire
 from wayra.transport.endpoint import Endpoint
@@ -16,7 +12,6 @@ from wayra.transport.retry import deliver
 from wayra.transport.session import Session
 
 _PROBE_TIMEOUT_SECONDS = 120.0
-_TLS_TIMEOUT_SECONDS = 10
 
 
 class Checker:
@@ -24,24 +19,26 @@ class Checker:
 
     Args:
         certificate: The server's TLS certificate, if it has one.
+        certified_name: A name that the certificate is valid for.
         id_prefix: The start of its requests' ids. Until the self-check has passed, the stages admit
             only requests whose ids begin so.
     """
 
     def __init__(
-        self, url: str, token: str | None, certificate: Path | None, id_prefix: str
+        self,
+        url: str,
+        token: str | None,
+        certificate: Path | None,
+        certified_name: str | None,
+        id_prefix: str,
     ) -> None:
-        endpoint = replace(Endpoint.parse(url, token, certificate or False), id_prefix=id_prefix)
-        self._certificate = certificate
+        endpoint = Endpoint.parse(url, token, certificate or False)
+        endpoint = replace(endpoint, certified_name=certified_name, id_prefix=id_prefix)
         self._session = Session(endpoint, timeout=None, concurrency=None)
         self._transport = GrpcTransport(self._session)
 
     def verify(self, quick: bool) -> list[str]:
         """Check every model against its references, and return a line about each."""
-        if self._certificate:
-            endpoint = self._session.endpoint
-            name = _certified_name(self._certificate, endpoint.addresses[0])
-            self._session.endpoint = replace(endpoint, certified_name=name)
         return self._transport.verify(quick)
 
     def pass_through(self, *, behind_bulk: bool) -> None:
@@ -59,24 +56,3 @@ class Checker:
             self._transport.complete(
                 deliver(request, self._session.endpoint, _PROBE_TIMEOUT_SECONDS, connect_timeout=0)
             )
-
-
-def _certified_name(certificate: Path, address: tuple[str, int]) -> str:
-    """Find a name that the certificate is valid for, which is seldom the address listened on."""
-    context = ssl.create_default_context(cafile=certificate)
-    context.check_hostname = False
-    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.set_alpn_protocols(["h2"])
-    try:
-        with (
-            socket.create_connection(address, _TLS_TIMEOUT_SECONDS) as connection,
-            context.wrap_socket(connection) as secure_connection,
-        ):
-            details: Any = secure_connection.getpeercert()
-    except OSError as error:
-        raise SetupError(f"the certificate {certificate} is not accepted: {error}") from None
-    subject = [attribute for part in details["subject"] for attribute in part]
-    for kind, value in [*details.get("subjectAltName", ()), *subject]:
-        if kind in ("DNS", "IP Address", "commonName"):
-            return str(value).replace("*", "any")
-    return "localhost"

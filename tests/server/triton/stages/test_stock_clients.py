@@ -75,7 +75,7 @@ def test_curl(server, client):
     assert found["perplexity"]["data"][0] == pytest.approx(
         client.perplexity("Olá, ñandú"), rel=1e-4
     )
-    assert found["n_tokens"]["data"][1] == 0
+    assert found["n_tokens"]["data"][1] == 0 and found["perplexity"]["data"][1] is None
     found = curl(server, "nli", premise=["a"], hypothesis=["b"])["probabilities"]
     assert found["data"][0] == pytest.approx(client.nli(("a", "b")).entailment, abs=1e-4)
     assert json.loads(curl(server, "info")["info"]["data"][0])["engine"] == "cpu"

@@ -1,0 +1,74 @@
+"""Puts together the application that a worker serves."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from wayra import AsyncWayraClient, WayraError, __version__
+from wayra_server.http import errors
+from wayra_server.http.gateway import DOCS_ASSETS, Gateway
+from wayra_server.http.passthrough import TritonPassthrough
+from wayra_server.http.routes import cohere, hugging_face, native, tei
+from wayra_server.http.routes.common import Backend
+from wayra_server.http.settings import Settings
+
+_DESCRIPTION = """\
+Perplexity, classifiers, reranking, NLI and grounding. A number that is not finite is `null`.
+Triton's own routes are also served, under `/v2`.
+"""
+
+
+def create_app(settings: Settings) -> Gateway:
+    """Make the whole application. Nothing connects to Triton until the first request."""
+    client = AsyncWayraClient(
+        settings.grpc_url,
+        token=settings.token,
+        tls=settings.tls.trusted_copy if settings.tls else False,
+        tls_name=settings.tls.certified_name if settings.tls else None,
+        fail_fast=True,
+    )
+    api = _create_api(Backend(client))
+    paths = [getattr(route, "path", "") for route in api.routes]
+    return Gateway(api, paths, TritonPassthrough(settings.triton_http_url), settings.token)
+
+
+def _create_api(backend: Backend) -> FastAPI:
+    # Unlike FastAPI's usual /docs, this one loads nothing from the internet.
+    api = FastAPIOffline(
+        title="Wayra",
+        version=__version__,
+        description=_DESCRIPTION,
+        redoc_url=None,
+        static_url=DOCS_ASSETS,
+        redirect_slashes=False,
+        responses=errors.RESPONSES,
+        exception_handlers=dict.fromkeys(
+            [WayraError, RequestValidationError, HTTPException, Exception], _answer_error
+        ),
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    api.state.backend = backend
+    for module in (native, tei, cohere, hugging_face):
+        module.register(api)
+    _describe_token(api)
+    return api
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    return errors.response_for(error, request.scope["path"])
+
+
+def _describe_token(api: FastAPI) -> None:
+    """Add the token, which the gateway checks, to the OpenAPI schema when that is first made."""
+    generate = api.openapi
+
+    def with_token() -> dict[str, Any]:
+        schema = generate()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}, {}]  # a server need not have one
+        return schema
+
+    api.openapi = with_token  # type: ignore[method-assign]

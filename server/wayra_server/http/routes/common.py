@@ -1,0 +1,123 @@
+"""What the routes share: the client, the types of common fields, and the writing of answers."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import numpy as np
+from fastapi import Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from wayra import AsyncWayraClient, ServerInfo
+from wayra.protocol import names
+from wayra.protocol.schema import Array
+from wayra_server.http import limits
+from wayra_server.http.errors import FieldError
+
+T = TypeVar("T")
+
+Items = Annotated[list[T], Field(max_length=limits.ITEMS, fail_fast=True)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Labels = Annotated[
+    list[Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]],
+    Field(min_length=1, max_length=limits.LABELS, fail_fast=True),
+]
+Template = Annotated[str, Field(max_length=limits.TEMPLATE_CHARACTERS)]
+
+
+class Body(BaseModel):
+    """The base of every request's body. An optional field that is null has its default."""
+
+    model_config = ConfigDict(strict=True)
+
+    model: str | None = Field(
+        None, description="A NAME, a served name such as `nli-es`, or the checkpoint's name"
+    )
+
+
+class Backend:
+    """The worker's client of Triton, and what it knows of the served models."""
+
+    def __init__(self, client: AsyncWayraClient) -> None:
+        self.client = client
+        self._info: ServerInfo | None = None
+
+    async def info(self) -> ServerInfo:
+        """Describe the models. They stay the same for as long as `wayra serve` runs."""
+        if self._info is None:
+            self._info = await self.client.info()
+        return self._info
+
+    async def name(self, task: str, model: str | None) -> str | None:
+        """Turn a request's `model` into the NAME that the client takes, or None for the default."""
+        if not model:
+            return None
+        models = (await self.info()).models
+        if names.served_as(task, model) in models:
+            return model
+        if names.task_of(model) == task:
+            return names.name_of(model)
+        for served_name, description in models.items():
+            if names.task_of(served_name) == task and description.name == model:
+                return names.name_of(served_name)
+        return model  # the client refuses an unknown one, and lists those that there are
+
+    async def logits(
+        self, items: Sequence[str] | Sequence[tuple[str, str]], name: str | None, **options: Any
+    ) -> tuple[Array, Array]:
+        """Return a classifier's `[items, labels]` logits, and whether each item was truncated."""
+        inputs = ("text",) if isinstance(items[0], str) else ("text", "text_pair")
+        call = self.client.iter_batches("classify", items, inputs=inputs, model=name, **options)
+        batches = [batch async for batch in call]
+        for batch in batches:
+            batch.raise_first_error()
+        logits = np.concatenate([batch.outputs["logits"] for batch in batches], dtype=np.float64)
+        return logits, np.concatenate([batch.outputs["truncated"] for batch in batches])
+
+
+def backend_of(request: Request) -> Backend:
+    """Return the worker's backend. FastAPI's `Depends` would add to the time of every call."""
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+def answer(content: Any) -> Response:
+    """Write an answer as JSON, in which msgspec makes a number that is not finite null."""
+    return Response(msgspec.json.encode(content), media_type="application/json")
+
+
+def as_list(texts: str | list[T]) -> list[str] | list[T]:
+    return [texts] if isinstance(texts, str) else texts
+
+
+def check_zero_shot_size(field: str, text_count: int, label_count: int) -> None:
+    """Refuse a zero-shot request that is small to send, but is a vast number of pairs."""
+    if text_count * label_count > limits.ZERO_SHOT_PAIRS:
+        raise FieldError(
+            field,
+            f"{text_count:,} texts with {label_count:,} labels are more than the limit of "
+            f"{limits.ZERO_SHOT_PAIRS:,} pairs",
+        )
+
+
+def sigmoid(logits: Array) -> Array:
+    probabilities: Array = np.exp(-np.logaddexp(0, -logits))
+    return probabilities
+
+
+def softmax(logits: Array) -> Array:
+    probabilities: Array = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+    return probabilities
+
+
+class Prediction(BaseModel):
+    """One label with its score."""
+
+    label: str
+    score: float
+
+
+def best_first(labels: list[str], scores: list[float]) -> list[dict[str, Any]]:
+    """Return a `Prediction`, as a dict, for each label."""
+    ranked = sorted(zip(labels, scores, strict=True), key=lambda pair: -pair[1])
+    return [{"label": label, "score": score} for label, score in ranked]
