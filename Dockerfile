@@ -1,6 +1,7 @@
 # NVIDIA's Triton image, plus Wayra. Plans are compiled at the first start, on the GPU that runs them.
 ARG TRITON_TAG=26.09-py3
-FROM nvcr.io/nvidia/tritonserver:${TRITON_TAG}
+ARG BASE=nvcr.io/nvidia/tritonserver:${TRITON_TAG}
+FROM ${BASE}
 
 # A CUDA build, for the cuda engine. For plans alone, https://download.pytorch.org/whl/cpu is smaller.
 ARG TORCH_INDEX=https://pypi.org/simple

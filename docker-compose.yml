@@ -16,9 +16,9 @@ x-server: &server
     - WAYRA_DIRECT
     - HF_TOKEN
   ports:
-    - ${WAYRA_BIND:-127.0.0.1}:8000:8000
-    - ${WAYRA_BIND:-127.0.0.1}:8001:8001
-    - ${WAYRA_BIND:-127.0.0.1}:8002:8002
+    - ${WAYRA_BIND:-127.0.0.1}:8000:8000 # HTTP; /docs lists the routes
+    - ${WAYRA_BIND:-127.0.0.1}:8001:8001 # gRPC, for the Python client and the command
+    - ${WAYRA_BIND:-127.0.0.1}:8002:8002 # metrics
   volumes:
     - data:/data
     - ${WAYRA_MODELS:-./examples}:/models:ro
@@ -53,7 +53,8 @@ services:
     build:
       context: .
       dockerfile: deploy/Dockerfile.slim
-    entrypoint: [locust, --config, loadtests/locust.conf, --host, "server:8001"]
+    entrypoint:
+      [locust, --config, loadtests/locust.conf, --host, "server:8001", --http-url, "http://server:8000"]
     environment:
       - WAYRA_TOKEN
     healthcheck:

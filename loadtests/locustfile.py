@@ -7,19 +7,26 @@ the recorded one. There are two kinds of call:
 - An "interactive" call has one sentence or one short pair, and its latency is judged.
 - A "bulk" call has `--bulk-size` documents or long pairs.
 
+With `--http-url`, some users make their interactive calls over HTTP, and those are listed apart.
+
 The run fails on a wrong answer, on too many errors, on a slow interactive p99, or if some kind of
 call never finishes. Locust's users are greenlets of one thread, so they share state without locks.
 """
 
 import itertools
+import json
+import os
 import random
+import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from http.client import HTTPException
 from typing import Any
 
 import grpc.experimental.gevent
 import numpy as np
+from geventhttpclient import HTTPClient
 from locust import User, between, constant, events
 from locust.env import Environment
 
@@ -66,7 +73,7 @@ class SharedState:
     calls_in_flight: int = 0
     max_calls_in_flight: int = 0
     kinds_started: set[str] = field(default_factory=set)
-    """Which of "interactive" and "bulk" some user has sent."""
+    """Which of "interactive", "http" and "bulk" some user has sent."""
 
 
 state = SharedState()
@@ -97,7 +104,24 @@ def score_items(client: WayraClient, task: str, items: Sequence[Any]) -> tuple[l
     return log_perplexities, sum(result.n_tokens for result in results)
 
 
+def score_over_http(client: HTTPClient, task: str, items: Sequence[Any]) -> tuple[list[float], int]:
+    """Do what `score_items` does, through the HTTP service."""
+    body = json.dumps({"pairs" if task == "nli" else "texts": items})
+    headers = {"Authorization": f"Bearer {os.environ.get('WAYRA_TOKEN', '')}"}
+    response = client.post(f"/v1/{task}", body, headers)
+    answer = json.loads(response.read())
+    if response.status_code != 200:
+        raise WayraError(f"HTTP {response.status_code}: {answer['error']}")
+    results = answer["results"]
+    if task == "nli":
+        return [result["entailment"] for result in results], 0
+    log_perplexities = np.log([result["perplexity"] for result in results]).tolist()
+    return log_perplexities, sum(result["n_tokens"] for result in results)
+
+
 def add_options(parser: Any) -> None:
+    parser.add_argument("--http-url", default="", help="adds HTTP users, as in http://host:8000")
+    parser.add_argument("--no-wait", action="store_true", help="HTTP users call without pausing")
     parser.add_argument("--max-p99-ms", type=float, default=500, help="for interactive calls")
     parser.add_argument("--max-error-rate", type=float, default=0, help="as a share of calls")
     parser.add_argument("--bulk-size", type=int, default=256, help="texts in a bulk call")
@@ -127,6 +151,13 @@ def record_expected_scores(environment: Environment, **_: object) -> None:
             state.expected_scores.update(zip(items, scores, strict=True))
 
 
+def leave_out_http_users(environment: Environment, **_: object) -> None:
+    """There are HTTP users only if the run says where the HTTP service is."""
+    options: Any = environment.parsed_options
+    if not options.http_url and HttpInteractive in environment.user_classes:
+        environment.user_classes.remove(HttpInteractive)
+
+
 def start_clock(**_: object) -> None:
     state.start_time = time.monotonic()
 
@@ -152,7 +183,7 @@ def failure_reasons(environment: Environment) -> list[str]:
     reasons = []
     # In Locust's statistics, an entry's `method` is the kind of call, and its `name` is the task.
     for entry in stats.entries.values():
-        if entry.method == "interactive":
+        if entry.method != "bulk":
             p99_ms = entry.get_response_time_percentile(0.99)
             if p99_ms > options.max_p99_ms:
                 reasons.append(
@@ -172,6 +203,7 @@ def failure_reasons(environment: Environment) -> list[str]:
 
 events.init_command_line_parser.add_listener(add_options)
 events.init.add_listener(record_expected_scores)
+events.init.add_listener(leave_out_http_users)
 events.test_start.add_listener(start_clock)
 events.quitting.add_listener(report_and_set_exit_code)
 
@@ -186,6 +218,9 @@ class Caller(User):
 
     def on_stop(self) -> None:
         self.wayra.close()  # or Locust hangs at exit
+
+    def score(self, task: str, items: list[Any]) -> tuple[list[float], int]:
+        return score_items(self.wayra, task, items)
 
     def interactive(self) -> None:
         task = self._choose_task()
@@ -213,14 +248,14 @@ class Caller(User):
         state.calls_in_flight += 1
         state.max_calls_in_flight = max(state.max_calls_in_flight, state.calls_in_flight)
         try:
-            scores, token_count = score_items(self.wayra, task, items)
+            scores, token_count = self.score(task, items)
             state.items_scored += len(items)
             state.tokens_scored += token_count
             expected = [state.expected_scores[item] for item in items]
             if not np.allclose(scores, expected, rtol=0, atol=state.tolerances[task]):
                 state.wrong_answers += 1
                 failure = ValueError("wrong answer: it differs from the calm server's")
-        except WayraError as error:
+        except (WayraError, OSError, HTTPException) as error:
             failure = error
         finally:
             state.calls_in_flight -= 1
@@ -239,6 +274,37 @@ class Interactive(Caller):
     weight = 8
     wait_time = between(0.05, 0.25)
     tasks = [Caller.interactive]  # noqa: RUF012
+
+
+class HttpInteractive(Caller):
+    """An application in any language, which makes the same short calls over HTTP."""
+
+    weight = 4
+
+    def on_start(self) -> None:
+        options = self.environment.parsed_options
+        self.http = HTTPClient.from_url(
+            options.http_url,
+            network_timeout=options.call_timeout,
+            ssl_context_factory=lambda **_: ssl.create_default_context(
+                cafile=options.tls_ca or None
+            ),
+        )
+
+    def on_stop(self) -> None:
+        self.http.close()
+
+    def wait_time(self) -> float:
+        return 0 if self.environment.parsed_options.no_wait else random.uniform(0.05, 0.25)
+
+    def score(self, task: str, items: list[Any]) -> tuple[list[float], int]:
+        return score_over_http(self.http, task, items)
+
+    def interactive(self) -> None:
+        task = self._choose_task()
+        self._call("http", task, [random.choice(INTERACTIVE_ITEMS[task])])
+
+    tasks = [interactive]  # noqa: RUF012
 
 
 class Bulk(Caller):

@@ -63,7 +63,7 @@ def test_compose_accepts_each_profile(compose, profile, service):
             assert (ROOT / path).exists()
 
 
-@pytest.mark.parametrize("name", ["deployment", "service", "autoscaler"])
+@pytest.mark.parametrize("name", ["deployment", "service", "http-service", "autoscaler"])
 def test_kubernetes_manifests_fit_the_schema(name):
     manifest = yaml.safe_load((ROOT / f"deploy/kubernetes/{name}.yaml").read_text())
     assert kubernetes_validate.validate(manifest, KUBERNETES_VERSION, strict=True)
@@ -86,9 +86,10 @@ def test_the_deployment_runs_this_release_with_options_that_it_has():
     served = parser.parse_args(["serve", *container["args"]])
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
     assert ports == {"http": served.http_port, "grpc": served.port, "metrics": served.metrics_port}
-    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
-        program, *arguments = container[probe]["exec"]["command"]
-        assert program == "wayra" and parser.parse_args(arguments).run
+    program, *arguments = container["startupProbe"]["exec"]["command"]
+    assert program == "wayra" and parser.parse_args(arguments).run
+    for probe in ("readinessProbe", "livenessProbe"):
+        assert container[probe]["httpGet"] == {"path": "/health", "port": "http"}
 
 
 @pytest.mark.slow
@@ -103,12 +104,16 @@ def test_locust_users_are_concurrent_and_thresholds_count(
     command = [sys.executable, "-m", "locust", "--config", "loadtests/locust.conf"]
     command += ["--host", server.url, "--users=20", f"--run-time={seconds}s"]
     command += ["--bulk-size=4", f"--max-p99-ms={max_p99_ms}"]
+    has_http_users = exit_code == 0
+    if has_http_users:
+        command.append(f"--http-url={server.http}")
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=90)
     assert result.returncode == exit_code, result.stdout + result.stderr
 
     totals = re.search(r"(\d+) texts .*, (\d+) perplexity tokens .* at most (\d+)", result.stdout)
     texts, tokens, concurrent_calls = map(int, totals.groups())
     assert texts > 20 and tokens > 0 and concurrent_calls >= 5
+    assert bool(re.search(r"^http +nli", result.stdout + result.stderr, re.M)) == has_http_users
 
 
 @pytest.mark.parametrize("dockerfile", ["Dockerfile", "deploy/Dockerfile.slim"])

@@ -13,8 +13,8 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8002"
     spec:
-      # Calls in flight get up to 50 s to finish.
-      terminationGracePeriodSeconds: 60
+      # After the 5 s of preStop, calls in flight get up to a minute to finish.
+      terminationGracePeriodSeconds: 70
       # Or a service named "wayra" would fill the environment with WAYRA_ variables.
       enableServiceLinks: false
       # Gives the pod an init process, which reaps the stages that a restart ends.
@@ -40,6 +40,10 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
+          # The pod leaves its services only a moment after it is told to stop, so it waits first.
+          lifecycle:
+            preStop:
+              sleep: { seconds: 5 }
           # Triton's own health endpoints know nothing of the self-check, so no probe uses them.
           # The first start downloads, exports and compiles; it has an hour, and must score rightly.
           startupProbe:
@@ -47,15 +51,16 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 60
             failureThreshold: 360
-          # `info` checks every stage and waits in no scoring queue, so a busy server stays ready.
+          # /health checks every stage and waits in no scoring queue, so a busy server stays ready.
+          # With --tls-cert, add `scheme: HTTPS` to both probes.
           readinessProbe:
-            exec: { command: [wayra, info] }
+            httpGet: { path: /health, port: http }
             periodSeconds: 5
             timeoutSeconds: 10
             failureThreshold: 1
-          # `wayra serve` restarts Triton by itself. This is for when that has failed for minutes.
+          # `wayra serve` restarts its own processes. This is for when that has failed for minutes.
           livenessProbe:
-            exec: { command: [wayra, info] }
+            httpGet: { path: /health, port: http }
             periodSeconds: 30
             timeoutSeconds: 20
             failureThreshold: 10

@@ -10,5 +10,5 @@ spec:
   selector: { app: wayra }
   ports:
     - { name: grpc, port: 8001, appProtocol: grpc }
-    - { name: http, port: 8000 }
+    - { name: http, port: 8000, appProtocol: http }
     - { name: metrics, port: 8002 }
