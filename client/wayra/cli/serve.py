@@ -50,7 +50,7 @@ def register(commands: options.Commands) -> None:
         "--http-workers",
         type=options.positive_int,
         metavar="N",
-        help="processes that answer HTTP (default: 1 on a CPU; on a GPU, 1 for every 3 cores)",
+        help="processes that answer HTTP (default: 1 on a CPU; on a GPU, half the cores, up to 8)",
     )
     # `WayraClient.local()` gives its process id here. The server then ends with that process.
     serve.add_argument("--parent", type=int, help=argparse.SUPPRESS)

@@ -1,10 +1,14 @@
 """Puts together the application that a worker serves."""
 
+import inspect
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
+from pydantic import TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
 from wayra import AsyncWayraClient, WayraError, __version__
@@ -19,6 +23,31 @@ _DESCRIPTION = """\
 Perplexity, classifiers, reranking, NLI and grounding. A number that is not finite is `null`.
 Triton's own routes are also served, under `/v2`.
 """
+
+
+class _QuickRoute(APIRoute):
+    """A route whose valid bodies go straight from pydantic's JSON parser to its function.
+
+    FastAPI's general handling of parameters is a large part of a small call's time. It is still
+    used for a body that is not valid, so that errors have their usual form.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        usual_handler = super().get_route_handler()
+        parameters = inspect.signature(self.endpoint).parameters
+        if list(parameters) != ["body", "request"]:
+            return usual_handler
+        parser = TypeAdapter(parameters["body"].annotation)
+
+        async def handler(request: Request) -> Response:
+            try:
+                body = parser.validate_json(await request.body())
+            except ValidationError:
+                return await usual_handler(request)
+            response: Response = await self.endpoint(body, request)
+            return response
+
+        return handler
 
 
 def create_app(settings: Settings) -> Gateway:
@@ -51,6 +80,7 @@ def _create_api(backend: Backend) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     api.state.backend = backend
+    api.router.route_class = _QuickRoute
     for module in (native, tei, cohere, hugging_face):
         module.register(api)
     _describe_token(api)

@@ -23,7 +23,7 @@ from wayra.protocol.log import log
 from wayra_server.http.metrics import MetricsServer
 from wayra_server.http.settings import Settings
 
-_CORES_PER_WORKER = 3
+_CORES_PER_WORKER = 2
 _MAX_USUAL_WORKERS = 8
 _BACKLOG = 2048
 
