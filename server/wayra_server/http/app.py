@@ -37,7 +37,8 @@ class _QuickRoute(APIRoute):
         parameters = inspect.signature(self.endpoint).parameters
         if list(parameters) != ["body", "request"]:
             return usual_handler
-        parser = TypeAdapter(parameters["body"].annotation)
+        body_type = parameters["body"].annotation
+        parser: TypeAdapter[Any] = TypeAdapter(body_type)
 
         async def handler(request: Request) -> Response:
             try:

@@ -53,7 +53,13 @@ class HttpService:
         address = (settings.host, settings.port)
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         listeners = [
-            socket.create_server(address, family=family, backlog=_BACKLOG, reuse_port=True)
+            socket.create_server(
+                address,
+                family=family,
+                backlog=_BACKLOG,
+                reuse_port=True,
+                dualstack_ipv6=settings.host == "::",
+            )
             for _ in range(worker_count)
         ]
         self._metrics = MetricsServer(settings, family, folder)
