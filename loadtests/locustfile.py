@@ -29,6 +29,7 @@ import numpy as np
 from geventhttpclient import HTTPClient
 from locust import User, between, constant, events
 from locust.env import Environment
+from locust.runners import WorkerRunner
 
 from wayra import WayraClient, WayraError
 from wayra.protocol import SCHEMAS
@@ -72,11 +73,14 @@ class SharedState:
     wrong_answers: int = 0
     calls_in_flight: int = 0
     max_calls_in_flight: int = 0
+    peaks_by_process: dict[str, int] = field(default_factory=dict)
+    """Under `--processes`, the most calls that each process has had in flight."""
     kinds_started: set[str] = field(default_factory=set)
     """Which of "interactive", "http" and "bulk" some user has sent."""
 
 
 state = SharedState()
+SUMMED_TOTALS = ("items_scored", "tokens_scored", "wrong_answers")
 
 
 def connect(environment: Environment) -> WayraClient:
@@ -162,8 +166,27 @@ def start_clock(**_: object) -> None:
     state.start_time = time.monotonic()
 
 
+def send_totals(data: dict[str, Any], **_: object) -> None:
+    """Under `--processes`, hand what this process has counted to the one that judges the run."""
+    data["totals"] = {name: getattr(state, name) for name in SUMMED_TOTALS}
+    data["kinds_started"] = list(state.kinds_started)
+    data["max_calls_in_flight"] = state.max_calls_in_flight
+    for name in SUMMED_TOTALS:
+        setattr(state, name, 0)
+
+
+def receive_totals(client_id: str, data: dict[str, Any], **_: object) -> None:
+    for name, count in data["totals"].items():
+        setattr(state, name, getattr(state, name) + count)
+    state.kinds_started.update(data["kinds_started"])
+    state.peaks_by_process[client_id] = data["max_calls_in_flight"]
+    state.max_calls_in_flight = sum(state.peaks_by_process.values())
+
+
 def report_and_set_exit_code(environment: Environment, **_: object) -> None:
     """Print the totals and each reason that the run failed, and exit with 1 if there is any."""
+    if isinstance(environment.runner, WorkerRunner):
+        return
     seconds = time.monotonic() - state.start_time
     print(
         f"{state.items_scored} texts ({state.items_scored / seconds:.0f}/s), "
@@ -205,6 +228,8 @@ events.init_command_line_parser.add_listener(add_options)
 events.init.add_listener(record_expected_scores)
 events.init.add_listener(leave_out_http_users)
 events.test_start.add_listener(start_clock)
+events.report_to_master.add_listener(send_totals)
+events.worker_report.add_listener(receive_totals)
 events.quitting.add_listener(report_and_set_exit_code)
 
 
