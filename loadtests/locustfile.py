@@ -18,8 +18,10 @@ import json
 import os
 import random
 import ssl
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from typing import Any
@@ -67,6 +69,8 @@ class SharedState:
     """The calm server's score for each text and each pair."""
     tolerances: dict[str, float] = field(default_factory=dict)
     """How far a score may be from the expected one, by task."""
+    recorded: threading.Event = field(default_factory=threading.Event)
+    """Under `--processes`, users can start before their own process has its expected scores."""
     start_time: float = 0.0
     items_scored: int = 0
     tokens_scored: int = 0
@@ -136,7 +140,9 @@ def add_options(parser: Any) -> None:
 def record_expected_scores(environment: Environment, **_: object) -> None:
     """Make the items for each task that the server has, and score them before any load."""
     rng = random.Random(0)
-    with connect(environment) as client:
+    with ExitStack() as stack:
+        stack.callback(state.recorded.set)
+        client = stack.enter_context(connect(environment))
         info = client.info()
         if "perplexity" in info.models:
             state.bulk_items["perplexity"] = [
@@ -261,6 +267,7 @@ class Caller(User):
 
     def _choose_task(self) -> str:
         """Return one of the server's tasks at random, or end the run if no score was recorded."""
+        state.recorded.wait()
         if not state.expected_scores:
             self.environment.runner.quit()  # the server was not reached, or has neither task
         return random.choice(list(state.bulk_items))

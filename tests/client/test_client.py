@@ -37,7 +37,7 @@ def client(remote):
 
 def test_the_public_names():
     assert set(wayra.__all__) == {
-        *("WayraClient", "AsyncWayraClient", "Score", "Token", "Entailment", "Conflict"),
+        *("WayraClient", "AsyncWayraClient", "Rank", "Score", "Token", "Entailment", "Conflict"),
         *("Classification", "BatchResult", "UnscorableError"),
         *("Grounding", "Claim", "Evidence", "ServerInfo", "ModelInfo", "Limits"),
         *("WayraError", "InputError", "AuthenticationError", "UnavailableError", "SetupError"),
