@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 import tiny
-from servers import Server, wait_until, wayra
+from servers import Server, wait_until, wayra, with_free_ports
 from wayra import SetupError, UnavailableError, WayraClient
 from wayra_core import engines
 from wayra_core.manifest import Manifest
@@ -70,10 +70,7 @@ def test_one_clear_line(repository, tmp_path):
         ]:
             result = wayra(
                 "serve",
-                "--port=0",
-                "--http-port=0",
-                "--metrics-port=0",
-                *arguments,
+                *with_free_ports(arguments),
                 env={**os.environ, "HF_HUB_OFFLINE": "1"},
             )
             assert result.returncode == 1
@@ -201,7 +198,7 @@ def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
 @pytest.mark.slow
 def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
-    (folder / "perplexity_reduce/1/model.py").unlink()
+    (folder / "perplexity_reduce/1/model.py").write_text("import a_module_that_is_absent")
     with pytest.raises(SetupError, match="did not start"):
         WayraClient.local(repository=folder)
 
