@@ -37,8 +37,8 @@ def client(remote):
 
 def test_the_public_names():
     assert set(wayra.__all__) == {
-        *("WayraClient", "AsyncWayraClient", "Rank", "Score", "Token", "Entailment", "Conflict"),
-        *("Classification", "BatchResult", "UnscorableError"),
+        *("WayraClient", "AsyncWayraClient", "Score", "Token", "Entailment", "Conflict"),
+        *("Classification", "Rank", "BatchResult", "UnscorableError"),
         *("Grounding", "Claim", "Evidence", "ServerInfo", "ModelInfo", "Limits"),
         *("WayraError", "InputError", "AuthenticationError", "UnavailableError", "SetupError"),
         *("OverloadedError", "DeadlineError", "ModelMismatchError", "ServerError"),
