@@ -38,7 +38,7 @@ def client(remote):
 def test_the_public_names():
     assert set(wayra.__all__) == {
         *("WayraClient", "AsyncWayraClient", "Score", "Token", "Entailment", "Conflict"),
-        *("Classification", "BatchResult", "UnscorableError"),
+        *("Classification", "Rank", "BatchResult", "UnscorableError"),
         *("Grounding", "Claim", "Evidence", "ServerInfo", "ModelInfo", "Limits"),
         *("WayraError", "InputError", "AuthenticationError", "UnavailableError", "SetupError"),
         *("OverloadedError", "DeadlineError", "ModelMismatchError", "ServerError"),

@@ -1,6 +1,6 @@
-"""The schema of the `classify` task, and its result.
+"""The schema of the `classify` task, and its results.
 
-The result class is not frozen, since that would triple the time that making one takes.
+The result classes are not frozen, since that would triple the time that making one takes.
 """
 
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wayra.protocol.constants import BYTES_PER_TOKEN
+from wayra.protocol.errors import WrongModelError
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Array, Options, Row, Schema, Tensor, Tensors, option
 
@@ -24,7 +25,10 @@ class ClassifySchema(Schema):
         Tensor("text"),
         Tensor("text_pair", about="a second text, such as a passage for a query", optional=True),
     )
-    options = (option("max_tokens", "int64", "read only this many tokens, special ones included"),)
+    options = (
+        option("max_tokens", "int64", "read only this many tokens, special ones included"),
+        option("truncate_left", "bool", "read the end of a text that is too long, not its start"),
+    )
     results = (
         Tensor("scores", "float32", (-1, -1)),
         Tensor("logits", "float32", (-1, -1)),
@@ -34,11 +38,15 @@ class ClassifySchema(Schema):
     def measure(self, results: Tensors) -> Array:
         return compressed(results["scores"])
 
+    def direct_inputs(self) -> dict[str, tuple[str, ...]]:
+        """A query with a few passages is as small a call as one text."""
+        return super().direct_inputs() | {"pairs": ("text", "text_pair")}
+
     def item_cost(self, row: Row, options: Options, model: ModelInfo) -> int:
         """A classifier reads only the start of a long text, but a student reads all of it."""
         size = len(row[0]) if len(row) == 1 else len(row[0]) + len(row[1])
         bytes_read = BYTES_PER_TOKEN * self.max_tokens_read(options, model.window)
-        if size <= bytes_read or model.student:
+        if size <= bytes_read or model.student or "truncate_left" in options:
             return size
         return max(bytes_read, size // _UNREAD_DISCOUNT)
 
@@ -71,6 +79,27 @@ class Classification:
     """The score of every label, in the checkpoint's order."""
     truncated: bool
     """Whether the end of the text was left unread."""
+
+
+@dataclass(slots=True)
+class Rank:
+    """One document's place in the result of `rerank`."""
+
+    index: int
+    """The position of the document among those that were given."""
+    score: float
+    """The model's output, unchanged. It is higher for a better match, and has no bounds."""
+    truncated: bool
+    """Whether the end of the document, or of the query, was left unread."""
+
+
+def require_reranker(model: ModelInfo) -> None:
+    """Refuse a classifier with several outputs, since nothing says which would be the relevance."""
+    if len(model.labels) != 1:
+        raise WrongModelError(
+            f"{model.name} has {len(model.labels)} labels, and a reranker has one output; choose "
+            "one with `model`, or serve one with --classify"
+        )
 
 
 def reported_labels(labels: list[str]) -> list[str | None]:
