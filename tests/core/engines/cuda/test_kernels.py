@@ -235,6 +235,7 @@ def test_attention_to_a_shared_prefix(dtype, lengths):
     )
 
 
+@pytest.mark.slow
 def test_relative_attention(dtype):
     table = random(2 * 70 - 1, 2 * 2 * 16, dtype=dtype)
     assert_attends(

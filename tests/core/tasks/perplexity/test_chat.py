@@ -92,6 +92,7 @@ def mean_loss(log_probabilities):
     return -np.concatenate(log_probabilities).mean()
 
 
+@pytest.mark.slow
 def test_the_difficulty_of_a_chat_reads_each_reply_alone(chat_client, chat_server, instruct):
     reference = tiny.Reference(instruct)
     wanted = []

@@ -46,6 +46,7 @@ def test_no_context_and_no_text(either):
     assert either.score("sol").ifd is None
 
 
+@pytest.mark.slow
 def test_a_student_refuses_it(pupil):
     with pytest.raises(InputError, match="ifd does not apply"):
         pupil.score("sol", ifd=True)

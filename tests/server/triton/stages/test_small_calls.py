@@ -14,6 +14,7 @@ from wayra.protocol import SCHEMAS
 from wayra.transport import wire
 from wayra.transport.retry import deliver
 from wayra_core.manifest import Manifest
+from wayra_server.triton import config_files
 from wayra_server.triton.launch import placement
 
 TEXTS = [tiny.CORPUS[0], "", "🌬️ <s>\0", " ".join(tiny.CORPUS)]
@@ -70,9 +71,8 @@ def test_zero_shot_is_the_ensembles(running, quick, client, multi_label):
 
 @pytest.mark.parametrize("task", SCHEMAS)
 def test_a_record_has_every_output_of_a_call_without_options(several_unexported, task):
-    config = text_format.Parse(
-        (several_unexported / task / "config.pbtxt").read_text(), ModelConfig()
-    )
+    configs = config_files.all_configs(Manifest.load(several_unexported))
+    config = text_format.Parse(configs[task], ModelConfig())
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
     assert set(SCHEMAS[task].record(3).names) == outputs - {
         "request_id",
