@@ -56,19 +56,24 @@ class PerplexitySchema(Schema):
         Tensor("ifd_score", "float64"),  # in an ensemble, no output can have an input's name
     )
     tolerances: Mapping[str, float] = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1}
+    """For each dtype, how far the self-check lets a log perplexity be from its reference."""
 
     def measure(self, results: Tensors) -> Array:
         log_perplexity: Array = np.log(results["perplexity"])
         return log_perplexity
 
     def shared_cost(self, row: Row, previous_text: bytes, model: ModelInfo) -> int:
-        """A context that fits the window is read once for neighbours that have the same one."""
+        """Return the cost that a row saves if `previous_text`, the last row's context, is its own.
+
+        A context that fits the window is read once for neighbours that have the same one.
+        """
         context = row[-1]
         if len(context) < _MAX_BYTES_PER_TOKEN * model.window and context == previous_text:
             return len(context) - len(context) // _SHARED_CONTEXT_DISCOUNT
         return 0
 
     def sharing_allowance(self, model: ModelInfo) -> int:
+        """Return the extra bytes that a batch may hold, to keep a context's rows together."""
         return 2 * _MAX_BYTES_PER_TOKEN * model.window
 
     def max_tokens_read(self, options: Options, window: int) -> float:

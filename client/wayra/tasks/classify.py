@@ -62,7 +62,7 @@ class ClassifyMethods:
 
         Raises:
             InputError: A text or an option is not valid. `index` says which text.
-            ServerError: No classifier is served, since this task has no usual model.
+            ServerError: No classifier is served. Wayra has no default one, so one must be named.
 
         Example:
             >>> client.classify("A wonderful film.").label

@@ -99,7 +99,7 @@ class HttpService:
         self._metrics.stop()
 
     def _copy_certificate(self) -> bool:
-        """Bring the copy that the workers trust up to date, and return whether it has changed."""
+        """Refresh the copy by which the workers verify Triton, and return whether it changed."""
         if self._tls is None:
             return False
         certificate = Path(self._tls.certificate).read_bytes()

@@ -1,4 +1,4 @@
-"""Holding answers out, so that a checker is measured on sources that it has never read."""
+"""Holding answers out, so that a checker is measured on sources that it was not trained on."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ HELD_OUT_SHARE = 0.2
 
 
 def hold_out(answers: Sequence[Example], rng: Random) -> tuple[list[Example], list[Example]]:
-    """Return the answers to train on, and those to measure on. The two share no source.
+    """Return the answers to train on, and those to measure on. As a rule, they share no source.
 
     A retriever gives one passage to many questions, so answers that are linked by their sources are
     held out together. Where nearly all are linked, some sources are held out instead. Their answers

@@ -78,4 +78,7 @@ class Plan:
     item_keys: frozenset[str]
     """The keys that are read from the items of lists, as "role" is by `lambda t: t.role = 'x'`."""
     may_meet_nan: bool
-    """Whether the condition may compare a NaN that it computes, or one in a nested value."""
+    """Whether the condition may compare a NaN that it computes, or one in a nested value.
+
+    This is only used to stop a job that was begun when such a NaN was treated otherwise.
+    """
