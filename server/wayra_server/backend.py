@@ -1,6 +1,10 @@
 """The stages that Triton's Python backend loads.
 
 The `model.py` files in built folders import these classes from here, so their names must stay.
+
+A *stage* is one of Wayra's Python models inside Triton. `Tokenize`, `Forward` and `Reduce` are the
+three steps of a usual request. `Sliced` takes large requests, `Direct` takes small ones, and `Info`
+describes the server.
 """
 
 from wayra_server.triton.stages.direct import Direct

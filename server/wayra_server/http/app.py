@@ -1,4 +1,9 @@
-"""Puts together the application that a worker serves."""
+"""Puts together the application that a worker serves.
+
+A *worker* is one process of the HTTP service. Its outer layer, the `Gateway`, checks each request's
+token and size. It then hands Triton's own routes to Triton, and all others to a FastAPI
+application. Those routes have texts scored through the `Backend`, which holds a gRPC client.
+"""
 
 import inspect
 from collections.abc import Callable, Coroutine
@@ -33,6 +38,10 @@ class _QuickRoute(APIRoute):
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """Return the function that FastAPI calls for each request to this route.
+
+        Only an endpoint whose parameters are exactly `body` and `request` gets the quick one.
+        """
         usual_handler = super().get_route_handler()
         parameters = inspect.signature(self.endpoint).parameters
         if list(parameters) != ["body", "request"]:
@@ -66,6 +75,7 @@ def create_app(settings: Settings) -> Gateway:
 
 
 def _create_api(backend: Backend) -> FastAPI:
+    """Make the FastAPI application, with Wayra's routes and those that imitate other products."""
     # Unlike FastAPI's usual /docs, this one loads nothing from the internet.
     api = FastAPIOffline(
         title="Wayra",

@@ -2,6 +2,9 @@
 
 Every body has Wayra's `error`, `code`, `field` and `index`. The routes of other products add the
 keys that their clients read, and use those products' statuses.
+
+An error's `code` is a class attribute of every `WayraError`, and the status is looked up by it. TEI
+is Hugging Face's text-embeddings-inference.
 """
 
 import json
@@ -37,6 +40,7 @@ _DIALECT_OF_PATH = {
 
 
 def dialect_of(path: str) -> Dialect:
+    """Return the product whose statuses and error bodies the route at this path uses."""
     if path in _DIALECT_OF_PATH:
         return _DIALECT_OF_PATH[path]
     return Dialect.TRITON if path == "/v2" or path.startswith("/v2/") else Dialect.WAYRA
@@ -54,7 +58,7 @@ class FieldError(InputError):
 
 
 class EmptyFieldError(FieldError):
-    """A field that must not be empty is. text-embeddings-inference has a status for this."""
+    """A required text or list is empty. text-embeddings-inference has a status for this."""
 
     code = "empty"
 
@@ -139,7 +143,9 @@ class Error:
     error: str
     code: str
     field: str | None
+    """The path of the request's field that is at fault, such as `texts[3]`, if one is."""
     index: int | None
+    """The position of the item that is at fault, if one is."""
 
 
 RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -171,6 +177,7 @@ def response_for(error: Exception, path: str) -> Response:
 
 
 def wrong_token(was_given: bool) -> AuthenticationError:
+    """Make the error for a request whose access token is wrong, or was not given."""
     problem = "the token is wrong" if was_given else "this server wants a token"
     return AuthenticationError(f"{problem}; send it as `Authorization: Bearer TOKEN`")
 
@@ -187,6 +194,7 @@ def items_of(field: str) -> Iterator[None]:
 
 
 def _as_wayra_error(error: Exception, path: str) -> WayraError:
+    """Turn FastAPI's errors, and unexpected ones, into a `WayraError`, which has a code."""
     if isinstance(error, WayraError):
         return error
     if isinstance(error, RequestValidationError):

@@ -92,7 +92,11 @@ class Gateway:
             _histogram(route, status).observe(time.perf_counter() - started_at)
 
     def _check_token(self, scope: Scope, headers: dict[bytes, bytes], is_tritons: bool) -> bool:
-        """Return whether the caller is trusted, or raise if it may not make this request at all."""
+        """Return whether the caller is trusted, or raise if it may not make this request at all.
+
+        Every caller is trusted if the server has no token. A caller that is not trusted may only
+        read the open pages, such as /health, and may send no body.
+        """
         if self._token is None:
             return True
         scheme, _, credentials = headers.get(b"authorization", b"").partition(b" ")
@@ -110,7 +114,10 @@ class Gateway:
     async def _read_body(
         self, body: bytearray, headers: dict[bytes, bytes], receive: Receive, limit: int
     ) -> None:
-        """Read into `body`, whose size counts as in flight until the caller takes it off again."""
+        """Read the request's body into `body`, or raise if it is too large or too slow.
+
+        Its size is added to `_bytes_in_flight`, and `__call__` subtracts it when the request ends.
+        """
         if int(headers.get(b"content-length", 0)) > limit:
             raise _too_large(limit)
         try:

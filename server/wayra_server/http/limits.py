@@ -15,7 +15,10 @@ TOKEN_DETAIL_CHARACTERS = 2**22
 """The most text for which every token is described, since that answer is far larger than it."""
 
 LABELS = 1000
+"""The most candidate labels in a zero-shot request, which classifies by the caller's labels."""
 LABEL_CHARACTERS = 1000
+"""The greatest length of one such label."""
 TEMPLATE_CHARACTERS = 500
+"""The greatest length of the template that makes each label into a sentence."""
 ZERO_SHOT_PAIRS = 2**18
 """The most that the number of texts, times the number of labels, may be."""

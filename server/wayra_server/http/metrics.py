@@ -55,6 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _TIMEOUT_SECONDS
 
     def do_GET(self) -> None:
+        """Answer /metrics with the page, or with 503 if Triton is down. Any other path is 404."""
         if self.path.partition("?")[0].rstrip("/") != "/metrics":
             self.send_error(HTTPStatus.NOT_FOUND, explain="The metrics are at /metrics")
             return
@@ -70,4 +71,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(page)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Scrapes come every few seconds, so they are not logged."""
+        """Do nothing. The base class would log every scrape, and one comes every few seconds."""

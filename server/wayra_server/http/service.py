@@ -36,7 +36,10 @@ _STOP_TIMEOUT_SECONDS = 8.0
 
 
 def usual_worker_count(engine: str) -> int:
-    """One Python process keeps up with a CPU's models, but a GPU answers more calls than that."""
+    """Return how many workers to start when the user has not given a number.
+
+    One Python process keeps up with a CPU's models, but a GPU answers more calls than that.
+    """
     if engine == "cpu":
         return 1
     return min(max(cores() // _CORES_PER_WORKER, 1), _MAX_USUAL_WORKERS)
@@ -124,11 +127,13 @@ class _Worker:
         self._lock = threading.Lock()
         """Is held to start a process and to stop, so that none starts after the stop."""
         self.first_start_ended = threading.Event()
+        """Is set once the first process takes requests, or has failed with `start_failure`."""
         self.start_failure: str | None = None
         self.thread = threading.Thread(target=self._keep_running, daemon=True)
         self.thread.start()
 
     def ask_to_stop(self) -> None:
+        """Close the socket, send the process SIGTERM, and see that no other process is started."""
         with self._lock:
             self._is_stopping = True
             self._listener.close()
@@ -142,6 +147,7 @@ class _Worker:
                 self._process.kill()
 
     def _keep_running(self) -> None:
+        """Run one process after another until the stop. If the first never starts, give up."""
         while True:
             try:
                 fault = self._run_one_process()

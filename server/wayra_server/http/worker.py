@@ -52,10 +52,12 @@ def main() -> None:
 
 
 async def _beat() -> None:
+    """Write the byte that shows that this worker is alive. uvicorn calls this every second."""
     os.write(sys.stdout.fileno(), b".")
 
 
 def _end_with_launcher() -> None:
+    """Wait until standard input closes, which shows that `wayra serve` has ended, and exit."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 

@@ -2,6 +2,10 @@
 
 Each folder has a `config.pbtxt`, whose text comes from `configs.py`, and a subfolder `1` for the
 model's files. A Python stage has a three-line `model.py` there, which imports the stage's class.
+
+One served model, such as `nli`, is several Triton models: a public one, and *stages* such as
+`nli_tokenize` and `nli_forward` that do its steps. The *manifest* lists the served models, each
+with a *spec* that describes it. A *plan* is a model that TensorRT has compiled.
 """
 
 from collections.abc import Collection, Mapping
@@ -42,6 +46,7 @@ def all_configs(manifest: Manifest, omitted: Collection[str] = ()) -> dict[str, 
     Args:
         omitted: Tasks that are not served even where an NLI model could answer for them.
     """
+    # A borrowed name, such as `grounding-es`, checks answers with the NLI model `nli-es`.
     borrowed = [
         name for name in names.borrowed(manifest.models) if names.task_of(name) not in omitted
     ]
@@ -50,6 +55,7 @@ def all_configs(manifest: Manifest, omitted: Collection[str] = ()) -> dict[str, 
         texts |= configs.for_model(model, manifest.spec(model))
     for model in borrowed:
         del texts[f"{model}_forward"]  # it calls the NLI model's
+    # An alias, such as `nli`, stands for a task's first named model if it has no unnamed one.
     for task, model in names.aliases([*manifest.models, *borrowed]).items():
         texts |= configs.for_alias(task, model, manifest.spec(model))
     return texts
@@ -89,7 +95,9 @@ def refit(
 ) -> None:
     """Give a model's configs the tensors and shapes of its ready-made plan, and keep the rest.
 
-    Those can be read only on the plan's GPU, so the configs were first written with a guess.
+    A ready-made plan is one that the user brought. Its tensors can be read only on its GPU, so the
+    configs were first written with a guess. `unused_outputs` are those of the plan's outputs that
+    Wayra does not read, which Triton wants declared all the same.
     """
     forward = f"{model}_forward"
     texts = configs.for_model(model, spec) | {forward: configs.forward(spec, unused_outputs)}

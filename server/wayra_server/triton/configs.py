@@ -6,6 +6,14 @@ may add `nli_direct`, which takes small calls through all three steps in one pro
 are written as text, and not through protobuf, so that they keep their comments for their readers.
 
 The queues hold 512 requests here. `wayra serve --queue-length` replaces that number.
+
+These words are used below:
+
+- A *schema* lists a task's inputs and outputs, and a *spec* describes one built model.
+- An *ensemble* is a Triton model that only passes tensors through other models, its steps.
+- A *plan* is a model that TensorRT has compiled. Its *profiles* are the input shapes it accepts.
+- An *estimator* is a ready-made graph that gives one perplexity for each text.
+- A *student* is a small model made by `wayra distill`, which reads blocks of bytes.
 """
 
 import json
@@ -77,7 +85,10 @@ def for_model(model: str, spec: ModelSpec) -> dict[str, str]:
 
 
 def for_alias(task: str, model: str, spec: ModelSpec) -> dict[str, str]:
-    """Return the configs with which a default model that has a NAME also answers as `TASK`."""
+    """Return the configs with which a named model, such as `nli-es`, also answers as `nli`.
+
+    This is for a task's default model, when the user has given that model a name.
+    """
     inputs, outputs = _public_tensors(tasks.task_for_model(model, spec))
     return {
         task: for_model(model, spec)[model],
@@ -97,7 +108,10 @@ def direct(schema: Schema) -> str:
 
 
 def forward(spec: ModelSpec, unused_outputs: Mapping[str, TensorType]) -> str:
-    """Return a forward model's config. Triton wants even the unused outputs of a plan declared."""
+    """Return the config of `MODEL_forward`, the stage that runs the neural network.
+
+    Triton wants even the unused outputs of a plan declared.
+    """
     text = "# The model, which is in 1/. Callers' rows share a pass.\n"
     text += 'platform: "tensorrt_plan"\n' if spec.is_plan else 'backend: "python"\n'
     text += f'default_model_filename: "{PLAN if spec.is_plan else "model.py"}"\n'
@@ -144,6 +158,7 @@ def usable_profiles(spec: ModelSpec) -> list[str]:
 def _three_stages(model: str, spec: ModelSpec, task: Task) -> tuple[str, dict[str, str]]:
     """Return the ensemble's steps, and the configs of its tokenize and reduce stages."""
     inputs, outputs = _public_tensors(task)
+    # The "ready" outputs are the results that are known as soon as the texts are tokenized.
     from_tokenize = [tensor for tensor in outputs if tensor.name in task.ready_output_names]
     from_reduce = [tensor for tensor in outputs if tensor.name not in task.ready_output_names]
     rows = [

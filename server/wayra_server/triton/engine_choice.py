@@ -47,7 +47,8 @@ def comparison_advice(served: Manifest) -> str | None:
     `served` describes the models being served, and names the engine that was chosen. The result is
     None if no other GPU engine could serve those models.
     """
-    # A padded model is a ready-made graph or plan, and TensorRT is the only GPU engine for those.
+    # An estimator is a ready-made graph that gives one perplexity for each text. TensorRT is the
+    # only GPU engine that runs one.
     if any(spec.is_estimator for spec in served.models.values()):
         return None
     chosen = served.engine

@@ -110,6 +110,7 @@ def _fit_to_ready_made_plan(
     """Rewrite the model's Triton configs for the plan's tensors and shapes, and return its spec."""
     plan = files_of(repository, model, "forward") / PLAN
     signature, profiles = compiler_for(trt).read(plan, spec.name, gpu)
+    # A ready-made plan is always an estimator: a graph that gives one perplexity for each text.
     tensor_fields = signature.estimator_fields(f"the plan in {spec.name}")
     max_width = max(largest[1] for _smallest, _favoured, largest in profiles)
     window = min(tensor_fields["window"], max_width)

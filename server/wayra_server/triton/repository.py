@@ -2,6 +2,10 @@
 
 The models come as `parts`: for each served name, the built folder that holds its files. That is a
 folder of the core's cache, which has one model, or a folder that `wayra build` made earlier.
+
+A served name is a task, such as `nli`, or a task with a name that the user chose, such as `nli-es`.
+A model's *stages* are the Triton models that do its steps, and each has a folder. The *manifest*
+describes all the models of a built folder, and a *recipe* lists those that the user asked for.
 """
 
 import shutil
@@ -23,7 +27,11 @@ from wayra_server.triton import config_files, engine_choice
 
 
 def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
-    """Build a recipe's models into a folder that can be served offline, and return its manifest."""
+    """Build a recipe's models into a folder that can be served offline, and return its manifest.
+
+    A *plan* is a model that TensorRT has compiled for this GPU. Without `compile_plans`, that step
+    is left to `wayra serve`, and the engine "auto" means "tensorrt".
+    """
     out = out.resolve()
     _check_replaceable(out)
     engine = recipe.engine
@@ -50,6 +58,7 @@ def combine(
 ) -> Manifest:
     """Write today's configs for the parts' models, and `put` (copy or link) in their files.
 
+    `omitted` are the tasks that are not served even where an NLI model could answer for them.
     Returns the manifest of all the models, which the caller saves once the folder is whole.
     """
     manifests = {model: Manifest.load(folder) for model, folder in parts.items()}
@@ -83,7 +92,10 @@ def stored_stages(parts: dict[str, Path]) -> dict[str, Path]:
 
 
 def _stored_name(part: Path, model: str) -> str:
-    """The cache keeps a model under its task's name alone, so that giving a NAME costs no build."""
+    """Return the name under which a built folder keeps the model that is served as `model`.
+
+    The cache keeps `nli-es` as plain `nli`, so that naming a model costs no new build.
+    """
     return model if model in Manifest.load(part).models else names.task_of(model)
 
 

@@ -6,6 +6,10 @@ score of the last row that fits becomes a bound, like that of a percentile.
 
 A budget may run out among *ties*, which are rows of equal score. The earlier ones in the corpus are
 kept, so the bounds then also hold the place of the first that is not.
+
+A *group* is the rows that share a value of the `--by` field, and its *bounds* are the range of
+scores that it keeps. The *overall* bounds treat all rows as one group, and are saved for other
+corpora.
 """
 
 import hashlib
@@ -76,6 +80,7 @@ class _Candidates:
         self._total_counts = np.zeros(MAX_GROUPS + 1)
 
     def add(self, scores: BatchScores, rows: Rows, source: Source, input_index: int) -> None:
+        """Give the selection a batch's rows that are within bounds, with their places and costs."""
         values = scores.values
         groups = np.empty(len(rows), np.intp)
         limits = np.empty((len(rows), 2))
@@ -98,6 +103,7 @@ class _Candidates:
             self._selection.add(one_group, *(column[is_within] for column in columns))
 
     def narrowed_cutoffs(self) -> Cutoffs:
+        """Return the cut-offs with each group's bounds ending where its budget runs out."""
         cuts = self._selection.cuts(self._budget)
         bounds = {}
         row_counts = {}
@@ -110,6 +116,7 @@ class _Candidates:
         return replace(self._cutoffs, bounds=bounds, row_counts=row_counts, overall=overall)
 
     def underfilled_groups(self) -> list[str]:
+        """Name the groups that have scored rows, but too few to use up the budget."""
         return [
             name
             for name, number in self._group_numbers.items()
@@ -164,6 +171,7 @@ class Ties:
         self._input_indices = {key: index for index, key in enumerate(cutoffs.inputs)}
 
     def are_dropped(self, scores: BatchScores, rows: Rows, source: Source) -> Array:
+        """Return a mask of the batch's rows that have the last kept score, but come too late."""
         is_dropped = np.zeros(len(rows), bool)
         input_index = self._input_indices.get(input_key(source)) if self._input_indices else None
         if input_index is None:

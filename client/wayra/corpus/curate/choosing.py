@@ -1,4 +1,9 @@
-"""Choosing a rule's cut-offs on a corpus: the passes of `wayra filter` that come before writing."""
+"""Choosing a rule's cut-offs on a corpus: the passes of `wayra filter` that come before writing.
+
+A *rule* is what the user asked to keep, such as the lowest 60% of each language. Its *cut-offs* are
+the range of scores, or *bounds*, that this comes to in each group of `--by`. A *budget* is the N of
+`--lowest` or `--highest`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,7 +30,8 @@ def choose_cutoffs(
 ) -> Cutoffs:
     """Find each group's bounds. Percentiles take one pass over the sources, and a budget another.
 
-    `with_overall` asks for the bounds of the whole sample too.
+    `with_overall` also asks for the bounds of all rows as one group. Saved cut-offs apply those to
+    the groups of another corpus that this one lacks.
     """
     cutoffs = Cutoffs(rule, overall=rule.absolute_bounds if with_overall else None)
     if rule.percentiles:

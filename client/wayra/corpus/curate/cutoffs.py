@@ -24,6 +24,10 @@ from wayra.protocol.errors import InputError
 
 FORMAT_VERSION = 2
 UNSEEN_CHOICES = ("overall", "keep", "drop", "error")
+"""The values of `--unseen`, for a row whose group the cut-offs were not chosen on.
+
+The row is cut by the whole sample's bounds, kept whatever its rank, dropped, or stops the job.
+"""
 
 
 class Place(NamedTuple):
@@ -153,7 +157,7 @@ class Cutoffs:
     row_counts: dict[str, int] = field(default_factory=dict)
     """The number of scored rows that each group's bounds were chosen on."""
     signals: int | None = None
-    """The version of the signals that those rows had, if that is known."""
+    """The version of the signals (fields such as `junk`) that those rows had, if it is known."""
     models: dict[str, str] = field(default_factory=dict)
     """The name of each model that scored those rows, by its fingerprint and scoring options."""
     unseen: str = "overall"
@@ -165,7 +169,10 @@ class Cutoffs:
     spellings: dict[str, set[str]] = field(default_factory=dict)
     """How the rows spelled each group's name. A saved file does not have this."""
     inputs: tuple[str, ...] = ()
-    """The `input_key` of each input of that corpus, in order, if a budget ran out among ties."""
+    """A hash that identifies each input of that corpus, in order, if a budget ran out among ties.
+
+    The budget is the N of `--lowest` or `--highest`, and ties are rows of equal score.
+    """
 
     @classmethod
     def from_distributions(cls, rule: Rule, distributions: Mapping[str, Distribution]) -> Self:

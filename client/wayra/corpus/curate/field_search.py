@@ -2,6 +2,8 @@
 
 A row may lack a field of `--where`, `--by`, `--label` or an expression, and so may a whole batch or
 file. Only a field that no row of any input has is an error, since it is then most likely mistyped.
+
+The *expression* is a `--field` that may be SQL, or else a field's odd name. The first rows decide.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,6 +27,7 @@ class FieldSearch:
         expression: ScoreExpression | None = None,
     ) -> None:
         self._expression = expression
+        # This has each field that is not yet found, with the function that looks for it in a batch.
         self._wanted: dict[Field, Callable[[Rows], bool]] = {}
         for field in fields:
             self._wanted[field] = partial(_has_field, field=field)
@@ -36,6 +39,7 @@ class FieldSearch:
 
     @property
     def is_done(self) -> bool:
+        """Whether every field has been found, and it is known whether `--field` is SQL."""
         is_undecided = self._expression is not None and self._expression.is_field_name is None
         return not (self._wanted or is_undecided)
 

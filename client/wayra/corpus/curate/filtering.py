@@ -7,6 +7,9 @@ its kept rows and, with `--dropped`, a second for the others.
 A row is judged by the `Cutoffs`: the user's rule, and the range of scores that the rule keeps in
 each group. A group is the rows that share a value of the `--by` field. A group is "unseen" if the
 rule ranks rows but the cut-offs were chosen on a corpus that lacked that group.
+
+With `--buckets`, a kept row is labelled "head", "middle" or "tail" by the percentile of its score.
+The *budget* is the N of `--lowest` or `--highest`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,6 +67,7 @@ class Filter:
         """`prefix` is put before the names of the added fields, "bucket" and "reason"."""
         self.summary = FilterSummary(cutoffs)
         self.field_search = score_reader.field_search()
+        """Notes which of the options' fields have been seen, so that a mistyped one is reported."""
         self._cutoffs = cutoffs
         self._rule = cutoffs.rule
         self._score_reader = score_reader
@@ -81,7 +85,12 @@ class Filter:
             self._drop_reasons += score_reader.where.drop_reasons
 
     def settings(self, sources: Sequence[Source]) -> dict[str, Any]:
-        """A job resumes only if these match its stored record, so their form must not change."""
+        """Return the options and the cut-offs that decide what this job writes.
+
+        A job resumes only if these match its stored record, so their form must not change.
+        `methods` holds the version, 2, of each computation that this job uses and that a release
+        has changed.
+        """
         rule = self._rule
         unseen = self._cutoffs.unseen
         where = self._score_reader.where

@@ -6,6 +6,9 @@ fingerprint followed by any options that change its scores, as in "3fa9c1 --max-
 
 `wayra filter` saves the models with its cut-offs and checks them when it applies those, and
 `wayra report` prints them.
+
+*Cut-offs* are the score bounds that `wayra filter` chooses, and a *shard* is an output file. The
+*signals* are fields such as `junk`, which `wayra signals` adds. Their version is checked likewise.
 """
 
 import re

@@ -3,6 +3,9 @@
 A cleaned shard holds only the lines that stayed. So its record is followed back to the input of the
 job that cleaned it, and the same pages are found there and cleaned again. Nothing that was removed
 is stored with a corpus, and only rows that the report counts are shown.
+
+*Cleaning* removes lines such as menus from a text, here called a *page*. A *shard* is an output
+file, and the *record* beside it names the input and the settings that it was made from.
 """
 
 from collections.abc import Iterator, Sequence
@@ -41,6 +44,7 @@ class LineRun:
     is_kept: bool
     first_lines: list[str]
     hidden_count: int
+    """The number of lines between `first_lines` and `last_lines`, which are not shown."""
     last_lines: list[str]
 
 
@@ -51,8 +55,11 @@ class MarkedPage:
     location: str
     """Where its cleaned row is, such as "a.jsonl, line 12"."""
     removed: float
+    """The share of the page's characters that cleaning removed."""
     runs: list[LineRun]
+    """The page's lines in order, without the blank ones."""
     hidden_runs: int
+    """The number of further runs, which are not shown."""
 
 
 @dataclass(frozen=True, slots=True)

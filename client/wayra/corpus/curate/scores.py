@@ -91,6 +91,7 @@ class ScoreReader:
 
     @property
     def tokens_field(self) -> Field:
+        """The field that is read as each row's token count: `--count-field`, or else `n_tokens`."""
         return self.count_field or self.sibling_field("n_tokens")
 
     def fields(self, sources: Sequence[Source], *others: Field) -> tuple[Field, ...]:
@@ -110,7 +111,10 @@ class ScoreReader:
         return (*score_fields, *sparse_fields)
 
     def field_search(self, *others: Field) -> FieldSearch:
-        """Begin a search for `others`, and the fields of `--by`, `--where` and an expression."""
+        """Begin a search for `others`, and the fields of `--by`, `--where` and an expression.
+
+        The caller shows it each batch. At the end it raises if no row had one of those fields.
+        """
         fields = [self.group_field, *others] if self.group_field else list(others)
         return FieldSearch(fields, self.where, self.expression)
 
@@ -143,7 +147,10 @@ class ScoreReader:
 
 
 def _sibling_of(paths: Sequence[str], name: str) -> Field:
-    """Return the field `name`, with the prefix of the first path that is a measure."""
+    """Return the field `name`, with the prefix of the first path that ends in a measure.
+
+    A measure is one of Wayra's own scores, such as "perplexity" or "bits_per_byte".
+    """
     for path in paths:
         prefixes = [path.removesuffix(measure) for measure in MEASURES if path.endswith(measure)]
         if prefixes:

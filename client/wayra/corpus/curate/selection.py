@@ -7,6 +7,10 @@ value of the key's first byte, which tells the value at which the budget runs ou
 byte are kept, and those with a higher one dropped. The rest go on to the next byte.
 
 Memory is then the same for any number of rows, and any budget.
+
+This serves `wayra filter --lowest N` and `--highest N`, whose N is the *budget*. A row's *count* is
+what it costs: 1, or a field such as its number of tokens. Its *position* is its place in the
+corpus.
 """
 
 from collections.abc import Iterator

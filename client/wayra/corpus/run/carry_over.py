@@ -4,6 +4,10 @@ A job's settings name the model's chat template, which matters only to chats, an
 windows have a BOS token, which matters only to texts that are longer than the window. Outputs are
 resumed, or share a folder, only if their settings are equal. So before those are compared, each
 record whose rows this run would score no differently is given this run's values.
+
+A *shard* is one output file, and its *record* says how far it has got and with which settings. The
+*window* is the most tokens that the model reads at once. A *method* is a setting that says how a
+release computes a value, as the two above do.
 """
 
 from collections.abc import Iterator, Sequence
@@ -71,6 +75,7 @@ def _shards(
 
 
 def _differs_only_in_methods(record: Record, settings: dict[str, Any]) -> bool:
+    """Say whether a record differs in a carried setting, and else only in methods or formats."""
     stored = record.settings
     differing = {name for name in stored | settings if stored.get(name) != settings.get(name)}
     return (
@@ -130,7 +135,11 @@ def _longest_row_bytes(rows: Rows, fields: Sequence[Field]) -> int:
 
 
 def _update(record: Record, target: Location, settings: dict[str, Any]) -> None:
-    """Store the record with this run's methods. A finished shard also keeps its old identity."""
+    """Store the record with this run's values of the carried settings.
+
+    `models` lists the model under a key that is made from the settings. It gets the new key, and a
+    finished shard keeps the old one too.
+    """
     new_settings = record.settings | {name: settings[name] for name in _CARRIED_SETTINGS}
     models = dict(record.models)
     old_key = scoring_key(record.settings)

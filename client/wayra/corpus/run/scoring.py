@@ -39,20 +39,23 @@ class RowTask(Protocol):
     """What the scorer needs to know of a task. Each scoring command implements it."""
 
     schema: ClassVar[Schema]
+    """The task's name, and the tensors that it takes and returns."""
     prefix_example: ClassVar[str]
+    """The --prefix that an error suggests when the rows already have a field that would be added.
+    """
     fields: dict[str, Field]
     """Where a row holds each of the task's texts."""
 
     def call(
         self, client: WayraClient, items: Iterable[Any], model: str | None, are_chats: bool
     ) -> Iterator[BatchResult]:
-        """Score the items lazily, with the served model of this NAME."""
+        """Score the items lazily. `model` names a served model, or is None for the default."""
 
     def chats(self, rows: Rows) -> dict[int, Any]:
         """Return the rows that are scored as chats, by index, each as a request carries it."""
 
     def items(self, rows: Rows) -> Iterable[Any]:
-        """Give the task's item for each row."""
+        """Give each row's item, which is what is scored: its text, or a tuple of its texts."""
 
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
         """Make the Arrow arrays to add, by field name."""
@@ -84,7 +87,7 @@ class Scorer:
 
     Args:
         prefix: Is put before the name of each added column.
-        model: The NAME of a served model, or None for the task's default.
+        model: The name that a model is served under, such as "es", or None for the task's default.
     """
 
     def __init__(self, task: RowTask, prefix: str, model: str | None) -> None:
@@ -111,7 +114,12 @@ class Scorer:
                 yield from self._score_run(client, run, are_chats=content is _Content.CHATS)
 
     def _prepare(self, batches: Iterator[RowBatch], model: ModelInfo) -> Iterator[_Prepared]:
-        """Make each batch's items. A student gets an Arrow column as one buffer where it can."""
+        """Make each batch's items, and note whether they are chats, plain texts or both.
+
+        A student, which is a model made by `wayra distill`, gets an Arrow column as one buffer
+        where it can. If the model has no chat template, each chat's item is an error, and is
+        rejected.
+        """
         takes_buffers = model.student and len(self._fields) == 1
         content = _Content.TEXTS
         for batch in batches:

@@ -24,8 +24,9 @@ class Claim:
     """What one running job is going to write. It lasts no longer than the job."""
 
     settings: dict[str, Any]
+    """The job's model, and the options that change what it writes."""
     target_by_origin: dict[str, str]
-    """For each input's canonical path, that of its shard."""
+    """For each input's canonical path, that of its shard, which is its output file."""
 
 
 @contextmanager
@@ -47,6 +48,7 @@ def hold(work_folder: Path, claim: Claim) -> Iterator[list[Claim]]:
 
 
 def _running_claims(work_folder: Path) -> list[Claim]:
+    """Return the claims whose jobs still hold their locks, and delete the stale ones."""
     claims = []
     for path in sorted(work_folder.glob(f"*{_SUFFIX}")):
         try:

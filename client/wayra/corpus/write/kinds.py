@@ -2,6 +2,8 @@
 
 A shell expands `--save-cutoffs scored/*.jsonl` into a list, so one forgotten name makes a shard the
 output. No option lets an output replace a file of another kind.
+
+A *shard* is an output file of rows. *Cut-offs* are the score bounds that `wayra filter` can save.
 """
 
 import re
@@ -47,7 +49,10 @@ def require_replaceable(target: Location, kind: Kind) -> None:
 
 
 def _kind_of(start: bytes) -> Kind | None:
-    """Rows come in many formats, so whatever is of no other kind may be rows."""
+    """Return the kind of a file that begins so, or None for a JSON document that is not Wayra's.
+
+    Rows come in many formats, so whatever is of no other kind may be rows.
+    """
     if _CUTOFFS_START.match(start):
         return Kind.CUTOFFS
     if _REPORT_START.match(start):

@@ -32,7 +32,11 @@ _DERIVED_SETTINGS = ("cut-offs",)
 
 
 def explain(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
-    """Describe the change of method that separates two jobs, if they differ in nothing else."""
+    """Describe the change of method that separates two jobs, if they differ in nothing else.
+
+    `stored` are the settings in an earlier job's record, and `current` are this job's. The result
+    is None if they are equal, or if they also differ in something else, such as an option.
+    """
     differing = [name for name in stored | current if stored.get(name) != current.get(name)]
     differing = [name for name in differing if name not in _DERIVED_SETTINGS]
     if differing and all(name in CHANGES for name in differing):

@@ -4,6 +4,10 @@ A shard is the output file of one source, that is, of one input. Beside each sha
 record of the source and the settings (the model and the options) that it was made from. Commands
 compare those records, so that a folder does not hold the same rows twice, or scores that were
 computed in different ways.
+
+A source's *origin* is its canonical path, and its *stamp* is a hash of its name, size and time. A
+`Claim` lists the settings and the shards of a job that is still running. The *signals* are fields
+such as `junk` and `language`, which `wayra signals` adds to rows.
 """
 
 from collections.abc import Mapping, Sequence

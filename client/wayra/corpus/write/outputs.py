@@ -44,9 +44,11 @@ class StandardOutput(Output):
 
     @property
     def rejects(self) -> Location:
+        """The temporary file that gets the rows which could not be scored."""
         return Location.parse(str(self._rejects.path))
 
     def write(self, batch: RowBatch) -> None:
+        """Print a batch's rows, save its rejects, and have the base class count the progress."""
         sys.stdout.buffer.write(batch.rows.json_lines(batch.added))
         sys.stdout.buffer.flush()
         if batch.rejects:

@@ -4,6 +4,9 @@ Each output file NAME has its record, as JSON, in .wayra/NAME.record beside it. 
 unfinished, its rows and its rejects are in two append-only files called journals, and the record
 says how much of them is valid. docs/files.md describes the stored format, which later releases
 must go on reading.
+
+The *signals* are fields such as `junk` and `language`, which `wayra signals` adds to rows. A
+model's *fingerprint* is a hash of its weights, tokenizer, window and labels.
 """
 
 import json
@@ -63,6 +66,7 @@ class Record:
     counts: dict[str, float] = field(default_factory=dict)
     """The totals for the job's summary, such as "rows" and "rejects"."""
     complete: bool = False
+    """Whether all the input is done, so that at most the move to the final name remains."""
     output_bytes: int = 0
     """The size of the complete output, by which a later change to it is noticed."""
     models: dict[str, str] = field(default_factory=dict)

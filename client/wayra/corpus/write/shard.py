@@ -6,6 +6,9 @@ what they were made from. A later run truncates the journals to those sizes, and
 
 The last checkpoint marks the record as complete. Only then are the files published, that is, moved
 to their final names. A run that is killed while publishing leaves that step for the next run.
+
+A source's *stamp* is a hash of its name, size and version, and its *origin* is its canonical path.
+A pipe has neither. A job's *settings* are its model and the options that change what it writes.
 """
 
 import os
@@ -75,10 +78,12 @@ class Shard(Output):
 
     @property
     def rejects(self) -> Location:
+        """The file beside the target that gets the rows which could not be scored."""
         return self._work_files.rejects_target
 
     @property
     def is_local_plain_jsonl(self) -> bool:
+        """Whether the source and the target are both local files of uncompressed JSON Lines."""
         source = self.source
         is_local = source.stamp is not None and source.files[0].is_local and self.target.is_local
         return is_local and source.format == self._format == Format("jsonl")

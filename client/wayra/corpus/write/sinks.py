@@ -38,6 +38,7 @@ class JsonSink:
             self._append(rows.json_lines(added))
 
     def finish(self) -> None:
+        """Make the journal a valid file, even if no row was written."""
         if self._journal.tell() == 0:
             self._append(b"")  # A file with no bytes at all would not be a valid compressed file.
 

@@ -42,6 +42,7 @@ class Network:
     """With this PEM certificate and its `key`, gRPC and HTTP use TLS."""
     key: Path | None = None
     triton_http_port: int = 0
+    """This and the next are Triton's private loopback ports, which `with_free_ports` chooses."""
     triton_metrics_port: int = 0
 
     def __post_init__(self) -> None:

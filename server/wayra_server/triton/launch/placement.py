@@ -3,6 +3,11 @@
 It is a temporary folder of fresh configs, and of links to the built files. Its plain path also
 suits Triton's Python backend, which fails on a path with spaces or accents. Each instance of a
 stage is a process, so the counts decide how many cores and how much GPU memory the server uses.
+
+A *stage* is a Triton model that does one step for a served model, and is named as `nli_forward` is.
+`tokenize`, `forward` and `reduce` are the steps of a usual request, and `sliced` takes large
+requests. A `direct` stage takes small calls through all three steps, with its own copy of the
+model.
 """
 
 import os
@@ -77,6 +82,7 @@ def _keep_stored_instances(config: Any, stored: Path) -> None:
 
 
 def _size_stage(config: Any, manifest: Manifest, queue_length: int) -> None:
+    """Set a stage's queue length, its batch size on a CPU, and any instance count that is unset."""
     model, _, stage = config.name.rpartition("_")
     if config.HasField("dynamic_batching"):
         config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
@@ -88,7 +94,12 @@ def _size_stage(config: Any, manifest: Manifest, queue_length: int) -> None:
 
 
 def _instances(model: str, stage: str, manifest: Manifest) -> int:
-    """One instance of each stage keeps a CPU busy, but a GPU needs several to feed it."""
+    """Return how many processes a stage gets by default.
+
+    One instance of each stage keeps a CPU busy, but a GPU needs several to feed it. Grounding,
+    which checks answers against their sources, gets the most if the model was given for that task
+    or is its default.
+    """
     if stage == "forward" or manifest.engine == "cpu":
         return 1
     if names.task_of(model) != "grounding":
@@ -122,7 +133,13 @@ def requested_direct_instances() -> int | None:
 
 
 def direct_instances(model: str, spec: ModelSpec, model_count: int = 1) -> int:
-    """Return how many processes take a model's small calls. All models share the GPU's memory."""
+    """Return how many processes take a model's small calls, which is 0 for no direct stage.
+
+    Three kinds of model never have one: that of a task with no separate tokenize and reduce stages,
+    a TensorRT plan, and an estimator (a ready-made graph that gives one perplexity for each text).
+    By default, only a model that runs on Wayra's own GPU kernels has one. `model_count` models
+    share the GPU's memory.
+    """
     if (
         not SCHEMAS[names.task_of(model)].has_ensemble
         or spec.runtime == "plan"
@@ -135,7 +152,7 @@ def direct_instances(model: str, spec: ModelSpec, model_count: int = 1) -> int:
     if spec.runtime != "kernels" or spec.parameters > _MAX_DIRECT_PARAMETERS:
         return 0
     gpu = hardware.gpu()
-    is_student = spec.is_student  # which is used in bulk
+    is_student = spec.is_student  # a model from `wayra distill`, which is used in bulk
     if gpu is None or spec.parameters > _SMALL_MODEL_PARAMETERS or is_student:
         return 1
     by_memory = gpu.memory // (model_count * _GPU_BYTES_PER_DIRECT)

@@ -1,7 +1,10 @@
 """`wayra serve`: choose an engine, build the models, start Triton, check it, and keep it running.
 
-The HTTP service starts while Triton loads its models. A private server has none, since its only
-caller is a Python client.
+An *engine* is a way to run the models: "tensorrt", "cuda" or "cpu". The *self-check* compares the
+new server's scores for some test inputs with those that were stored when the models were built.
+
+The HTTP service starts while Triton loads its models. A *private* server, which a Python client
+starts for itself, has none, since that client is its only caller.
 
 Everything that belongs to one run lives in a temporary run folder. A janitor process removes that
 folder, and any process that is still running, however this process ends.
@@ -47,10 +50,12 @@ class ServeOptions:
     """What to serve, and where."""
 
     recipe: Recipe
+    """The models that the user asked for, and the engine, which may be "auto"."""
     repository: Path | None
     """A folder made by `wayra build`, which is served in place of building the recipe's models."""
     network: Network
     queue_length: int | None
+    """How many requests may wait for each step of a model. Default: by the engine."""
     parent_pid: int | None
     """For a private server, the process that it belongs to and ends with."""
     http_workers: int | None = None
@@ -127,6 +132,7 @@ def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor)
 
 
 def _start(options: ServeOptions, engine: str, folder: Path, janitor: Janitor) -> _Started:
+    """Build the models for one engine, start the server, and wait for its self-check to pass."""
     manifest = _prepare_repository(options, engine, folder / "models", janitor)
     network = options.network.with_free_ports()
     http = None if options.parent_pid else _start_http(options, network, engine, folder / "http")

@@ -3,6 +3,9 @@
 Handing tensors from stage to stage takes longer than a GPU needs for a sentence. So this stage has
 its own copy of the model, and takes each call as one tensor of texts and answers in one tensor of
 packed records. Triton hands it all the calls that are waiting, and they share one pass.
+
+A *stage* is one of Wayra's Python models inside Triton. A *record* holds one item's results as
+bytes.
 """
 
 import numpy as np
@@ -20,11 +23,17 @@ class Direct(EngineStage):
     """Answers a batch of small calls with its own copy of the tokenizer and the model."""
 
     def load(self, args: dict[str, str]) -> None:
+        """Load the tokenizer and the model. The base class calls this once, at the start."""
         self._runner = Runner(self.repository, self.manifest, self.model)
         self._inputs = self._runner.task.schema.direct_inputs()
         self._engine = self.load_engine(args)
 
     def respond(self, requests: list[Request]) -> list[Response]:
+        """Score all the waiting requests in one pass, and return a response for each.
+
+        They are refused while the server is still checking its scores, and once it has closed in
+        order to stop. A request that fails gets an error as its response.
+        """
         ids = [request.request_id() for request in requests]
         try:
             self.refuse_unless_open(ids, heartbeat.CLOSED)
@@ -40,6 +49,7 @@ class Direct(EngineStage):
                 return [self.failure(ids[0], error)]
         else:
             self.metrics.add("tokens", token_count)
+            # Slots are tokens and padding together, and no padding is counted here.
             self.metrics.add("slots", token_count)
             self.metrics.add("texts", sum(records.shape[1] for records in answers))
             return list(map(_response, answers, ids))

@@ -1,4 +1,9 @@
-"""The base of the two stages that hold a model's weights: `Forward` and `Direct`."""
+"""The base of the two stages that hold a model's weights: `Forward` and `Direct`.
+
+A *stage* is one of Wayra's Python models inside Triton, and has a process of its own. An *engine*
+runs the neural network, on a CPU or a GPU. `Stage` sets the attributes that are used here. One is
+the `heartbeat`, by which `wayra serve` sees that the stage makes progress.
+"""
 
 import os
 import traceback
@@ -13,7 +18,10 @@ class EngineStage(Stage):
     """A stage that loads an engine, and ends its process if the GPU fails."""
 
     def load_engine(self, args: dict[str, str]) -> Engine:
-        """Load the model on the device that Triton gave this instance."""
+        """Load the model on the device that Triton gave this instance, which `args` names.
+
+        The engine is given the heartbeat's `beat`, so that it can report its progress.
+        """
         on_gpu = args["model_instance_kind"] == "GPU"
         device = f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu"
         folder = files_of(self.repository, self.model, "forward")
@@ -21,7 +29,11 @@ class EngineStage(Stage):
         return engine.load(folder, self.spec, self.manifest.dtype, device, self.heartbeat.beat)
 
     def failure(self, request_id: str, error: Exception) -> Response:
-        """End the process on a CUDA error, which ruins its context, so that it is restarted."""
+        """Return the error response for a failed request, or end the process on a CUDA error.
+
+        Such an error ruins the process's CUDA context, so only a restart helps. The process ends
+        only under `wayra serve`, which restarts it, and which alone gives the stage a run folder.
+        """
         is_supervised = self.heartbeat.run_folder is not None
         # Triton-lang and cuBLAS raise a plain RuntimeError, so only its text tells the cause.
         is_cuda_error = isinstance(error, RuntimeError) and "CUDA" in str(error)

@@ -3,6 +3,9 @@
 It has two outputs, both JSON: `info`, which clients read before their first call, and `probes`, the
 items and references of the self-check. New clients wait for one another here, so both are made
 once, when the stage loads.
+
+A *stage* is one of Wayra's Python models inside Triton, and has a process of its own. The
+*self-check* scores some test items, and compares the results with stored ones, the *references*.
 """
 
 import json
@@ -26,6 +29,7 @@ class Info(Stage):
     """Answers with the server's description, after checking that its stages are alive."""
 
     def load(self, args: dict[str, str]) -> None:
+        """Make both outputs. The base class calls this once, at the start."""
         probes = {model: spec.probes for model, spec in self.manifest.models.items()}
         self._outputs = {
             name: np.array([json.dumps(value).encode()], object)
@@ -33,6 +37,11 @@ class Info(Stage):
         }
 
     def handle(self, request: Request) -> Tensors:
+        """Return the outputs that one request asks for. This is also the server's health check.
+
+        It raises `RestartingError` before the self-check has passed (except for that check's own
+        requests), once the server has begun to stop, and while a stage is dead or frozen.
+        """
         self.refuse_unless_open([request.request_id()], heartbeat.STOPPING)
         if self._liveness and (stage := self._liveness.find_down_stage()):
             raise RestartingError(f"a stage is down: {stage}")
@@ -41,7 +50,10 @@ class Info(Stage):
 
     @cached_property
     def _liveness(self) -> heartbeat.LivenessCheck | None:
-        """It is made on the first request, since other stages may start later than this one."""
+        """The check of the stages' processes, or None if `wayra serve` did not start this Triton.
+
+        It is made on the first request, since other stages may start later than this one.
+        """
         return (
             heartbeat.LivenessCheck(self.heartbeat.run_folder)
             if self.heartbeat.run_folder
@@ -61,13 +73,16 @@ class Info(Stage):
             for name in names.owners(manifest.models)
             if name not in info["models"] and (self.repository / name).exists()
         }
+        # An alias, such as `nli`, stands for a task's first named model if it has no unnamed one.
         info["aliases"] = names.aliases(manifest.models)
+        # For each model that has a stage for small calls, the size of the largest such call.
         info["direct_bytes"] = {
             model: limits.DIRECT_BYTES
             for model in manifest.models
             if (self.repository / (model + DIRECT)).exists()
         }
-        # A plain Triton uses a folder's stored configs, and those of format 1 lack this output.
+        # This says whether every answer repeats its request's id. A plain Triton uses a folder's
+        # stored configs, and those of the first folder format lack that output.
         info["repeats_ids"] = all(
             request_ids.OUTPUT.name in (self.repository / model / "config.pbtxt").read_text("utf-8")
             for model in manifest.models

@@ -3,6 +3,10 @@
 It works on several requests at once, in threads, so that their slices share the forward model.
 Requests are sorted into classes by size, and wait only for others of their own class. So no number
 of books holds up an article.
+
+A *stage* is one of Wayra's Python models inside Triton, and the forward stage runs the neural
+network. A *slice* is as much of a request as one pass of that holds. The core's *runner* cuts the
+slices and makes the results. The `heartbeat` tells `wayra serve` whether this stage works or waits.
 """
 
 import math
@@ -34,12 +38,14 @@ _TRITON_QUEUE_FULL = "maximum queue size"
 _QUEUE_FULL_PAUSE_SECONDS = 0.05
 
 _BackgroundTasks: TypeAlias = list[Callable[[], object]]
+"""Work that the runner offers to have done ahead of time, while the forward stage is busy."""
 
 
 class Sliced(EntryStage):
     """Runs a request through the runner, with Triton's forward model as its `forward`."""
 
     def load(self, args: dict[str, str]) -> None:
+        """Load the runner, and set up the threads. The base class calls this once, at the start."""
         super().load(args)
         self._forward_model = f"{self.manifest.owner(self.model)}_forward"
         # A thread that needs the GIL often waits a whole switch interval, 5 ms by default.
@@ -72,6 +78,7 @@ class Sliced(EntryStage):
                 send(sender, self.failure(request_id, error))
 
     def finalize(self) -> None:
+        """Wait for the requests that are in progress. Triton calls this to unload the stage."""
         for executor in (*self._workers.values(), self._background):
             executor.shutdown()
         super().finalize()
@@ -85,7 +92,7 @@ class Sliced(EntryStage):
             if option.name in inputs and option.dtype == "int64"
         }
         size: float = text_bytes(inputs)
-        if not self.spec.is_student:  # a student reads all of every text
+        if not self.spec.is_student:  # a student, from `wayra distill`, reads all of every text
             item_count = max(count_items(inputs, schema.required[0]), 1)
             size = min(
                 size, item_count * schema.max_tokens_read(options, window) * _BYTES_PER_TOKEN
@@ -122,7 +129,11 @@ class Sliced(EntryStage):
             self.metrics.add("grounding_verdicts", count, verdict)
 
     def _forward(self, sender: Any, background_tasks: _BackgroundTasks, rows: Tensors) -> Tensors:
-        """Run one slice on the forward stage, waiting for room if its queue is full."""
+        """Run one slice on the forward stage, waiting for room if its queue is full.
+
+        After a stall, Triton can hand back another call's answer. So each call has a new id, which
+        is checked against the hash at the end of the scores, or the stamp at the start of an error.
+        """
         self.count_tokens(rows)
         output = self.spec.output
         while True:

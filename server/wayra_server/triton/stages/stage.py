@@ -1,5 +1,7 @@
 """What all stages have in common: starting up, showing a heartbeat, and answering or failing.
 
+A *stage* is one of Wayra's Python models inside Triton, and has a process of its own.
+
 Triton's Python backend calls `initialize`, `execute` and `finalize` on a stage. A stage's name is
 its model's served name and its role, such as `nli-es_tokenize`. Under `wayra serve`, the heartbeat
 tells that process, the *launcher*, that the stage is alive, and brings the stage the launcher's
@@ -40,6 +42,7 @@ class Stage:
     """The base of every stage. A subclass overrides `load`, and either `handle` or `respond`."""
 
     def initialize(self, args: dict[str, str]) -> None:
+        """Read the stage's config and the manifest, which describes the models, and call `load`."""
         _hide_shared_memory()
         self.name = args["model_name"]
         self.model = self.name.rpartition("_")[0] or self.name
@@ -51,6 +54,7 @@ class Stage:
         self.metrics = Metrics(self.model)
 
     def execute(self, requests: list[Request]) -> list[Response] | None:
+        """Answer a batch of requests, and meanwhile show in the heartbeat that the stage works."""
         self.heartbeat.begin()
         try:
             return self.respond(requests)
@@ -62,6 +66,7 @@ class Stage:
 
     @cached_property
     def spec(self) -> ModelSpec:
+        """The manifest's description of the model that this stage serves."""
         return self.manifest.spec(self.model)
 
     def load(self, args: dict[str, str]) -> None:

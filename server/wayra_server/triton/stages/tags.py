@@ -3,6 +3,8 @@
 After a stall, Triton can hand a stage's late answer to the next request. So a stage appends a tag,
 a hash of the request's id, to a tensor that it passes on anyway: a tensor of its own would delay
 every call. The next stage checks the tag and removes it. A request with no id gets no tag.
+
+A *stage* is one of Wayra's Python models inside Triton, such as the one that tokenizes.
 """
 
 import hashlib
@@ -37,8 +39,9 @@ def detach(array: Array, request_id: str, axis: int) -> Array:
 def checked_scores(scores: Array, request_id: str, spec: ModelSpec) -> Array:
     """Check and remove the tag of a forward model's output, if that output has one.
 
-    A plan needs none, since it runs inside Triton. An estimator's output has no room for one if a
-    plain Triton serves it with the fixed shape that folders of format 1 declare.
+    A plan, which is a model compiled by TensorRT, needs none, since it runs inside Triton. An
+    estimator is a ready-made graph that gives one perplexity for each text. Its output has no room
+    for a tag if it is served with the fixed shape that the first format of built folders declares.
     """
     has_no_room = spec.is_estimator and scores.shape[1:] in ((), (1,))
     if spec.is_plan or has_no_room:

@@ -1,4 +1,9 @@
-"""The supervisor's own client of the server that it has started."""
+"""The supervisor's own client of the server that it has started.
+
+The *supervisor* is the part of `wayra serve` that starts Triton and restarts it after a fault. It
+uses this client for the *self-check*, which scores test inputs and compares the results with stored
+*references*. Later it sends tiny requests, to see that the models still answer or have drained.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +43,10 @@ class Checker:
         self._transport = GrpcTransport(self._session)
 
     def verify(self, quick: bool) -> list[str]:
-        """Check every model against its references, and return a line about each."""
+        """Run the self-check, and return a line about each model, or raise if a score is wrong.
+
+        With `quick`, each model is sent only one input.
+        """
         return self._transport.verify(quick)
 
     def pass_through(self, *, behind_bulk: bool) -> None:

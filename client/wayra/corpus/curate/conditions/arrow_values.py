@@ -1,4 +1,7 @@
-"""Finding and cleaning the values of rows that are held in Arrow, where they keep their types."""
+"""Finding and cleaning the values of rows that are held in Arrow, where they keep their types.
+
+These helpers prepare the columns on which DuckDB evaluates the SQL of `--where` and `--field`.
+"""
 
 import numpy as np
 import pyarrow as pa

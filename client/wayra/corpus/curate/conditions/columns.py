@@ -2,7 +2,10 @@
 
 A value that a row lacks becomes null, and so does NaN. Text is read as a number or a truth value
 where the condition needs one. Each value is converted on its own, so the rows of one column may
-have several types, and then `where.py` evaluates those of each type apart.
+have several types, and then `row_sql.py` evaluates those of each type apart.
+
+A `Plan` is the parsed SQL. Each of its *operands* becomes one column, and has a path into the row
+and a `Use`, which says what the SQL does with the value.
 """
 
 import hashlib
@@ -39,14 +42,19 @@ class ArrowColumn:
         self._array = arrow_values.nan_to_null(array)
 
     def types(self, indices: Array) -> Array | None:
+        """Return None, which tells the caller that these rows need not be split by type."""
         return None
 
     def take(self, indices: Array) -> tuple[pa.Array, str | None]:
+        """Return the values of some rows, and None since they need no cast in SQL."""
         return arrow_values.take(self._array, indices), None
 
 
 class PythonColumn:
-    """Values that each have a type of their own."""
+    """Values that each have a type of their own.
+
+    `_kinds` lists the types that occur, and `_codes` has each row's index into it, or `_NULL`.
+    """
 
     def __init__(self, values: list[Any], item_keys: Collection[str]) -> None:
         self._values = values

@@ -33,6 +33,7 @@ class _NumericSql(RowSql):
     """SQL whose value is a number."""
 
     def values(self, rows: Rows, source: Source, indices: Array) -> Array:
+        """Return a number for each row. It is NaN outside `indices`, and if null or infinite."""
         values = np.full(len(rows), np.nan)
         self._evaluate(rows, source, indices, values)
         values[np.isinf(values)] = np.nan
@@ -44,11 +45,17 @@ class _Operand(Field):
     """A field that the expression reads, and that is not needed if `name` is a field itself."""
 
     name: Field
+    """The whole text of `--field`, taken as a field's name."""
 
     def split_path(self, names: Collection[str]) -> tuple[str, str] | None:
+        """Find the whole text, or else this operand, among a file's top-level field names.
+
+        The result is the name that matches and the rest of the path, or None if neither is there.
+        """
         return self.name.split_path(names) or Field.split_path(self, names)
 
     def missing(self, where: str, names: Iterable[str]) -> InputError:
+        """Return the error for an input that lacks this field, and say why it was looked for."""
         problem = Field.missing(self, where, names)
         return InputError(f"{problem}, which was read as SQL since it is no field's name")
 
@@ -125,4 +132,5 @@ class _UnparsedName(Field):
     error: InputError
 
     def missing(self, where: str, names: Iterable[str]) -> InputError:
+        """Return the error for an input that lacks this field, with the SQL error before it."""
         return InputError(f"{self.error}; and {Field.missing(self, where, names)}")

@@ -1,4 +1,8 @@
-"""A parsed condition: its clauses, and the columns that must be made from the rows for each."""
+"""A parsed condition: its clauses, and the columns that must be made from the rows for each.
+
+The condition is the SQL of `--where`. The SQL of `--field`, which computes a score, is parsed into
+the same form, and is called an *expression*. DuckDB evaluates both on those columns.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto

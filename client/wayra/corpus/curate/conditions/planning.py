@@ -3,6 +3,10 @@
 The condition is split at each top-level `and` into clauses, so that a dropped row's reason can
 name the first clause that the row fails. Each field in a clause is then replaced by a column that
 holds only the value which is read: for `meta.url`, DuckDB never sees the rest of `meta`.
+
+The condition is the SQL of `--where`. The numeric expression of `--field` is planned likewise, as a
+single clause. An `Operand` is a field's path with its `Use`, which says how the SQL uses the value
+(as a number, say), and so how a text in that field must be converted.
 """
 
 import json
@@ -138,7 +142,9 @@ class _Rewriter:
 
     def __init__(self, parser: Parser, is_condition: bool) -> None:
         self.column_names: dict[Operand, str] = {}
+        # These are the keys that are read from the items of lists, as in `lambda t: t.role`.
         self.item_keys: set[str] = set()
+        # This marks SQL that may compare a NaN, which an earlier release treated otherwise.
         self.may_meet_nan = False
         self._parser = parser
         self._random_calls = count(1) if is_condition else count(-1, -1)

@@ -2,6 +2,9 @@
 
 One such process serves all of this process's conditions. It is started at the first call, and
 killed at exit or when a call is interrupted.
+
+That worker has DuckDB evaluate the SQL of `--where` and `--field`. It is a process of its own so
+that its memory can be limited, and so that it can be stopped at any time.
 """
 
 import atexit
@@ -27,6 +30,8 @@ class QueryError(WayraError):
 
 
 class _WorkerProcess:
+    """The handle of the worker, which sends it one pickled call at a time through a pipe."""
+
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()

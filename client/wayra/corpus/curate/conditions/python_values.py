@@ -2,6 +2,9 @@
 
 A value's "kind" stands for its Arrow type, and depends on that value alone. It is a key of
 `_SCALAR_TYPES`, or ("list", the items' kind), or ("struct", ((key, kind), ...)).
+
+This prepares the columns on which DuckDB evaluates the SQL of `--where` and `--field`. `ABSENT`
+stands for a value that a row lacks.
 """
 
 import json

@@ -1,4 +1,10 @@
-"""What a condition and a numeric expression share: being parsed, and evaluated on a batch."""
+"""What a condition and a numeric expression share: being parsed, and evaluated on a batch.
+
+The condition is the SQL of `--where`, and the expression is that of `--field`. DuckDB, in another
+process, parses either into a `Plan`. Its *clauses* are the parts that a top-level `and` joins. Its
+*operands* are the values that they read from a row, and each becomes a column with a name like
+"§0".
+"""
 
 import re
 from dataclasses import dataclass
@@ -58,7 +64,10 @@ class _Batch:
     source: Source
     columns_by_name: dict[str, columns.Column]
     results: Array
-    """For each row, the index of a condition's first failed clause, or an expression's value."""
+    """For each row, an expression's value, or the index of a condition's first failed clause.
+
+    That index is -1 while the row has failed none.
+    """
 
     def evaluate(self, clauses: range, indices: Array) -> None:
         """Evaluate some clauses on the rows at `indices`, in as few queries as their types allow.

@@ -1,4 +1,8 @@
-"""The condition of `--where`, which `wayra filter`, `report` and `evaluate` apply to their rows."""
+"""The condition of `--where`, which `wayra filter`, `report` and `evaluate` apply to their rows.
+
+It is SQL, such as "junk < 0.5 and lang = 'es'". Its *clauses* are the parts that a top-level `and`
+joins. The base class, `RowSql`, parses it into `_plan`, and has DuckDB evaluate it.
+"""
 
 from collections.abc import Sequence
 
@@ -31,7 +35,11 @@ class Where(RowSql):
         return [f"not {clause.text}" for clause in self._plan.clauses]
 
     def methods(self, sources: Sequence[Source]) -> dict[str, int]:
-        """Return the settings of `write/methods.py` for the changes that affect this condition."""
+        """Return the settings that keep a job from resuming with another meaning of the condition.
+
+        A release has changed how four things are evaluated. For each that this condition uses, the
+        job stores the version, 2. A job that was begun before the change lacks it, and is refused.
+        """
         uses = {operand.use for operand in self._plan.operands.values()}
         is_affected = {
             "random()": Use.RANDOM in uses,

@@ -2,6 +2,9 @@
 
 It reads pickled requests from standard input. Each is the name of a method of `Worker` with its
 arguments, and is answered with the method's result or with an error. `process.py` is the other end.
+
+The SQL is that of `--where` or `--field`. A *plan* is its parsed form: its *clauses*, which are the
+parts that a top-level `and` joins, and the columns that each of them reads.
 """
 
 import os
@@ -53,6 +56,7 @@ class Worker:
         self._idle_bytes = _address_space_bytes()
 
     def plan(self, sql: str, is_condition: bool) -> Plan:
+        """Parse and check SQL, which is a condition or else an expression that gives a number."""
         self._limit_memory(input_bytes=0)
         return planning.make_plan(self._parser, sql, is_condition)
 
