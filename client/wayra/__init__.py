@@ -1,5 +1,9 @@
 """Perplexity, classifiers, NLI and grounding at volume, in your process or from a server."""
 
+# This module gathers the public names: the two clients, their results and their errors. NLI
+# (natural language inference) tells whether one text entails another, and grounding tells whether
+# sources support an answer. The docstring above is also the description in `wayra --help`.
+
 from importlib import import_module
 from typing import TYPE_CHECKING
 

@@ -3,6 +3,9 @@
 The scoring methods, such as `perplexity` and `nli`, are written once for both clients, in `tasks/`.
 Each describes its work as a `Call` or a `Stream`, which the client then runs on its transport: gRPC
 to a server, or the scoring core in this process.
+
+A task is one of "perplexity", "nli", "classify" and "grounding". A checker is a model for
+grounding, which tells whether sources support an answer. Wayra ships with one.
 """
 
 import asyncio
@@ -89,8 +92,8 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         """Make a client that runs its models in this process. It needs `wayra[models]`.
 
         It starts no server and opens no port. The models that you name are built and loaded now,
-        which blocks, under asyncio too. A task's usual model is loaded when it is first used. The
-        client can be pickled, and then loads its models again in the new process.
+        which blocks, under asyncio too. A task's default model is loaded when it is first used.
+        The client can be pickled, and then loads its models again in the new process.
 
         Args:
             perplexity, nli, classify, grounding: A hub name, a folder, or None to leave the task
@@ -190,10 +193,12 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
 
     @staticmethod
     def _remote_transport(session: Session) -> AnyTransport:
+        """Make the blocking or the asyncio gRPC transport, whichever this client needs."""
         raise NotImplementedError
 
     @staticmethod
     def _in_process_transport(transport: "InProcessTransport") -> AnyTransport:
+        """Return the blocking transport as it is, or wrapped for asyncio."""
         raise NotImplementedError
 
 
@@ -208,8 +213,8 @@ class WayraClient(_Client[Transport]):
         """Describe the models, the engine and the limits. It also serves as a health check.
 
         Returns:
-            What the server runs now. In process, it leaves out a usual model that is not yet in
-            use, unless no other model is.
+            What the server runs now. In process, it leaves out a default model that is not yet
+            in use, unless no other model is.
 
         Raises:
             UnavailableError: The server does not answer, or one of its stages is down.
@@ -227,7 +232,7 @@ class WayraClient(_Client[Transport]):
 
         Args:
             task: "perplexity", "nli", "classify" or "grounding".
-            model: The NAME of a served model. Default: the task's default.
+            model: Which model, such as "es" for `--nli es=MODEL`. Default: the task's default.
 
         Returns:
             The model's name, fingerprint, window and labels.
@@ -271,10 +276,12 @@ class WayraClient(_Client[Transport]):
         self.close()
 
     def _run(self, call: Call) -> Any:
+        """Run a scoring method's job to its end, and combine its batches into one result."""
         with closing(self._transport.run(call.job)) as batches:
             return call.combine([call.read(batch) for batch in batches])
 
     def _stream(self, stream: Stream) -> Iterator[Any]:
+        """Run a scoring method's job lazily, and yield the results of each batch in turn."""
         with closing(self._transport.run(stream.job)) as batches:
             for batch in batches:
                 yield from stream.read(batch)
@@ -316,10 +323,12 @@ class AsyncWayraClient(_Client[AsyncTransport]):
         await self.close()
 
     async def _run(self, call: Call) -> Any:
+        """Run a scoring method's job to its end, and combine its batches into one result."""
         async with aclosing(self._transport.run(call.job)) as batches:
             return call.combine([call.read(batch) async for batch in batches])
 
     async def _stream(self, stream: Stream) -> AsyncIterator[Any]:
+        """Run a scoring method's job lazily, and yield the results of each batch in turn."""
         async with aclosing(self._transport.run(stream.job)) as batches:
             async for batch in batches:
                 for result in stream.read(batch):

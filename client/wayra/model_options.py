@@ -2,6 +2,10 @@
 
 Both take the same arguments, and must understand them in the same way. So each task's argument is
 first turned into the values that its flag would have, which the core then parses in either case.
+
+`WayraClient.local()` starts a private server, and `WayraClient.in_process()` loads models in this
+process. A NAME is the short name that a user gives to one of a task's models, such as "es" in
+`wayra serve --nli es=MODEL`.
 """
 
 import os
@@ -19,13 +23,15 @@ Models: TypeAlias = Location | Mapping[str, Location] | Sequence[Location] | Non
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """Which models a client of its own has, and how they are run."""
+    """Which models a client runs for itself, with no outside server, and how they are run."""
 
     models: dict[str, list[str]]
-    """Each task's `[NAME=]MODEL` values, or `["none"]`. An absent task has its usual model."""
+    """Each task's `[NAME=]MODEL` values, or `["none"]`. An absent task has its default model."""
     engine: str
     repository: Path | None
+    """A folder made by `wayra build`, whose models are used in place of any others."""
     grounding_format: str | None
+    """How the grounding model wants its input, if its checkpoint does not tell."""
     directory: Path = field(default_factory=Path.cwd)
     """The working directory in which the options were given."""
 
@@ -37,7 +43,11 @@ class ModelOptions:
         repository: Location | None,
         grounding_format: str | None,
     ) -> Self:
-        """Read each task's argument. A default is left out, since a built folder takes none."""
+        """Make the options from each task's argument.
+
+        An argument that equals the task's default model is left out, since no model may be named
+        together with a `repository`.
+        """
         models = {
             task: _flag_values(argument)
             for task, argument in arguments.items()
@@ -65,6 +75,7 @@ class ModelOptions:
         return replace(self, models=models, repository=repository)
 
     def _absolute(self, value: str) -> str:
+        """Make the folder in a `[NAME=]MODEL` absolute. A hub name is returned as it is."""
         if (self.directory / value).exists():
             return str(self.directory / value)
         name, separator, model = value.partition("=")

@@ -57,11 +57,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _extra_needed(args: argparse.Namespace) -> str | None:
-    """Name the extra that this run needs, so that one install is enough to make it work."""
+    """Name the optional install, such as "corpus" for `wayra[corpus]`, that this run needs.
+
+    Each extra includes the smaller ones, so one install is enough. None means that the plain
+    install will do.
+    """
     if args.subcommand in ("info", "verify"):
         return None
     if args.subcommand in ("serve", "build"):
         return "server"
+    # Only a command that can run a model of its own has the option --in-process.
     runs_own_model = "in_process" in args and not options.server_url(args)
     trains = args.subcommand in ("distill", "train-checker")
     return "models" if runs_own_model or trains else "corpus"

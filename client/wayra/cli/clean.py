@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from wayra.corpus.write.base import RowBatch
 
 _REMOVED_SHARES = "removed shares"
-"""The key in a job's counts for the sum of its rows' `removed`."""
+"""The key in a job's counts for the sum of its rows' `removed`.
+
+`removed` is the field that cleaning adds to a row: the share of its text that was cut, from 0 to 1.
+"""
 
 
 def register(commands: options.Commands) -> None:

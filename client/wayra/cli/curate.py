@@ -99,7 +99,10 @@ def _run_report(args: argparse.Namespace) -> int:
 
 
 def _filter_command(args: argparse.Namespace) -> list[str]:
-    """Return the words of the `wayra filter` command that reads and ranks rows as a report does."""
+    """Return the words of the `wayra filter` command that reads and ranks rows as a report does.
+
+    The report shows that command, so that the reader can apply the cut-off which they choose.
+    """
     from wayra.corpus.read import stores
 
     words = ["wayra", "filter"]

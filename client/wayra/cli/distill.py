@@ -28,6 +28,7 @@ _UNIT_BYTES = {"k": 10**3, "m": 10**6, "g": 10**9}
 
 
 def register(commands: options.Commands) -> None:
+    """Add `wayra distill` to the command line."""
     summary = "train a small, fast student of a language model, or of a field, on a corpus"
     parser = commands.add_parser("distill", help=summary, description=summary)
     group = files.add_input(parser)
@@ -63,6 +64,7 @@ def _size(text: str) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
+    """Check the options, train the student, print its report, and return the exit status."""
     from wayra.corpus.read import readers
     from wayra.corpus.read.fields import Field
     from wayra.corpus.write import outputs
@@ -80,7 +82,7 @@ def _run(args: argparse.Namespace) -> int:
     read_options = files.read_options(args, fields)
     outputs.require_outside(args.output, args.inputs)
     # A wrong option should show before PyTorch is imported. A pipe can't be read twice, though.
-    if sources[0].stamp:
+    if sources[0].stamp:  # Only a pipe has no stamp, which is a hash of a file's version.
         list(islice(readers.read(sources[0], read_options), 1))
 
     # PyTorch's threads meet after each small operation. By default they spin while they wait, and

@@ -81,6 +81,8 @@ def run(args: argparse.Namespace) -> int:
     has_rejects = False
     with options.connect_or_start(args, "perplexity") as client:
         model = client.model_info("perplexity", options.model_name(args))
+        # A student (from `wayra distill`) and an estimator (a ready-made model) each give one
+        # perplexity for a whole text, and no score for each token.
         if model.student or model.estimator:
             raise InputError(f"--explain needs a language model, and {model.name} has no tokens")
         print(legend(colour))

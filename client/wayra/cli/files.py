@@ -3,6 +3,9 @@
 A command builds its parser with the `add_` functions. When it runs, `find_sources`, `read_options`
 and `settings` interpret the parsed arguments, and `status` ends the job. The modules that need
 pyarrow or fsspec are imported inside the functions, so that `wayra --help` starts quickly.
+
+A source is one input, and a shard is the output file made from it. A row that can't be used is
+rejected: it goes to a separate file of rejects with its reason, and the job carries on.
 """
 
 import argparse
@@ -100,6 +103,7 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def add_processes(group: argparse._ActionsContainer) -> None:
+    """Add --processes, for a command that can work on several files at once."""
     group.add_argument(
         "--processes",
         type=options.positive_int,

@@ -113,6 +113,7 @@ def _save_cutoffs(
     replace(cutoffs, models=models, signals=provenance.signals_version(sources)).save(location)
     if not models:
         note("no record says which model scored these rows, so the cut-offs will suit any")
+    # The cut-offs record their inputs only if the budget ran out among tied rows.
     if cutoffs.inputs:
         note(
             "the budget ran out among rows of equal score; in other inputs than these, the "
@@ -177,6 +178,8 @@ def _write_rows(
             args.quiet,
             [kept_outputs, dropped_outputs],  # the Parquet shards of each list get one schema
         )
+    # Only a pipe has no stamp. It could not be searched for the rule's fields beforehand, so a
+    # field that none of its rows had is reported now.
     if any(source.stamp is None for source in sources):
         row_filter.field_search.finish()
     if not args.quiet:

@@ -1,4 +1,9 @@
-"""The options of `wayra filter` that say which rows to keep: a rule, or saved cut-offs."""
+"""The options of `wayra filter` that say which rows to keep: a rule, or saved cut-offs.
+
+A rule is what the user asks for, such as the lowest 30% of each language. Cut-offs are a rule
+together with its bounds, which are the scores that it came to in each group of some corpus. A
+budget is the N of `--lowest` or `--highest`.
+"""
 
 import argparse
 import math

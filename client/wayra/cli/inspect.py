@@ -1,4 +1,9 @@
-"""`wayra info` and `wayra verify`, which ask a running server about itself."""
+"""`wayra info` and `wayra verify`, which ask a running server about itself.
+
+`info` prints the models, engine and limits as JSON. `verify` scores the probes, which are short
+texts whose right scores were stored when each model was built, and fails if a score is not finite
+or has drifted from the stored one.
+"""
 
 import argparse
 import json
@@ -8,6 +13,7 @@ from wayra.cli import options
 
 
 def register(commands: options.Commands) -> None:
+    """Add `wayra info` and `wayra verify` to the command line."""
     summary = "print a server's models, engine and limits; fails while a stage is down"
     info = commands.add_parser("info", help=summary, description=summary)
     options.add_connection(info)

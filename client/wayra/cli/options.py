@@ -2,6 +2,10 @@
 
 A scoring command gets its scores in one of three ways: from the server at `--url` or `$WAYRA_URL`,
 from a model in its own process, or from a private server that it starts and stops.
+
+A NAME is the short name that a user gives to one of a task's models, such as "es" in `wayra serve
+--nli es=MODEL`. A student is a small, fast model made by `wayra distill`. A checker is a model for
+the grounding task.
 """
 
 import argparse
@@ -126,7 +130,7 @@ def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:
     """Return the arguments with which `local` and `in_process` load only what this task needs."""
     if task == "classify" and not (args.model or args.repository):
         raise InputError("classify has no default model; name one with --model, or give a --url")
-    # A task that is given "none" is not loaded, and a task that is left out gets its usual model.
+    # A task that is given "none" is not loaded, and one that is left out gets its default model.
     arguments: dict[str, Any] = dict.fromkeys(SCHEMAS, "none")
     if args.model and not args.repository:
         arguments[task] = args.model
@@ -142,6 +146,11 @@ def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:
 
 
 def _runs_in_process(args: argparse.Namespace, task: str) -> bool:
+    """Return whether the command's own model runs in this process, and not in a private server.
+
+    It does with --in-process. Otherwise it does for a student, or where Triton is not installed,
+    unless the engine is TensorRT.
+    """
     if args.in_process:
         return True
     from wayra_core.manifest import Manifest
@@ -155,7 +164,7 @@ def _runs_in_process(args: argparse.Namespace, task: str) -> bool:
     else:
         engine = args.engine
         is_student = args.model is not None and is_student_folder(Path(args.model).expanduser())
-    if engine == "tensorrt":  # only Triton runs a plan
+    if engine == "tensorrt":  # only Triton runs a model that TensorRT has compiled
         return False
     return is_student or not _triton_is_installed()
 

@@ -2,6 +2,9 @@
 
 A task's flag may be repeated as `NAME=MODEL` to serve several models. The other options then take
 `NAME=` too, to say which of those they are for. `read` turns all of them into the core's `Recipe`.
+
+A recipe is the list of the models to build, with their settings. A NAME is the user's own short
+name for a model, by which calls choose it: `--nli es=MODEL` is served as "nli-es".
 """
 
 import argparse
@@ -132,6 +135,7 @@ def _checker_format(text: str) -> str:
 
 
 def _profile(text: str) -> list[list[int]]:
+    """Parse a TensorRT profile: the least, the best and the largest `[rows, width]` of a batch."""
     if not re.fullmatch(r"\d+x\d+(,\d+x\d+){2}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not like 1x16,32x256,64x1024")
     return [[int(size) for size in shape.split("x")] for shape in text.split(",")]

@@ -2,6 +2,9 @@
 
 A run finds its inputs, makes a client, plans its outputs (resuming any that are half done), streams
 the rows through the client into them, and prints a summary. What differs by task is in `tasks/`.
+
+The signals are a text's language, repetition and junk, which `--signals` adds beside its scores. A
+student is a small, fast model made by `wayra distill`.
 """
 
 import argparse
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: options.Commands) -> None:
+    """Add each scoring command to the command line, with the shared options and its own."""
     for command in COMMANDS:
         parser = commands.add_parser(
             command.name,
@@ -64,6 +68,7 @@ def register(commands: options.Commands) -> None:
 
 
 def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
+    """Run or resume one scoring command, and return its exit status."""
     from wayra.corpus.read import readers
     from wayra.corpus.read.sources import rereadable
     from wayra.corpus.run import carry_over, job, processes
@@ -87,7 +92,7 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
         targets = outputs.choose(sources, args.inputs, args.output, args.output_format)
         # A wrong option should show before a model is built. A pipe can't be read twice, though.
         begins_with_chats = False
-        if sources[0].stamp:
+        if sources[0].stamp:  # Only a pipe has no stamp, which is a hash of a file's version.
             for rows, _ in islice(readers.read(sources[0], read_options), 1):
                 scorer.check_no_name_clash(rows, sources[0].label)
                 command.preview(rows)
@@ -102,6 +107,7 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
         if begins_with_chats and not model.chat_fingerprint:
             raise InputError(f"{model.name} {NO_TEMPLATE}")
         sample = Sample(sources, read_options, args.sample, args.quiet) if args.sample else None
+        # An output that exists is resumed only if it was begun with the same settings.
         settings = {
             "command": task,
             "model": model.fingerprint,
@@ -112,6 +118,8 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             **(cleaning.settings if cleaning else {}),
             **(signals.settings if signals else {}),
         }
+        # An output from before a change to how chats or long texts are scored can still be resumed,
+        # if that change affects none of its finished rows.
         carry_over.update_records(targets, args.output, settings, read_options, model.window)
         stack.enter_context(
             outputs.plan(targets, args.output, settings, args.overwrite, model.name)
@@ -168,6 +176,7 @@ def _transform(
 def _print_rate(
     counts: Mapping[str, float], earlier_rows: float, seconds: float, sample: "Sample | None"
 ) -> None:
+    """Print this run's speed and, after a sample, how long all the rows would take."""
     rate = (counts["rows"] - earlier_rows) / seconds
     resumed = f"; {counted(earlier_rows, 'row')} came from an earlier run" if earlier_rows else ""
     note(f"took {seconds:,.1f} s, {counted(rate, 'row')} a second{resumed}")

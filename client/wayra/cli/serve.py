@@ -21,6 +21,7 @@ _PORTS = (
 
 
 def register(commands: options.Commands) -> None:
+    """Add `wayra serve` and `wayra build` to the command line."""
     summary = "build the models if need be, and serve them"
     serve = commands.add_parser("serve", help=summary, description=summary)
     recipe.add(serve)
@@ -110,6 +111,7 @@ class _ParentPipe(logging.Handler):
 
 
 def _serve(args: argparse.Namespace) -> int:
+    """Serve until stopped. A private server sends its log and its URL to the parent's client."""
     if not args.parent:
         _run_server(args, lambda url, line: print(line, flush=True))
         return 0
@@ -126,6 +128,7 @@ def _serve(args: argparse.Namespace) -> int:
 
 
 def _run_server(args: argparse.Namespace, on_ready: Callable[[str, str], None]) -> None:
+    """Run the server, which calls `on_ready` with its URL and a line to show when it is ready."""
     from wayra_server.triton.launch.network import Network
     from wayra_server.triton.launch.serve import ServeOptions, serve
 

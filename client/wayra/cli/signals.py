@@ -2,6 +2,9 @@
 
 `wayra score --signals` adds the same fields, and gets their options from here too. The corpus
 modules need the `corpus` extra, so they are imported only when a command runs.
+
+These fields are called signals. `repetition` is the share of a text's characters that repeat an
+earlier passage, and `junk` runs from 0 for prose to 1 for boilerplate.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """`wayra train-checker`, which improves the shipped checker with a team's own answers or documents.
 
 This module has the options and the report. The core does the training.
+
+A checker is the model with which `wayra ground` tells whether sources support an answer, and the
+shipped one comes with Wayra. To flag an answer is to call it unsupported. A constructed answer is
+one that the training made up from a document.
 """
 
 import argparse
@@ -27,6 +31,7 @@ constructed. A fifth of the sources is held out, to measure the checker and to s
 
 
 def register(commands: options.Commands) -> None:
+    """Add `wayra train-checker` to the command line."""
     parser = commands.add_parser(
         "train-checker",
         help="improve the checker of `wayra ground` with your own answers or documents",
@@ -53,6 +58,7 @@ def register(commands: options.Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
+    """Read the rows, train a checker into a new folder, report, and return the exit status."""
     from wayra.corpus.write import outputs
     from wayra_core.training.checker import rows
 

@@ -1,4 +1,9 @@
-"""The steps that need no model: cleaning, the signals, and applying saved cut-offs."""
+"""The steps that need no model: cleaning, the signals, and applying saved cut-offs.
+
+Cleaning removes a page's menus and footers, and `removed` is the share of the text that went. The
+signals are a text's language, its share of repeated characters, and a `junk` score from 0 for prose
+to 1 for boilerplate. Cut-offs are a saved rule of `wayra filter`, with the scores that it came to.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence

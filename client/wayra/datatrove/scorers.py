@@ -65,12 +65,14 @@ class _Scorer(PipelineStep):  # type: ignore[misc]
         raise NotImplementedError
 
     def _update_stats(self, result: Any) -> None:
+        """Add one scored document's figures to datatrove's statistics of this step."""
         raise NotImplementedError
 
 
 class PerplexityScorer(_Scorer):
     """Adds the fields of `wayra score` to each document's metadata.
 
+    They are `perplexity`, `log_likelihood`, `n_tokens`, `bits_per_byte` and `truncated`.
     A text that is a chat is scored as one, with the "system", "tools" and "prompt" of its metadata.
     A document that can't be scored is passed on with None for each, and counted as `unscored`.
 
@@ -111,6 +113,7 @@ class PerplexityScorer(_Scorer):
         return [*RESULT_FIELDS, "unrepeated_perplexity"] if self.unrepeated else RESULT_FIELDS
 
     def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
+        """Yield each document's `Score` or error. Each run of chats or of plain texts is a call."""
         model = client.model_info("perplexity", self.model)
         for are_chats, run in groupby(documents, lambda document: chat.is_chat(document.text)):
             if are_chats and not model.chat_fingerprint:
@@ -187,5 +190,5 @@ class ClassifierScorer(_Scorer):
 
 
 def _nan_to_none(value: Any) -> Any:
-    """JSON has no NaN, and datatrove's writers would write one as it is."""
+    """Replace NaN with None, since JSON has no NaN and datatrove would write one as it is."""
     return None if isinstance(value, float) and math.isnan(value) else value

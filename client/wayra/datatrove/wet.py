@@ -1,4 +1,7 @@
-"""A datatrove reader of Common Crawl's WET files, which gives the rows that the commands read."""
+"""A datatrove reader of Common Crawl's WET files, which gives the rows that the commands read.
+
+A WET file holds the plain text that was extracted from each page of a crawl.
+"""
 
 from collections.abc import Iterator
 

@@ -12,4 +12,7 @@ SCHEMAS: dict[str, Schema] = {
 """Every task's schema, by the task's name."""
 
 MEASURES = ("perplexity", "unrepeated_perplexity", "log_likelihood", "bits_per_byte", "ifd")
-"""The output fields that a corpus is filtered by. Each is written together with `n_tokens`."""
+"""The output fields that a corpus is filtered by. Each is written together with `n_tokens`.
+
+So the commands that read a scored corpus can find the token count that belongs to a score.
+"""

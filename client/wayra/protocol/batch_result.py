@@ -22,6 +22,7 @@ class BatchResult:
     errors: dict[int, InputError]
     """Why an item has no row, by its index in the whole call."""
     model: ModelInfo
+    """The model that gave these results."""
 
     @property
     def row_count(self) -> int:

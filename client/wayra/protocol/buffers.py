@@ -2,6 +2,8 @@
 
 Passing a column on in this form makes no Python object for each text, which would take longer than
 a student needs to score it.
+
+A student is a small, fast model made by `wayra distill`.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,10 @@
 """The schema of the `classify` task, and its results.
 
 The result classes are not frozen, since that would triple the time that making one takes.
+
+A schema declares a task's inputs, options and outputs for the client and the server. Its methods
+tell the client how to cut a call into requests, and how to check a model. The window is the most
+tokens that a model reads at once. A student is a small, fast model made by `wayra distill`.
 """
 
 from dataclasses import dataclass
@@ -36,14 +40,23 @@ class ClassifySchema(Schema):
     )
 
     def measure(self, results: Tensors) -> Array:
+        """Return the scores that a model's self-check compares with its stored references."""
         return compressed(results["scores"])
 
     def direct_inputs(self) -> dict[str, tuple[str, ...]]:
-        """A query with a few passages is as small a call as one text."""
+        """Let the server's quick route for small calls take pairs, as well as single texts.
+
+        A query with a few passages is as small a call as one text. Each key is an input tensor of
+        that route, and its value names the texts of one item in it.
+        """
         return super().direct_inputs() | {"pairs": ("text", "text_pair")}
 
     def item_cost(self, row: Row, options: Options, model: ModelInfo) -> int:
-        """A classifier reads only the start of a long text, but a student reads all of it."""
+        """Estimate one item's work in bytes of text, by which a call is cut into requests.
+
+        A classifier reads only the start of a long text, so the rest is discounted. There is no
+        discount for a student, which reads all of it, or with `truncate_left`.
+        """
         size = len(row[0]) if len(row) == 1 else len(row[0]) + len(row[1])
         bytes_read = BYTES_PER_TOKEN * self.max_tokens_read(options, model.window)
         if size <= bytes_read or model.student or "truncate_left" in options:
@@ -51,6 +64,7 @@ class ClassifySchema(Schema):
         return max(bytes_read, size // _UNREAD_DISCOUNT)
 
     def max_tokens_read(self, options: Options, window: int) -> int:
+        """Return the most tokens of an item that are read: the window, or `max_tokens` if less."""
         if "max_tokens" in options:
             return min(int(options["max_tokens"]), window)
         return window

@@ -1,4 +1,9 @@
-"""Names and sizes that the client, the core and the server must agree on."""
+"""Names and sizes that the client, the core and the server must agree on.
+
+The server is NVIDIA's Triton, on which each of Wayra's models is several Triton models. The
+ensemble is the one that takes a request through tokenizing, the network and reducing in one pass. A
+student is a small, fast model made by `wayra distill`.
+"""
 
 VERSION = "0.3.0"
 

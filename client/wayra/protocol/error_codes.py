@@ -6,6 +6,9 @@ A stage ends each message with the error's code, and with the indices of any ite
 
 The client rebuilds the exception from that ending, and so never interprets the wording. Only the
 very end is read, so a caller's text that the message quotes can't pass for a code.
+
+Triton is the inference server that Wayra runs on. A stage is one of Wayra's steps within it, such
+as tokenizing.
 """
 
 import re

@@ -3,6 +3,9 @@
 Each class has a `code`, which a program can rely on where the wording of a message may change.
 `error_codes.py` carries that code from a server to its caller. The classes up to `SetupError` are
 public. The later ones tell the client how to recover, and users catch them as their base classes.
+
+A stage is one step of scoring on the server, such as tokenizing, and an ensemble is a chain of
+stages. The sliced route is the server's other way to score, which cuts a large request up.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,10 @@
 
 An answer is cut into claims. A checker gives each claim a score, from 0 to 1, for how well the
 sources support it, and the answer's verdict follows from those.
+
+The checker is a model. Some checkers mark each token of the answer, while an NLI model or a *claim
+judge* reads a passage of the sources with one claim, and scores that claim as a whole. The schema
+declares the task's inputs, options and outputs for the client and the server.
 """
 
 from collections import Counter
@@ -35,7 +39,7 @@ _CHECKED_DECODER = msgspec.json.Decoder(list[_Checked])
 
 
 class GroundingSchema(Schema):
-    """The tensors of the `grounding` task, and the cost of an answer with its sources."""
+    """The inputs, options and outputs of the `grounding` task."""
 
     name = "grounding"
     about = "Answers and their sources in; a verdict on each answer and on each of its claims out."
@@ -62,14 +66,19 @@ class GroundingSchema(Schema):
         Tensor("detail", about="the claims, as a JSON list"),
         Tensor("error", about="why the item was not checked; empty if it was"),
     )
-    # A verdict needs the texts again after the model has run, so one stage does all the rest.
+    # On a server, "forward" runs the model. A verdict needs the texts again after that, so one
+    # stage, "sliced", does all the rest.
     stages = ("forward", "sliced")
 
     def measure(self, results: Tensors) -> Array:
+        """Return the scores that a model's self-check compares with its stored references."""
         return results["score"]
 
     def verdicts(self, results: Tensors) -> Mapping[str, int]:
-        """An answer is "unchecked" if none of its claims was checked. A bad item has no verdict."""
+        """Count the supported, unsupported and unchecked answers, for the server's metrics.
+
+        An answer is "unchecked" if none of its claims was checked. A bad item is not counted.
+        """
         counts: Counter[str] = Counter()
         columns = (results["supported"], results["detail"], results["error"])
         for supported, detail, error in zip(*columns, strict=True):
@@ -82,7 +91,11 @@ class GroundingSchema(Schema):
         return counts
 
     def gpu_concurrency(self) -> int:
-        """Grounding spends longer on the host than on the GPU, in up to ten processes."""
+        """Return how many requests a client keeps in flight to a server that has a GPU.
+
+        It is more than for other tasks, since grounding spends longer on the host than on the GPU,
+        in up to ten processes.
+        """
         return 64
 
 
@@ -113,7 +126,9 @@ class Claim:
     hypothesis: str
     """The text as it was put to an NLI model or a claim judge. For other checkers it is empty."""
     score: float
+    """How well the sources support the claim, from 0 to 1."""
     evidence: Evidence | None
+    """The main passage behind the score, if there is one."""
     conflict: Evidence | None
     """A sentence of the sources that plainly contradicts the claim."""
     more_evidence: list[Evidence] = field(default_factory=list)
@@ -122,6 +137,7 @@ class Claim:
     checked: bool = True
     """False for what was not judged, such as a greeting. Such a claim has a score of 1."""
     unsupported_spans: list[Span] = field(default_factory=list)
+    """The parts of the answer, within this claim, that are not supported."""
 
 
 @dataclass(slots=True)

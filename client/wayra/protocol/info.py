@@ -41,9 +41,11 @@ class Limits:
     """The sizes beyond which a request is refused. The client cuts calls to stay within them."""
 
     text_bytes: int
+    """The most bytes in one text."""
     request_texts: int
     request_bytes: int
     request_tokens: int
+    """The most tokens that a request may put through the model, with those that windows repeat."""
     queue_length: int
     """How many requests may wait for one stage of a server."""
 
@@ -56,5 +58,8 @@ class ServerInfo:
     engine: str
     dtype: str
     models: dict[str, ModelInfo]
-    """The key is `TASK` for each task's default model, and `TASK-NAME` for each named one."""
+    """The key is `TASK` for each task's default model, and `TASK-NAME` for each named one.
+
+    For instance, a model served with `--nli es=MODEL` has the key "nli-es".
+    """
     limits: Limits

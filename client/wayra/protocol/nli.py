@@ -1,6 +1,9 @@
 """The schema of the `nli` task (natural language inference), and its results.
 
 The result classes are not frozen, since that would triple the time that making one takes.
+
+The task tells whether a premise entails a hypothesis, contradicts it, or does neither. The schema
+declares its inputs, options and outputs for the client and the server.
 """
 
 from dataclasses import dataclass
@@ -37,9 +40,11 @@ class NliSchema(Schema):
     )
 
     def measure(self, results: Tensors) -> Array:
+        """Return the numbers that a model's self-check compares with its stored references."""
         return results["probabilities"]
 
     def item_cost(self, row: Row, options: Options, model: ModelInfo) -> int:
+        """Estimate one pair's work in bytes of text, by which a call is cut into requests."""
         premise, hypothesis = row
         if len(premise) > _LONG_PREMISE_BYTES or "passages" in options:
             return (len(premise) + len(hypothesis)) * _PASSAGE_COST_FACTOR
@@ -55,6 +60,7 @@ class Conflict:
 
     span: Span
     contradiction: float
+    """The probability that this passage contradicts the hypothesis."""
 
 
 @dataclass(slots=True)

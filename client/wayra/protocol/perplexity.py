@@ -1,6 +1,11 @@
 """The schema of the `perplexity` task, and the results that the client makes of its outputs.
 
 The result classes are not frozen, since that would triple the time that making one takes.
+
+A schema declares a task's inputs, options and outputs for the client and the server. Its `results`
+are in every answer, and its `details` only when an option asks. Its methods estimate work, in bytes
+of text, so that the client can cut a call into even requests. A window is the most tokens that the
+model reads at once, and a longer text is scored in several.
 """
 
 import math
@@ -59,6 +64,7 @@ class PerplexitySchema(Schema):
     """For each dtype, how far the self-check lets a log perplexity be from its reference."""
 
     def measure(self, results: Tensors) -> Array:
+        """Return the log perplexities, which a model's self-check compares with its references."""
         log_perplexity: Array = np.log(results["perplexity"])
         return log_perplexity
 
@@ -77,20 +83,28 @@ class PerplexitySchema(Schema):
         return 2 * _MAX_BYTES_PER_TOKEN * model.window
 
     def max_tokens_read(self, options: Options, window: int) -> float:
+        """Return the most tokens of a text that are read, which only `max_tokens` limits."""
         return options.get("max_tokens", math.inf)
 
     def passes_per_token(self, options: Options, window: int) -> float:
-        """A stride below the window makes the windows overlap, and `ifd` reads a text twice."""
+        """Return how many times each token goes through the model.
+
+        A stride below the window makes the windows overlap, and `ifd` reads a text twice.
+        """
         readings = 2 if "ifd" in options else 1
         return readings * window / options.get("stride", window)
 
     def fingerprint(self, options: Options, model: ModelInfo) -> str:
-        """The scores of chats also depend on the template."""
+        """Return the hash by which the client knows that an answer came from the expected model.
+
+        For chats it also covers the chat template, since their scores depend on that.
+        """
         if "chat" in options and model.chat_fingerprint:
             return model.chat_fingerprint
         return model.fingerprint
 
     def requested_details(self, options: Options) -> list[str]:
+        """Name the optional outputs that these options ask for."""
         details = []
         if "unrepeated" in options:
             details.append("unrepeated_perplexity")
@@ -116,7 +130,11 @@ class Token:
 
 @dataclass(slots=True)
 class Score:
-    """How predictable a text is. An estimator gives no `log_likelihood` or `bits_per_byte`."""
+    """How predictable a text is.
+
+    `log_likelihood` and `bits_per_byte` are None if the model is an estimator, which is a
+    ready-made model that gives a whole text's perplexity without scoring its tokens.
+    """
 
     perplexity: float
     log_likelihood: float | None
@@ -129,4 +147,7 @@ class Score:
     unrepeated_perplexity: float | None = None
     """The perplexity of the tokens that repeat no earlier passage, if the call asked for it."""
     ifd: float | None = None
-    """The mean loss over that of the scored text alone, if the call asked for it."""
+    """The instruction-following difficulty, if the call asked for it.
+
+    It is the mean loss of the text after its context, divided by the mean loss of the text alone.
+    """

@@ -3,6 +3,9 @@
 Triton's Python backend can hand a stalled stage's late answer to the next request. So the client
 gives each attempt an id of its own, and the stages repeat the id of the request that they really
 worked on: in an output of every answer, and in a stamp at the start of every error's message.
+
+Triton is the inference server that Wayra runs on. A stage is one of Wayra's steps within it, such
+as tokenizing.
 """
 
 import re

@@ -3,6 +3,10 @@
 A task takes a list of items. Each item has one string for each of the task's text inputs, such as a
 premise and a hypothesis, and gets one row of each of its results. A request also has options, which
 apply to all its items. Each task subclasses `Schema` in a module of its own beside this one.
+
+Triton is the inference server that Wayra runs on. The self-check scores a few stored items when a
+model is loaded, and compares the results with references. A model's fingerprint is a hash of what
+decides its scores, and its window is the most tokens that it reads at once.
 """
 
 import math
@@ -41,7 +45,7 @@ class Tensor:
     """The help for its command-line flag, and the comment in Triton's config."""
     optional: bool = False
     smallest: str = "a"
-    """For a text input, a short value that makes the model run."""
+    """For a text input, a short valid value, which a server sends to try its own model."""
 
 
 def option(name: str, dtype: str, about: str) -> Tensor:
@@ -64,7 +68,7 @@ class Schema(ABC):
     name: str
     about: str
     default_model: str | None = None
-    """The task's usual model. A task without one is served only when a model is named."""
+    """The model used when none is named. A task without one is served only when one is named."""
     texts: tuple[Tensor, ...]
     options: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
@@ -85,7 +89,11 @@ class Schema(ABC):
         return sum(map(len, row))
 
     def shared_cost(self, row: Row, previous_text: bytes, model: ModelInfo) -> int:
-        """Estimate how much of an item's cost is saved by following the item that ends so."""
+        """Estimate how much of an item's cost is saved because it follows a like item.
+
+        `previous_text` is the last text of the item before it. Perplexity uses this for neighbours
+        that have the same context, which the model reads only once.
+        """
         return 0
 
     def sharing_allowance(self, model: ModelInfo) -> int:
@@ -113,7 +121,10 @@ class Schema(ABC):
         return {}
 
     def direct_inputs(self) -> dict[str, tuple[str, ...]]:
-        """Name each tensor that the route for small calls takes, and the texts of an item in it."""
+        """Map each input tensor of the direct route to the names of one item's texts in it.
+
+        The direct route is a server's quick way to score a small call, in a single process.
+        """
         return {"texts": self.required}
 
     def gpu_concurrency(self) -> int:

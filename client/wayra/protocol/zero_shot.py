@@ -48,7 +48,12 @@ def _has_only_plain_fields(template: str) -> bool:
 
 
 def label_scores(logits: Array, multi_label: bool, model_labels: list[str]) -> Array:
-    """Turn `[texts, labels, 3]` NLI logits into `[texts, labels]` probabilities, by a softmax."""
+    """Turn `[texts, labels, 3]` NLI logits into `[texts, labels]` probabilities, by a softmax.
+
+    The softmax is over the labels' entailment logits, so a text's scores sum to 1. With
+    `multi_label`, or only one label, it is over each label's entailment and its opposite.
+    `model_labels` are the NLI model's own classes.
+    """
     logits = logits.astype(np.float64)
     entailment = logits[..., LABELS.index("entailment")]
     if multi_label or logits.shape[1] == 1:

@@ -42,7 +42,7 @@ class BatchMethods:
             items: Each is a str, or a tuple of strs if there are several inputs.
             inputs: The names of an item's texts, such as `("text", "context")`. Default: those
                 that the task requires.
-            model: The NAME of a served model. Default: the task's default.
+            model: The NAME in `wayra serve --TASK NAME=MODEL`. Default: the task's default.
             options: The task's options, such as `max_tokens=512`.
 
         Returns:

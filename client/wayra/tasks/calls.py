@@ -4,6 +4,9 @@ A method is written once for both clients. It describes its work as a `Call`, wh
 `self._run`, or as a `Stream`, which it gives to `self._stream`. The blocking client returns the
 result or an iterator, and the asyncio client a coroutine or an async iterator. The overloads before
 each method tell a type checker so, by the type of `self`: `Sync` or `Async`.
+
+A `Job` holds one call's task, items and options. The client cuts it into batches, sends each as a
+request, and gets a `BatchResult` for each.
 """
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator

@@ -55,7 +55,7 @@ class ClassifyMethods:
             texts: One str, or any number of them.
             pairs: Each text's second text. Either side may be one str for all, such as a query.
             max_tokens: Read only this many tokens, special ones included.
-            model: The NAME of a served model. Default: the task's default.
+            model: The NAME in `wayra serve --classify NAME=MODEL`. Default: the task's default.
 
         Returns:
             A `Classification` for each text or pair, or just one if no argument is a list.
@@ -127,6 +127,7 @@ class ClassifyMethods:
 
 
 def _item_job(texts: Any, pairs: Any, max_tokens: int | None, model: str | None) -> ItemJob:
+    """Describe the work, which the client then runs whole (`_run`) or lazily (`_stream`)."""
     items: Iterable[Any] = [texts] if isinstance(texts, str) else ordered("texts", texts)
     if isinstance(texts, list) and texts and isinstance(texts[0], tuple):
         raise InputError("the text must be a str, not tuple; give second texts as pairs=", 0)

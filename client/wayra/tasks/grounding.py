@@ -70,7 +70,8 @@ class GroundingMethods:
             question: What the answer replies to.
             threshold: The least confidence, or claim's score, that is supported. Default: 0.5.
             utf16: Count spans in UTF-16 units, as JavaScript does, and not in code points.
-            model: The NAME of a served checker or NLI model. Default: the task's default.
+            model: The NAME in `wayra serve --grounding NAME=MODEL`, or in `--nli NAME=MODEL` to
+                check with an NLI model. Default: the task's default.
 
         Returns:
             A `Grounding`, with the verdict on the answer and on each of its claims.
@@ -145,6 +146,7 @@ class GroundingMethods:
 def _item_job(
     items: Iterable[Any], threshold: float | None, utf16: bool, model: str | None
 ) -> ItemJob:
+    """Describe the work of checking these items, which the client's `_run` then carries out."""
     job = Job(
         SCHEMA,
         map(grounding_items.encode_item, items),

@@ -45,7 +45,7 @@ class NliMethods:
         Args:
             pairs: One `(premise, hypothesis)` tuple, or any number of them.
             passages: Split every premise, and not only those that don't fit.
-            model: The NAME of a served model. Default: the task's default.
+            model: The NAME in `wayra serve --nli NAME=MODEL`. Default: the task's default.
 
         Returns:
             An `Entailment` for each pair, or one `Entailment` for one tuple.
@@ -106,6 +106,7 @@ class NliMethods:
 
 
 def _item_job(pairs: Any, passages: bool, model: str | None) -> ItemJob:
+    """Describe the work, which the client then runs whole (`_run`) or lazily (`_stream`)."""
     outputs = ("probabilities", "span", "conflict", "conflict_span")
     job = Job(SCHEMA, ordered("pairs", pairs), {"passages": passages}, outputs=outputs, model=model)
     return ItemJob(job, lambda batch: entailments(batch.outputs))

@@ -76,7 +76,7 @@ class PerplexityMethods:
             contexts: What precedes each text, or one str for all. It is read but not scored.
             stride: Tokens that each window after the first scores. Default: the whole window.
             max_tokens: Score only this many tokens from the start of each text.
-            model: The NAME of a served model. Default: the task's default.
+            model: The NAME in `wayra serve --perplexity NAME=MODEL`. Default: the task's default.
 
         Returns:
             A float64 array, or one float for one str. A text with no tokens gets NaN.
@@ -135,14 +135,14 @@ class PerplexityMethods:
             contexts: What precedes each text, or one str for all. It is read but not scored.
             tokens: Also give each token's span and log-probability.
             unrepeated: Also give `unrepeated_perplexity`, which repetition can't lower.
-            ifd: Also give `ifd`, the instruction-following difficulty: the mean loss over that of
-                the scored text alone, without its context or the rest of its chat.
+            ifd: Also give `ifd`, the instruction-following difficulty: the mean loss, divided by
+                that of the text alone, without its context or the rest of its chat.
             chat: Each text is a list of messages, or its JSON; score the assistant's turns. It may
                 also be a dict with "messages", and "system", "tools" or "prompt". A context is
                 then the user's words, or earlier messages.
             stride: Tokens that each window after the first scores. Default: the whole window.
             max_tokens: Score only this many tokens from the start of each text.
-            model: The NAME of a served model. Default: the task's default.
+            model: The NAME in `wayra serve --perplexity NAME=MODEL`. Default: the task's default.
 
         Returns:
             A `Score` for each text, or one `Score` for one str.
@@ -240,6 +240,7 @@ class PerplexityMethods:
 
 
 def _job(texts: Any, contexts: Any, model: str | None, **options: Any) -> Job:
+    """Describe the work, which the client then runs whole (`_run`) or lazily (`_stream`)."""
     items = [texts] if isinstance(texts, str) else ordered("texts", texts)
     if options.get("chat"):
         with_contexts = paired(items, "" if contexts is None else contexts, "contexts")
@@ -261,8 +262,10 @@ def _check_types_early(texts: Any) -> None:
 
 
 def _read_scores(batch: BatchResult) -> list[Score]:
+    """Make a `Score` from each row of a batch's outputs."""
     outputs = batch.outputs
     columns: dict[str, Iterable[Any]] = {name: outputs[name].tolist() for name in RESULT_FIELDS}
+    # An estimator gives a whole text's perplexity, and scores no tokens to derive these from.
     if batch.model.estimator:
         columns["log_likelihood"] = columns["bits_per_byte"] = repeat(None)
     scores = list(map(Score, *columns.values()))

@@ -57,7 +57,7 @@ class RerankMethods:
             documents: Any number of texts.
             top_n: Return only this many of the best. Default: all.
             max_tokens: Read only this many tokens of the query and a document together.
-            model: The NAME of a served model. Default: the task's default.
+            model: The NAME in `wayra serve --classify NAME=MODEL`. Default: the task's default.
 
         Returns:
             A `Rank` for each document, best first. Documents with equal scores keep their order.

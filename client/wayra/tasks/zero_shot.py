@@ -1,6 +1,7 @@
 """The clients' `zero_shot` method, which classifies texts into any labels with an NLI model.
 
-The arithmetic is in `protocol/zero_shot.py`.
+Each label is written into a hypothesis, such as "This example is sport.", and scores higher the
+more the text entails that. The arithmetic is in `protocol/zero_shot.py`.
 """
 
 from collections.abc import Iterable
@@ -74,7 +75,7 @@ class ZeroShotMethods:
             labels: The classes, in words that the NLI model understands.
             template: The hypothesis, with `{}` where the label goes.
             multi_label: Score each label by itself. Otherwise a text's scores sum to 1.
-            model: The NAME of a served NLI model. Default: the task's default.
+            model: The NAME in `wayra serve --nli NAME=MODEL`. Default: the task's default.
 
         Returns:
             A dict of scores by label, best first, for each text; or one dict for one str.
@@ -90,6 +91,7 @@ class ZeroShotMethods:
 
 
 def _call(texts: Any, labels: Any, template: str, multi_label: bool, model: str | None) -> Call:
+    """Describe the work: one NLI pair for each text and label, and how their scores are joined."""
     single = isinstance(texts, str)
     texts = [texts] if single else list(ordered("texts", texts))
     labels = list(ordered("labels", labels))

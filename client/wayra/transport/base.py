@@ -1,4 +1,9 @@
-"""The interface below the clients, which the gRPC and the in-process transports both implement."""
+"""The interface below the clients, which the gRPC and the in-process transports both implement.
+
+A `Job` holds one call's task, items and options, and is cut into batches of one request each. A
+NAME is the short name that a user gives to one of a task's models, such as "es" in `wayra serve
+--nli es=MODEL`.
+"""
 
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator

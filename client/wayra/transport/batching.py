@@ -4,6 +4,9 @@ A `Job` is everything that one call asks for. `Job.batches` encodes its items as
 them by their estimated cost, so that each request keeps the model busy for about the same time. An
 item that can't be sent keeps its position in its `Batch` as an error, and the others go on. A
 transport turns each `Batch` into a `BatchResult`.
+
+A student is a small, fast model made by `wayra distill`. It takes all its texts as one `Buffer`,
+which is their bytes end to end with offsets.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -46,7 +49,9 @@ class Batch:
     """The texts, in place of `values`, if they came as one buffer."""
     errors: dict[int, InputError] = field(default_factory=dict)
     cost: int = 0
+    """The estimated work of the rows, in bytes of plain text."""
     is_whole_call: bool = False
+    """Whether this is the call's only batch, which if small may take a server's quicker routes."""
 
     @property
     def row_count(self) -> int:
@@ -100,7 +105,7 @@ class Job:
         inputs: The names of the texts in each item. Default: those that the task requires.
         outputs: The names of the results to fetch. Default: all. Any details that the options ask
             for are fetched too.
-        model: The NAME of a served model. Default: the task's default model.
+        model: The NAME in `wayra serve --TASK NAME=MODEL`. Default: the task's default model.
     """
 
     def __init__(
@@ -136,6 +141,8 @@ class Job:
         # This loop is the client's limit on a GPU, so what it needs is looked up only once.
         width, options, item_cost = len(self.inputs), self.options, self.schema.item_cost
         encode = _row_encoder(width, text_limit)
+        # Some models read a context only once for neighbouring items that have the same one. Such
+        # items cost less, and a batch may run over its budget to keep them together.
         can_share = model.shares_contexts and width > 1
         batch, size = Batch(0, width), 0
         failure = None

@@ -45,7 +45,10 @@ class Endpoint:
     certified_name: str | None = None
     """The name that the server's certificate must have, if it is not the first host."""
     id_prefix: str = ""
-    """What each request's id begins with. By this, a starting server knows its launcher."""
+    """What each request's id begins with. It is empty for a user's client.
+
+    Until a server has passed its self-check, it admits only requests with its launcher's prefix.
+    """
 
     @classmethod
     def parse(

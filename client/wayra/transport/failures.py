@@ -2,6 +2,9 @@
 
 An error from one of Wayra's stages carries a code. Triton's own errors have only a status and a
 message, and the status is often misleading, so those are told apart by Triton's phrases below.
+
+Triton is the inference server, and a stage is one of Wayra's steps within it, such as tokenizing. A
+stage that has stalled can get out of step, and hand each request the answer to an earlier one.
 """
 
 import re
@@ -65,6 +68,7 @@ def may_be_transient(error: WayraError, failure: Any) -> bool:
 
 
 def _is_about_another_request(request: wire.Request, message: str) -> bool:
+    """Return whether an error names another request's id, or an output that was not asked for."""
     if request_ids.names_another(message, request.id):
         return True
     unexpected = _TRITON_UNEXPECTED_OUTPUT.search(message)
@@ -74,6 +78,7 @@ def _is_about_another_request(request: wire.Request, message: str) -> bool:
 
 
 def _translate(failure: Any, endpoint: Endpoint, timeout: float, has_answered: bool) -> WayraError:
+    """Choose the error for a failed call, from its status, its code and Triton's phrases."""
     status = failure.code()
     if status == grpc.StatusCode.DEADLINE_EXCEEDED:
         return DeadlineError(

@@ -5,6 +5,10 @@ call gets a few threads of its own, so that one batch is tokenized while another
 The caller's thread only waits, which lets Ctrl-C end a call without interrupting an engine.
 
 This module imports the core, so it is itself imported only by `in_process()`.
+
+A NAME is the short name that a user gives to one of a task's models, such as "es" in `wayra serve
+--nli es=MODEL`. That model's served name is "nli-es". The self-check scores a few stored items,
+called probes, and compares the results with their references.
 """
 
 import asyncio
@@ -89,6 +93,7 @@ class InProcessTransport:
         return self._model(task, name).info
 
     def run(self, job: Job) -> Generator[BatchResult, None, None]:
+        """Load the job's model, and return a generator of each batch's result, in order."""
         return _run(self._model(job.schema.name, job.model), job)
 
     def start(self, job: Job) -> _Futures:
@@ -96,6 +101,7 @@ class InProcessTransport:
         return _start(self._model(job.schema.name, job.model), job)
 
     def verify(self, quick: bool) -> list[str]:
+        """Run the self-check on each model that `info` describes, and return a line about each."""
         described = self.info().models
         models = [model for model in self._open_library().models if model in described]
         return [_check(name, model, quick) for name, model in self._load(models).items()]
@@ -105,6 +111,7 @@ class InProcessTransport:
         self._loaded = {}
 
     def _open_library(self) -> ModelLibrary:
+        """Return the list of the models that can be loaded, which is made on first use."""
         with self._lock:
             if self._library is None:
                 options = self._options.from_this_directory()
@@ -146,12 +153,14 @@ class InProcessTransport:
         return self._load_on(last, models)
 
     def _load_on(self, engine: str, models: list[str]) -> dict[str, LocalModel]:
+        """Load and self-check models on one engine. Refuse any that changed since first seen."""
         library = self._open_library()
         loaded = {}
         for name in models:
             try:
                 loaded[name] = library.load(name, engine)
-                if name in library.models:  # a borrowed name has no probes of its own
+                # A grounding name that an NLI model answers for has no probes of its own.
+                if name in library.models:
                     _check(name, loaded[name], quick=False)
             except (ServerError, OSError) as error:
                 raise SetupError(str(error)) from error

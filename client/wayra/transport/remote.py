@@ -3,6 +3,9 @@
 The session decides what to send, as exchanges: generators that yield each `Attempt` and are sent
 its outcome. This module only makes those attempts, with several batches in flight at once. A gRPC
 channel can't be used across processes or event loops, so each of those opens its own.
+
+The session holds a client's settings and its catalog, which is the server's description of its
+models. A `Job` is one call's items and options, and each batch of it is one request.
 """
 
 import asyncio
@@ -81,6 +84,7 @@ class GrpcTransport(_Channels):
         return self.session.model_info(self.complete(self.session.handshake()), task, name)
 
     def run(self, job: Job) -> Generator[BatchResult, None, None]:
+        """Yield each batch's result in order. Closing the generator cancels those in flight."""
         catalog = self.session.catalog or self.complete(self.session.handshake())
         model = self.session.model_info(catalog, job.schema.name, job.model)
 
@@ -106,6 +110,7 @@ class GrpcTransport(_Channels):
                     started.future.cancel()
 
     def verify(self, quick: bool) -> list[str]:
+        """Score each model's stored test items (its probes), and return a line about each model."""
         catalog = self.complete(self.session.fetch_catalog())
         probes_by_model = self.complete(self.session.fetch_json("probes"))
         return [
@@ -157,6 +162,7 @@ class AsyncGrpcTransport(_Channels):
         return self.session.model_info(await self._complete(self.session.handshake()), task, name)
 
     async def run(self, job: Job) -> AsyncGenerator[BatchResult, None]:
+        """Yield each batch's result in order. Closing the generator cancels those in flight."""
         catalog = self.session.catalog or await self._complete(self.session.handshake())
         model = self.session.model_info(catalog, job.schema.name, job.model)
 
@@ -177,7 +183,7 @@ class AsyncGrpcTransport(_Channels):
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def verify(self, quick: bool) -> list[str]:
-        """The self-check is written for a blocking transport, so it borrows one in a thread."""
+        """Run `GrpcTransport.verify` in a thread, since the self-check is written to block."""
         blocking = GrpcTransport(self.session)
         try:
             return await asyncio.to_thread(blocking.verify, quick)

@@ -4,6 +4,9 @@
 - The sliced model takes a batch of any size, and calls the forward stage once for each slice.
 - The direct model takes a small call through all three steps in one process, which is quickest.
   Its request is one row of texts, and its answer is one tensor of packed records.
+
+A batch's cost is its estimated work, in bytes of text. An estimator is a ready-made model that
+gives a whole text's perplexity without scoring its tokens.
 """
 
 from enum import Enum

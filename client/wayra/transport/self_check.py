@@ -3,6 +3,10 @@
 A probe is a short item that was scored by plain transformers, in float32, when the model was built.
 It is stored as `{"input": [its texts], "expected": the reference}`. The check runs whenever a
 server starts or a model is loaded in process, so that a wrong kernel or plan never gives a score.
+
+A plan is a model that TensorRT has compiled. One that came ready-made has None for its references,
+so its scores are only checked to be finite. A student is a small, fast model made by `wayra
+distill`.
 """
 
 from collections.abc import Callable, Iterable

@@ -2,6 +2,10 @@
 
 The methods that talk to the server are exchanges: generators that yield each request to send and
 are sent its outcome. They do no I/O, so the blocking and the asyncio transport share them.
+
+The catalog is the server's description of its models. A NAME is the short name that a user gives to
+one of a task's models, such as "es" in `wayra serve --nli es=MODEL`. That model's served name is
+"nli-es". A route is one of the server's ways to score a batch, each for another size of request.
 """
 
 import json
@@ -155,6 +159,7 @@ class Session:
                 route = next_route
                 continue
             outputs = routes.decode(route, job, model, response)
+            # The answer from the route for small calls may be another request's, so ask again.
             if outputs is None:
                 route = routes.Route.ENSEMBLE
                 continue

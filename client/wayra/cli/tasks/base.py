@@ -24,8 +24,11 @@ class TaskCommand(ABC):
     """One run of a command, made from its parsed arguments. It is pickled for worker processes."""
 
     name: ClassVar[str]
+    """The subcommand, such as "score"."""
     about: ClassVar[str]
+    """Its one line of help."""
     schema: ClassVar[Schema]
+    """The inputs, options and outputs of the task that it runs."""
     prefix_example: ClassVar[str] = "predicted_"
     """The `--prefix` that an error suggests when a row already has one of the added fields."""
 
@@ -69,7 +72,10 @@ class TaskCommand(ABC):
         return tuple(self.fields)
 
     def method_settings(self, model: ModelInfo) -> dict[str, object]:
-        """Return what decides this model's scores, besides its fingerprint and the flags."""
+        """Return what decides this model's scores, besides its fingerprint and the flags.
+
+        An example is the chat template. A resumed job must have the same, as with `settings`.
+        """
         return {}
 
     def preview(self, rows: "Rows") -> None:  # noqa: B027
@@ -90,13 +96,17 @@ class TaskCommand(ABC):
     def call(
         self, client: WayraClient, items: Iterable[Any], model: str | None, are_chats: bool
     ) -> Iterator[BatchResult]:
-        """Score the items lazily, with the served model of this NAME."""
+        """Score the items lazily, and yield the results of each request.
+
+        `model` chooses one of the task's served models, such as "es" for `--nli es=MODEL`, and None
+        chooses the default. `are_chats` says that every item is the JSON of a chat.
+        """
         inputs = self.schema.required if are_chats else self.inputs
         options = self.options | {"chat": True} if are_chats else self.options
         return client.iter_batches(self.schema.name, items, inputs=inputs, model=model, **options)
 
     def signals(self) -> "Signals | None":
-        """Return the signals to add beside the scores, if any were asked for."""
+        """Return the step that adds language, repetition and junk, if those were asked for."""
         return None
 
     @classmethod

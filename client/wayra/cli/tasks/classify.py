@@ -1,4 +1,8 @@
-"""What is particular to `wayra classify`, which adds a classifier's label and score to each row."""
+"""What is particular to `wayra classify`, which adds a classifier's label and score to each row.
+
+The shared runner in `cli/score.py` reads the rows, has them scored, and writes them with the fields
+that `columns` makes. It sums `counts` over the whole job, and gives the sums to `summary`.
+"""
 
 import argparse
 from collections.abc import Mapping
@@ -45,12 +49,17 @@ class ClassifyCommand(TaskCommand):
         self._adds_all_scores: bool = args.scores
 
     def settings(self) -> dict[str, object]:
+        """Return the flags that change the output, which a resumed job must repeat."""
         return {
             "--max-tokens": self.options["max_tokens"],
             "--scores": self._adds_all_scores or None,
         }
 
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
+        """Make the added fields: the best label, its score, and whether the text was cut short.
+
+        A model with one output gets a null label. `--scores` adds the score of every label.
+        """
         import pyarrow as pa
 
         scores = results["scores"].astype(np.float64)
@@ -73,6 +82,7 @@ class ClassifyCommand(TaskCommand):
         return counts | count_best_labels(results["scores"], labels)
 
     def summary(self, counts: Mapping[str, float]) -> str:
+        """Word the job's commonest labels, or its mean score, and how many texts were cut short."""
         facts = describe_best_labels(counts)
         if "total" in counts:
             facts.append(f"mean score {counts['total'] / counts['rows']:.4g}")

@@ -1,4 +1,10 @@
-"""What is particular to `wayra ground`, which adds whether a row's sources support its answer."""
+"""What is particular to `wayra ground`, which adds whether a row's sources support its answer.
+
+An answer is cut into claims, and each claim gets a score from 0 to 1 for how well the sources
+support it. The shared runner in `cli/score.py` reads the rows, has them scored, and writes them
+with the fields that `columns` makes. It sums `counts` over the whole job, and gives the sums to
+`summary`.
+"""
 
 import argparse
 from collections.abc import Iterator, Mapping
@@ -62,6 +68,10 @@ class GroundCommand(TaskCommand):
         self._adds_supported_share: bool = args.supported_share
 
     def settings(self) -> dict[str, object]:
+        """Return the flags that change the output, which a resumed job must repeat.
+
+        With them goes the version of the rules by which answers are cut and judged.
+        """
         from wayra.corpus.write.record import GROUNDING_RULES
 
         return {
@@ -80,10 +90,15 @@ class GroundCommand(TaskCommand):
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of the four texts in each item: answer, sources, question and claims."""
         return grounding_items.INPUTS
 
     def items(self, rows: "Rows") -> Iterator[Any]:
-        """Check a row's ready-made claims if it has any, and otherwise its answer."""
+        """Yield each row's four texts, or the `InputError` of a row that can't be checked.
+
+        A row's ready-made claims are checked if it has any, and otherwise its answer is. A list
+        that a CSV cell holds as text is parsed first.
+        """
         from wayra.corpus.read.fields import ABSENT
 
         self.preview(rows)
@@ -99,6 +114,11 @@ class GroundCommand(TaskCommand):
             )
 
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
+        """Make the added fields: the verdict on each answer, and the list of its claims.
+
+        `score` and `confidence` are both the weakest checked claim's score. If an answer claims
+        nothing, as a greeting does, they are 0 and 1.
+        """
         import pyarrow as pa
 
         columns = {
@@ -118,7 +138,8 @@ class GroundCommand(TaskCommand):
         return columns
 
     def counts(self, results: Tensors, labels: list[str]) -> dict[str, float]:
-        # Otherwise these two are both the weakest claim's score.
+        """Count the answers that are supported, and apart from them those that claim nothing."""
+        # The score and the confidence differ only for an answer with no claim to check.
         claims_nothing = (results["score"] == 0) & (results["confidence"] == 1)
         return {
             "supported": int((results["supported"] & ~claims_nothing).sum()),
@@ -133,6 +154,7 @@ class GroundCommand(TaskCommand):
         )
 
     def notes(self) -> list[str]:
+        """Return lines for the summary that say which fields were read, and if no question was."""
         used = ", ".join(f'the {name} from "{found}"' for name, found in self._names_found.items())
         notes = [f"read {used}"] if used else []
         if used and "question" not in self._names_found:

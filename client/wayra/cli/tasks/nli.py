@@ -1,4 +1,8 @@
-"""What is particular to `wayra nli`, which adds whether a row's premise entails its hypothesis."""
+"""What is particular to `wayra nli`, which adds whether a row's premise entails its hypothesis.
+
+The shared runner in `cli/score.py` reads the rows, has them scored, and writes them with the fields
+that `columns` makes. It sums `counts` over the whole job, and gives the sums to `summary`.
+"""
 
 import argparse
 from collections.abc import Mapping
@@ -33,9 +37,15 @@ class NliCommand(TaskCommand):
         self.options = {"passages": args.passages}
 
     def settings(self) -> dict[str, object]:
+        """Return the flags that change the output, which a resumed job must repeat."""
         return {"--passages": self.options["passages"] or None}
 
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
+        """Make the added fields: the likeliest label, the three probabilities, and two locations.
+
+        A long premise is judged in passages. `span` is the characters of the passage that gave the
+        verdict, and `conflict` is a passage that contradicts the hypothesis, if there is one.
+        """
         import pyarrow as pa
 
         probabilities = results["probabilities"].astype(np.float64)
@@ -52,6 +62,7 @@ class NliCommand(TaskCommand):
         }
 
     def counts(self, results: Tensors, labels: list[str]) -> dict[str, float]:
+        """Count the rows for which each label is the likeliest."""
         verdicts = np.bincount(results["probabilities"].argmax(axis=1), minlength=len(nli.LABELS))
         return dict(zip(nli.LABELS, verdicts.tolist(), strict=True))
 

@@ -1,4 +1,10 @@
-"""What is particular to `wayra score`, which adds each text's perplexity to its row."""
+"""What is particular to `wayra score`, which adds each text's perplexity to its row.
+
+A context is text that the model reads first but does not score, such as an instruction. A chat is a
+list of messages, of which the assistant's are scored. The shared runner in `cli/score.py` reads the
+rows, has them scored, and writes them with the fields that `columns` makes. It sums `counts` over
+the whole job, and gives the sums to `summary`.
+"""
 
 import argparse
 import math
@@ -86,9 +92,11 @@ class ScoreCommand(TaskCommand):
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of the texts in each item. A row's context fields are joined into one."""
         return ("text", "context") if self._context_fields else ("text",)
 
     def settings(self) -> dict[str, object]:
+        """Return the flags that change the output, which a resumed job must repeat."""
         settings = {"--stride": self.options["stride"], "--max-tokens": self.options["max_tokens"]}
         if self.options["ifd"]:
             settings["--ifd"] = True
@@ -99,6 +107,11 @@ class ScoreCommand(TaskCommand):
         return settings
 
     def method_settings(self, model: ModelInfo) -> dict[str, object]:
+        """Return what else decides the scores, which must also be the same in a resumed job.
+
+        That is the model's chat template, and whether the later windows of a long text each begin
+        with the model's BOS (beginning of sequence) token.
+        """
         from wayra.corpus.write.record import CHAT_TEMPLATE, LATER_WINDOWS
 
         max_tokens = self.options["max_tokens"] or math.inf
@@ -109,10 +122,15 @@ class ScoreCommand(TaskCommand):
         }
 
     def signals(self) -> "Signals | None":
+        """Return the step that adds language, repetition and junk, if `--signals` was given."""
         return self._signals
 
     def chats(self, rows: "Rows") -> dict[int, Any]:
-        """A row is a chat if its text or one of its contexts is. No other row has a say in that."""
+        """Return the rows that are chats, by index, each as the JSON that a request carries.
+
+        A row is a chat if its text or one of its contexts is, whatever the other rows are. With
+        `--ifd` and no context field, this raises `InputError` if the first rows hold no chat.
+        """
         from wayra.corpus.read import chats
 
         found = chats.find(rows, self.fields["text"], self._context_fields, self._between_contexts)
@@ -132,6 +150,7 @@ class ScoreCommand(TaskCommand):
         return found
 
     def items(self, rows: "Rows") -> Iterable[Any]:
+        """Give each row's text, or its `(text, context)` pair if there are context fields."""
         texts = rows.values(self.fields["text"])
         if not self._context_fields:
             return texts
@@ -152,6 +171,11 @@ class ScoreCommand(TaskCommand):
         return context + self._after_context if context else ""
 
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
+        """Make the added fields: the perplexity and its companions, with null in place of NaN.
+
+        `unrepeated_perplexity` leaves out the tokens that repeat an earlier passage. `ifd` is the
+        mean loss of a text after its context, divided by its mean loss alone.
+        """
         import pyarrow as pa
 
         names = [*perplexity.RESULT_FIELDS]
@@ -164,6 +188,7 @@ class ScoreCommand(TaskCommand):
         return {name: pa.array(array, from_pandas=True) for name, array in arrays.items()}
 
     def counts(self, results: Tensors, labels: list[str]) -> dict[str, float]:
+        """Sum the tokens and their loss, from which `summary` gets the corpus's perplexity."""
         has_score = np.isfinite(results["perplexity"])
         tokens = results["n_tokens"][has_score]
         loss = float(tokens @ np.log(results["perplexity"][has_score]))
@@ -177,6 +202,7 @@ class ScoreCommand(TaskCommand):
 
 
 def _lacks_user_turn(chat_json: Any) -> bool:
+    """Return whether a chat has a reply to score, but no message from the user."""
     try:
         whole_chat = chat.read(chat_json)
     except ValueError:

@@ -1,6 +1,10 @@
 """What is particular to `wayra zero-shot`, which sorts rows into classes that the user names.
 
-It runs the NLI task, on one pair for each label of each row.
+It runs the NLI task, on one pair for each label of each row: the row's text as the premise, and a
+hypothesis such as "This example is sport.". A label scores higher the more the text entails that.
+
+The shared runner in `cli/score.py` reads the rows, has `call` score them, and writes them with the
+fields that `columns` makes. It sums `counts` over the whole job, and gives the sums to `summary`.
 """
 
 import argparse
@@ -62,6 +66,7 @@ class ZeroShotCommand(TaskCommand):
         self._hypotheses = zero_shot.write_hypotheses(self._labels, self._template)
 
     def settings(self) -> dict[str, object]:
+        """Return the flags that change the output, which a resumed job must repeat."""
         return {
             "--labels": self._labels,
             "--template": self._template,
@@ -95,6 +100,10 @@ class ZeroShotCommand(TaskCommand):
             first_text += text_count
 
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
+        """Make the added fields: the best of the user's labels, its score, and every label's.
+
+        The argument `labels` holds the NLI model's own classes, and not the user's labels.
+        """
         import pyarrow as pa
 
         scores = self._scores(results, labels)
@@ -111,6 +120,7 @@ class ZeroShotCommand(TaskCommand):
         return ", ".join(describe_best_labels(counts)) or "none was labelled"
 
     def _pairs(self, texts: Iterable[Any]) -> Iterator[tuple[str, str] | InputError]:
+        """Yield a pair for each text and label. A bad text gets an error in each pair's place."""
         for text in texts:
             fault = text_fault("text", text)
             for hypothesis in self._hypotheses:
