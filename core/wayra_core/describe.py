@@ -1,4 +1,10 @@
-"""Describing built models to a caller, for `client.info()` on a server and in process alike."""
+"""Describing built models to a caller, for `client.info()` on a server and in process alike.
+
+A `ModelSpec` is what a build recorded of a model. A *served name* is a task, such as `nli`, or a
+task with the user's label for one model, such as `nli-es`. A *pass* is one run of the model on a
+batch. A *student* is a small model that `wayra distill` made, and an *estimator* is a ready-made
+graph that gives a text's perplexity directly.
+"""
 
 from wayra.protocol import names
 from wayra.protocol.constants import BYTES_PER_TOKEN, MAX_TEXT_BYTES, VERSION

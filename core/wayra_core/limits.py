@@ -1,9 +1,14 @@
-"""How much one request may hold, and how much work should go into one pass of a model."""
+"""How much one request may hold, and how much work should go into one pass of a model.
+
+A *pass*, or *step*, is one run of the model on a batch. `spec.capacity` is the most tokens that the
+built model can take in one.
+"""
 
 from wayra_core.manifest import ModelSpec
 
 REQUEST_BYTES = 32 * 2**20
 REQUEST_TEXTS = 16_384
+"""A request may have this many items, and `REQUEST_BYTES` of text in all."""
 REQUEST_TOKENS = 2**28
 """The most tokens that a request may put through the model, counting those that windows repeat."""
 DIRECT_BYTES = 1024

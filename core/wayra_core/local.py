@@ -2,6 +2,11 @@
 
 A `ModelLibrary` knows which models a client has, and builds each only when it is asked to load it.
 A `LocalModel` is one of those, ready to score: a `Runner` for the task's steps, and an engine.
+
+A *served name* is a task, such as `nli`, or a task and a NAME, which is the user's label for one
+model: `nli-es`. A `Recipe` lists the models that the user asked for. To *build* one is to turn it
+into the files that an engine runs, and a `repository` is a folder of models that are built already.
+An NLI model also answers for a *borrowed* grounding name, such as `grounding-es`.
 """
 
 import os
@@ -36,6 +41,7 @@ class _SharedEngine:
         self._lock = threading.Lock()
 
     def run(self, rows: Tensors, check_cancelled: Callable[[], None]) -> Tensors:
+        """Run the model once on its `[rows, width]` inputs, and return its output by name."""
         with self._lock:
             check_cancelled()
             wait = self._forward.start([rows])

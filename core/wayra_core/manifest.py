@@ -3,6 +3,11 @@
 A built folder holds one or more models for one engine. It is laid out as a Triton model repository,
 with a subfolder for each stage of each model, but the core reads only the tokenizer and the forward
 model's files from it. The manifest is a stored format, described in docs/models.md.
+
+A *stage* is one step of serving, such as "tokenize" or "forward", which is the neural network. A
+*served name* is a task, or a task and the user's NAME for one model, as in `nli-es`. An *estimator*
+is a ready-made graph that gives a text's perplexity directly. A *student* is a small model that
+`wayra distill` made. The *self-check* compares a loaded model's results with stored ones.
 """
 
 import hashlib
@@ -211,7 +216,11 @@ class Manifest:
         (folder / FILE).write_text(json.dumps(stored, indent=1) + "\n")
 
     def owner(self, served_name: str) -> str:
-        """Name the model whose files answer for a served name, even a borrowed one or an alias."""
+        """Name the model whose files answer for a served name, even a borrowed one or an alias.
+
+        An NLI model can lend itself to grounding, so `grounding-es` may be borrowed from `nli-es`.
+        An alias, such as `nli`, stands for a task's first model where all of them have NAMEs.
+        """
         return names.owners(self.models)[served_name]
 
     def spec(self, served_name: str) -> ModelSpec:

@@ -10,6 +10,10 @@ A request is a dict of arrays: the texts as UTF-8, and any options. It goes thro
 
 `run_chunked` does all three for a request of any size. A server also has two quicker ways for a
 request that fits one pass: `tokenize` and `reduce` as the ends of an ensemble, and `run_batch`.
+
+A *pass* is one run of the model. An *ensemble* is Triton's chain of three models, one for each
+step. The *layout* is the table of integers in which step 1 tells step 3 what the outputs belong to.
+A *student* is a small distilled model, which reads blocks of bytes in place of tokens.
 """
 
 from collections.abc import Callable, Sequence
@@ -138,6 +142,7 @@ class Runner:
         return [record_bytes[:, start:end] for start, end in item_ranges], len(batch)
 
     def _run_work(self, work: Workload, forward: Forward) -> Tensors:
+        """Run all the sequences, retry any that overflow, and make the results."""
         values = np.empty((work.output_counts.sum(), *self.spec.value_shape), np.float32)
         if not self._compute(work, np.arange(len(work.lengths)), forward, values):
             if work.unshared:  # items share sequences, so the one to blame can't be told yet

@@ -1,5 +1,5 @@
-"""Building: turning a checkpoint into the files that an engine loads.
+"""Building: turning a model's published files into those that an engine loads, such as a graph.
 
-A `Recipe` says what the user asked for. It gives a `BuildJob` for each model, which `cache.py` runs
-once, and keeps the result of.
+A `Recipe` (`recipe.py`) says what the user asked for, and gives a `BuildJob` (`job.py`) for each
+model. `sources` finds the model's files. `cache.py` runs each job once, and keeps its result.
 """

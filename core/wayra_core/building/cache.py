@@ -2,6 +2,10 @@
 
 A folder is written under another name, and renamed when it is whole. So one that exists is
 finished, and processes that start together build each model only once.
+
+To *build* a model is to turn its published files into those that an engine runs. A `Recipe` lists
+the models that the user asked for, and a `BuildJob` is one of them with its options. An *estimator*
+is a ready-made ONNX graph or TensorRT plan, and a *student* is a model that `wayra distill` made.
 """
 
 import shutil
@@ -33,7 +37,10 @@ def build_all(recipe: Recipe, engine: str, run: RunBuild | None = None) -> dict[
 
 
 def build_if_missing(job: BuildJob, run: RunBuild | None = None) -> Path:
-    """Return the job's folder. The model is kept under its task's name, whatever its NAME."""
+    """Return the job's folder in the cache, after building it if it is not there.
+
+    Inside it, the model is filed under its task, such as `nli`, even if it is served as `nli-es`.
+    """
     folder = cache_folder("builds") / job.key
     if folder.exists():
         return folder
@@ -49,6 +56,7 @@ def build_if_missing(job: BuildJob, run: RunBuild | None = None) -> Path:
 
 
 def _build(job: BuildJob, out: Path) -> None:
+    """Write the model's files and its manifest into `out`, with the builder for its kind."""
     for stage in stage_names(job.task):
         (out / stage / "1").mkdir(parents=True)
     for file in job.source.files():

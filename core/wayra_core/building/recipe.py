@@ -2,6 +2,11 @@
 
 It comes from the flags of `wayra serve` and `wayra build`, or from the arguments of `in_process()`.
 Models are keyed by their served names: `TASK`, or `TASK-NAME` for one that was given a NAME.
+
+A NAME is the user's own short label for a model: `--nli es=MODEL` is served as `nli-es`. A task's
+*default* model is its one without a NAME, or else its first. Its *usual* model is the one that
+Wayra picks if the user gives none, which not every task has. A *window* is the most tokens that a
+model reads at once.
 """
 
 import re
@@ -24,7 +29,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Recipe:
-    """In `labels`, `profiles` and `formats`, the key `TASK` also stands for the task's default."""
+    """The models and their options, before any file has been looked for.
+
+    In `labels`, `profiles` and `formats`, the key `TASK` also stands for the task's default model.
+    """
 
     models: dict[str, str] = field(default_factory=dict)
     """The hub name or folder of each model that was named. Other tasks get their usual model."""
@@ -35,8 +43,11 @@ class Recipe:
     windows: dict[str | None, int] = field(default_factory=dict)
     """Windows by NAME. The key None is for the defaults of perplexity and classify."""
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The user's names for a classifier's classes, by served name."""
     profiles: dict[str, list[Profile]] = field(default_factory=dict)
+    """The ranges of input shapes for TensorRT to compile for, by served name."""
     formats: dict[str, str] = field(default_factory=dict)
+    """The way in which a grounding model wants its input written, by served name."""
 
     def __post_init__(self) -> None:
         if self.engine == "cpu" and self.dtype not in (None, "float32"):

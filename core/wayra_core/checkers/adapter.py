@@ -3,6 +3,9 @@
 LoRA leaves each linear layer's weight as it is, and adds to it the product `up @ down` of two thin
 matrices. Only those and the head are trained and stored. A build *merges* the products into the
 weights, so that every engine runs an ordinary transformers model.
+
+The adapter and the head together are a *checker*, and the encoder is its *base*. The head classes
+each token of an answer as supported by its sources, unsupported, or claiming nothing.
 """
 
 from pathlib import Path

@@ -2,6 +2,10 @@
 
 The format's version also covers the prompt and the three classes of `tasks/grounding/formats.py`,
 without which the weights mean nothing.
+
+A *checker* is a model that marks the words of an answer that its sources do not support. It is
+stored as a small LoRA adapter, and names the encoder that the adapter is put on. One is shipped
+with Wayra, and `wayra train-checker` makes others.
 """
 
 import json
@@ -32,6 +36,7 @@ class CheckerConfig:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the config. Raise `SetupError` if it is damaged or too new, or has no weights."""
         try:
             stored = json.loads((folder / CONFIG).read_bytes())
             if stored["format"] > FORMAT:

@@ -3,6 +3,9 @@
 Each is a package here with the functions of `EngineModule`, except that `tensorrt` has no `load`.
 An engine imports its libraries only when it is used, since importing them takes most of a start's
 time.
+
+*Packed* tokens are sequences laid end to end, with no padding. The *forward model* is the neural
+network alone, without its tokenizer. Its `ModelSpec` is what a build records of it.
 """
 
 from collections.abc import Callable

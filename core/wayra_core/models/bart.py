@@ -21,6 +21,7 @@ class Bart(Family):
     """Tells the engines how BART is built, and where transformers keeps its weights."""
 
     unused_weights = r"\.version$|^(final_logits_bias$|lm_head\.)"
+    """Stored weights that match this pattern are not needed, and loading ignores them."""
 
     def hidden_states(
         self, ids: Tensor, positions: Tensor, visible: Tensor, **inputs: Any
@@ -28,6 +29,8 @@ class Bart(Family):
         """Run the encoder and the decoder layer by layer, and return the decoder's output.
 
         BART's own loops number positions from the start of a row, so they can't take packed rows.
+
+        `visible[row, query, key]` says whether one token may attend to another.
         """
         encoder, decoder = self.body.encoder, self.body.decoder
         full_mask = attention.additive_mask(visible)
@@ -57,6 +60,7 @@ class Bart(Family):
         return hidden.gather(1, last_column[..., None].expand_as(hidden))
 
     def classifier(self) -> tuple[Any, ...]:
+        """Return the modules that turn a pooled hidden state into logits, in order."""
         head = self.model.classification_head
         return head.dense, nn.Tanh(), head.out_proj
 

@@ -26,28 +26,37 @@ class LayerModules(NamedTuple):
 
 
 class Bert(Family):
-    """Tells the engines how BERT is built, and where transformers keeps its weights."""
+    """Tells the engines how BERT is built, and where transformers keeps its weights.
+
+    Loading ignores stored weights that match `unused_weights`. `self.model` is transformers' model
+    with its head, and `self.body` is the encoder below the head.
+    """
 
     has_token_types = True
     unused_weights = r"(^|\.)pooler\.|^(cls|lm_head)\."  # left over from pretraining
 
     def unsupported_field(self) -> str | None:
+        """Return the field of config.json for which the model must be refused, if there is one."""
         if getattr(self.config, "position_embedding_type", None) not in (None, "absolute"):
             return "position_embedding_type"
         return None
 
     def classifier(self) -> tuple[Any, ...]:
+        """Return the modules that turn the first token's hidden state into logits, in order."""
         return self.body.pooler.dense, nn.Tanh(), self.model.classifier
 
     def last_attention_output(self) -> nn.Module | None:
         """Return the module after the last attention, unless the model has only one layer.
 
-        DeBERTa adds a convolution to its first layer's output, which needs every token.
+        From that module on, tokens no longer affect each other, so a classifier can drop all but
+        each sequence's first token there. One layer is not enough, because DeBERTa adds a
+        convolution to its first layer's output, which needs every token.
         """
         layers = self.body.encoder.layer
         return layers[-1].attention.output if len(layers) > 1 else None
 
     def layer_modules(self) -> Iterator[LayerModules]:
+        """Yield each layer's modules, for `weights` to name."""
         for layer in self.body.encoder.layer:
             yield LayerModules(
                 qkv=self.qkv_projections(layer.attention.self),
@@ -62,9 +71,11 @@ class Bert(Family):
         return attention.query, attention.key, attention.value
 
     def mlp_activation(self) -> str:
+        """Return the kernels' name for the MLP's activation."""
         return activation_name(self.config.hidden_act)
 
     def structure(self) -> Structure | None:
+        """Describe the model's sizes and kinds of layer to the `cuda` engine's kernels."""
         return Structure(
             layers=self.config.num_hidden_layers,
             heads=self.heads,
@@ -108,4 +119,5 @@ class Roberta(Bert):
         self.first_position = self.config.pad_token_id + 1
 
     def classifier(self) -> tuple[Any, ...]:
+        """Return the modules that give the logits. RoBERTa's head has them all, with no pooler."""
         return self.model.classifier.dense, nn.Tanh(), self.model.classifier.out_proj

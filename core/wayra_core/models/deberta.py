@@ -25,21 +25,31 @@ _MAX_RELATIVE_CONTEXT = 4096
 
 
 class Deberta(Bert):
-    """Tells the engines how DeBERTa is built, and where transformers keeps its weights."""
+    """Tells the engines how DeBERTa is built, and where transformers keeps its weights.
+
+    Loading ignores stored weights that match `unused_weights`. The *window* is the most tokens that
+    Wayra gives the model in one sequence.
+    """
 
     # Absolute position embeddings belong to pretraining's decoder, unless the config uses them.
     unused_weights = r"^(lm_predictions|mask_predictions|cls)\.|\.position_embeddings\.weight$"
 
     def unsupported_field(self) -> None:
+        """Refuse no field of config.json, whereas BERT refuses positions that are not absolute."""
         return None
 
     def context_length(self) -> int:
-        """A model without absolute positions, as every DeBERTa v3 is, has no limit of its own."""
+        """Return the most tokens that a sequence may have.
+
+        A model without absolute positions, as every DeBERTa v3 is, can read more than it was
+        trained on.
+        """
         if self.body.embeddings.position_biased_input:
             return self.trained_length()
         return max(self.trained_length(), _MAX_RELATIVE_CONTEXT)
 
     def trained_length(self) -> int:
+        """Return the length that config.json states, as `max_position_embeddings`."""
         return super().context_length()
 
     def prepare(self, dtype: torch.dtype, window: int) -> None:
@@ -74,6 +84,7 @@ class Deberta(Bert):
         return hidden
 
     def classifier(self) -> tuple[Any, ...]:
+        """Return the modules that turn the first token's hidden state into logits, in order."""
         return self.model.pooler.dense, ACT2FN[self.config.pooler_hidden_act], self.model.classifier
 
     def qkv_projections(self, attention: Any) -> tuple[Any, Any, Any]:

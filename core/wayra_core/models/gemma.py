@@ -2,6 +2,9 @@
 
 Each attention and MLP block has a norm after it as well as before it. A norm stores its gain minus
 one. The token embeddings are multiplied by the square root of the hidden size.
+
+A *family* adapts transformers' modules to Wayra's engines. `prepare` readies those modules to be
+run or exported. `structure` and `weights` describe the model to the `cuda` engine's kernels.
 """
 
 from dataclasses import replace
@@ -24,6 +27,7 @@ class Gemma(Llama):
     """Tells the engines how Gemma 3 is built, and where transformers keeps its weights."""
 
     def unsupported_field(self) -> str | None:
+        """Return a field of config.json that Wayra can't honour, so that the model is refused."""
         for field in _UNSUPPORTED_FIELDS:
             if getattr(self.config, field, None):
                 return field
@@ -43,9 +47,11 @@ class Gemma(Llama):
         cast_output(self.body.norm, dtype)
 
     def mlp_activation(self) -> str:
+        """Return the kernels' name for the gated MLP's activation, such as "geglu_tanh"."""
         return activation_name(self.config.hidden_activation, gated=True)
 
     def structure(self) -> Structure:
+        """Return Llama's description, with Gemma's factors for attention scores and embeddings."""
         return replace(
             super().structure(),
             attention_scale=self.config.query_pre_attn_scalar**-0.5,
@@ -61,7 +67,7 @@ class Gemma(Llama):
         }
 
     def weights(self, window: int) -> Weights:
-        """Return Llama's weights for the kernels, with the missing one added to each gain."""
+        """Return Llama's weights for the kernels, with 1 added to each norm's stored gain."""
         weights = super().weights(window)
         gains = {name: stored + 1 for name, stored in weights.items() if "norm" in name}
         return weights | gains

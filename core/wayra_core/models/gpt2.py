@@ -3,6 +3,8 @@
 transformers' modules take packed rows as they are. So this file only describes the model to the
 `cuda` engine's kernels: its sizes in `structure`, and its tensors by the kernels' names in
 `weights`.
+
+*Packed rows* are `[rows, width]` tensors in which several sequences may share a row.
 """
 
 from wayra_core.models.family import Family, Weights, activation_name, named_weights
@@ -13,6 +15,7 @@ class Gpt2(Family):
     """Tells the engines how GPT-2 is built, and where transformers keeps its weights."""
 
     unused_weights = r"attn\.(masked_)?bias$|^multiple_choice_head\."
+    """Loading ignores stored weights that match this: old causal masks, and another task's head."""
 
     def structure(self) -> Structure:
         return Structure(
@@ -28,6 +31,10 @@ class Gpt2(Family):
         )
 
     def weights(self, window: int) -> Weights:
+        """Return the tensors by the kernels' names, with the first `window` learned positions.
+
+        The token embedding and the output matrix are left out, since the caller adds those.
+        """
         weights = {"positions": self.body.wpe.weight[:window]}
         for index, layer in enumerate(self.body.h):
             weights |= named_weights(f"{index}.norm1", layer.ln_1)

@@ -109,6 +109,7 @@ class _LanguageModel(PackedModel):
         self.register_buffer("after_prefix", logits.log_softmax(dim=0))
 
     def in_dtype(self, dtype: str) -> nn.Module:
+        """Cut the output matrix into chunks of the vocabulary, and then convert as usual."""
         weight = self.family.model.get_output_embeddings().weight
         # Subtracting the mean row shifts all logits alike, which softmax ignores. Without it,
         # GPT-2's logits lie near -100, where float16 is coarse.
@@ -117,6 +118,7 @@ class _LanguageModel(PackedModel):
         return super().in_dtype(dtype)
 
     def reference(self, tokenizer: Tokenizer, texts: list[Any]) -> Tensor:
+        """Return the plain model's log-probability for each token of the text, up to the window."""
         text_ids = tokenizer.encode(texts[0], add_special_tokens=False).ids[: self.spec.window]
         ids = torch.tensor([self.spec.prefix_id, *text_ids])
         logits = self.family.model(ids[None, :-1]).logits[0]

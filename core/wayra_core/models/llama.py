@@ -3,6 +3,8 @@
 These are language models with rotary positions, RMSNorm before each block, and a gated MLP. Their
 modules take packed rows as they are. So this file mainly describes them to the `cuda` engine's
 kernels: their sizes in `structure`, and their tensors by the kernels' names in `weights`.
+
+*Packed rows* are `[rows, width]` tensors in which several sequences may share a row.
 """
 
 from typing import Any
@@ -20,6 +22,7 @@ class Llama(RotaryFamily):
         return [getattr(layer.self_attn, "sliding_window", None) or 0 for layer in self.body.layers]
 
     def mlp_activation(self) -> str:
+        """Return the kernels' name for the gated MLP's activation, such as "swiglu"."""
         return activation_name(self.config.hidden_act, gated=True)
 
     def structure(self) -> Structure:
@@ -46,6 +49,10 @@ class Llama(RotaryFamily):
         return norms
 
     def weights(self, window: int) -> Weights:
+        """Return the tensors by the kernels' names, with rotary tables for `window` positions.
+
+        The token embedding and the output matrix are left out, since the caller adds those.
+        """
         weights = self.rotary_tables(window)
         for index, layer in enumerate(self.body.layers):
             attention, mlp = layer.self_attn, layer.mlp

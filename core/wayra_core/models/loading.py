@@ -3,6 +3,9 @@
 transformers fills missing weights with random numbers and skips those that it has no use for, with
 only a warning. `load` makes each of these an error, except for weights that are known to be
 unused. Builds call it, and so does the eager engine.
+
+A `Family` is the wrapper that adapts one architecture to Wayra's engines. The `head` says what the
+model must output: "next_token", or a class for each "sequence" or each "token".
 """
 
 import logging

@@ -22,7 +22,10 @@ One value in the stream of ModernBERT-base reaches 40,000, and float16 ends at 6
 
 
 class ModernBert(RotaryFamily):
-    """Tells the engines how ModernBERT is built, and where transformers keeps its weights."""
+    """Tells the engines how ModernBERT is built, and where transformers keeps its weights.
+
+    Loading ignores stored weights that match `unused_weights`.
+    """
 
     unused_weights = r"^decoder\."  # the head of pretraining
 
@@ -35,6 +38,7 @@ class ModernBert(RotaryFamily):
         ]
 
     def prepare(self, dtype: torch.dtype, window: int) -> None:
+        """Switch the modules to Wayra's attention, and keep them from overflowing float16."""
         super().prepare(dtype, window)
         if dtype == torch.float16:
             self._scale_residual_stream()
@@ -65,10 +69,12 @@ class ModernBert(RotaryFamily):
         return (members @ hidden.float() / members.sum(dim=-1, keepdim=True)).to(hidden.dtype)
 
     def classifier(self) -> tuple[Any, ...]:
+        """Return the modules that turn a pooled hidden state into logits, in order."""
         head = self.model.head
         return head.dense, head.act, head.norm, self.model.classifier
 
     def token_classifier(self) -> tuple[Any, ...]:
+        """Return the modules that classify each token, which are the same as for a sequence."""
         return self.classifier()
 
     def structure(self) -> Structure:
@@ -90,6 +96,7 @@ class ModernBert(RotaryFamily):
         )
 
     def weights(self, window: int) -> Weights:
+        """Return the tensors by the kernels' names, with rotary tables for `window` positions."""
         weights = self.rotary_tables(window)
         embeddings = self.body.embeddings
         # No positions are added to the embeddings, so their norm can be applied to the table.

@@ -4,6 +4,9 @@ Those are Llama, Gemma and ModernBERT. The angles come from transformers' own ro
 every kind of RoPE scaling works as long as its frequencies don't change with a text's length. A
 model has either one set of RoPE parameters, or a set for each type of layer: "full_attention" and
 "sliding_attention".
+
+A *family* adapts transformers' modules of related architectures to Wayra's engines. The *window* is
+the most tokens in a sequence, and the tables are for the `cuda` engine's kernels.
 """
 
 from typing import Any
@@ -33,10 +36,10 @@ class RotaryFamily(Family):
         return length
 
     def prepare(self, dtype: torch.dtype, window: int) -> None:
-        """Also mark the rotary module as unscaled, which keeps the frequencies that it has.
+        """Ready the modules to be run or exported, and fix the rotary frequencies as they are.
 
-        The scaled kinds check on each call whether a text outgrows the context, and that check
-        can't be exported.
+        The scaled kinds of RoPE check on each call whether a text outgrows the context, and that
+        check can't be exported. Marking the module as "default" skips it, and keeps the scaling.
         """
         super().prepare(dtype, window)
         module = self.body.rotary_emb

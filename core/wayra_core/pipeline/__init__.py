@@ -6,6 +6,6 @@
   `word_lookup` is a faster way to the same ids for tokenizers like GPT-2's.
 - `template` puts special tokens, such as `[CLS]` and `[SEP]`, around the texts.
 - `packing` lays sequences into the `[rows, width]` tensors that a model takes.
-- `forward` runs those tensors through an engine, and `tags` ties outputs to their request.
+- `forward` runs those tensors through an engine.
 - `probes` has the texts with which a built model checks itself.
 """

@@ -4,6 +4,10 @@ A request to this step has the model's `[rows, width]` input tensors, in which a
 marks padding. Engines take tokens laid end to end with no padding, as a `Packed` batch. So this
 module joins the requests, checks them, drops the padding, runs the engine once, and puts the
 outputs back into each request's shape.
+
+A *slot* is one cell of those tensors. Two kinds of model differ from the rest. An *estimator* is a
+ready-made graph that takes one masked text in each row, and gives its perplexity. A *student* is a
+small distilled model, which reads a block of bytes in each slot.
 """
 
 from collections.abc import Callable

@@ -7,6 +7,8 @@ texts (under the name plus `OFFSETS`). An *option* is an array of one number, an
 
 Tasks call these functions as they prepare a request. Bad input raises `InputError`, with the
 item's index where one item is at fault.
+
+A *byte student* is a small model that `wayra distill` made, which reads bytes and not tokens.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,10 @@
 
 Each task's module or package exports `TASK`, which says how a request's texts become token
 sequences, and how the model's outputs become results. To add a task, list its `TASK` here.
+
+A *served name* is a task, such as `nli`, or a task and the user's label for one model: `nli-es`. A
+task has variants for a *student*, which is a small model that `wayra distill` made, and for an
+*estimator*, which is a ready-made graph that gives a text's perplexity directly.
 """
 
 from wayra.protocol import names

@@ -4,6 +4,10 @@ Each item becomes one token sequence, which is truncated to the model's window a
 would truncate it. The model gives a logit for each label, and the logits become scores. The
 layout, which is the table that preparing passes to reducing, has a row for each item and one
 column: whether the item was truncated.
+
+`TASK` hands these steps to the runner and to the build. It has a variant for a *student*, which is
+a small model that `wayra distill` made, and which reads a whole text as bytes. The *self-check*
+compares a built model's scores for a few *probes* with those that transformers gave.
 """
 
 from collections import Counter

@@ -1,1 +1,7 @@
-"""`wayra distill`: from a corpus and a teacher, or a labelled field, to a student's folder."""
+"""The training of Wayra's own models.
+
+The modules here are `wayra distill`, which starts at `run.py`. It trains a *student*, a small model
+that reads bytes, to predict either the perplexity that a language model (the *teacher*) gives a
+text, or a field of the corpus's rows. The package `checker` is `wayra train-checker`, which trains
+a model to find the words of an answer that its sources do not support.
+"""

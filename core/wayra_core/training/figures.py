@@ -1,4 +1,8 @@
-"""How close a student comes on the held-out texts: as figures, as a table and as a plot."""
+"""Reports how close a student comes to the truth: as figures, as a table and as a plot.
+
+A *student* is the small model that `wayra distill` trains. It is measured on *held-out* texts,
+which it was not trained on. The truth is a language model's log perplexity, or a field of the rows.
+"""
 
 import warnings
 from collections import Counter
@@ -15,6 +19,7 @@ from wayra.terminal import printable
 
 PLOT = "held_out.png"
 _PERCENTILES = 30, 60
+"""The figures say how often a filter that cuts at each of these would choose as the truth does."""
 _HEADINGS = {
     "texts": "texts",
     "spearman": "Spearman",
@@ -32,16 +37,20 @@ class HeldOut:
     """The true and the estimated values of the texts that were not trained on."""
 
     measure: str
+    """The name of what is predicted: "log perplexity", or the field's name."""
     true: Array
     estimated: Array
-    """Log-odds, if the truth is true or false."""
+    """The student's value for each text. It is a log-odds if `true` holds booleans."""
     groups: Sequence[str] | None
+    """Each text's group, such as its language, if the user asked for figures by group."""
 
     def figures(self) -> dict[str, Any]:
+        """Return the figures of all the texts under "all", and those of each group under "by"."""
         found = {"measure": self.measure, "all": self._of(np.ones(len(self.true), bool))}
         return found | {"by": {name: self._of(inside) for name, inside in self._groups()}}
 
     def plot(self, path: Path) -> None:
+        """Save a scatter plot of estimates against the truth, or histograms if it is boolean."""
         axes = (figure := Figure(figsize=(6, 5.5), layout="constrained")).subplots()
         shown = np.arange(len(self.true)) < _PLOTTED_TEXTS
         if self.true.dtype == bool:
@@ -68,12 +77,15 @@ class HeldOut:
             figure.savefig(path, dpi=120)
 
     def _groups(self) -> Iterator[tuple[str, Array]]:
-        """The largest first."""
+        """Yield the name of each group and a mask of its texts, the largest group first."""
         for name, _ in Counter(self.groups or ()).most_common(_MOST_GROUPS):
             yield name, np.array([each == name for each in self.groups or ()])
 
     def _of(self, inside: Array) -> Figures:
-        """None where there are too few different values to tell."""
+        """Compute the figures for the texts in the mask `inside`.
+
+        A figure is None where there are too few different values to tell.
+        """
         true, estimated = self.true[inside], self.estimated[inside]
         varied = len(set(true)) > 1 and len(set(estimated)) > 1
         found: Figures = {"texts": len(true)}
@@ -92,23 +104,28 @@ class HeldOut:
 
 
 def spearman(one: Array, other: Array) -> float:
+    """Return Spearman's rank correlation of two arrays."""
     return float(np.corrcoef(_ranks(one), _ranks(other))[0, 1])
 
 
 def _ranks(values: Array) -> Array:
-    """Equal values share the mean of theirs."""
+    """Return each value's rank, counted from 0.5. Equal values share the mean of their ranks."""
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks: Array = (counts.cumsum() - counts / 2)[which]
     return ranks
 
 
 def _same_side(true: Array, estimated: Array, percentile: int) -> float:
-    """Each is cut at its own percentile, as a filter would cut it."""
+    """Return the share of texts that the truth and the estimates put on the same side of a cut.
+
+    The truth is cut at `percentile`, and the estimates where as large a share of them lies below.
+    """
     below = true <= np.percentile(true, percentile)
     return float((below == (estimated <= np.quantile(estimated, below.mean()))).mean())
 
 
 def table(figures: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines of an aligned table of what `HeldOut.figures` returned."""
     keys = list(figures["all"])
     rows = [["", *map(_HEADINGS.__getitem__, keys)]]
     for name, found in [("all", figures["all"]), *figures["by"].items()]:

@@ -1,4 +1,9 @@
-"""The student's folder: claiming it for a run, writing whole files, and publishing the result."""
+"""The student's folder: claiming it for a run, writing whole files, and publishing the result.
+
+A *student* is the small model that `wayra distill` trains. A run writes into a locked work folder
+inside the student's folder, and *publishes* at the end, by moving the student's files out of it. A
+run that fails leaves the work folder, so that the same command can reuse what it holds.
+"""
 
 import os
 import shutil
@@ -20,7 +25,11 @@ _FILES = f.WEIGHTS, PLOT, f.CONFIG
 
 @contextmanager
 def claimed(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """Give a work folder. If all goes well, its files become the student's, and the rest goes."""
+    """Lock and yield a work folder. If the block succeeds, publish from it, and then delete it.
+
+    Raises `InputError` if `folder` holds something that may not be replaced, and `WayraError` if
+    another run is writing it.
+    """
     work = folder / WORK_FOLDER / "distill"
     _check_may_replace(folder, work, overwrite)
     work.mkdir(parents=True, exist_ok=True)
@@ -84,5 +93,6 @@ def _check_files_are_a_students(folder: Path) -> None:
 
 
 def _refuse_any(folder: Path, names: list[str]) -> None:
+    """Raise `InputError` if there are any `names`, which are files that stand in the way."""
     if names:
         raise InputError(f"{folder} holds {max(names)}, and no student; name a new or empty folder")

@@ -1,4 +1,11 @@
-"""The teacher's loss and tokens for each patch of some texts. They are kept as they come."""
+"""Has a language model, the *teacher*, score texts, to make the labels for `wayra distill`.
+
+The small model that learns from them reads a text in *blocks* of 64 bytes, each of which is 8
+*patches* of 8 bytes. A patch's label is four sums over the tokens that end in it: their loss, their
+number, and the same two without the tokens that repeat earlier text.
+
+Labelling is slow, so the labels are saved in files as they come, and a stopped run carries on.
+"""
 
 import hashlib
 import io
@@ -20,15 +27,22 @@ from wayra_core.tasks.perplexity import repeats
 from wayra_core.training import folder
 
 _VERSION = 1
-"""Of the kept labels. It is in their names, with the teacher's fingerprint and the texts."""
+"""The version of the saved labels. A file's name is a hash of this, the teacher and the texts."""
 _FILES = 128
+"""The texts are divided among at most this many files of labels."""
 _BYTE_HASHES = np.random.default_rng(0).integers(2**21, size=256)
+"""A random number for each byte value. A token's hash is the sum of those of its bytes."""
 
 
 def label(
     client: WayraClient, model: str | None, texts: Sequence[bytes], kept: Path, quiet: bool
 ) -> Array:
-    """float16 `[blocks, PATCHES, SUMS]`. A text that the teacher can't score has no tokens."""
+    """Return the labels of all the texts' blocks, in order, as float16 `[blocks, PATCHES, SUMS]`.
+
+    `model` picks the teacher among the client's perplexity models, and `kept` is the folder for the
+    files. A text that the teacher can't score gets zeros. A model that only estimates a whole
+    text's perplexity has no losses for tokens, and is refused with `InputError`.
+    """
     teacher = client.model_info("perplexity", model)
     if teacher.student or teacher.estimator:
         raise InputError(f"{teacher.name} is an estimator, and a teacher must be a language model")
@@ -81,6 +95,7 @@ def _name(fingerprint: str, texts: Sequence[bytes]) -> str:
 def _labels(
     client: WayraClient, model: str | None, texts: list[bytes]
 ) -> Generator[Array, None, None]:
+    """Score the texts with the teacher, and yield each one's labels in order."""
     for batch in client.iter_batches(
         "perplexity", map(bytes.decode, texts), model=model, tokens=True
     ):
@@ -94,7 +109,10 @@ def _labels(
 
 
 def _by_patch(texts: Buffer, outputs: Tensors) -> list[Array]:
-    """A token belongs to the patch of its last byte."""
+    """Sum the teacher's outputs for tokens into each text's labels.
+
+    A token belongs to the patch of its last byte.
+    """
     data, offsets, counts = texts.data, texts.offsets, outputs["n_tokens"]
     characters = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
     firsts = characters.searchsorted(offsets[:-1]).repeat(counts)

@@ -1,4 +1,9 @@
-"""The whole job: sample, label, train, and measure on the held-out texts."""
+"""The whole of `wayra distill`: sample, label, train, and measure on the held-out texts.
+
+It trains a *student*, which is a small model that reads bytes. The student learns either the
+perplexity that a language model, the *teacher*, gives a text, or a field of the corpus's rows. A
+`lesson` is the object that holds the training data for one of these, and fits the student to it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -23,9 +28,12 @@ from wayra_core.training.sampling import Example
 from wayra_core.training.targets import Column, Perplexity
 
 _CPU_TEACHER, _CPU_TRAINING, _GPU = 1_000_000, 20_000_000, 200_000_000
-"""The usual budgets in bytes, by what is slowest. Each takes a few minutes."""
+"""The default bytes of text to sample, by what is slowest. Each takes a few minutes.
+
+They are for a teacher on a CPU, for training on a CPU, and for both on a GPU.
+"""
 _LEAST_HELD_OUT = 50
-"""Texts, for a figure to say much."""
+"""With fewer held-out texts than this, a figure says little."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +43,13 @@ class Distillation:
     sources: Sequence[Source]
     read_options: ReadOptions
     text: Field
+    """The field of a row that holds its text."""
     by: Field | None
+    """A field by whose values the held-out figures are also broken down, if any."""
     learnt: Field | None
+    """The field that the student learns to predict, or None to learn a teacher's perplexity."""
     budget: int | None
+    """The bytes of text to sample, or None for the default."""
     seed: int
     quiet: bool
 
@@ -48,6 +60,11 @@ class Distillation:
         teacher: Callable[[], AbstractContextManager[WayraClient]],
         model: str | None,
     ) -> StudentConfig:
+        """Train a student, write it into the folder `out`, and return its config.
+
+        `teacher` opens a client, and `model` picks the teacher among that client's models. Neither
+        is used if a field is learnt.
+        """
         device = torch.device("cpu" if engines.named("cuda").unavailable_reason() else "cuda")
         usual = _GPU if device.type == "cuda" else _CPU_TRAINING
         with folder.claimed(out, overwrite) as work, fewer_torch_threads():
@@ -87,6 +104,7 @@ class Distillation:
         return config
 
     def _sample(self, usual: int) -> tuple[list[Example], list[Example]]:
+        """Return the texts to train on and those held out. `usual` is the default budget."""
         fields, budget = (self.text, self.by, self.learnt), self.budget or usual
         drawn = sampling.draw(
             self.sources, self.read_options, *fields, budget, self.seed, self.quiet
@@ -111,6 +129,7 @@ def _group(example: Example) -> str:
 def _warnings(
     lesson: Column | Perplexity, trained: dict[str, int], found: dict[str, Any]
 ) -> Iterator[str]:
+    """Yield the reasons to distrust the student: little data, or poor figures in `found`."""
     more = "give it more text, or a larger --budget"
     if trained["bytes"] < lesson.enough_bytes:
         yield f"it learnt from only {megabytes(trained['bytes'])}, which is little; {more}"

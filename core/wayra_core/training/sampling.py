@@ -1,4 +1,10 @@
-"""Drawing a budget of text evenly from all inputs in one pass, and holding some of it out."""
+"""Drawing a budget of text evenly from all inputs in one pass, and holding some of it out.
+
+This is the first step of `wayra distill`, which trains a small model on the sample. The *budget* is
+the sample's size in bytes. A long text is cut into *pieces*. Each piece gets a random number, its
+*lot*, and those with the lowest lots are kept. The *bar* is the lot that a new piece must be under
+to have a chance, so memory stays near the budget however large the inputs are.
+"""
 
 import hashlib
 import math
@@ -17,14 +23,17 @@ from wayra.protocol import chat
 from wayra.terminal import note, progress_bar
 
 MOST_READ = 10**10
-"""Bytes of input. Of more, the same share of each file is read, from its start."""
+"""If the inputs have more bytes than this, the same share of each file is read, from its start."""
 _PIECE = 2_000, 30_000
+"""The lower and the upper bound on the limit for a piece's length, in characters."""
 _LEAST_TEXTS = 500
-"""A long text is drawn in pieces: the shortest and longest, and how many a budget should hold."""
+"""Within those bounds, pieces are made short enough for the budget to hold this many."""
 _TEXT_COST = 64
 """Bytes that each text counts for at least, so that very short ones don't fill the memory."""
 _HELD_OUT, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 0.04, 1000, 0.15
+"""4% of the texts are held out. A small sample gives more: up to 1,000 texts, but at most 15%."""
 _OPENING = 300
+"""Texts count as opening alike if they agree in this many first characters."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +42,11 @@ class Example:
 
     text: bytes
     group: Any = None
+    """The row's value of the field by which results are broken down, if there is one."""
     value: Any = None
-    """Of `--field`."""
+    """The row's value of `--field`, which is what the model learns to predict, if that is given."""
     family: bytes = b""
-    """The opening of the text that it is a piece of, if it is not the whole."""
+    """A hash of the opening of the text that this is a piece of. It is empty for a whole text."""
 
 
 def draw(
@@ -49,7 +59,11 @@ def draw(
     seed: int,
     quiet: bool,
 ) -> list[Example]:
-    """In random order. Each piece draws a lot, and those with the lowest fill the budget."""
+    """Return a random sample of distinct texts, of about `budget` bytes, in random order.
+
+    `text`, `by` and `learnt` are the rows' fields for an example's `text`, `group` and `value`.
+    Rows that have no text, or lack a `learnt` field that was asked for, are counted and skipped.
+    """
     chance, bar, size, unusable = np.random.default_rng(seed), 1.0, 0, 0
     longest = min(max(budget // _LEAST_TEXTS, _PIECE[0]), _PIECE[1])
     held: dict[bytes, tuple[float, Example]] = {}
@@ -90,6 +104,7 @@ def _is_missing(value: Any) -> bool:
 def _runs(
     sources: Sequence[Source], read_options: readers.ReadOptions, quiet: bool
 ) -> Iterator[Rows]:
+    """Yield the inputs' rows in batches, within `MOST_READ`, and show the progress."""
     sizes = [source.size for source in sources]
     share = min(MOST_READ / max(sum(filter(None, sizes)), 1), 1)
     if share < 1:
@@ -106,6 +121,7 @@ def _runs(
 
 
 def _pieces(text: str, longest: int) -> list[str]:
+    """Cut a text into nearly equal pieces of at most `longest` characters."""
     if len(text) <= longest:
         return [text]
     size = math.ceil(len(text) / math.ceil(len(text) / longest))
@@ -115,7 +131,7 @@ def _pieces(text: str, longest: int) -> list[str]:
 def _lowest(
     held: dict[bytes, tuple[float, Example]], budget: int
 ) -> tuple[dict[bytes, tuple[float, Example]], float, int]:
-    """Those that fit the budget, the lot that a later one must be under, and their size."""
+    """Return the entries with the lowest lots that fill the budget, the new bar, and their size."""
     kept: dict[bytes, tuple[float, Example]] = {}
     size = 0
     for text, entry in sorted(held.items(), key=lambda each: each[1][0]):
@@ -126,13 +142,17 @@ def _lowest(
 
 
 def _opening(text: str) -> bytes:
-    """But for case and spacing."""
+    """Hash the start of a text, ignoring case and white space."""
     words = text[: 8 * _OPENING].casefold().split()
     return hashlib.blake2s("".join(words)[:_OPENING].encode(errors="replace")).digest()
 
 
 def split(examples: list[Example]) -> tuple[list[Example], list[Example]]:
-    """To train on, and held out. A text's pieces stay together, and so do texts that open alike."""
+    """Return the examples to train on, and those that are held out to measure on.
+
+    A text's pieces stay together, and so do texts that open alike. If nothing could be held out
+    that way, the pieces of a text may be parted.
+    """
     families = defaultdict(list)
     for each in examples:
         key = each.family or _opening(each.text[: 32 * _OPENING].decode(errors="ignore"))

@@ -1,4 +1,12 @@
-"""Fitting a student, and asking it about texts, in this process."""
+"""The training loop of `wayra distill`, which fits a *student*: a small model that reads bytes.
+
+A student reads a text in *blocks* of 64 bytes, each of which is 8 *patches*. For each byte it looks
+up several *rows* of an embedding table, most of them by hashes of the n-grams that end there. It
+gives a few values for each block, and a text's prediction is a ratio of their sums.
+
+`of_teacher` trains a student on a language model's losses, and `of_field` on one value for each
+text. `sums` runs a trained student.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,25 +26,33 @@ from wayra_core.students import format as f
 from wayra_core.students.network import PATCHES, Student
 
 _PREDICTED_AT_ONCE = 2048
+"""`sums` runs about this many blocks in a batch."""
 _WARM_UP = 20
+"""The learning rate rises for this many steps, and then falls linearly to zero."""
 _LITTLE = 50_000
+"""A sample of fewer blocks than this gets one more epoch."""
 _TOKEN_WEIGHT = 4.0
-"""Of a count's squared error, beside a loss's: a token is worth a few nats."""
+"""A token count's squared error weighs this much more than a loss's: a token is a few nats."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The hyperparameters of one training."""
+
     table_bits: int
+    """The table has `2 ** table_bits` rows for each length of n-gram."""
     step_blocks: int
+    """A training step takes about this many blocks."""
     epochs: int
     dropout: float = 0.2
-    """Of the hashed runs, so that the student learns to do without those that it has not seen."""
+    """The share of n-grams that are dropped, so the student learns to do without unseen ones."""
     table_rate: float = 1e-2
     rate: float = 3e-3
+    """The learning rate of all but the embedding table, which has `table_rate`."""
 
     @classmethod
     def suiting(cls, size: int) -> Self:
-        """For this many blocks of text."""
+        """Choose the settings for a sample of `size` blocks."""
         bits = min(round(math.log2(size) / 2) + 9, 20)
         step = min(max(size // 800, min(size // 128, 128), 16), 4096)
         return cls(bits, step, 4 if size < _LITTLE else 3)
@@ -44,20 +60,26 @@ class Settings:
 
 @dataclass(frozen=True)
 class Batch:
+    """Some whole texts, with their blocks end to end."""
+
     texts: Tensor
+    """The index of each text among all the texts."""
     blocks: Tensor
-    """Their indices among all."""
+    """The index of each block among the blocks of all the texts."""
     text_of: Tensor
-    """Each block's, within the batch."""
+    """For each block, the index of its text within this batch."""
     positions: Tensor
+    """Each block's position in its window, which is a stretch of text that is read alone."""
     rows: Tensor
+    """For each byte of each block, the rows of the embedding table to look up."""
 
     def by_text(self, values: Tensor) -> Tensor:
+        """Sum `[blocks, values]` over each text's blocks."""
         return values.new_zeros(len(self.texts), values.shape[1]).index_add(0, self.text_of, values)
 
 
 class Texts:
-    """Texts as blocks on a device, to be taken in batches."""
+    """Texts as blocks on a device. `counts` has each text's blocks, and `size` is all the bytes."""
 
     def __init__(self, texts: Sequence[bytes], device: torch.device) -> None:
         buffer = Buffer.of(texts)
@@ -69,6 +91,7 @@ class Texts:
         )
 
     def batches(self, order: Array, size: int, bits: int) -> Iterator[Batch]:
+        """Yield the texts with the indices `order`, in batches of about `size` blocks."""
         steps = starts_of(self.counts[order]) // size
         for texts in np.split(order, np.flatnonzero(np.diff(steps)) + 1) if len(order) else ():
             counts = self.counts[texts]
@@ -91,10 +114,15 @@ class Texts:
 
 
 Loss = Callable[[Student, Batch, Tensor, Tensor], Tensor]
-"""Of a batch's patches' features and its blocks' values."""
+"""Computes a loss from the student, a batch, its patches' features and its blocks' values."""
 
 
 def of_teacher(texts: Texts, labels: Array, settings: Settings, seed: int, quiet: bool) -> Student:
+    """Train a student to predict a language model's loss and number of tokens.
+
+    `labels` is `[blocks, PATCHES, 4]`: each patch's loss and tokens, and the same without the
+    tokens that repeat earlier text. `student.usual` starts as the mean of each for one byte.
+    """
     student = _untrained(f.SUMS, settings, seed)
     student.usual.data = torch.tensor(
         labels.sum(axis=(0, 1), dtype=np.float64) / texts.size
@@ -103,7 +131,10 @@ def of_teacher(texts: Texts, labels: Array, settings: Settings, seed: int, quiet
     weights = torch.tensor([1, _TOKEN_WEIGHT] * 2, device=texts.device)
 
     def loss(student: Student, batch: Batch, patches: Tensor, values: Tensor) -> Tensor:
-        """Patches say where a text is hard, which a text's mean alone would take long to teach."""
+        """Add up the errors of the patches, of the blocks, and of each text's mean loss.
+
+        Patches say where a text is hard, which a text's mean alone would take long to teach.
+        """
         truth = wanted[batch.blocks].float()
         filled = (batch.rows[..., 0] != f.PADDING).unflatten(1, (PATCHES, -1)).sum(2, keepdim=True)
         fine = student.out(patches.float()) + student.usual * filled - truth
@@ -119,6 +150,11 @@ def of_teacher(texts: Texts, labels: Array, settings: Settings, seed: int, quiet
 
 
 def of_field(texts: Texts, values: Array, settings: Settings, seed: int, quiet: bool) -> Student:
+    """Train a student to predict one number for each text, or the log-odds of one boolean.
+
+    Each block gives a weighted value and its weight, and a text gets the weighted mean.
+    `student.spread` is the centre and the scale of the predictions.
+    """
     binary = values.dtype == bool
     student, share = _untrained(f.MEAN, settings, seed), (values.sum() + 1) / (len(values) + 2)
     spread = (math.log(share / (1 - share)), 2.0) if binary else (values.mean(), values.std() or 1)
@@ -136,6 +172,7 @@ def of_field(texts: Texts, values: Array, settings: Settings, seed: int, quiet: 
 
 
 def _untrained(values: int, settings: Settings, seed: int) -> Student:
+    """Make a student with random weights, which gives this many `values` for each block."""
     torch.manual_seed(seed)
     student = Student(f.table_size(settings.table_bits), values)
     torch.nn.init.normal_(student.table, std=0.02)
@@ -155,6 +192,7 @@ def _fit(
     seed: int,
     quiet: bool,
 ) -> Student:
+    """Train the student with AdamW on the texts with the indices `usable`, and return it frozen."""
     device, chance = texts.device, np.random.default_rng(seed)
     student.to(device)
     dense = [each for each in student.parameters() if each is not student.table]
@@ -183,7 +221,7 @@ def _fit(
 
 
 def sums(student: Student, texts: Texts) -> Array:
-    """Of the blocks' values, for each text."""
+    """Run the student, and return `[texts, values]`: its blocks' values, summed over each text."""
     order, bits = np.arange(len(texts.counts)), f.table_bits(len(student.table))
     parts = [
         batch.by_text(student(batch.rows, batch.positions)).cpu().numpy()

@@ -8,6 +8,9 @@ name or an unsupported model is refused quickly.
 - `local.py` finds one on this machine, and `hub.py` downloads one.
 - `config_check.py` decides from config.json whether a checkpoint can serve a task.
 - `layout.py` knows the names of a checkpoint's files, and reads the small ones.
+
+A *checker* is Wayra's own model for the grounding task: a small LoRA adapter that is put on an
+encoder, its *base*. One is shipped with Wayra.
 """
 
 from dataclasses import replace
@@ -66,6 +69,7 @@ def find_base(name: str) -> Source:
 
 
 def _find_checker(name: str, folder: Path, task: str, format: str | None) -> Source:
+    """Find the base of the checker in `folder`, and return it with the checker attached."""
     if task != "grounding":
         raise SetupError(f"{name} is a checker, which serves --grounding and not --{task}")
     if format not in (None, OWN_FORMAT):

@@ -5,6 +5,8 @@ needs are fetched, and those that are cached already are not fetched again. The 
 commit of a repository in a *snapshot* folder, which is named after the commit.
 
 huggingface_hub is imported inside the functions, so that local models don't wait for it.
+
+A *student* is a small model that `wayra distill` made. It reads bytes, so it has no tokenizer.
 """
 
 from http import HTTPStatus

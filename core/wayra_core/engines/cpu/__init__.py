@@ -2,6 +2,10 @@
 
 ONNX Runtime reaches a new Python some months after PyTorch does. Where it is not installed, the
 engine runs the PyTorch module that the graph would have been exported from.
+
+A build calls `save`, and scoring calls `load`. The engine lays sequences out in padded `[rows,
+width]` tensors, and a *run* is one call of the model on those. An *estimator* is a user's
+ready-made graph that gives a text's perplexity directly.
 """
 
 from collections.abc import Callable
@@ -70,7 +74,10 @@ def _run(session: Any, spec: ModelSpec, inputs: Tensors) -> Array:
 
 
 def _run_on_first_tokens(session: Any, spec: ModelSpec, inputs: Tensors) -> Array:
-    """Run a classifier's graph whose last layer computes only each sequence's first token."""
+    """Run a classifier's graph whose last layer computes only each sequence's first token.
+
+    The logits are put back at those tokens' places, in an array with zeros for all the others.
+    """
     first_slots = np.flatnonzero(inputs["position_ids"] == 0)
     output = np.zeros((inputs["position_ids"].size, *spec.value_shape), np.float32)
     output[first_slots] = _run(session, spec, inputs | {SEQUENCE_STARTS: first_slots})

@@ -1,6 +1,9 @@
 """The `cpu` engine's runtime where ONNX Runtime is not installed: the model's PyTorch module.
 
 That module takes the same `[rows, width]` tensors as the exported graph, and gives the same output.
+
+A *student* is a small model that `wayra distill` made, and has a file format of its own. Any other
+model is saved as a transformers checkpoint, and is wrapped again for its task when it is loaded.
 """
 
 from collections.abc import Callable

@@ -12,6 +12,12 @@ in one stage. `prepare` takes a request through these modules:
   checker, reads the whole answer and marks its unsupported tokens. A claim `judge` scores one claim
   against a chunk of the sources, and `entailment` does so with an ordinary NLI model. `formats` has
   their prompts.
+
+Each `Task` below is the variant for one kind of checker, and `TASK.formats` picks one by the
+model's input format. `window` is the default limit on a sequence's tokens, and
+`outgrows_trained_length` lets it exceed the length that the model was trained on. `rereads` is
+about how often each token goes through the model, `probes` gives the items that test a build, and
+`labels` names the model's classes.
 """
 
 from dataclasses import replace
@@ -37,6 +43,7 @@ _MARKER_TASK = Task(
     outgrows_trained_length=True,
 )
 OWN_TASK = replace(_MARKER_TASK, window=2048, labels=formats.own_labels)
+"""The variant for Wayra's own checkers, which have a third class for words that claim nothing."""
 _JUDGE_TASK = Task(
     schema=SCHEMA,
     head="sequence",

@@ -2,6 +2,10 @@
 
 Each claim is a hypothesis, and each source a premise, which the NLI task reads in short passages. A
 claim scores what its best passage gives it, and that passage is its evidence.
+
+This is one kind of *checker* for grounding. It is given a `Case`, which is an answer cut into
+claims, with its sources. It returns the sequences for the model to read, and a function that makes
+the answer's verdict of their logits.
 """
 
 from itertools import product

@@ -7,6 +7,10 @@ against the hypothesis, and one passage answers for the pair.
 - `prepare` turns pairs into token sequences, and `passages` cuts a premise.
 - `reduce` turns logits into results, and `passage_choice` picks the passage that answers.
 - `labels` recognises a checkpoint's classes, and `self_check` has the pairs that test a build.
+
+`TASK` hands these to the runner and to the build. Its model classifies whole sequences, of at most
+512 tokens by default. The *layout* is a table of integers that `prepare` passes to `reduce`. The
+*probes* are the test pairs, and `expected` turns the reference model's logits into their results.
 """
 
 from wayra.protocol.nli import SCHEMA

@@ -11,6 +11,11 @@ token. Those are summed into the text's log-likelihood, perplexity and bits per 
 - `difficulty` adds the sequences that `ifd` needs.
 - `reduce` turns log-probabilities into results.
 - `estimator` is the same task for a model that predicts perplexity directly.
+
+`TASK` hands these steps to the runner and to the build. The *layout* is a table of integers that
+`prepare` passes to `reduce`, while "token_spans" is a result that is ready before the model runs. A
+build is tested on *probes*, by their mean loss. The `student` variant is for a small model that
+`wayra distill` made, which reads bytes, and honours only the option "unrepeated".
 """
 
 from collections.abc import Iterator

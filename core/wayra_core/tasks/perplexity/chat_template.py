@@ -1,4 +1,9 @@
-"""Compiles a checkpoint's chat template, and finds the strings at which it may cut a message."""
+"""Compiles a checkpoint's chat template, and finds the strings at which it may cut a message.
+
+A chat template is Jinja code that turns a list of messages into the string that a model reads. Some
+cut a reply, for instance to drop the reasoning before `</think>`. Perplexity scores only the
+replies, so it must know those *separators* to find what is left of each in the rendered string.
+"""
 
 import json
 import re
@@ -48,6 +53,7 @@ class ChatTemplate:
         except TemplateError as error:
             raise InputError(f"the chat template of {spec.name} is broken: {error}") from None
         self.shows_tools = any(name.name == "tools" for name in tree.find_all(nodes.Name))
+        """Whether the template uses the variable `tools`, the tools that a chat may call."""
         self.separators = set(_separators(tree))
         """The strings that the template may look for in a message, as Qwen3's does </think>."""
 

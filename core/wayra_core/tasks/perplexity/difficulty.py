@@ -5,6 +5,10 @@ text *alone*, which is read as any plain text is. Each reply of a chat is read a
 
 The texts alone are more sequences of the same request, and follow those of all the items. The
 layout then has a second row for each item, which counts the tokens of its texts alone.
+
+The *layout* is the table of integers from which the model's outputs are later reduced to results. A
+`Workload` holds it, with the sequences for the model to read. Its `unshared` is the same work
+without the merging of common prefixes, and so must be extended too.
 """
 
 from dataclasses import replace

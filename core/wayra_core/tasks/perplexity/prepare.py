@@ -3,6 +3,11 @@
 Each item is tokenized and cut into *windows* that fit the model, and each window is a sequence.
 Every position of a sequence has a *target*: the next token if the model's prediction of it is
 scored, and otherwise -1. The model outputs one log-probability for each target that is not -1.
+
+`stride` is the number of tokens that each later window scores. The option `ifd`
+(instruction-following difficulty) adds sequences that read each text without its context.
+`spec.prefix_id` is the beginning-of-sequence token. If `spec.prefix_contexts` is set, the model
+expects it at the start of every window.
 """
 
 import numpy as np

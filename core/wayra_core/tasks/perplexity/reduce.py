@@ -5,6 +5,9 @@ is a table with a row for each item: its number of scored tokens, their size in 
 item was truncated, and the flags below. If the caller asked for
 `unrepeated_perplexity`, further rows say which tokens repeat earlier ones. If the caller asked for
 `ifd`, each item also has a row for its texts alone, whose log-probabilities follow all the others.
+
+IFD is instruction-following difficulty: a text's mean loss after its context, over its mean loss
+*alone*, without the context.
 """
 
 import math
@@ -28,7 +31,7 @@ HAS_NO_CONTEXT = 8
 
 
 def reduce_log_probabilities(spec: ModelSpec, layout: Array, log_probabilities: Array) -> Tensors:
-    """Return the results. An item with no tokens has a log-likelihood of 0, and NaN otherwise."""
+    """Return each item's results. With no tokens, its log-likelihood is 0 and its means are NaN."""
     layout, is_repeat = repeats.split_from_layout(layout)
     is_alone = (layout[:, -1] & IS_ALONE) > 0
     layout, alone_rows = layout[~is_alone], layout[is_alone]

@@ -3,6 +3,10 @@
 A constructed answer has a few sentences of a passage, which is its source. Half of the answers get
 one fault: a changed word, a sentence that is left out of the source, or one that the source quotes
 only to deny it. Such answers teach a checker a team's vocabulary, but little about paraphrase.
+
+A *checker* is the model that `wayra train-checker` trains to mark an answer's unsupported words. An
+answer is written with its labels as tags: `<u>...</u>` is around unsupported words, and `no_claim`
+puts `<n>...</n>` around words that claim nothing. `Example.from_tagged` turns the tags into spans.
 """
 
 import re
@@ -31,6 +35,7 @@ class Passage:
     sentences: list[str]
     language: str
     group: str
+    """Names the passage's document. The examples that are made from it carry this name."""
     translation: str = ""
     """The same passage in another language, which can be the source in its place."""
 
@@ -88,6 +93,7 @@ class _Draft:
         self._unseen = nearby[extra_count:]
 
     def example(self) -> Example:
+        """Make a refusal, a yes or no, or most often some statements, and add the sources."""
         draw = self._rng.random()
         if draw < 0.04:
             question, answer = self._refusal()
@@ -139,6 +145,7 @@ class _Draft:
         return rng.choice(self._phrases.polar_questions).format(asked), reply
 
     def _refusal(self) -> tuple[str, str]:
+        """Return an empty question, and an answer that declines to answer and so claims nothing."""
         rng, phrases = self._rng, self._phrases
         named_topic = rng.choice(phrases.topic_refusals).format(rng.choice(phrases.topics))
         parts = [rng.choice([rng.choice(phrases.refusals), named_topic])]
@@ -149,6 +156,7 @@ class _Draft:
         return "", no_claim(" ".join(parts))
 
     def _with_error(self, sentence: str) -> str | None:
+        """Change a number, a name, a word or a negation, or return None if there is none."""
         context = " ".join(passage.text for passage in (self._passage, *self._extra_sources))
         return add_error(sentence, context, self._language, self._rng)
 

@@ -4,6 +4,10 @@ transformers gathers the relative scores of every pair of tokens by index, and t
 is a scatter in which most pairs collide. Here each token is multiplied by the embedding of every
 distance. The pairs' scores are then a strided view of the product, which PyTorch's fused attention
 takes as a bias. `models/deberta.py` explains the terms.
+
+`wayra train-checker` calls `logits` in place of the model's own `forward` if `applies_to` its
+config. A score has three terms: query times key, the query times a key for the two tokens' distance
+("c2p"), and the key times a query for that distance ("p2c").
 """
 
 from typing import Any
@@ -47,6 +51,8 @@ def logits(model: Any, ids: Tensor, token_types: Tensor, mask: Tensor) -> Tensor
 def _attend(
     attention: Any, hidden: Tensor, embeddings: Tensor, rows: Tensor, mask: Tensor
 ) -> Tensor:
+    """Compute one layer's attention. `rows` has the row of `embeddings` for each distance."""
+
     def by_head(states: Tensor) -> Tensor:
         return torch.unflatten(states, -1, (attention.num_attention_heads, -1)).transpose(-3, -2)
 

@@ -1,7 +1,10 @@
-"""Dressing plain sentences up as an assistant's answer, with courtesies, citations and Markdown.
+"""Dresses plain sentences up as an assistant's answer, with courtesies, citations and Markdown.
 
-The sentences come and go with the tags that `Example.from_tagged` reads. True and false ones are
-dressed alike, so that no style tells the checker which they are.
+The answers are training data for a *checker*, a model that marks an answer's unsupported words.
+True and false sentences are dressed alike, so that no style tells the checker which they are.
+
+The labels are tags in the text: `<u>` is around unsupported words, `<f>` around a stretch with some
+unsupported word, and `<n>` around words that claim nothing, as all that is added here does.
 """
 
 from random import Random
@@ -45,11 +48,12 @@ def dress(sentences: list[str], language: str, rng: Random) -> str:
 
 
 def no_claim(text: str) -> str:
+    """Tag a text as claiming nothing."""
     return f"<n>{text}</n>"
 
 
 def as_clause(sentence: str) -> str:
-    """Make a sentence fit a slot. Its full stop goes, and a short first word loses its capital."""
+    """Make a sentence fit inside another: drop its full stop, and lower a short first word."""
     clause = sentence.replace(".</u>", "</u>").replace(".</f>", "</f>").removesuffix(".")
     tag_length = 3 if clause.startswith("<") else 0
     first_word = clause[tag_length:].partition(" ")[0]
@@ -59,6 +63,7 @@ def as_clause(sentence: str) -> str:
 
 
 def _dress_sentence(sentence: str, phrases: written.Phrases, citation: str, rng: Random) -> str:
+    """Perhaps wrap a sentence in a phrase such as an attribution, and add any citation mark."""
     draw = rng.random()
     if draw < 0.12:
         sentence = f"{no_claim(rng.choice(phrases.attributions))} {as_clause(sentence)}."

@@ -1,8 +1,9 @@
-"""Putting a mistake into a true sentence, for constructed answers.
+"""Puts a mistake into a true sentence, to make training data for `wayra train-checker`.
 
-Each function returns the sentence with <u> and </u> around what it changed, or None if the sentence
-has nothing of its kind to change. `context` is the text that the sentence came from, whose other
-names and figures make the most tempting mistakes.
+`add_error` and its four kinds of mistake return the sentence with <u> and </u>, which mean
+"unsupported", around what was changed. They return None if the sentence has nothing of their kind
+to change. `context` is the text that the sentence came from, whose other names and figures make the
+most tempting mistakes. `spell_numbers` makes no mistake: it only varies a sentence's wording.
 """
 
 import re

@@ -3,6 +3,9 @@
 Labels come in three strengths. The best say which words are unsupported. Others say only that some
 part of a sentence, or of the whole answer, is. And few tell the words that claim nothing from the
 supported ones.
+
+These are the training data of a *checker*, a model that marks the words of an answer that its
+sources do not support. A span is a `(start, end)` of characters in the answer.
 """
 
 import re

@@ -3,6 +3,10 @@
 The loss has two terms. One is the cross entropy of each token whose class is known, or is known to
 be one of two. The other is on each answer's most doubtful token, since that token decides the
 verdict. It also learns from answers of which it is only known that something in them is wrong.
+
+A *checker* is an encoder that classes each token of an answer as supported by its sources,
+unsupported, or claiming nothing. Only its *adapter* (LoRA matrices) and its head are trained. In an
+example's labels, every word of an `unsupported` span is wrong, and some word of a `faulty` one.
 """
 
 from collections.abc import Iterator, Sequence

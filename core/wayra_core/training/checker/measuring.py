@@ -2,6 +2,10 @@
 
 Callers' default threshold is always 0.5. So a checker's own best threshold is not stored beside it,
 but built into it: its head is shifted until the confidence that should divide the answers is 0.5.
+
+A *checker* is a model that marks the words of an answer that its sources do not support. Its
+*confidence* in an answer is the support, from 0 to 1, of the weakest claim. An answer is *flagged*
+as unsupported if that is below the threshold.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""A checker in training: its model and tokenizer, which read an example just as serving does."""
+"""A checker in training: its model and tokenizer, which read an example just as serving does.
+
+A *checker* is an encoder with a LoRA adapter. It reads a pair of texts: a prompt that holds the
+sources and the question, and the answer. It classes each token of the answer as supported,
+unsupported, or claiming nothing. `OWN_TASK` is the grounding task as it is served for such a model.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -36,6 +41,7 @@ class Encoded:
     inputs: Array
     """The token ids and the token types, as `[2, tokens]`."""
     answer_tokens: slice
+    """Where the answer's tokens lie in the sequence."""
     spans: Array
     """The characters of each of the answer's tokens, within `example.answer`."""
 
@@ -121,7 +127,10 @@ class Network:
 
     @torch.no_grad()
     def confidences(self, examples: Sequence[Example]) -> Array:
-        """Check the answers with the task's own code. One that it refuses gets NaN."""
+        """Check the answers with the task's own code. One that it refuses gets NaN.
+
+        The result has each answer's confidence: the support of its weakest claim, from 0 to 1.
+        """
         self.model.eval()
         prepare = OWN_TASK.prepare(self.spec, self._tokenizer)
         confidences = [np.zeros(0)]
@@ -145,6 +154,7 @@ class Network:
         return np.concatenate(confidences)
 
     def _logits_end_to_end(self, sequences: list[Array]) -> Array:
+        """Run the sequences in batches, and return their unpadded `[tokens, classes]` in order."""
         lengths = np.array([sequence.shape[1] for sequence in sequences])
         outputs = [np.zeros((0, len(formats.OWN_LABELS)), np.float32)] * (len(sequences) + 1)
         for batch in batches(lengths, lengths.argsort(), self.tokens_per_batch):

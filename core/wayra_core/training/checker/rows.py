@@ -1,4 +1,8 @@
-"""Reading what a team has to train a checker on: labelled answers, plain documents, or both."""
+"""Reading what a team has to train a checker on: labelled answers, plain documents, or both.
+
+A *checker* is the model that `wayra train-checker` trains to mark the words of an answer that its
+sources do not support. Answers are later constructed from the plain documents.
+"""
 
 import heapq
 import json
@@ -34,7 +38,9 @@ class RowFields:
     sources: Field
     question: Field
     spans: Field
+    """The list of the answer's unsupported spans of characters."""
     label: Field
+    """True if the whole answer is supported, and false if it is not."""
 
 
 @dataclass
@@ -73,6 +79,10 @@ def _cell(value: Any) -> Any:
 
 
 def _add_row(row: dict[str, Any], answers: list[Example], sample: "_DocumentSample") -> None:
+    """Add a labelled answer to `answers`, and any other row's text or sources to `sample`.
+
+    An answer that is labelled false without spans is `faulty` as a whole: some word of it is wrong.
+    """
     if row["answer"] is None:
         if isinstance(row["text"], str):
             sample.add(row["text"])

@@ -1,4 +1,10 @@
-"""The whole of `wayra train-checker`: hold sources out, train, measure, and set the threshold."""
+"""The whole of `wayra train-checker`: hold sources out, train, measure, and set the threshold.
+
+A *checker* marks the words of an answer that its sources do not support. It is a LoRA *adapter* on
+a *base* encoder. It trains on the user's labelled answers, on answers that are *constructed* from
+the user's documents, and on `reminders`: examples that come with Wayra, so that it does not forget
+what it knew. A chosen threshold is built into its head, so callers keep using 0.5.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -123,10 +129,12 @@ def _construct(
 
 
 def _opening_as_json(text: str) -> str:
+    """Return the start of a text as it is spelt inside a JSON string, without the quotes."""
     return Example(sources=[text[:200]], answer="").sources_json[2:-2]
 
 
 def _verdicts(network: Network, answers: Sequence[Example]) -> Verdicts:
+    """Check the answers with the network as it is now, leaving out any that the task refuses."""
     confidence = network.confidences(answers)
     is_supported = np.array([answer.is_supported for answer in answers], bool)
     was_checked = ~np.isnan(confidence)

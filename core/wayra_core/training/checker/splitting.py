@@ -1,4 +1,8 @@
-"""Holding answers out, so that a checker is measured on sources that it was not trained on."""
+"""Holding answers out, so that a checker is measured on sources that it was not trained on.
+
+A *checker* is the model that `wayra train-checker` trains to tell whether an answer is supported by
+its *sources*, which are the texts that the answer was given to draw on.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

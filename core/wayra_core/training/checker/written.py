@@ -3,6 +3,9 @@
 They teach what public data sets lack: courtesies, refusals and their look-alikes, citations, a bare
 yes or no, tables and records, in Spanish, Portuguese and English. Every training sees some of them
 again, so that a checker does not forget those things while it learns from a team's own answers.
+
+A *checker* is the model that `wayra train-checker` trains to mark an answer's unsupported words. In
+the examples' files, tags such as `<u>...</u>` (unsupported) hold an answer's labels.
 """
 
 import re
@@ -46,6 +49,7 @@ class Phrases:
 
 @cache
 def phrases(language: str) -> Phrases:
+    """Load the phrases of one of `LANGUAGES`."""
     return Phrases(**tomllib.loads((_FOLDER / f"phrases_{language}.toml").read_text("utf-8")))
 
 
