@@ -25,7 +25,7 @@ from wayra_core import manifest
 from wayra_core.building.sources import Source
 
 _LIBRARIES_THAT_BUILD = ("onnx", "onnxscript", "tokenizers", "torch", "transformers")
-_FOLDERS_THAT_DO_NOT_BUILD = ("kernels", "training")
+_FOLDERS_THAT_DO_NOT_BUILD = frozenset({"kernels", "training"})
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def builder() -> str:
     code = []
     for package in (Path(manifest.__file__).parent, Path(protocol.__file__).parent):
         for path in sorted(package.rglob("*.py")):
-            if path.parent.name not in _FOLDERS_THAT_DO_NOT_BUILD:
+            if _FOLDERS_THAT_DO_NOT_BUILD.isdisjoint(path.relative_to(package).parts):
                 code.append(path.read_text("utf-8"))
     versions = [_installed_version(library) for library in _LIBRARIES_THAT_BUILD]
     has_onnxruntime = find_spec("onnxruntime") is not None
