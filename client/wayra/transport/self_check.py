@@ -3,6 +3,7 @@
 A probe is a short item that was scored by plain transformers, in float32, when the model was built.
 It is stored as `{"input": [its texts], "expected": the reference}`. The check runs whenever a
 server starts or a model is loaded in process, so that a wrong kernel or plan never gives a score.
+`client.verify()` and `wayra verify` run it on request.
 
 A plan is a model that TensorRT has compiled. One that came ready-made has None for its references,
 so its scores are only checked to be finite. A student is a small, fast model made by `wayra
@@ -39,7 +40,7 @@ def check_model(
     Args:
         run: Runs a job on the model.
         model: The served name, which is a key of `info.models`.
-        quick: Score only the first probe.
+        quick: Score only the first probe, as is done after Triton has been restarted.
         has_direct_route: Also check the server's route for small calls.
 
     Raises:

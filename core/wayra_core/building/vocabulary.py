@@ -2,7 +2,8 @@
 
 Scoring uses only the `tokenizers` library, so a build saves one self-contained tokenizer.json.
 Whatever else scoring must know, such as a chat template, is read here through transformers and
-goes into the `ModelSpec`, which is the model's entry in the built folder's manifest.
+goes into the `ModelSpec`, which is the model's entry in the built folder's manifest. Builds of
+checkpoints and of estimators call this, and so does a checker's training, which tokenizes alike.
 """
 
 import json
@@ -151,7 +152,7 @@ def _hide_special_pieces(definition: dict[str, Any]) -> None:
 def _check_ids_have_embeddings(source: Source, tokenizer: Tokenizer, vocab_size: int) -> None:
     """Refuse a tokenizer that can give an id beyond the model's embeddings.
 
-    Added tokens need no check, since the loaded tokenizer never finds such a one in a text.
+    Added tokens need no check, since one that has no embedding is never produced from a text.
     """
     vocabulary_ids = tokenizer.get_vocab(with_added_tokens=False).values()
     ids_around_every_text = tokenizer.encode("").ids

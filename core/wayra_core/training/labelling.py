@@ -45,7 +45,9 @@ def label(
     """
     teacher = client.model_info("perplexity", model)
     if teacher.student or teacher.estimator:
-        raise InputError(f"{teacher.name} is an estimator, and a teacher must be a language model")
+        raise InputError(
+            f"{teacher.name} only estimates perplexity, and a teacher must be a language model"
+        )
     step = -(-len(texts) // _FILES)
     parts = [texts[start : start + step] for start in range(0, len(texts), step)]
     # Labels from before every window had a BOS token must not be mixed with today's.

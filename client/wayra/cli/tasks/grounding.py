@@ -61,7 +61,7 @@ class GroundCommand(TaskCommand):
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.fields = answer_fields(args, required=True)
-        self._names_found: dict[str, str] = {}
+        self._paths_used: dict[str, set[str]] = {}
         if args.claims_field is not None:
             self.fields["claims"] = chosen_field(args, "claims")
         self.options = {"threshold": args.threshold, "utf16": args.utf16}
@@ -83,10 +83,18 @@ class GroundCommand(TaskCommand):
 
     def preview(self, rows: "Rows") -> None:
         """Note the names that the rows have for the fields, for the summary."""
-        names = list(rows.names())
+        self._read_columns(rows)
+
+    def _read_columns(self, rows: "Rows") -> dict[str, list[Any]]:
+        """Return each field's values, with None for an absent one, and note where they were."""
+        from wayra.corpus.read.fields import ABSENT
+
+        columns = {}
         for name, field in self.fields.items():
-            if name not in self._names_found and (match := field.split_path(names)):
-                self._names_found[name] = ".".join(filter(None, match))
+            values, paths = rows.first_filled(field)
+            columns[name] = [None if value is ABSENT else value for value in values]
+            self._paths_used.setdefault(name, set()).update(paths)
+        return columns
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -99,13 +107,7 @@ class GroundCommand(TaskCommand):
         A row's ready-made claims are checked if it has any, and otherwise its answer is. A list
         that a CSV cell holds as text is parsed first.
         """
-        from wayra.corpus.read.fields import ABSENT
-
-        self.preview(rows)
-        columns = {
-            name: [None if value is ABSENT else value for value in rows.values(field)]
-            for name, field in self.fields.items()
-        }
+        columns = self._read_columns(rows)
         for index, answer in enumerate(columns["answer"]):
             claims = printed.list_in(columns["claims"][index]) if "claims" in columns else None
             sources = printed.list_in(columns["sources"][index])
@@ -155,9 +157,13 @@ class GroundCommand(TaskCommand):
 
     def notes(self) -> list[str]:
         """Return lines for the summary that say which fields were read, and if no question was."""
-        used = ", ".join(f'the {name} from "{found}"' for name, found in self._names_found.items())
+        used = ", ".join(
+            f"the {name} from " + " or ".join(f'"{path}"' for path in sorted(paths))
+            for name, paths in self._paths_used.items()
+            if paths
+        )
         notes = [f"read {used}"] if used else []
-        if used and "question" not in self._names_found:
+        if used and not self._paths_used["question"]:
             notes.append(
                 "found no question, without which a bare yes or no can't be checked; name its "
                 "field with --question-field"

@@ -79,6 +79,21 @@ class Rows(ABC):
     def values(self, field: Field) -> list[Any]:
         """Return the field's value for each row, with ABSENT where a row has no such field."""
 
+    def first_filled(self, field: Field) -> tuple[list[Any], list[str]]:
+        """Return each row's value at the first of a field's paths that is not null or empty there.
+
+        A log may have a column for each path, and fill only one. The paths that gave some row its
+        value are returned too.
+        """
+        values: list[Any] = [ABSENT] * len(self)
+        origins: list[str | None] = [None] * len(self)
+        for path in field.paths:
+            for index, value in enumerate(self.values(Field(path, field.option))):
+                if origins[index] is None and value is not ABSENT:
+                    values[index] = value
+                    origins[index] = None if value in (None, "") else path
+        return values, [path for path in field.paths if path in origins]
+
     def buffer(self, field: Field) -> Buffer | None:
         """Return the field's texts as one array of UTF-8 bytes with offsets, if that is cheap.
 

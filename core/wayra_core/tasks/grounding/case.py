@@ -31,6 +31,8 @@ _HYPOTHESIS_PART = re.compile(r"\S(?:.{0,698}\S)?(?!\S)|\S{1,700}", re.DOTALL)
 
 A longer claim, such as a wide table's row, would leave a model of 512 tokens no room for evidence.
 """
+_REFERENCE_LABEL = re.compile(r"[\W\d]*+|(?:\S++ ){0,7}\S*:")
+"""Matches what stands before a reference's link: no word at all, or a few words and a colon."""
 
 
 @dataclass(slots=True)
@@ -174,10 +176,13 @@ class Case:
     def _report(self, statement: Statement, finding: Finding, threshold: float) -> Claim:
         """Make the caller's `Claim`, whose spans lie in the answer as it was given."""
         span = self.answer.original_span(statement.span)
-        if finding.claims_nothing and not self._ready_made_claims:
+        has_invented_address = self._states_invented_address(statement)
+        # A model takes "Visit ADDRESS" for a courtesy, but that sends the reader there.
+        must_be_checked = has_invented_address and not _is_reference(statement)
+        if finding.claims_nothing and not (must_be_checked or self._ready_made_claims):
             return _unchecked_claim(self.answer.original, span)
         text = self.answer.original[slice(*span)]
-        fails_outright = not self.sources.texts or self._states_invented_address(statement)
+        fails_outright = not self.sources.texts or has_invented_address
         score = 0.0 if fails_outright else _round_to_float32(finding.score)
         claim = Claim(
             text=text,
@@ -233,6 +238,16 @@ class Case:
                     )
                 )
         return claims
+
+
+def _is_reference(statement: Statement) -> bool:
+    """Return whether a statement is only a link and its label, as in a list of sources."""
+    text = statement.plain_text
+    first_address = next(addresses.stated(text), None)
+    if first_address is None:  # It is the target of a Markdown link, whose title is all the text.
+        return not text.endswith((".", "!"))
+    (start, _), _ = first_address
+    return _REFERENCE_LABEL.fullmatch(text[:start].strip()) is not None
 
 
 def _unchecked_claim(answer: str, span: Span) -> Claim:

@@ -20,7 +20,7 @@ from wayra.corpus.read.sources import Source
 from wayra.protocol import grounding_items, printed
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Span
-from wayra.terminal import printable
+from wayra.terminal import counted, note, printable
 from wayra_core.tasks.grounding.sources import Sources
 from wayra_core.training.checker.examples import Example
 
@@ -58,8 +58,9 @@ def read(
     """Read every row. A bad one raises InputError, since training on the rest could mislead."""
     material = Material()
     sample = _DocumentSample(seed)
+    unlabelled_count = 0
     for rows, source in scan(inputs, read_options, quiet):
-        columns = {name: rows.values(each) for name, each in vars(fields).items()}
+        columns = {name: rows.first_filled(each)[0] for name, each in vars(fields).items()}
         for index, row_number in enumerate(rows.row_numbers):
             row = {name: _cell(values[index]) for name, values in columns.items()}
             try:
@@ -69,6 +70,13 @@ def read(
             except InputError as error:
                 location = f"{source.label}, {rows.unit} {row_number}"
                 raise InputError(printable(f"{location}: {error}")) from None
+            has_label = row["spans"] is not None or row["label"] is not None
+            unlabelled_count += row["answer"] is not None and not has_label
+    if unlabelled_count:
+        note(
+            f"found no label for {counted(unlabelled_count, 'answer')}, so only their sources are "
+            "used; name the field with --label-field or --spans-field"
+        )
     material.documents = sample.documents()
     return material
 

@@ -132,6 +132,22 @@ def test_a_citation_s_address_counts_only_if_the_sources_have_some():
     assert verdict(make_case("It is old [1](https://new.example/a).")).supported
 
 
+@pytest.mark.parametrize(
+    ("answer", "supported"),
+    [
+        ("Visite https://new.example/a", False),
+        ("Para más información, escriba a eva@new.example.", False),
+        ("Renew it [here](https://new.example/a).", False),
+        ("Fuente: https://new.example/a", True),
+        ("- https://new.example/a", True),
+        ("- [Opening hours](https://new.example/a)", True),
+    ],
+)
+def test_a_courtesy_can_not_hide_an_invented_address(answer, supported):
+    case = make_case(answer, reads_whole_answer=True)
+    assert verdict(case, Finding(1.0, claims_nothing=True)).supported == supported
+
+
 def test_a_source_is_read_after_its_title_and_with_whole_words():
     text = "The ga\u00adrage is com-\nplete. It has 2-\n3 doors, in Rio-\nNegro."
     sources = Sources(json.dumps([{"pageContent": text, "metadata": {"title": "Inn"}}]))

@@ -272,6 +272,18 @@ def test_a_log_with_other_names_needs_no_flags(command, repository, client, name
     assert all(f'from "{name}"' in ran.err for name in names)
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_an_empty_field_gives_way_to_the_next(command, repository, client, suffix):
+    rows = [
+        {"actual_output": ANSWER, "retrieval_context": None, "context": SOURCES},
+        {"actual_output": ANSWER, "retrieval_context": SOURCES, "context": ["Other."]},
+    ]
+    ran = command("ground", save(f"log.{suffix}", rows), "--repository", repository, "--in-process")
+    expected = client.grounding(ANSWER, SOURCES).score
+    assert [row["score"] for row in ran.rows] == pytest.approx([expected] * 2, abs=1e-4)
+    assert 'the sources from "context" or "retrieval_context"' in ran.err
+
+
 def test_a_log_without_questions_gets_a_note(command, repository):
     save("log.jsonl", [{"answer": "Yes.", "sources": SOURCES}])
     ran = command("ground", "log.jsonl", "--repository", repository, "--in-process")
