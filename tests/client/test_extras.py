@@ -85,6 +85,12 @@ def test_in_process_names_its_extra(monkeypatch):
         WayraClient.in_process()
 
 
+def test_a_private_server_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tritonclient", None)
+    with pytest.raises(SetupError, match=r"install wayra\[server\]"):
+        WayraClient.local()
+
+
 def distributions_of(extra):
     """Return the names of all that an extra installs, with the extras that it includes."""
     names = set()

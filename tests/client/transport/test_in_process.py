@@ -119,6 +119,8 @@ def test_a_wrong_name_lists_the_right_ones(several, gpt2):
         several.nli(("a", "b"), model="pt")
     with pytest.raises(ServerError, match="serves no classify model"):
         gpt2.classify("a")
+    with pytest.raises(ServerError, match="no task 'perplexty'; the tasks are perplexity, nli"):
+        gpt2.model_info("perplexty")
 
 
 def test_it_starts_no_process_opens_no_port_and_loads_no_unused_model(checkpoints, built, tmp_path):
