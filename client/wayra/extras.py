@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from wayra.protocol.errors import SetupError
 
 MODULES = {
-    "corpus": ("duckdb", "filelock", "fsspec", "jinja2", "pyarrow", "tqdm", "warcio"),
+    "corpus": ("duckdb", "filelock", "fsspec", "jinja2", "numba", "pyarrow", "tqdm", "warcio"),
     "models": (
         "huggingface_hub",
         "markdown_it",

@@ -49,7 +49,7 @@ def signals_from_args(args: argparse.Namespace) -> "Signals":
     """Build the step of a job that adds the signals which the arguments ask for."""
     from wayra.corpus.read.fields import Field
     from wayra.corpus.signals.columns import Signals
-    from wayra.corpus.signals.language import model_contents
+    from wayra.language.identifier import model_contents
 
     if not args.no_language:
         model_contents()  # a missing model should show before the job begins

@@ -22,12 +22,13 @@ import pyarrow as pa
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.rows import Rows
 from wayra.corpus.run import rejects
-from wayra.corpus.signals import features, language
+from wayra.corpus.signals import features
 from wayra.corpus.signals.junk import JunkModel
 from wayra.corpus.signals.normalize import normalize
 from wayra.corpus.signals.workers import WorkerPool
 from wayra.corpus.write.base import RowBatch
 from wayra.corpus.write.record import SIGNALS_VERSION_KEY
+from wayra.language import identifier
 from wayra.protocol import chat
 from wayra.protocol.errors import InputError
 
@@ -48,7 +49,7 @@ def compute(texts: list[str], with_language: bool) -> pa.Table:
 
     columns = {}
     if with_language:
-        identified = language.identify(texts)
+        identified = identifier.identify(texts)
         columns["language"] = pa.array([code for code, _ in identified], pa.string())
         columns["language_score"] = pa.array([score for _, score in identified], pa.float64())
     columns["repetition"] = pa.array(repeated_characters / np.maximum(lengths, 1))

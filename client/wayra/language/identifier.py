@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from wayra.corpus.signals.fasttext_model import FastTextModel
+from wayra.language.fasttext_model import FastTextModel
 from wayra.protocol.errors import SetupError
 
 _MODEL_FILES = {

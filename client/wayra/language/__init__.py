@@ -1,0 +1,1 @@
+"""Identifying the language of a text, for the signals and for students."""
