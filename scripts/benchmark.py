@@ -12,7 +12,8 @@ transformers by more than the documented bounds.
   sentences    the perplexity of sentences cut from the texts
   pairs        NLI on the pairs
   classify     each --classify model on the texts
-  student      the --student beside its teacher and fastText
+  student      the --student on one core beside fastText and KenLM, and the whole commands
+               `score` and `signals` on files; alone, this needs no server, GPU or PyTorch
   first-stage  tokenizing alone, with no model
   in-process   the documents, the pairs and one call's latency, with no server
 
@@ -25,8 +26,10 @@ import argparse
 import json
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +38,7 @@ from benchmarking.report import Row
 from wayra import WayraError
 from wayra.cli.options import ENGINES, positive_int
 from wayra.protocol import SCHEMAS
+from wayra.protocol.cores import cores
 
 WORKLOADS = (
     "serving",
@@ -75,7 +79,22 @@ def build_parser() -> argparse.ArgumentParser:
         "--classify", nargs="+", default=[], metavar="MODEL", help="classifiers to run on the texts"
     )
     parser.add_argument(
-        "--student", type=Path, metavar="FOLDER", help="a student of the first --perplexity model"
+        "--student", type=Path, metavar="FOLDER", help="a student of a language model"
+    )
+    parser.add_argument(
+        "--student-peers",
+        type=Path,
+        metavar="FOLDER",
+        help="the models from scripts/build_student_peers.py; without them, no peer is timed",
+    )
+    parser.add_argument(
+        "--pages", type=Path, help='JSON Lines with the "text" of whole web pages, for --student'
+    )
+    parser.add_argument(
+        "--megabytes",
+        type=positive_int,
+        default=200,
+        help="of text for each core, on which a whole command is timed for --student",
     )
     parser.add_argument(
         "--max-tokens", type=positive_int, default=2048, help="the most that a classifier reads"
@@ -123,6 +142,10 @@ def parse_arguments() -> argparse.Namespace:
             "--only leaves nothing to measure: pairs needs --pairs, classify and student need "
             "their own options, and all but serving, pairs and in-process need --texts"
         )
+    if args.student_peers and not args.no_peers:
+        for module, package in (("fasttext", "fasttext-predict"), ("kenlm", "kenlm")):
+            if not find_spec(module):
+                parser.error(f"--student-peers needs {module}: pip install {package}")
     if args.out and not find_spec("matplotlib"):
         parser.error('matplotlib not found: pip install ".[server,bench]"')
     return args
@@ -155,32 +178,66 @@ def save_json(folder: Path, facts: dict[str, Any], rows: list[Row]) -> None:
     (folder / "benchmark.json").write_text(json.dumps(results, indent=1))
 
 
-def main() -> None:
-    args = parse_arguments()
-    # These import PyTorch. The processes that generate load import this file, and don't need it.
-    from benchmarking.suite import Suite
-    from benchmarking.throughput import within_tolerance
+def measure_student(args: argparse.Namespace) -> Iterator[Row]:
+    from benchmarking import commands, inputs, students
 
-    rows: list[Row] = []
+    texts = inputs.read_texts(args.texts, args.limit)
+    pages = inputs.read_texts(args.pages, args.limit)
+    peers = None if args.no_peers else args.student_peers
+    yield from students.measure(args.student, peers, texts, args.runs)
+    yield from commands.measure(args.student, texts, pages, args.megabytes, args.runs)
+
+
+def measure_models(args: argparse.Namespace, facts: dict[str, Any]) -> Iterator[Row]:
+    """Yield the rows of all the other workloads, and add what they learn to `facts`."""
+    # This imports PyTorch. The processes that generate load import this file, and don't need it.
+    from benchmarking.suite import Suite
+
     with tempfile.TemporaryDirectory() as scratch:
         suite = Suite(args, Path(scratch) / "repository")
         for row in suite.run():
-            if not rows:
-                print(report.TABLE_HEADER)
-            rows.append(row)
-            print(report.table_line(row), flush=True)
-            if args.out:  # saved after every row, so that a failure loses none
-                save_json(args.out, suite.facts, rows)
+            facts.update(suite.facts)
+            yield row
+        facts.update(suite.facts)
 
-    hardware = suite.facts["hardware"]
-    teraflops = suite.facts["flop_rate"] / 1e12
-    print(f"\n{hardware}; a large matrix product runs at {teraflops:.3g} TFLOP/s")
+
+def main() -> None:
+    args = parse_arguments()
+    facts: dict[str, Any] = {"hardware": f"{cores()} CPU cores"}
+    workloads = {workload for workload in args.only if has_inputs(workload, args)}
+    measurements = []
+    if "student" in workloads:  # first, while no model is loaded
+        measurements.append(measure_student(args))
+    if workloads != {"student"}:
+        measurements.append(measure_models(args, facts))
+
+    rows: list[Row] = []
+    for row in chain(*measurements):
+        if not rows:
+            print(report.TABLE_HEADER)
+        rows.append(row)
+        print(report.table_line(row), flush=True)
+        if args.out:  # saved after every row, so that a failure loses none
+            save_json(args.out, facts, rows)
+
+    if workloads == {"student"}:
+        print(f"\n{facts['hardware']}")
+    else:
+        conclude(rows, facts, args.out)
+
+
+def conclude(rows: list[Row], facts: dict[str, Any], out: Path | None) -> None:
+    """Print the comparisons, draw the plot, and fail if any of Wayra's scores were wrong."""
+    from benchmarking.throughput import within_tolerance
+
+    teraflops = facts["flop_rate"] / 1e12
+    print(f"\n{facts['hardware']}; a large matrix product runs at {teraflops:.3g} TFLOP/s")
     for line in report.in_process_beside_served(rows):
         print(line)
-    if args.out:
-        report.plot(rows, hardware, args.out / "benchmark.png")
+    if out:
+        report.plot(rows, facts["hardware"], out / "benchmark.png")
     for row in rows:
-        if row.is_wayra and not within_tolerance(row, suite.facts["dtype"]):
+        if row.is_wayra and not within_tolerance(row, facts["dtype"]):
             sys.exit(f"the scores disagree:\n{report.table_line(row)}")
 
 

@@ -1,112 +1,97 @@
-"""Measures a student beside its teacher, and beside fastText on the same cores.
+"""Measures a student on one core, from strings to scores, beside fastText and KenLM.
 
-A student is a small model that `wayra distill` trained to predict the scores of a larger one, its
-teacher. fastText is what curators commonly use for a score that is as cheap. The three tokenize
-differently, so their rates are in megabytes of text. `suite.py` calls `measure`.
+A student is a small model that `wayra distill` trained to predict the scores of a larger one. The
+other two are what curators commonly use for a score that is as cheap, and
+scripts/build_student_peers.py trains their models. All three tokenize differently, so their rates
+are in megabytes of text.
 """
 
 import multiprocessing
-import shutil
-import subprocess
-import sys
-import tempfile
+import os
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
-import numpy as np
-
-from benchmarking import fasttext_worker
-from benchmarking.report import Row
-from benchmarking.timing import Scores, time_runs
-from benchmarking.workload import Settings
+from benchmarking.report import WAYRA, Row
 from wayra import WayraClient
-from wayra.protocol.cores import cores
-from wayra_core.training.figures import spearman
 
-_WORKLOAD = "documents, a student"
-_TARGET_RUN_SECONDS = 3
-_MAX_GROWTH_FACTOR = 8
-_TEACHER_TEXTS_ON_CPU = 32
-_TEXTS_PER_FASTTEXT_TASK = 256
+_WORKLOAD = "strings to scores, 1 core"
+_MIN_RUN_SECONDS = 1
+
+_Scorer: TypeAlias = Callable[[list[str]], object]
 
 
-def measure(
-    teacher: WayraClient, student_folder: Path, texts: list[str], settings: Settings
-) -> Iterator[Row]:
-    """Yield the rate of each system, and the rank correlation of the student with its teacher."""
-    engine = teacher.info().engine
-    teacher_texts = texts[:_TEACHER_TEXTS_ON_CPU] if engine == "cpu" else texts
-    teacher_scores = teacher.perplexity(teacher_texts)
-    yield _measure_rate(f"its teacher ({engine})", teacher.perplexity, teacher_texts, settings.runs)
-
-    with WayraClient.local(
-        perplexity=student_folder, nli=None, grounding="none", engine=engine
-    ) as student:
-        student_scores = student.perplexity(texts)
-        yield _measure_rate(f"the student ({engine})", student.perplexity, texts, settings.runs)
-    correlation = spearman(teacher_scores, student_scores[: len(teacher_texts)])
-    yield Row.from_runs(_WORKLOAD, "the student", "Spearman", [correlation])
-
-    if not settings.with_peers:
-        return
-    if shutil.which("fasttext"):
-        yield _measure_fasttext(texts, student_scores, settings.runs)
-    else:
-        print("fastText is left out: its program, which trains it, is not on PATH", file=sys.stderr)
+def measure(student: Path, peers: Path | None, texts: list[str], runs: int) -> list[Row]:
+    """Return the rate of the student, and of each peer if `peers` is the folder of their models."""
+    # In a new process, the libraries size their threads for the one core.
+    context = multiprocessing.get_context("spawn")
+    with on_cores(1), ProcessPoolExecutor(1, context) as process:
+        return process.submit(_measure_here, student, peers, texts, runs).result()
 
 
-def _measure_rate(
-    system: str, score: Callable[[list[str]], object], texts: list[str], runs: int
-) -> Row:
-    """Measure a scorer in MB/s, first repeating the texts until a run is long enough to time."""
-    while True:
-        (seconds,) = time_runs(partial(score, texts), runs=1)
-        if seconds >= _TARGET_RUN_SECONDS / 2:
-            break
-        texts = texts * min(round(_TARGET_RUN_SECONDS / seconds), _MAX_GROWTH_FACTOR)
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Keep this thread, and the processes that it starts, to so many cores."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[-count:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _measure_here(student: Path, peers: Path | None, texts: list[str], runs: int) -> list[Row]:
+    with WayraClient.in_process(perplexity=student) as client:
+        scorers: dict[str, _Scorer] = {f"{WAYRA} student": client.perplexity}
+        if peers:
+            scorers[f"fastText ({_size(peers / 'fasttext.bin')})"] = _load_fasttext(peers)
+            scorers[f"SentencePiece and KenLM ({_size(peers / 'kenlm.bin')})"] = _load_kenlm(peers)
+        for score in scorers.values():
+            score(texts)
+        # The systems take turns, so that a change in the machine's load affects them alike.
+        rates: dict[str, list[float]] = {system: [] for system in scorers}
+        for _ in range(runs):
+            for system, score in scorers.items():
+                rates[system].append(_rate(score, texts))
+    return [Row.from_runs(_WORKLOAD, system, "MB/s", values) for system, values in rates.items()]
+
+
+def _rate(score: _Scorer, texts: list[str]) -> float:
+    """Return the megabytes for each second of CPU time, over as many passes as fill a run."""
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
-    durations = time_runs(partial(score, texts), runs)
-    rates = [megabytes / seconds for seconds in durations]
-    return Row.from_runs(_WORKLOAD, system, "MB/s", rates)
+    passes = 0
+    start = time.process_time()
+    while (seconds := time.process_time() - start) < _MIN_RUN_SECONDS:
+        score(texts)
+        passes += 1
+    return passes * megabytes / seconds
 
 
-def _measure_fasttext(texts: list[str], scores: Scores, runs: int) -> Row:
-    """Train a fastText classifier, and time it with one process on each core."""
-    with tempfile.TemporaryDirectory() as scratch:
-        model_file = _train_fasttext(texts, scores, Path(scratch))
-        process_count = cores()
-        with ProcessPoolExecutor(
-            max_workers=process_count,
-            mp_context=multiprocessing.get_context("spawn"),
-            initializer=fasttext_worker.load,
-            initargs=(str(model_file),),
-        ) as pool:
-            predict = partial(_predict_in_pool, pool)
-            predict(texts * process_count)  # so that every process has started
-            return _measure_rate(f"fastText, {process_count} processes", predict, texts, runs)
+def _load_fasttext(folder: Path) -> _Scorer:
+    import fasttext
+
+    model = fasttext.load_model(str(folder / "fasttext.bin"))
+    # fastText takes only one line.
+    return lambda texts: [model.predict(text.replace("\n", " ")) for text in texts]
 
 
-def _train_fasttext(texts: list[str], scores: Scores, folder: Path) -> Path:
-    """Train a classifier of whether a text's score is above the median, and return its file.
+def _load_kenlm(folder: Path) -> _Scorer:
+    """Score as CCNet does, but without its normalizing of the text, which is slow Python."""
+    import kenlm
+    import sentencepiece
 
-    It has the shape of curators' quality classifiers: words and word bigrams, in 100 dimensions.
-    """
-    above_median = scores > np.nanmedian(scores)
-    lines = [
-        f"__label__{label} {' '.join(text.split())}\n"
-        for label, text in zip(above_median, texts, strict=True)
-    ]
-    training_file = folder / "train.txt"
-    training_file.write_text("".join(lines), encoding="utf-8")
-    files = ["-input", str(training_file), "-output", str(folder / "model")]
-    options = ["-wordNgrams", "2", "-verbose", "0", "-thread", "2"]
-    subprocess.run(["fasttext", "supervised", *files, *options], check=True)
-    return folder / "model.bin"
+    tokenizer = sentencepiece.SentencePieceProcessor(str(folder / "pieces.model"))
+    model = kenlm.Model(str(folder / "kenlm.bin"))
+
+    def perplexity(text: str) -> float:
+        pieces = tokenizer.encode_as_pieces(text)
+        return float(10 ** (-model.score(" ".join(pieces)) / (len(pieces) + 1)))
+
+    return lambda texts: list(map(perplexity, texts))
 
 
-def _predict_in_pool(pool: ProcessPoolExecutor, texts: list[str]) -> object:
-    starts = range(0, len(texts), _TEXTS_PER_FASTTEXT_TASK)
-    chunks = (texts[start : start + _TEXTS_PER_FASTTEXT_TASK] for start in starts)
-    return list(pool.map(fasttext_worker.predict, chunks))
+def _size(file: Path) -> str:
+    return f"{file.stat().st_size / 1e6:,.0f} MB"

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from benchmarking import first_stage, inputs, report, serving, students, throughput, timing
+from benchmarking import first_stage, inputs, report, serving, throughput, timing
 from benchmarking.report import Row
 from benchmarking.throughput import TextSet
 from benchmarking.workload import Settings
@@ -115,7 +115,7 @@ class Suite:
         )
 
     def _measure_main_models(self, settings: Settings) -> Iterator[Row]:
-        """Serve the built repository, and time the pairs, documents, sentences and student."""
+        """Serve the built repository, and time the pairs, documents and sentences."""
         args = self._args
         text_sets = [
             text_set
@@ -128,8 +128,6 @@ class Suite:
             if text_sets:
                 checkpoint = self._checkpoint("perplexity", args.perplexity[0])
                 yield from throughput.perplexity(client, checkpoint, text_sets, settings)
-            if self._texts and args.student and "student" in args.only:
-                yield from students.measure(client, args.student, self._texts, settings)
 
     def _measure_other_language_models(self, settings: Settings) -> Iterator[Row]:
         """Serve each `--perplexity` model after the first, and time it on the documents."""

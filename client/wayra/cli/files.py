@@ -103,12 +103,12 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def add_processes(group: argparse._ActionsContainer) -> None:
-    """Add --processes, for a command that can work on several files at once."""
+    """Add --processes, for a command that can share its work among several."""
     group.add_argument(
         "--processes",
         type=options.positive_int,
         metavar="N",
-        help="that read and write shards at once (default: as many as the job can use)",
+        help="that share the work (default: as many as the job can use)",
     )
 
 

@@ -121,7 +121,7 @@ def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
                 )
         return connect(args)
     arguments = _model_arguments(args, task)
-    if _runs_in_process(args, task):
+    if runs_in_process(args, task):
         return WayraClient.in_process(**arguments)
     return WayraClient.local(**arguments, timeout=args.timeout)
 
@@ -145,7 +145,7 @@ def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:
     }
 
 
-def _runs_in_process(args: argparse.Namespace, task: str) -> bool:
+def runs_in_process(args: argparse.Namespace, task: str) -> bool:
     """Return whether the command's own model runs in this process, and not in a private server.
 
     It does with --in-process. Otherwise it does for a student, or where Triton is not installed,

@@ -8,7 +8,6 @@ student is a small, fast model made by `wayra distill`.
 """
 
 import argparse
-import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -24,6 +23,7 @@ from wayra.cli.tasks.base import TaskCommand
 from wayra.cli.tasks.perplexity import ScoreCommand
 from wayra.protocol.cores import cores
 from wayra.protocol.errors import InputError, UnavailableError
+from wayra.protocol.info import ModelInfo
 from wayra.protocol.perplexity import NO_TEMPLATE
 from wayra.terminal import counted, note
 
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     from wayra.corpus.run.scoring import Scorer
     from wayra.corpus.signals.columns import Signals
     from wayra.corpus.write.base import RowBatch
+
+_SERVER_CORES_PER_PROCESS = 3
+"""One process that parses and writes can keep about this many of a server's cores busy."""
+_MAX_NLI_PROCESSES = 4
 
 
 def register(commands: options.Commands) -> None:
@@ -125,15 +129,9 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             outputs.plan(targets, args.output, settings, args.overwrite, model.name)
         )
 
-        # Only a student on a GPU scores faster than one process can read and write.
-        wanted = 1
-        if model.student and client.info().engine != "cpu":
-            wanted = cores() // processes.CORES_PER_PROCESS
+        wanted = _wanted_processes(args, command, client, model)
         process_count = 1 if sample else processes.count(targets, wanted, args.processes)
-        cores_per_process = math.ceil(cores() / process_count)
-        transform = partial(
-            _transform, scorer, client, sample, cleaning, signals, cores_per_process
-        )
+        transform = partial(_transform, scorer, client, sample, cleaning, signals)
         earlier_rows = job.totals(targets)["rows"]
         started = time.monotonic()
         try:
@@ -155,13 +153,27 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
     return files.status(targets)
 
 
+def _wanted_processes(
+    args: argparse.Namespace, command: TaskCommand, client: WayraClient, model: ModelInfo
+) -> int:
+    """Return how many processes the job could keep busy, each with its own copy of the client."""
+    is_served = bool(options.server_url(args)) or not options.runs_in_process(
+        args, command.schema.name
+    )
+    if model.student:
+        return cores() // _SERVER_CORES_PER_PROCESS if is_served else cores()
+    # A GPU scores short pairs faster than one process can parse and write them.
+    if is_served and command.schema.name == "nli" and client.info().engine != "cpu":
+        return min(cores() // _SERVER_CORES_PER_PROCESS, _MAX_NLI_PROCESSES)
+    return 1
+
+
 def _transform(
     scorer: "Scorer",
     client: WayraClient,
     sample: "Sample | None",
     cleaning: "Cleaning | None",
     signals: "Signals | None",
-    signal_cores: int,
     batches: Iterator["RowBatch"],
 ) -> Iterator["RowBatch"]:
     """Add the scores, and any signals, to all the rows or to the sampled ones."""
@@ -170,7 +182,7 @@ def _transform(
     if cleaning:
         batches = cleaning.clean(batches)
     batches = scorer.score(client, batches)
-    return signals.add(batches, signal_cores) if signals else batches
+    return signals.add(batches) if signals else batches
 
 
 def _print_rate(

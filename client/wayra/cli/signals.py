@@ -8,9 +8,7 @@ earlier passage, and `junk` runs from 0 for prose to 1 for boilerplate.
 """
 
 import argparse
-import math
 import time
-from functools import partial
 from typing import TYPE_CHECKING
 
 from wayra.cli import files, options
@@ -73,15 +71,9 @@ def _run_signals(args: argparse.Namespace) -> int:
     settings = {"command": "signals"} | signals.settings | files.settings(args, read_options.fields)
 
     started_at = time.monotonic()
-    # A few processes read and write the shards. Each has a pool of workers that compute the
-    # signals, and the pools divide the cores among them.
-    core_count = cores()
     with outputs.plan(targets, args.output, settings, args.overwrite):
-        process_count = processes.count(
-            targets, core_count // processes.CORES_PER_PROCESS, args.processes
-        )
-        transform = partial(signals.validate_and_add, cores=math.ceil(core_count / process_count))
-        processes.run(targets, read_options, transform, args.quiet, process_count)
+        process_count = processes.count(targets, cores(), args.processes)
+        processes.run(targets, read_options, signals.validate_and_add, args.quiet, process_count)
 
     if not args.quiet:
         rows = counted(job.totals(targets)["rows"], "row")

@@ -1,4 +1,4 @@
-"""Running fastText's language identifier, `lid.176.ftz`, with numpy.
+"""Running fastText's language identifier, `lid.176.ftz`, with Numba.
 
 fastText's own bindings, in all their builds, install a module named `fasttext`, and overwrite one
 another's files. datatrove needs one of them, so Wayra must install none.
@@ -13,22 +13,17 @@ Only what that one file needs is read: a pruned, quantized input matrix, and a p
 
 import struct
 from collections.abc import Sequence
-from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
+from wayra.language import kernels
 from wayra.protocol.schema import Array
 
 _END_OF_TEXT = b"</s>"
 """fastText counts this word once in every text."""
 _LABEL_PREFIX = "__label__"
 _CENTROIDS = 256
-_FNV_OFFSET, _FNV_PRIME = 2166136261, np.uint32(16777619)
-_LOG_EPSILON = 1e-5
-"""fastText adds this to each probability of which it takes the logarithm."""
-_TEXTS_PER_BATCH = 128
-"""With this many short texts, the arrays stay in the processor's cache."""
 
 
 class FastTextModel:
@@ -39,10 +34,12 @@ class FastTextModel:
         # The header has a magic number, a version, and the settings of the training.
         *_, bucket_count, self._shortest_run, self._longest_run, _, _ = reader.unpack("14id")
         _, word_count, label_count, _, kept_bucket_count = reader.unpack("3i2q")
-        self._word_rows = {reader.entry()[0]: row for row in range(word_count)}
+        word_hashes = kernels.hash_words(_spaced([reader.entry()[0] for _ in range(word_count)]))
+        self._word_rows = word_hashes.argsort()
+        self._word_hashes = word_hashes[self._word_rows]
         labels, label_counts = zip(*(reader.entry() for _ in range(label_count)), strict=True)
         self._labels = [label.decode().removeprefix(_LABEL_PREFIX) for label in labels]
-        self._children = _huffman_tree(label_counts)
+        self._children = np.array(_huffman_tree(label_counts))
 
         buckets, rows = reader.array("<i4", kept_bucket_count, 2).T
         self._bucket_rows = np.full(bucket_count, -1, np.int32)
@@ -53,80 +50,26 @@ class FastTextModel:
 
     def predict(self, texts: Sequence[str]) -> list[tuple[str, float]]:
         """Return each text's most probable label, with its probability."""
-        predictions: list[tuple[str, float]] = []
-        for start in range(0, len(texts), _TEXTS_PER_BATCH):
-            vectors = self._text_vectors(texts[start : start + _TEXTS_PER_BATCH])
-            scores = self._log_probabilities(vectors)
-            labels = [self._labels[index] for index in scores.argmax(axis=0)]
-            probabilities = np.minimum(np.exp(scores.max(axis=0)), 1)
-            predictions += zip(labels, probabilities.tolist(), strict=True)
-        return predictions
+        return list(map(self._predict, texts))
 
-    def _text_vectors(self, texts: Sequence[str]) -> Array:
-        """Return the mean vector of each text's words and runs of characters."""
-        words_by_text = [text.encode().replace(b"\0", b" ").split() for text in texts]
-        found = [self._find_words(words_by_text), *self._find_runs(words_by_text)]
-        rows, text_indices = map(np.concatenate, zip(*found, strict=True))
-        counts = np.bincount(text_indices)  # none is 0, since every text has its end
-        vectors = self._input_vectors.take(rows[text_indices.argsort(kind="stable")], axis=0)
-        means: Array = np.add.reduceat(vectors, counts.cumsum() - counts) / counts[:, None]
-        return means
-
-    def _find_words(self, words_by_text: list[list[bytes]]) -> tuple[Array, Array]:
-        """Return the row of each word that the model knows, and the index of that word's text."""
-        words = chain.from_iterable([*words, _END_OF_TEXT] for words in words_by_text)
-        rows = np.fromiter(map(self._word_rows.get, words, repeat(-1)), np.int32)
-        text_indices = _repeat_indices([len(words) + 1 for words in words_by_text])
-        return rows[rows >= 0], text_indices[rows >= 0]
-
-    def _find_runs(self, words_by_text: list[list[bytes]]) -> list[tuple[Array, Array]]:
-        """Return the same for the runs of each length, which are taken from `<word>`."""
-        marked = [b"<%b> " % b"> <".join(words) if words else b" " for words in words_by_text]
-        data = np.frombuffer(b"".join(marked), np.int8)
-        starts = np.flatnonzero(data >= -64)  # of characters; UTF-8's later bytes are below that
-        sizes = np.diff(starts, append=len(data))
-        text_indices = _repeat_indices(list(map(len, marked)))[starts]
-        # This has each character's first byte, then its second, and so on. fastText's hash is
-        # FNV-1a, except that it extends each byte's sign.
-        byte_columns = [
-            (data.take(starts + index, mode="clip").astype(np.uint32), sizes > index)
-            for index in range(sizes.max())
-        ]
-        is_in_word = data[starts] != ord(" ")
-
-        # Each pass extends the run that begins at every character by one more character.
-        hashes = np.full(len(starts), _FNV_OFFSET, np.uint32)
-        is_run = np.ones(len(starts), bool)
-        found = []
-        for last in range(self._longest_run):
-            for values, has_byte in byte_columns:
-                extended = (hashes ^ np.roll(values, -last)) * _FNV_PRIME
-                hashes = np.where(np.roll(has_byte, -last), extended, hashes)
-            is_run &= np.roll(is_in_word, -last)
-            if last + 1 >= self._shortest_run:
-                rows = self._bucket_rows.take(hashes % np.uint32(len(self._bucket_rows)))
-                known = np.flatnonzero(is_run & (rows >= 0))
-                found.append((rows[known], text_indices[known]))
-        return found
-
-    def _log_probabilities(self, vectors: Array) -> Array:
-        """Return an array of the shape [labels, texts]."""
-        # A matrix product would start threads, in processes that already use every core.
-        logits = np.einsum("nd,td->nt", self._node_vectors.astype(float), vectors)
-        right_shares = (1 + np.tanh(logits / 2)) / 2
-        to_left = np.log(1 - right_shares + _LOG_EPSILON)
-        to_right = np.log(right_shares + _LOG_EPSILON)
-        label_count = len(self._labels)
-        scores = np.zeros((label_count + len(self._children), len(vectors)))
-        for index, (left, right) in reversed(list(enumerate(self._children))):
-            scores[left] = scores[label_count + index] + to_left[index]
-            scores[right] = scores[label_count + index] + to_right[index]
-        return scores[:label_count]
+    def _predict(self, text: str) -> tuple[str, float]:
+        words = text.encode().replace(b"\0", b" ").split()
+        word_rows = kernels.find_words(
+            _spaced([*words, _END_OF_TEXT]), self._word_hashes, self._word_rows
+        )
+        # The runs are taken from `<word>`, so that they show where a word begins and ends.
+        marked_words = [b"<%b>" % b"> <".join(words)] if words else []
+        run_rows = kernels.find_runs(
+            _spaced(marked_words), self._shortest_run, self._longest_run, self._bucket_rows
+        )
+        vector = kernels.mean_vector(self._input_vectors, word_rows, run_rows)
+        label, probability = kernels.best_label(vector, self._node_vectors, self._children)
+        return self._labels[label], probability
 
 
-def _repeat_indices(counts: list[int]) -> Array:
-    """Repeat each index as often as its count says. numpy sorts 16-bit integers in linear time."""
-    return np.arange(len(counts), dtype=np.int16).repeat(counts)
+def _spaced(words: list[bytes]) -> Array:
+    """Return the bytes of some words, with a space after each."""
+    return np.frombuffer(b" ".join([*words, b""]), np.uint8)
 
 
 def _huffman_tree(label_counts: Sequence[int]) -> list[tuple[int, int]]:

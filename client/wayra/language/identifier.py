@@ -10,9 +10,12 @@ import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from wayra.language.fasttext_model import FastTextModel
 from wayra.protocol.errors import SetupError
+
+if TYPE_CHECKING:
+    from wayra.language.fasttext_model import FastTextModel
 
 _MODEL_FILES = {
     "wayra_language_model": "lid.176.ftz",
@@ -88,6 +91,8 @@ def _sample(text: str, excerpt_count: int) -> str:
 
 
 @functools.cache
-def _model() -> FastTextModel:
+def _model() -> "FastTextModel":
     """Load the identifier on first use, so that `--no-language` does not pay for it."""
+    from wayra.language.fasttext_model import FastTextModel
+
     return FastTextModel(model_contents())

@@ -92,12 +92,20 @@ def low_junk(wayra):
 def test_cutoffs_take_numpys_numbers_and_name_what_is_wrong(low_junk):
     verdicts = low_junk.judge([{"junk": np.float32(0.1)}, {"junk": np.int64(1)}, {}])
     assert list(map(bool, verdicts)) == [True, False, False]
-    with pytest.raises(InputError, match='no field "junk"'):
+    with pytest.raises(InputError, match=r'no field "junk".*cut.json reads it') as caught:
         low_junk.judge([{"text": "a"}])
-    with pytest.raises(InputError, match="list of dicts"):
+    assert "--" not in str(caught.value)
+    with pytest.raises(InputError, match=r"one dict; write judge\(\[row\]\)"):
         low_junk.judge({"junk": 0.1})
     with pytest.raises(InputError, match="not one of"):
         Cutoffs.load("cut.json", unseen="skip")
+
+
+def test_an_unseen_group_is_refused_in_pythons_words(wayra):
+    save("in.jsonl", [{"perplexity": 1, "lang": "es"}])
+    wayra("filter", "in.jsonl", "--by=lang", "--max-percentile=50", "--save-cutoffs=cut.json")
+    with pytest.raises(InputError, match=r'group "pt".*Cutoffs\.load another unseen='):
+        Cutoffs.load("cut.json", unseen="error").judge([{"perplexity": 1, "lang": "pt"}])
 
 
 def _count_kept(cutoffs, count):

@@ -14,8 +14,9 @@ import numpy as np
 from wayra import WayraClient
 from wayra.corpus.curate import cutoffs as saved
 from wayra.corpus.curate import provenance
-from wayra.corpus.curate.filtering import Destination, Filter
+from wayra.corpus.curate.filtering import Destination, Filter, UnseenGroupError
 from wayra.corpus.read.batching import group_by_size
+from wayra.corpus.read.fields import MissingFieldError
 from wayra.corpus.read.formats import Format
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.rows import JsonRows
@@ -106,6 +107,16 @@ class Cutoffs:
 
     def iter_judge(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Verdict]:
         """Do what `judge` does, but lazily and in bounded memory. It reads one batch ahead."""
+        if isinstance(rows, Mapping):
+            raise InputError("expected a list of dicts, but got one dict; write judge([row])[0]")
+        try:
+            yield from self._verdicts(rows)
+        except MissingFieldError as error:
+            raise InputError(f"{error.problem}; the rule in {self._label} reads it") from None
+        except UnseenGroupError as error:
+            raise InputError(f"{error.problem}; give Cutoffs.load another unseen=") from None
+
+    def _verdicts(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Verdict]:
         row_filter = Filter(self._cutoffs, self._cutoffs.score_reader(), _PREFIX)
         output = Output(_SOURCE)
         destinations = [Destination(output, takes_kept, 0) for takes_kept in (True, False)]

@@ -14,6 +14,7 @@ from wayra.corpus.write.base import RowBatch
 from wayra.corpus.write.record import CLEANING_VERSION_KEY
 from wayra.protocol import chat
 from wayra.protocol.constants import MAX_TEXT_BYTES
+from wayra.protocol.errors import InputError
 from wayra.protocol.validation import text_fault
 
 FIELD_NAME = "removed"
@@ -54,7 +55,15 @@ class Cleaning:
 
     def check_no_name_clash(self, rows: Rows, source_label: str) -> None:
         """Raise `InputError` if the rows already have the field that would be added."""
-        rows.check_no_name_clash([self.prefix + FIELD_NAME], source_label, "new_")
+        name = self.prefix + FIELD_NAME
+        try:
+            rows.check_no_name_clash([name], source_label, "new_")
+        except InputError:
+            raise InputError(
+                f'{source_label} already has "{name}", so it seems to have been cleaned; score it '
+                "without --clean, or to clean it again give the new fields a prefix, such as "
+                "--prefix new_"
+            ) from None
 
     def clean(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
         """Yield the batches with their texts replaced, and with `removed` added."""

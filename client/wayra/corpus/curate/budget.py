@@ -47,10 +47,11 @@ def apply_budget(
     read_options: readers.ReadOptions,
     score_reader: ScoreReader,
     quiet: bool,
-) -> tuple[Cutoffs, list[str]]:
+) -> tuple[Cutoffs, list[str], list[str]]:
     """Read the corpus once, and narrow each group's bounds, and any overall ones, to the budget.
 
-    Returns the new cut-offs, and the names of the groups that have too little to fill the budget.
+    Returns the new cut-offs, the names of the groups that have too little to fill the budget, and
+    those of the groups whose best row alone is over it.
     """
     input_indices = {id(source): index for index, source in enumerate(sources)}
     search = score_reader.field_search()
@@ -60,10 +61,11 @@ def apply_budget(
             search.add(rows, source)
             candidates.add(score_reader.read(rows, source), rows, source, input_indices[id(source)])
         search.finish()
-        cutoffs = candidates.narrowed_cutoffs()
+        cuts = selection.cuts(candidates.budget)
+    cutoffs = candidates.narrowed_cutoffs(cuts)
     if any(bounds.first_dropped_tie for bounds in cutoffs.bounds.values()):
         cutoffs = replace(cutoffs, inputs=tuple(map(input_key, sources)))
-    return cutoffs, candidates.underfilled_groups()
+    return cutoffs, candidates.underfilled_groups(), candidates.emptied_groups(cuts)
 
 
 class _Candidates:
@@ -72,7 +74,7 @@ class _Candidates:
     def __init__(self, cutoffs: Cutoffs, selection: Selection) -> None:
         assert cutoffs.rule.budget is not None
         self._cutoffs = cutoffs
-        self._budget = cutoffs.rule.budget
+        self.budget = cutoffs.rule.budget
         self._selection = selection
         self._sign = 1 if cutoffs.rule.highest is None else -1  # a `Selection` keeps the lowest
         self._group_numbers: dict[str, int] = {}
@@ -102,9 +104,8 @@ class _Candidates:
             one_group = np.full(is_within.sum(), _OVERALL)
             self._selection.add(one_group, *(column[is_within] for column in columns))
 
-    def narrowed_cutoffs(self) -> Cutoffs:
+    def narrowed_cutoffs(self, cuts: dict[int, Cut]) -> Cutoffs:
         """Return the cut-offs with each group's bounds ending where its budget runs out."""
-        cuts = self._selection.cuts(self._budget)
         bounds = {}
         row_counts = {}
         for name, number in self._group_numbers.items():
@@ -120,7 +121,15 @@ class _Candidates:
         return [
             name
             for name, number in self._group_numbers.items()
-            if self._scored_rows[number] and self._total_counts[number] < self._budget
+            if self._scored_rows[number] and self._total_counts[number] < self.budget
+        ]
+
+    def emptied_groups(self, cuts: dict[int, Cut]) -> list[str]:
+        """Name the groups in which not even the best row fits the budget."""
+        return [
+            name
+            for name, number in self._group_numbers.items()
+            if number in cuts and cuts[number].last_kept_score == -np.inf
         ]
 
     def _bounds_of(self, group: str) -> Bounds:

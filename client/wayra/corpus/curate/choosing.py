@@ -42,10 +42,18 @@ def choose_cutoffs(
             cutoffs = replace(cutoffs, overall=overall)
         del distributions  # they hold every score, and the next pass needs none
     if rule.budget is not None:
-        cutoffs, underfilled = apply_budget(cutoffs, sources, read_options, score_reader, quiet)
+        cutoffs, underfilled, emptied = apply_budget(
+            cutoffs, sources, read_options, score_reader, quiet
+        )
         if underfilled:
             place = f" in {list_groups(underfilled)}" if rule.by else ""
             note(f"there are fewer than {rule.budget:,} {unit_of(rule.count_field)} to keep{place}")
+        if emptied:
+            place = f" in {list_groups(emptied)}" if rule.by else ""
+            note(
+                f"no row is kept{place}, since the best one alone has more than {rule.budget:,} "
+                f"{unit_of(rule.count_field)}; give a larger budget"
+            )
     return cutoffs
 
 

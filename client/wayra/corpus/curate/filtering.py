@@ -34,6 +34,13 @@ _KEPT = -1
 _NO_BUCKET = -1
 
 
+class UnseenGroupError(InputError):
+    """A row is in a group that the cut-offs lack, and `--unseen error` refuses that."""
+
+    problem = ""
+    """The message without its advice, for a caller that has no command line."""
+
+
 @dataclass(frozen=True, slots=True)
 class Destination:
     """One unfinished output of a shard."""
@@ -189,8 +196,10 @@ class Filter:
         """List the group in the summary, or stop the job if `--unseen error` asks for that."""
         self.summary.unseen_groups.add(name)
         if self._cutoffs.unseen == "error":
-            problem = f'{source.label} has the group "{name}", which the cut-offs lack'
-            raise InputError(printable(f"{problem}; give another --unseen"))
+            problem = printable(f'{source.label} has the group "{name}", which the cut-offs lack')
+            error = UnseenGroupError(f"{problem}; give another --unseen")
+            error.problem = problem
+            raise error
 
     def _select_kept(self, batch: RowBatch, verdicts: _Verdicts, is_new: Array) -> None:
         """Reduce a batch to its new rows that are kept, and count all its new rows."""

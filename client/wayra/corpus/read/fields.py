@@ -21,6 +21,13 @@ _MAX_LISTED_NAMES = 20
 _MAX_LISTED_NAME_CHARS = 40
 
 
+class MissingFieldError(InputError):
+    """The rows lack a field. The message suggests an option of the command line."""
+
+    problem = ""
+    """The message without that suggestion, for a caller that has no command line."""
+
+
 @dataclass(frozen=True, slots=True)
 class Field:
     """A field that a job reads from each row."""
@@ -62,12 +69,10 @@ class Field:
         )
         if len(first_names) > _MAX_LISTED_NAMES:
             listed += ", ..."
-        return InputError(
-            printable(
-                f'{where} has no field "{self.path}" (found: {listed or "none"}); '
-                f"name one with {self.option}"
-            )
-        )
+        problem = printable(f'{where} has no field "{self.path}" (found: {listed or "none"})')
+        error = MissingFieldError(f"{problem}; name one with {self.option}")
+        error.problem = problem
+        return error
 
 
 def value_at(value: Any, path: str) -> Any:

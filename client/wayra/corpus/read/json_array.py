@@ -12,9 +12,9 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from wayra.corpus.read import batching, json_lines
+from wayra.corpus.read import batching
+from wayra.corpus.read.json_lines import UnparsedRows
 from wayra.corpus.read.lines import MAX_LINE_BYTES
-from wayra.corpus.read.rows import JsonRows
 from wayra.protocol.errors import InputError
 
 _ARRAY_START = re.compile(r"\ufeff?\s*\[\s*([{\]]|$)")
@@ -33,7 +33,9 @@ def is_array(stream: io.BufferedReader, encoding: str | None) -> bool:
     return _ARRAY_START.match(first_text) is not None
 
 
-def read(stream: IO[bytes], label: str, encoding: str | None, after_row: int) -> Iterator[JsonRows]:
+def read(
+    stream: IO[bytes], label: str, encoding: str | None, after_row: int
+) -> Iterator[UnparsedRows]:
     """Yield the items after number `after_row` in batches. Messages call the file `label`."""
     items = _array_items(_Scanner(stream, encoding), label)
     sized_items = (
@@ -44,7 +46,7 @@ def read(stream: IO[bytes], label: str, encoding: str | None, after_row: int) ->
     for batch in batching.group_by_size(sized_items):
         lines = [_LINE_BREAK_AND_INDENT.sub("", item).encode() for _, item in batch]
         row_numbers = [row_number for row_number, _ in batch]
-        yield json_lines.parse(lines, row_numbers, unit="row")
+        yield UnparsedRows(lines, row_numbers, unit="row")
 
 
 class _Scanner:

@@ -7,20 +7,45 @@ that is not a JSON object gives a row with no fields and a `Fault`, which the jo
 import codecs
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import msgspec
 
 from wayra.corpus.read.batching import group_by_size
 from wayra.corpus.read.lines import byte_line_batches, decode_lines, explain_decode_error
+from wayra.corpus.read.partitions import Partition
 from wayra.corpus.read.rows import Fault, JsonRows
 
 _FORMAT_ADVICE = "JSON Lines has one object a line, and plain text needs --format txt"
 _decode = msgspec.json.Decoder().decode
 
 
-def read(stream: IO[bytes], label: str, encoding: str | None, after_row: int) -> Iterator[JsonRows]:
+@dataclass(frozen=True, slots=True)
+class UnparsedRows:
+    """Rows of JSON as their file has them. Parsing is slow, so another process may do it."""
+
+    lines: list[bytes]
+    """Each row's UTF-8 text, without surrounding whitespace."""
+    row_numbers: Sequence[int]
+    unit: str = "line"
+    """What messages say that the row numbers count."""
+    partition: Partition = ()
+
+    def with_partition(self, partition: Partition) -> Self:
+        """Have `parse` add the (name, value) pairs of a Hive partition to the rows."""
+        return replace(self, partition=partition)
+
+    def parse(self) -> JsonRows:
+        """Return the rows with their values, and with a `Fault` for each that has none."""
+        rows = _parse(self.lines, self.row_numbers, self.unit)
+        return rows.with_partition(self.partition) if self.partition else rows
+
+
+def read(
+    stream: IO[bytes], label: str, encoding: str | None, after_row: int
+) -> Iterator[UnparsedRows]:
     """Yield the rows after line `after_row` in batches. Messages call the file `label`.
 
     An `encoding` of None means UTF-8, whose bytes go to the parser without being decoded.
@@ -41,13 +66,12 @@ def read(stream: IO[bytes], label: str, encoding: str | None, after_row: int) ->
         row_numbers: Sequence[int] = range(lines_before + skipped + 1, lines_read + 1)
         if not all(lines):
             lines, row_numbers = _drop_empty(lines, row_numbers)
-        rows = parse(lines, row_numbers)
-        if rows:
-            yield rows
+        if lines:
+            yield UnparsedRows(lines, row_numbers)
 
 
-def parse(lines: list[bytes], row_numbers: Sequence[int], unit: str = "line") -> JsonRows:
-    """Parse a batch of UTF-8 lines. `unit` is what messages say that the row numbers count.
+def _parse(lines: list[bytes], row_numbers: Sequence[int], unit: str) -> JsonRows:
+    """Parse a batch of UTF-8 lines.
 
     msgspec is fast but strict. If it fails on any line, the batch is parsed again with Python's
     parser, which accepts NaN and half a surrogate pair.

@@ -24,6 +24,7 @@ from wayra.corpus.read import (
     wet,
 )
 from wayra.corpus.read.fields import Field
+from wayra.corpus.read.json_lines import UnparsedRows
 from wayra.corpus.read.lines import decode_lines, explain_decode_error
 from wayra.corpus.read.rows import Rows, TableRows
 from wayra.corpus.read.sources import Source
@@ -59,6 +60,17 @@ def read(
     The count of bytes is an estimate for progress bars. An unreadable source raises WayraError,
     unless `read_options.skipped` collects such errors.
     """
+    for rows, bytes_read in read_unparsed(source, read_options, after_row):
+        if not isinstance(rows, UnparsedRows):
+            yield rows, bytes_read
+        elif parsed := rows.parse():
+            yield parsed, bytes_read
+
+
+def read_unparsed(
+    source: Source, read_options: ReadOptions, after_row: int = 0
+) -> Iterator[tuple[Rows | UnparsedRows, float]]:
+    """Do what `read` does, but leave it to the caller to parse rows of JSON."""
     skipped = read_options.skipped
     if skipped is None:
         yield from _read_and_check(source, read_options, after_row)
@@ -68,7 +80,7 @@ def read(
     has_rows = after_row > 0
     try:
         for rows, bytes_read in _read_and_check(source, read_options, after_row):
-            if rows:
+            if rows.row_numbers:
                 has_rows = True
             yield rows, bytes_read
     except WayraError as error:
@@ -79,7 +91,7 @@ def read(
 
 def _read_and_check(
     source: Source, read_options: ReadOptions, after_row: int
-) -> Iterator[tuple[Rows, float]]:
+) -> Iterator[tuple[Rows | UnparsedRows, float]]:
     """Add the partition's fields to each batch, check the first batch, and explain any error."""
     needs_check = after_row == 0 and not read_options.whole_files
     try:
@@ -89,7 +101,10 @@ def _read_and_check(
             if source.partition:
                 rows = rows.with_partition(source.partition)
             if needs_check:
-                _check_first_batch(rows, read_options.fields, source.label)
+                parsed = rows.parse() if isinstance(rows, UnparsedRows) else rows
+                if isinstance(rows, UnparsedRows) and not parsed:
+                    continue  # Its lines had nothing but a byte-order mark.
+                _check_first_batch(parsed, read_options.fields, source.label)
                 needs_check = False
             yield rows, bytes_read
     except UnicodeError as error:
@@ -115,7 +130,7 @@ def _check_first_batch(rows: Rows, fields: Sequence[Field], label: str) -> None:
 
 def _read_source(
     source: Source, read_options: ReadOptions, after_row: int
-) -> Iterator[tuple[Rows, float]]:
+) -> Iterator[tuple[Rows | UnparsedRows, float]]:
     if read_options.whole_files:
         column = read_options.fields[0].path
         return plain_text.read_whole_files(source, read_options.encoding, after_row, column)
@@ -137,7 +152,7 @@ def _read_parquet(
 
 def _read_stream(
     source: Source, read_options: ReadOptions, after_row: int
-) -> Iterator[tuple[Rows, float]]:
+) -> Iterator[tuple[Rows | UnparsedRows, float]]:
     """Read any format but Parquet, from a stream that may be compressed."""
     # A file of no bytes is not valid in any codec, but is taken as a file with no rows.
     codec = None if source.size == 0 else source.format.codec
@@ -154,7 +169,7 @@ def _read_stream(
 
 def _parse_stream(
     stream: io.BufferedReader, source: Source, read_options: ReadOptions, after_row: int
-) -> Iterator[Rows]:
+) -> Iterator[Rows | UnparsedRows]:
     """Hand the decompressed stream to the reader of the source's format."""
     kind = source.format.kind
     label = source.label

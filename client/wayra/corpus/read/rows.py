@@ -230,6 +230,9 @@ class JsonRows(Rows):
         return objects
 
 
+NO_ROWS = JsonRows(row_numbers=(), lines=(), objects=())
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableRows(Rows):
     """Rows that are held as an Arrow table."""

@@ -22,7 +22,8 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from wayra.corpus.read import json_text, readers
-from wayra.corpus.read.rows import JsonRows
+from wayra.corpus.read.json_lines import UnparsedRows
+from wayra.corpus.read.rows import NO_ROWS
 from wayra.corpus.run.prefetch import prefetch
 from wayra.corpus.write import schemas
 from wayra.corpus.write.base import Output, RowBatch
@@ -38,7 +39,7 @@ ProgressCallback: TypeAlias = Callable[[float, float], None]
 
 _READ_AHEAD_BATCHES = 4
 _WRITE_BEHIND_BATCHES = 32
-_GC_THRESHOLD_ALLOCATIONS = 200_000
+GC_THRESHOLD_ALLOCATIONS = 200_000
 
 
 def run(
@@ -68,21 +69,23 @@ def run_pipeline(
     on_progress: ProgressCallback,
     *,
     threads: bool = True,
+    parse: bool = True,
 ) -> None:
     """Read, transform and write the rows of each output.
 
     An output is taken from `outputs` only when reading reaches it, so that several processes can
     draw on one list. All that were taken are closed at the end, even after an error.
+    Without `parse`, rows of JSON reach the transform in their batch's `unparsed`.
     """
     with ExitStack() as stack:
         # Rows hold no cycles, yet at the usual threshold the collector keeps walking over them.
         stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(_GC_THRESHOLD_ALLOCATIONS)
+        gc.set_threshold(GC_THRESHOLD_ALLOCATIONS)
         # The outputs have a stack of their own, so that they close after the threads have stopped.
         open_outputs = stack.enter_context(ExitStack())
         taken_outputs = (open_outputs.enter_context(closing(output)) for output in outputs)
 
-        batches = _read_batches(taken_outputs, read_options)
+        batches = _read_batches(taken_outputs, read_options, parse)
         if threads:
             transformed = transform(prefetch(batches, _READ_AHEAD_BATCHES))
             results = prefetch(transformed, _WRITE_BEHIND_BATCHES)
@@ -149,21 +152,24 @@ def totals(outputs: Sequence[Output]) -> Counter[str]:
 
 
 def _read_batches(
-    outputs: Iterable[Output], read_options: readers.ReadOptions
+    outputs: Iterable[Output], read_options: readers.ReadOptions, parse: bool
 ) -> Iterator[RowBatch]:
     """Yield the remaining rows of each output's source, and then an empty batch marked `last`."""
+    read = readers.read if parse else readers.read_unparsed
     for output in outputs:
         if output.record.complete:
             continue
         bytes_done = output.record.input_bytes
-        for rows, bytes_read in readers.read(output.source, read_options, output.record.row_number):
-            last_row_number = rows.row_numbers[-1] if rows else 0
+        for rows, bytes_read in read(output.source, read_options, output.record.row_number):
+            last_row_number = rows.row_numbers[-1] if rows.row_numbers else 0
             new_bytes = max(0, bytes_read - bytes_done)
-            yield RowBatch(output, rows, row_number=last_row_number, size=new_bytes)
+            if isinstance(rows, UnparsedRows):
+                yield RowBatch(output, NO_ROWS, last_row_number, new_bytes, unparsed=rows)
+            else:
+                yield RowBatch(output, rows, last_row_number, new_bytes)
             bytes_done = max(bytes_done, bytes_read)
         skip_reason = (read_options.skipped or {}).get(output.source.label)
-        no_rows = JsonRows(row_numbers=(), lines=(), objects=())
-        yield RowBatch(output, no_rows, row_number=0, size=0, last=True, skip_reason=skip_reason)
+        yield RowBatch(output, NO_ROWS, row_number=0, size=0, last=True, skip_reason=skip_reason)
 
 
 def _finish_output(last_batch: RowBatch) -> None:

@@ -48,7 +48,7 @@ class _BoundedQueue:
     def put(self, batch: RowBatch) -> None:
         """Add a batch, and then wait until there is room for the next one to be made."""
         with self._changed:
-            self._batch_sizes.append(batch.rows.memory_bytes)
+            self._batch_sizes.append(batch.memory_bytes)
             self._items.put(batch)
             self._changed.wait_for(self._may_continue)
 

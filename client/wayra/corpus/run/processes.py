@@ -1,40 +1,25 @@
-"""Sharing a job's shards among processes, where one can't read and write them fast enough.
+"""Choosing how many processes a job uses, and how they share its work.
 
-A shard is the output file of one input. Each worker process runs the job's usual pipeline once,
-and claims another whole shard whenever its reader has finished the last. Its requests to the
-server therefore never pause between shards. Through a pipe, a worker sends the parent its progress,
-and at the end either its shards' resume records or an error.
-
-`concurrent.futures.ProcessPoolExecutor` does not serve here. On Ctrl-C or an error, the workers
-must stop at once, and before Python 3.14 an executor can only wait for its running tasks. It may
-also miss the death of the worker that it started last until another task ends, and here a task
-lasts as long as the job. Progress and the claiming of shards would need their own channels anyway.
+If the input's files can be dealt out evenly, each process reads and writes whole files, as
+`shared_files.py` describes. Nothing then passes between processes, so their number has no limit.
+Otherwise they share the batches of one file after another, as `shared_batches.py` describes.
 """
 
-import multiprocessing
-import os
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
-from typing import Any
+import heapq
+from collections.abc import Sequence
 
 from wayra.corpus.read.readers import ReadOptions
-from wayra.corpus.run import job
+from wayra.corpus.run import job, shared_batches, shared_files
 from wayra.corpus.write.base import Output
 from wayra.corpus.write.shard import Shard
-from wayra.protocol.errors import WayraError
-
-CORES_PER_PROCESS = 3
-"""One process that reads and writes can keep about this many cores supplied with texts."""
-CRASH_MESSAGE = "a process of this job was killed or crashed; the same command carries on"
 
 _MIN_BYTES_PER_PROCESS = 32 << 20
 """Start another process only for at least this many bytes of input."""
-_MAX_DEFAULT_PROCESSES = 16
-_WORKER_EXIT_SECONDS = 5
+_USUAL_COMPRESSION_RATIO = 3
+_MAX_PROCESSES_PER_READER = 24
+"""One process that reads and writes can't keep more than about this many supplied with batches."""
+_MIN_BUSY_SHARE = 0.8
+"""Whole files are dealt out if that keeps the processes busy for this share of the job."""
 
 
 def resumable(outputs: Sequence[Output]) -> bool:
@@ -46,22 +31,22 @@ def resumable(outputs: Sequence[Output]) -> bool:
 
 
 def count(outputs: Sequence[Output], wanted: int, asked: int | None) -> int:
-    """Return how many processes to use, which is never more than there are unfinished shards.
+    """Return how many processes to use.
 
     `asked` is the value of --processes. Without it, the result is `wanted`, the number that the
     command could keep busy, or fewer if too little input is left to repay starting them.
     """
-    unfinished = [output for output in outputs if not output.record.complete]
-    if not resumable(unfinished):
-        return 1
     if asked:
-        processes = asked
-    else:
-        bytes_left = sum(
-            (output.source.size or 0) - output.record.input_bytes for output in unfinished
-        )
-        processes = min(wanted, int(bytes_left // _MIN_BYTES_PER_PROCESS), _MAX_DEFAULT_PROCESSES)
-    return max(1, min(processes, len(unfinished)))
+        return asked
+    if any(output.source.size is None for output in outputs):
+        return min(wanted, _MAX_PROCESSES_PER_READER)
+    sizes = _bytes_left(outputs)
+    processes = max(1, min(wanted, int(sum(sizes) // _MIN_BYTES_PER_PROCESS)))
+    if processes <= _MAX_PROCESSES_PER_READER:
+        return processes
+    if resumable(outputs) and _busy_processes(sizes, processes) > _MAX_PROCESSES_PER_READER:
+        return processes
+    return _MAX_PROCESSES_PER_READER
 
 
 def run(
@@ -73,104 +58,34 @@ def run(
 ) -> None:
     """Complete every output, with this many worker processes, or in this process if that is 1.
 
-    Each worker gets a pickled copy of the outputs and of the transform. The first error of any
-    worker is raised here, and stops all of them.
+    Each worker gets a pickled copy of the transform. An error in any of them is raised here.
     """
-    if processes == 1:
+    sizes = _bytes_left(outputs)
+    least_busy = _MIN_BUSY_SHARE * min(processes, _MAX_PROCESSES_PER_READER)
+    if processes == 1 or not sizes:
         job.run(outputs, read_options, transform, quiet)
-        return
-    context = multiprocessing.get_context("spawn")
-    claimed_count = context.Value("i", 0)
-    worker_by_pipe: dict[Any, BaseProcess] = {}
-    with ExitStack() as stack:
-        on_progress = stack.enter_context(job.show_progress(outputs, quiet))
-        for _ in range(processes):
-            parent_end, worker_end = context.Pipe()
-            worker = context.Process(target=_worker_main, args=(worker_end, claimed_count))
-            worker.start()
-            worker_end.close()  # The worker's death now closes the pipe.
-            worker_by_pipe[parent_end] = worker
-            # On the way out, kill the worker and then join it. A shard survives that at any moment.
-            stack.callback(worker.join)
-            stack.callback(worker.kill)
-        # As arguments of the process, these would make each start wait for that worker's imports.
-        for pipe in worker_by_pipe:
-            pipe.send((outputs, read_options, transform))
-        _await_workers(worker_by_pipe, outputs, on_progress)
-    job.unify_schemas(outputs)
+    elif resumable(outputs) and _busy_processes(sizes, processes) >= least_busy:
+        shared_files.run(outputs, read_options, transform, quiet, min(processes, len(sizes)))
+    else:
+        shared_batches.run(outputs, read_options, transform, quiet, processes)
 
 
-def _await_workers(
-    worker_by_pipe: dict[Any, BaseProcess],
-    outputs: Sequence[Output],
-    on_progress: job.ProgressCallback,
-) -> None:
-    """Handle the workers' messages until all are done, and copy their records into `outputs`."""
-    running = dict(worker_by_pipe)
-    while running:
-        ready = wait(list(running))
-        for pipe in [pipe for pipe in running if pipe in ready]:
-            try:
-                kind, payload = pipe.recv()
-            except (EOFError, ConnectionError):
-                raise WayraError(CRASH_MESSAGE) from None
-            if kind == "progress":
-                on_progress(*payload)
-            elif kind == "error":
-                raise payload
-            else:
-                running.pop(pipe).join(_WORKER_EXIT_SECONDS)
-                for index, record in payload.items():
-                    outputs[index].record = record
+def _bytes_left(outputs: Sequence[Output]) -> list[float]:
+    """Estimate how many bytes each unfinished output has yet to read, once they are unpacked."""
+    sizes = []
+    for output in outputs:
+        if output.record.complete:
+            continue
+        source = output.source
+        size = max((source.size or 0) - output.record.input_bytes, 1)
+        is_compressed = source.format.codec or source.format.kind == "parquet"
+        sizes.append(size * _USUAL_COMPRESSION_RATIO if is_compressed else size)
+    return sizes
 
 
-def _worker_main(pipe: Any, claimed_count: Any) -> None:
-    """Run in a worker: receive the job, and write shards until none is left to claim."""
-    follow_parent()
-    outputs, read_options, transform = pipe.recv()
-    claimed_indices: list[int] = []
-
-    def claim_outputs() -> Iterator[Output]:
-        for index in _claim_indices(outputs, claimed_count):
-            claimed_indices.append(index)
-            yield outputs[index]
-
-    def send_progress(input_bytes: float, rows: float) -> None:
-        pipe.send(("progress", (input_bytes, rows)))
-
-    try:
-        job.run_pipeline(claim_outputs(), read_options, transform, send_progress)
-        pipe.send(("done", {index: outputs[index].record for index in claimed_indices}))
-    except (WayraError, OSError) as error:
-        pipe.send(("error", error))
-
-
-def _claim_indices(outputs: Sequence[Output], claimed_count: Any) -> Iterator[int]:
-    """Yield the indices of outputs that no other worker has, by a counter that all of them share.
-
-    The largest inputs are claimed first, so that the workers end at about the same time.
-    """
-    order = sorted(range(len(outputs)), key=lambda index: -(outputs[index].source.size or 0))
-    while True:
-        with claimed_count.get_lock():
-            position = claimed_count.value
-            claimed_count.value += 1
-        if position >= len(order):
-            return
-        yield order[position]
-
-
-def follow_parent() -> None:
-    """Make this worker process exit when its parent does, even if the parent is killed.
-
-    The worker also ignores Ctrl-C, which the parent handles for the whole job.
-    """
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+def _busy_processes(sizes: list[float], processes: int) -> float:
+    """Return how many processes work on average, if each takes the largest file that is left."""
+    loads = [0.0] * min(processes, len(sizes))
+    for size in sorted(sizes, reverse=True):
+        heapq.heapreplace(loads, loads[0] + size)
+    return sum(loads) / max(loads)

@@ -8,10 +8,10 @@ none of it may change a signal. The row's own text is left as it is.
 import re
 import unicodedata
 
+from wayra.corpus.signals import kernels
+
 _SOFT_HYPHEN_AT_LINE_END = re.compile(r"\xad[ \t]*+[\r\n]\s*+")
 _HYPHEN_AT_LINE_END = re.compile(r"-(?<=[^\W\d_]-)[ \t]*+[\r\n]\s*+(?=[^\W\d_])")
-_RULED_LINE = re.compile(r"[-=_*~.·—─━═](?: ?[-=_*~.·—─━═]){3,}+")
-"""An underline, a rule between sections, or the dots that lead to a page's number."""
 _ASCII = bytes(range(128))
 _MAY_BE_INVISIBLE = re.compile(
     "[\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]"
@@ -32,7 +32,7 @@ def normalize(text: str) -> str:
     if _MAY_BE_INVISIBLE.search(beyond_ascii):
         text = _SOFT_HYPHEN_AT_LINE_END.sub("", text)
         text = _INVISIBLE.sub("", text)
-    text = " ".join(_RULED_LINE.sub(" ", _HYPHEN_AT_LINE_END.sub("", text)).split())
+    text = kernels.collapse_layout(_HYPHEN_AT_LINE_END.sub("", text))
     if _STYLED_LETTER.search(beyond_ascii):
         text = _STYLED_LETTER.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
     if unicodedata.is_normalized("NFC", text):

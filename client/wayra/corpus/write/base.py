@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from wayra.corpus.read.formats import Format
+from wayra.corpus.read.json_lines import UnparsedRows
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.rows import Rows, append_columns
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write.record import Record
+from wayra.corpus.write.serializing import Serializer
 
 
 class Output:
@@ -25,6 +28,7 @@ class Output:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.record = Record(settings={}, input_stamp=None)
+        self.serializer = Serializer(source.label, Format("jsonl"))
 
     @property
     def rejects(self) -> Location:
@@ -81,6 +85,23 @@ class RowBatch:
     """What to add to the job's totals, such as {"rows": 512, "rejects": 1}."""
     skip_reason: str | None = None
     """Why the source could not be read to its end. Only the last batch can have this."""
+    unparsed: UnparsedRows | None = None
+    """This stands in the place of `rows` on the way to a worker process, which parses them."""
+    serialized: bytes | None = None
+    """This stands in the place of `rows` and `added` on the way back from a worker process."""
+
+    @property
+    def memory_bytes(self) -> int:
+        """An estimate of the batch's size, by which a job bounds its queues."""
+        unparsed_bytes = sum(map(len, self.unparsed.lines)) if self.unparsed else 0
+        serialized_bytes = len(self.serialized or b"")
+        return self.rows.memory_bytes + unparsed_bytes + serialized_bytes + len(self.rejects)
+
+    def serialize(self) -> bytes:
+        """Return the rows and their new fields as the bytes that the output takes."""
+        if self.serialized is not None:
+            return self.serialized
+        return self.output.serializer.serialize(self.rows, self.added)
 
     def add(self, columns: pa.Table) -> None:
         """Put more new fields after any that an earlier step of the job added."""

@@ -12,11 +12,11 @@ from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from wayra.corpus.read import compression, json_text, spreadsheet
 from wayra.corpus.read.formats import Format
 from wayra.corpus.write import schemas
+from wayra.corpus.write.parquet import ParquetWriter
 
 _ROW_GROUP_BYTES = 8 << 20
 _MAX_BUFFERED_TABLES = 4096
@@ -35,8 +35,12 @@ class Encoder:
         self._buffered_bytes = 0
         self._open_files = ExitStack()
         stream = self._open_files.enter_context(compression.open_writer(path, format.codec))
+        self._parquet: ParquetWriter | None = None
+        self._write_table: Callable[[pa.Table], None]
         if format.kind == "parquet":
-            self._write_table = self._start_parquet(stream)
+            self._parquet = ParquetWriter(stream, self._schema)
+            self._open_files.callback(self._parquet.close)
+            self._write_table = self._parquet.write
         else:
             self._write_table = self._start_csv(stream, format.kind)
 
@@ -55,17 +59,14 @@ class Encoder:
     def finish(self) -> None:
         """Write what is still buffered, and complete the file."""
         self._flush()
+        if self._parquet:
+            self._parquet.finish()
         self._open_files.close()
 
     def close(self) -> None:
         """Abandon the file. An error here is ignored, since it would hide the one that led here."""
         with suppress(OSError):
             self._open_files.close()
-
-    def _start_parquet(self, stream: IO[bytes]) -> Callable[[pa.Table], None]:
-        writer = pq.ParquetWriter(stream, self._schema, compression="zstd")
-        self._open_files.enter_context(writer)
-        return writer.write_table  # type: ignore[no-any-return]
 
     def _start_csv(self, stream: IO[bytes], kind: str) -> Callable[[pa.Table], None]:
         """Write the header, and return the function that writes a table's rows."""

@@ -49,7 +49,7 @@ class StandardOutput(Output):
 
     def write(self, batch: RowBatch) -> None:
         """Print a batch's rows, save its rejects, and have the base class count the progress."""
-        sys.stdout.buffer.write(batch.rows.json_lines(batch.added))
+        sys.stdout.buffer.write(batch.serialize())
         sys.stdout.buffer.flush()
         if batch.rejects:
             with self._rejects.path.open("ab") as file:

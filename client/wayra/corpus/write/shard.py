@@ -38,6 +38,7 @@ from wayra.corpus.write.record import (
     first_difference,
     scoring_key,
 )
+from wayra.corpus.write.serializing import Serializer
 from wayra.corpus.write.sinks import JsonSink, TableSink
 from wayra.corpus.write.work_files import WorkFiles
 from wayra.protocol.errors import InputError, WayraError
@@ -71,6 +72,7 @@ class Shard(Output):
         self.target = target
         self._format = format
         self._in_folder = in_folder
+        self.serializer = Serializer(source.label, format, omits_partition=in_folder)
         self._work_files = WorkFiles(target, format)
         self._stored_record: Record | None = None  # If the shard is resumed, this is `record`.
         self._open_files = ExitStack()
@@ -131,12 +133,10 @@ class Shard(Output):
 
     def write(self, batch: RowBatch) -> None:
         """Append a batch to the journals, and make a checkpoint if one is due."""
+        serialized = batch.serialize()
         with self._explain_errors():
             sink = self._sink or self._open()
-            rows = batch.rows
-            if self._in_folder and rows.without_partition is not None:
-                rows = rows.without_partition
-            sink.write(rows, batch.added)
+            sink.write(serialized)
             self._rejects_journal.write(batch.rejects)
             super().write(batch)
             if time.monotonic() >= self._next_checkpoint_time:
@@ -270,7 +270,7 @@ class Shard(Output):
         )
         self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
         if self._format.kind == "jsonl":
-            self._sink = JsonSink(self._rows_journal, self._format)
+            self._sink = JsonSink(self._rows_journal, self.serializer)
         else:
             self._sink = TableSink(self._rows_journal, self._format, work_files.staged)
         self._open_files.callback(self._sink.close)
@@ -296,18 +296,14 @@ class Shard(Output):
     def _explain_errors(self) -> Iterator[None]:
         """Turn a failure of the disk, or a row that the format can't hold, into advice."""
         try:
-            yield
+            with self.serializer.explain_errors():
+                yield
         except StoreError as error:
             raise WayraError(f"{error}; once that is mended, the same command carries on") from None
         except OSError as error:
             raise WayraError(
                 f"can't write {self.target}: {printable(str(error.strerror or error))}; "
                 "once that is mended, the same command carries on"
-            ) from None
-        except (InputError, UnicodeError, TypeError) as error:
-            raise InputError(
-                f"can't write {self.source.label} as {self._format}: {error}; "
-                "JSON Lines holds any row"
             ) from None
 
 

@@ -15,40 +15,31 @@ from typing import IO
 
 import pyarrow as pa
 
-from wayra.corpus.read import compression
 from wayra.corpus.read.formats import Format
-from wayra.corpus.read.rows import Rows, append_columns
 from wayra.corpus.write import schemas
-from wayra.corpus.write.encoders import Encoder, to_csv_cells
-
-_MAX_ROWS_PER_TABLE = 2048
-"""In a table, each row takes room for every field that any row has, so tables are kept short."""
+from wayra.corpus.write.encoders import Encoder
+from wayra.corpus.write.serializing import Serializer, read_arrow_streams
 
 
 class JsonSink:
-    """Appends JSON Lines to the journal. Each write is compressed by itself, to stand alone."""
+    """Appends JSON Lines to the journal."""
 
-    def __init__(self, journal: IO[bytes], format: Format) -> None:
+    def __init__(self, journal: IO[bytes], serializer: Serializer) -> None:
         self._journal = journal
-        self._codec = format.codec
+        self._serializer = serializer
 
-    def write(self, rows: Rows, added: pa.Table | None) -> None:
-        """Write the rows, each followed by the fields of its row in `added`."""
-        if rows:
-            self._append(rows.json_lines(added))
+    def write(self, serialized: bytes) -> None:
+        """Append what a `Serializer` made of some rows."""
+        self._journal.write(serialized)
 
     def finish(self) -> None:
         """Make the journal a valid file, even if no row was written."""
         if self._journal.tell() == 0:
-            self._append(b"")  # A file with no bytes at all would not be a valid compressed file.
+            # A file with no bytes at all would not be a valid compressed file.
+            self._journal.write(self._serializer.compress(b""))
 
     def close(self) -> None:
         """Do nothing, since this sink has no file but the journal."""
-
-    def _append(self, data: bytes) -> None:
-        if self._codec:
-            data = compression.COMPRESSORS[self._codec](data)
-        self._journal.write(data)
 
 
 class TableSink:
@@ -68,14 +59,11 @@ class TableSink:
         for table in self._read_journal():
             self._widen_schema(table.schema)
 
-    def write(self, rows: Rows, added: pa.Table | None) -> None:
-        """Write the rows, each followed by the fields of its row in `added`."""
-        # A batch with no rows is written too, since it may bring columns.
-        for start in range(0, max(len(rows), 1), _MAX_ROWS_PER_TABLE):
-            part = slice(start, start + _MAX_ROWS_PER_TABLE)
-            table = self._to_table(rows.pick(part), None if added is None else added[part])
-            if table.num_columns:
-                self._write_table(table)
+    def write(self, serialized: bytes) -> None:
+        """Append what a `Serializer` made of some rows."""
+        for table in read_arrow_streams(pa.BufferReader(serialized)):
+            self._encode(table)
+        self._journal.write(serialized)
 
     def finish(self) -> None:
         """Complete the file at `staged_path`."""
@@ -92,25 +80,13 @@ class TableSink:
             self._encoder.close()
             self._encoder = None
 
-    def _to_table(self, rows: Rows, added: pa.Table | None) -> pa.Table:
-        if self._format.kind == "parquet":
-            return append_columns(rows.table(), added)
-        columns = rows.columns()
-        if added is not None:
-            columns |= added.to_pydict()
-        return to_csv_cells(columns)
-
-    def _write_table(self, table: pa.Table) -> None:
+    def _encode(self, table: pa.Table) -> None:
         previous_schema = self._schema
         self._widen_schema(table.schema)
         if previous_schema is None:
             self._encoder = Encoder(self._staged_path, self._format, table.schema)
         elif previous_schema != self._schema:
             self.close()  # What has been encoded so far has the wrong columns.
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, table.schema) as writer:
-            writer.write_table(table)
-        self._journal.write(stream.getvalue())
         if self._encoder:
             self._encoder.write(table)
 
@@ -123,5 +99,4 @@ class TableSink:
     def _read_journal(self) -> Iterator[pa.Table]:
         self._journal.flush()
         with pa.OSFile(self._journal.name) as file:
-            while file.tell() < file.size():
-                yield pa.ipc.open_stream(file).read_all()
+            yield from read_arrow_streams(file)

@@ -64,6 +64,7 @@ def test_chats_are_left_alone_and_rows_without_text_are_rejected(wayra):
 def test_cleaning_twice_needs_a_prefix(wayra):
     wayra("clean", save_wet("in.warc.wet.gz", [page()]), "-o", "once.jsonl")
     assert "--prefix" in wayra("clean", "once.jsonl", status=1).err
+    assert "score it without --clean" in wayra("score", "once.jsonl", "--clean", status=1).err
     (row,) = wayra("clean", "once.jsonl", "--prefix=again_").rows
     assert (row["text"], row["removed"], row["again_removed"]) == (ARTICLE, REMOVED, 0)
 

@@ -204,3 +204,11 @@ def test_memory_does_not_grow_with_the_rows_or_the_budget(monkeypatch):
         tracemalloc.stop()
     assert [cut.last_kept_score, cut.first_dropped_score] == sorted(scores)[299_999:300_001]
     assert peak_bytes < 2 * row_count
+
+
+@pytest.mark.parametrize("end", ["--lowest=10", "--highest=10"])
+def test_a_budget_that_keeps_no_row_says_so(wayra, end):
+    save("in.jsonl", [{"s": 1, "n": 50, "lang": "es"}, {"s": 1, "n": 10, "lang": "pt"}])
+    ran = wayra("filter", "in.jsonl", "--field=s", "--by=lang", end, "--count-field=n")
+    assert [row["lang"] for row in ran.rows] == ["pt"]
+    assert "no row is kept in es, since the best one alone has more than 10 n" in ran.err

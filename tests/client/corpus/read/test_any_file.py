@@ -34,7 +34,7 @@ def read(kind, content, after_row=0, quotes=None, encoding=None):
     """Return the batches of rows that a file of this kind and content gives."""
     stream = io.BytesIO(content if isinstance(content, bytes) else content.encode())
     if kind == "jsonl":
-        return list(json_lines.read(stream, "in", encoding, after_row))
+        return [rows.parse() for rows in json_lines.read(stream, "in", encoding, after_row)]
     if kind == "txt":
         return list(plain_text.read_lines(stream, "in", encoding, after_row, "text"))
     lines = decode_lines(stream, "in", encoding)

@@ -74,7 +74,8 @@ def test_a_json_array_reads_back_from_any_row(rows, indent, batch_bytes, after_r
     stream = io.BytesIO(json.dumps(rows, indent=indent).encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batching, "TARGET_BATCH_BYTES", batch_bytes)
-        assert as_json(json_array.read(stream, "in", None, after_row)) == rows[after_row:]
+        batches = [batch.parse() for batch in json_array.read(stream, "in", None, after_row)]
+        assert as_json(batches) == rows[after_row:]
 
 
 def warc_record(kind, body, url="https://example.org/"):

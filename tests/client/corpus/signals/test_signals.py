@@ -1,9 +1,7 @@
 """The cheap signals, alone and with a score."""
 
 import json
-import os
 import random
-import signal
 import subprocess
 import sys
 import time
@@ -11,15 +9,14 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import plain_signals
 import tiny
-from servers import wait_until
 from shards import column, load, save
-from wayra.corpus.signals import columns, junk
+from wayra.corpus.signals import columns, features, junk, kernels
 from wayra.corpus.signals.columns import compute
 from wayra.corpus.signals.normalize import normalize
 from wayra.language import identifier
@@ -203,6 +200,33 @@ def test_repetition_is_as_defined_and_no_signal_depends_on_neighbours(texts):
         assert row["repetition"] == len(covered) / max(len(text), 1)
 
 
+def assert_counted_plainly(text):
+    assert kernels.collapse_layout(text) == plain_signals.collapse_layout(text)
+    counts = dict(zip(features.NAMES, features.count_features([text])[0], strict=True))
+    assert counts == plain_signals.count_features(text)
+
+
+marks = st.text('-=.·─ \n\x1f\u3000|>(!?。"«,aAéЖж𠀀𝐀1', max_size=12)
+sentences = st.sampled_from([*GOOD.values(), *JUNK[:2], "Casas CASAS casa", "مدينة قديمة؟ Город. "])
+
+
+@given(st.lists(marks | sentences | st.text(max_size=8), max_size=12).map("".join))
+def test_the_kernels_count_what_plain_python_does(text):
+    assert_counted_plainly(text)
+
+
+@pytest.mark.parametrize("distance", [249, 250, 251, 499, 500, 501])
+def test_echoes_and_keywords_reach_exactly_so_far(distance):
+    filler = "".join(map(chr, range(0x2800, 0x2800 + distance - 11)))
+    assert_counted_plainly(f"cordilleras{filler}cordilleras")
+
+
+def test_real_pages_and_a_text_of_several_chunks_are_counted_plainly(reference_data):
+    pages = column(load(reference_data / "data/web_pages.jsonl"), "text")
+    for text in [*pages[::20], "\n".join(pages)[:140_000]]:
+        assert_counted_plainly(text)
+
+
 def test_the_shipped_model_is_what_the_script_fits(reference_data, tmp_path):
     script, out = Path(__file__).parents[4] / "scripts/fit_junk.py", tmp_path / junk.MODEL_FILE_NAME
     pages = reference_data / "data/web_pages.jsonl"
@@ -216,10 +240,9 @@ def test_the_shipped_model_is_what_the_script_fits(reference_data, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
-def test_the_command_gives_the_same_from_several_processes(wayra, monkeypatch, suffix):
+def test_the_command_adds_them_to_each_row_that_has_a_text(wayra, suffix):
     texts = [*GOOD.values(), None, *JUNK] * 300
     save(f"raw/a.{suffix}", [{"text": text} for text in texts])
-    monkeypatch.setattr(columns, "_CHARACTERS_BEFORE_POOL", 1000)
     assert "rejected 300 rows" in wayra("signals", "raw", "-o", "out", status=3).err
     good = [text for text in texts if text is not None]
     expected = [{"text": text} | row for text, row in zip(good, signals(*good), strict=True)]
@@ -252,62 +275,3 @@ def test_no_language_is_suggested_only_if_it_would_help(wayra):
     file = save('"language".jsonl', [{"text": "a", "junk": 0}])
     error = wayra("signals", file, status=1).err
     assert "--prefix" in error and "--no-language" not in error
-
-
-def _crash(texts, with_language):
-    """Stand in for `compute`. The parent calls it with no texts, to learn the fields' names."""
-    if texts:
-        os._exit(1)
-    return compute(texts, with_language)
-
-
-@pytest.mark.slow
-def test_a_worker_that_dies(wayra, monkeypatch):
-    monkeypatch.setattr(columns, "compute", _crash)
-    monkeypatch.setattr(columns, "_CHARACTERS_BEFORE_POOL", 0)
-    monkeypatch.setattr("wayra.cli.signals.cores", lambda: 2)
-    result = wayra("signals", save("in.jsonl", [{"text": "a"}]), "-o", "out/", status=1)
-    assert "killed or crashed" in result.err
-
-
-def _fail_on_marked_text(texts, with_language):
-    if "marked" in texts:
-        raise OSError("the worker failed")
-    return compute(texts, with_language)
-
-
-@pytest.mark.slow
-def test_no_row_is_lost_when_a_worker_fails(wayra, monkeypatch):
-    texts = ["marked" if number == 5000 else f"text {number}" for number in range(30_000)]
-    save("in.jsonl", [{"text": text} for text in texts])
-    monkeypatch.setattr(columns, "_CHARACTERS_BEFORE_POOL", 0)
-    monkeypatch.setattr("wayra.cli.signals.cores", lambda: 2)
-    monkeypatch.setattr(columns, "compute", _fail_on_marked_text)
-    arguments = ("signals", "in.jsonl", "--no-language", "-o", "out/")
-    assert "the worker failed" in wayra(*arguments, status=1).err
-    monkeypatch.setattr(columns, "compute", compute)
-    monkeypatch.setattr("wayra.cli.signals.cores", lambda: 1)
-    wayra(*arguments)
-    assert column(load("out/in.jsonl"), "text") == texts
-
-
-ON_FOUR_CORES = """
-import sys, wayra.__main__, wayra.cli.signals
-wayra.cli.signals.cores = lambda: 4
-sys.exit(wayra.__main__.main())
-"""
-
-
-@pytest.mark.slow
-def test_ctrl_c_ends_every_process_without_a_word(tmp_path):
-    for name in "ab":
-        save(tmp_path / f"raw/{name}.jsonl", [{"text": GOOD["es"] * 10}] * 20_000)
-    command = [sys.executable, "-c", ON_FOUR_CORES, "signals", "raw", "-oout/", "--processes=2"]
-    with subprocess.Popen(
-        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as job:
-        readers = psutil.Process(job.pid).children
-        wait_until(lambda: sum(bool(reader.children()) for reader in readers()) == 2, 60)
-        os.killpg(job.pid, signal.SIGINT)
-        assert job.communicate(timeout=60)[1] == ""  # it ends when no process has the pipe
-    assert job.returncode == 130
