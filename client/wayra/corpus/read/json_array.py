@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
+import pyarrow as pa
+
 from wayra.corpus.read import batching
 from wayra.corpus.read.json_lines import UnparsedRows
 from wayra.corpus.read.lines import MAX_LINE_BYTES
@@ -45,8 +47,8 @@ def read(
     )
     for batch in batching.group_by_size(sized_items):
         lines = [_LINE_BREAK_AND_INDENT.sub("", item).encode() for _, item in batch]
-        row_numbers = [row_number for row_number, _ in batch]
-        yield UnparsedRows(lines, row_numbers, unit="row")
+        row_numbers = range(batch[0][0], batch[-1][0] + 1)
+        yield UnparsedRows(pa.py_buffer(b"\n".join([*lines, b""])), row_numbers, unit="row")
 
 
 class _Scanner:

@@ -12,9 +12,10 @@ from itertools import compress
 from typing import IO, Any, Self
 
 import msgspec
+import pyarrow as pa
 
 from wayra.corpus.read.batching import group_by_size
-from wayra.corpus.read.lines import byte_line_batches, decode_lines, explain_decode_error
+from wayra.corpus.read.lines import count_lines, decode_lines, explain_decode_error, line_blocks
 from wayra.corpus.read.partitions import Partition
 from wayra.corpus.read.rows import Fault, JsonRows
 
@@ -26,9 +27,10 @@ _decode = msgspec.json.Decoder().decode
 class UnparsedRows:
     """Rows of JSON as their file has them. Parsing is slow, so another process may do it."""
 
-    lines: list[bytes]
-    """Each row's UTF-8 text, without surrounding whitespace."""
-    row_numbers: Sequence[int]
+    block: pa.Buffer
+    """The UTF-8 bytes of some whole lines. Unlike `bytes`, a buffer is sent on with no copy."""
+    row_numbers: range
+    """The numbers of the block's last lines, blank ones too. Any before those are not wanted."""
     unit: str = "line"
     """What messages say that the row numbers count."""
     partition: Partition = ()
@@ -39,7 +41,13 @@ class UnparsedRows:
 
     def parse(self) -> JsonRows:
         """Return the rows with their values, and with a `Fault` for each that has none."""
-        rows = _parse(self.lines, self.row_numbers, self.unit)
+        lines = list(
+            map(bytes.strip, self.block.to_pybytes().splitlines()[-len(self.row_numbers) :])
+        )
+        row_numbers: Sequence[int] = self.row_numbers
+        if not all(lines):
+            lines, row_numbers = _drop_empty(lines, row_numbers)
+        rows = _parse(lines, row_numbers, self.unit)
         return rows.with_partition(self.partition) if self.partition else rows
 
 
@@ -51,23 +59,16 @@ def read(
     An `encoding` of None means UTF-8, whose bytes go to the parser without being decoded.
     """
     if encoding is None:
-        batches = byte_line_batches(stream, label)
+        blocks = line_blocks(stream, label)
     else:
         decoded = decode_lines(stream, label, encoding)
-        batches = group_by_size((line.encode(), len(line)) for line in decoded)
+        blocks = map(b"".join, group_by_size((line.encode(), len(line)) for line in decoded))
     lines_read = 0
-    for batch in batches:
-        lines_before = lines_read
-        lines_read += len(batch)
-        if lines_read <= after_row:
-            continue
-        skipped = max(0, after_row - lines_before)
-        lines = list(map(bytes.strip, batch[skipped:]))
-        row_numbers: Sequence[int] = range(lines_before + skipped + 1, lines_read + 1)
-        if not all(lines):
-            lines, row_numbers = _drop_empty(lines, row_numbers)
-        if lines:
-            yield UnparsedRows(lines, row_numbers)
+    for block in blocks:
+        first_wanted = max(lines_read, after_row) + 1
+        lines_read += count_lines(block)
+        if first_wanted <= lines_read:
+            yield UnparsedRows(pa.py_buffer(block), range(first_wanted, lines_read + 1))
 
 
 def _parse(lines: list[bytes], row_numbers: Sequence[int], unit: str) -> JsonRows:

@@ -8,6 +8,8 @@ import io
 from collections.abc import Iterator
 from typing import IO
 
+import numpy as np
+
 from wayra.corpus.read import batching
 from wayra.protocol.errors import InputError
 
@@ -25,16 +27,25 @@ def decode_lines(stream: IO[bytes], label: str, encoding: str | None) -> Iterato
         yield line
 
 
-def byte_line_batches(stream: IO[bytes], label: str) -> Iterator[list[bytes]]:
-    """Yield lists of whole lines, undecoded and without their endings.
-
-    Reading a batch's bytes at once and splitting them is faster than reading line by line.
-    """
+def line_blocks(stream: IO[bytes], label: str) -> Iterator[bytes]:
+    """Yield blocks of whole lines, undecoded. That is faster than reading line by line."""
     while data := stream.read(batching.TARGET_BATCH_BYTES):
         rest_of_line = stream.readline(MAX_LINE_BYTES)
         if len(rest_of_line) == MAX_LINE_BYTES:
             raise _line_too_long(label)
-        yield (data + rest_of_line).splitlines()
+        yield data + rest_of_line
+
+
+def count_lines(block: bytes) -> int:
+    """Return `len(block.splitlines())`, several times as fast, and mostly without the GIL."""
+    codes = np.frombuffer(block, np.uint8)
+    is_end = codes == ord("\n")
+    count = np.count_nonzero(is_end)
+    if b"\r" in block:  # It ends a line by itself, unless a line feed follows.
+        is_return = codes == ord("\r")
+        count += np.count_nonzero(is_return) - np.count_nonzero(is_return[:-1] & is_end[1:])
+    has_open_line = bool(block) and not block.endswith((b"\n", b"\r"))
+    return int(count) + has_open_line
 
 
 def explain_decode_error(error: UnicodeError, encoding: str | None) -> str:

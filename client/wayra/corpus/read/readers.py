@@ -50,6 +50,8 @@ class ReadOptions:
     skipped: dict[str, str] | None = None
     """If this is None, a bad file is an error. Otherwise its rows end where it goes wrong, and
     `read` stores the reason here, under the source's label."""
+    parquet_threads: int = 1
+    """How many row groups of a local Parquet file are decoded at once."""
 
 
 def read(
@@ -103,7 +105,7 @@ def _read_and_check(
             if needs_check:
                 parsed = rows.parse() if isinstance(rows, UnparsedRows) else rows
                 if isinstance(rows, UnparsedRows) and not parsed:
-                    continue  # Its lines had nothing but a byte-order mark.
+                    continue  # Its lines were blank.
                 _check_first_batch(parsed, read_options.fields, source.label)
                 needs_check = False
             yield rows, bytes_read
@@ -146,7 +148,10 @@ def _read_parquet(
     with source.open() as file:
         if source.size is None:
             raise InputError(f"Parquet can't be read from a pipe; save {source.label} to a file")
-        for rows, share_read in tables.read_parquet(file, source.label, only_fields, after_row):
+        is_local = source.files and source.files[0].is_local
+        threads = read_options.parquet_threads if is_local else 1
+        batches = tables.read_parquet(file, source.label, only_fields, after_row, threads)
+        for rows, share_read in batches:
             yield rows, source.size * share_read
 
 

@@ -11,7 +11,9 @@ is what messages call the file.
 
 import io
 import math
+import os
 from collections.abc import Iterator, Sequence
+from itertools import chain, starmap
 from typing import IO, Any
 
 import pyarrow as pa
@@ -21,6 +23,7 @@ import pyarrow.parquet as pq
 from wayra.corpus.read.batching import MAX_ROWS_PER_BATCH, TARGET_BATCH_BYTES
 from wayra.corpus.read.fields import Field, require_distinct
 from wayra.corpus.read.pandas_index import RangeIndex
+from wayra.corpus.read.read_ahead import chain_ahead
 from wayra.corpus.read.rows import TableRows
 
 _MAX_BATCH_BYTES = 4 * TARGET_BATCH_BYTES
@@ -33,14 +36,20 @@ _MAX_NANOSECOND_TIMESTAMP_MS = 2**63 // 10**6 - 1
 
 
 def read_parquet(
-    file: IO[bytes], label: str, only_fields: Sequence[Field] | None = None, after_row: int = 0
+    file: IO[bytes],
+    label: str,
+    only_fields: Sequence[Field] | None = None,
+    after_row: int = 0,
+    threads: int = 1,
 ) -> Iterator[tuple[TableRows, float]]:
     """Yield each batch with the share of the file's rows that has been read, from 0 to 1.
 
-    If `only_fields` is given, the columns that hold none of them may be left out.
+    If `only_fields` is given, the columns that hold none of them may be left out. More than
+    one thread needs a local file.
     """
     metadata = pq.read_metadata(file)
-    parquet = _open_parquet(file, metadata, coerce_int96_timestamp_unit=_int96_unit(file, metadata))
+    options = {"coerce_int96_timestamp_unit": _int96_unit(file, metadata)}
+    parquet = _open_parquet(file, metadata, **options)
     schema = parquet.schema_arrow
     require_distinct(schema.names, label)
     columns = None if only_fields is None else _columns_for(only_fields, schema.names)
@@ -49,20 +58,41 @@ def read_parquet(
     if total_rows == 0 and schema.names:
         yield _number_rows(schema.empty_table(), rows_before=0), 1
 
-    group_end = 0
-    for group_index in range(metadata.num_row_groups):
-        rows_before = group_end
-        group_end += metadata.row_group(group_index).num_rows
-        if group_end == rows_before or group_end <= after_row:
-            continue
+    def decode(
+        file: IO[bytes], parquet: pq.ParquetFile, group_index: int, rows_before: int
+    ) -> Iterator[TableRows]:
         batch_size = _rows_per_read(file, parquet, group_index, columns)
         for batch in parquet.iter_batches(batch_size, [group_index], columns, use_threads=False):
             table = pa.Table.from_batches([batch])
             if range_index:
                 table = range_index.append_to(table, rows_before)
-            for rows in _split_table(table, rows_before, after_row):
-                yield rows, rows.row_numbers[-1] / total_rows
+            yield from _split_table(table, rows_before, after_row)
             rows_before += len(batch)
+
+    def decode_apart(group_index: int, rows_before: int) -> Iterator[TableRows]:
+        """Decode with a file and a reader that no other thread uses."""
+        with pa.OSFile(os.fsencode(file.name)) as own_file:
+            own_reader = _open_parquet(own_file, metadata, **options)
+            yield from decode(own_file, own_reader, group_index, rows_before)
+
+    groups = _groups_after(metadata, after_row)
+    batches: Iterator[TableRows]
+    if threads > 1:
+        batches = chain_ahead(starmap(decode_apart, groups), threads)
+    else:
+        batches = chain.from_iterable(decode(file, parquet, *group) for group in groups)
+    for rows in batches:
+        yield rows, rows.row_numbers[-1] / total_rows
+
+
+def _groups_after(metadata: pq.FileMetaData, after_row: int) -> Iterator[tuple[int, int]]:
+    """Yield the index of each row group that has rows to read, and how many rows precede it."""
+    group_end = 0
+    for group_index in range(metadata.num_row_groups):
+        rows_before = group_end
+        group_end += metadata.row_group(group_index).num_rows
+        if group_end > max(rows_before, after_row):
+            yield group_index, rows_before
 
 
 def read_arrow(stream: io.BufferedReader, label: str, after_row: int) -> Iterator[TableRows]:

@@ -2,13 +2,15 @@
 
 All of a job's bytes pass through the process that reads and writes, so it must do little for each.
 `multiprocessing.Pipe` receives a large message in small pieces, and takes the GIL to allocate and
-copy each of them. Here a message is received in one call.
+copy each of them. Here a message's Arrow buffers are sent from where they lie, and each is received
+in one call, so their bytes are never copied under the GIL.
 """
 
 import copyreg
 import io
 import pickle
 import socket
+from array import array
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +18,6 @@ import pyarrow as pa
 
 from wayra.corpus.write.serializing import read_arrow_streams, to_arrow_stream
 
-_LENGTH_BYTES = 8
 _SOCKET_BUFFER_BYTES = 4 << 20
 
 
@@ -32,19 +33,26 @@ class Channel:
     def send(self, message: object) -> None:
         """Send an object that can be pickled."""
         pickled = io.BytesIO()
-        pickler = pickle.Pickler(pickled, pickle.HIGHEST_PROTOCOL)
+        buffers: list[pickle.PickleBuffer] = []
+        pickler = pickle.Pickler(pickled, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
         pickler.dispatch_table = copyreg.dispatch_table | {pa.Table: _reduce_table}
         pickler.dump(message)
-        self._socket.sendall(pickled.tell().to_bytes(_LENGTH_BYTES))
-        self._socket.sendall(pickled.getbuffer())
+        parts = [pickled.getbuffer(), *(buffer.raw() for buffer in buffers)]
+        self._socket.sendall(array("q", [len(parts), *map(len, parts)]))
+        for part in parts:
+            self._socket.sendall(part)
 
     def receive(self) -> Any:
         """Wait for the next object."""
-        size = int.from_bytes(self._receive_bytes(_LENGTH_BYTES))
-        return pickle.loads(self._receive_bytes(size))
+        (part_count,) = self._receive_integers(1)
+        pickled, *buffers = map(self._receive_bytes, self._receive_integers(part_count))
+        return pickle.loads(pickled, buffers=buffers)
 
     def close(self) -> None:
         self._socket.close()
+
+    def _receive_integers(self, count: int) -> list[int]:
+        return self._receive_bytes(8 * count).cast("q").tolist()
 
     def _receive_bytes(self, size: int) -> memoryview:
         # Unlike a bytearray, Arrow's buffer is not first filled with zeros.

@@ -27,7 +27,9 @@ _CHUNK_BYTES = 2 << 20
 _MAX_BATCHES_PER_CHUNK = 256
 _BYTES_BEFORE_WORKERS = 4 << 20
 """No worker is started for less than this. It matters for a pipe, whose size is not known."""
-_PENDING_CHUNKS_PER_WORKER = 2
+_PENDING_CHUNKS_PER_WORKER = 3
+_WORKERS_PER_DECODER = 5
+"""One thread decodes Parquet at least as fast as this many workers score it with a student."""
 
 _Chunk: TypeAlias = list[RowBatch]
 
@@ -56,6 +58,7 @@ def run(
     processes: int,
 ) -> None:
     """Complete every output, with this many workers. Each gets a pickled copy of the transform."""
+    read_options = replace(read_options, parquet_threads=1 + processes // _WORKERS_PER_DECODER)
     with (
         job.show_progress(outputs, quiet) as on_progress,
         closing(WorkerPool(partial(_finish_chunk, transform), processes)) as pool,
@@ -116,7 +119,7 @@ class _SharedTransform:
         """Return whether the oldest result is ready, or must be waited for to bound the memory."""
         oldest, _ = self._pending[0]
         pending_bytes = sum(max(size, _CHUNK_BYTES) for _, size in self._pending)
-        return oldest.done() or pending_bytes > self._max_pending * _CHUNK_BYTES * 3 // 2
+        return oldest.done() or pending_bytes > self._max_pending * _CHUNK_BYTES
 
     def _take_oldest(self) -> Iterator[RowBatch]:
         future, _ = self._pending.popleft()
@@ -151,7 +154,7 @@ def _finish_chunk(transform: job.Transform, chunk: _Chunk) -> _ChunkResult:
     finished = []
     try:
         for batch in transform(map(_parsed, chunk)):
-            serialized = b"" if batch.last else batch.serialize()
+            serialized = None if batch.last else batch.serialize()
             finished.append(replace(batch, rows=NO_ROWS, added=None, serialized=serialized))
     except (WayraError, OSError) as error:
         return _ChunkResult(finished, error)

@@ -87,21 +87,21 @@ class RowBatch:
     """Why the source could not be read to its end. Only the last batch can have this."""
     unparsed: UnparsedRows | None = None
     """This stands in the place of `rows` on the way to a worker process, which parses them."""
-    serialized: bytes | None = None
+    serialized: pa.Buffer | None = None
     """This stands in the place of `rows` and `added` on the way back from a worker process."""
 
     @property
     def memory_bytes(self) -> int:
         """An estimate of the batch's size, by which a job bounds its queues."""
-        unparsed_bytes = sum(map(len, self.unparsed.lines)) if self.unparsed else 0
-        serialized_bytes = len(self.serialized or b"")
+        unparsed_bytes = len(self.unparsed.block) if self.unparsed else 0
+        serialized_bytes = 0 if self.serialized is None else len(self.serialized)
         return self.rows.memory_bytes + unparsed_bytes + serialized_bytes + len(self.rejects)
 
-    def serialize(self) -> bytes:
+    def serialize(self) -> pa.Buffer:
         """Return the rows and their new fields as the bytes that the output takes."""
         if self.serialized is not None:
             return self.serialized
-        return self.output.serializer.serialize(self.rows, self.added)
+        return pa.py_buffer(self.output.serializer.serialize(self.rows, self.added))
 
     def add(self, columns: pa.Table) -> None:
         """Put more new fields after any that an earlier step of the job added."""

@@ -14,7 +14,9 @@ A pipe has neither. A job's *settings* are its model and the options that change
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -64,6 +66,8 @@ class Shard(Output):
     _rows_journal: IO[bytes]
     _rejects_journal: IO[bytes]
     _next_checkpoint_time: float
+    _checkpoint_thread: ThreadPoolExecutor
+    _last_checkpoint: Future[None] | None
 
     def __init__(
         self, source: Source, target: Location, format: Format, in_folder: bool = False
@@ -140,7 +144,7 @@ class Shard(Output):
             self._rejects_journal.write(batch.rejects)
             super().write(batch)
             if time.monotonic() >= self._next_checkpoint_time:
-                self._checkpoint()
+                self._begin_checkpoint()
 
     def finish(self) -> None:
         """Complete the file, make the last checkpoint, and publish."""
@@ -152,7 +156,7 @@ class Shard(Output):
             self._rows_journal.flush()
             self.record.output_bytes = _sync_and_measure(self._work_files.staged)
             self.record.complete = True
-            self._checkpoint()
+            self._begin_checkpoint().result()
             self._rows_journal.close()
             self._rejects_journal.close()
             self._work_files.publish(self.record)
@@ -269,6 +273,9 @@ class Shard(Output):
             work_files.rejects_journal, self.record.rejects_bytes
         )
         self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
+        # This is closed before the journals and the lock, and then waits for its checkpoint.
+        self._checkpoint_thread = self._open_files.enter_context(ThreadPoolExecutor(1))
+        self._last_checkpoint = None
         if self._format.kind == "jsonl":
             self._sink = JsonSink(self._rows_journal, self.serializer)
         else:
@@ -282,15 +289,26 @@ class Shard(Output):
         file.seek(valid_bytes)
         return file
 
-    def _checkpoint(self) -> None:
-        """Sync the journals first, so that the record never counts bytes that are not on disk."""
-        for journal in (self._rows_journal, self._rejects_journal):
-            journal.flush()
-            os.fsync(journal.fileno())
+    def _begin_checkpoint(self) -> Future[None]:
+        """Make a checkpoint of the rows so far in the background, once the one before has ended.
+
+        Syncing a second's rows can take much of the next second, in which the job should go on.
+        """
+        if self._last_checkpoint:
+            self._last_checkpoint.result()
+        self._rows_journal.flush()
+        self._rejects_journal.flush()
         self.record.rows_bytes = self._rows_journal.tell()
         self.record.rejects_bytes = self._rejects_journal.tell()
-        self._work_files.save_record(self.record)
+        self._last_checkpoint = self._checkpoint_thread.submit(self._save, deepcopy(self.record))
         self._next_checkpoint_time = time.monotonic() + _CHECKPOINT_SECONDS
+        return self._last_checkpoint
+
+    def _save(self, record: Record) -> None:
+        """Sync the journals first, so that the record never counts bytes that are not on disk."""
+        os.fsync(self._rows_journal.fileno())
+        os.fsync(self._rejects_journal.fileno())
+        self._work_files.save_record(record)
 
     @contextmanager
     def _explain_errors(self) -> Iterator[None]:

@@ -28,7 +28,7 @@ class JsonSink:
         self._journal = journal
         self._serializer = serializer
 
-    def write(self, serialized: bytes) -> None:
+    def write(self, serialized: pa.Buffer) -> None:
         """Append what a `Serializer` made of some rows."""
         self._journal.write(serialized)
 
@@ -59,7 +59,7 @@ class TableSink:
         for table in self._read_journal():
             self._widen_schema(table.schema)
 
-    def write(self, serialized: bytes) -> None:
+    def write(self, serialized: pa.Buffer) -> None:
         """Append what a `Serializer` made of some rows."""
         for table in read_arrow_streams(pa.BufferReader(serialized)):
             self._encode(table)

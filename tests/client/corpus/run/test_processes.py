@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from servers import wait_until
 from shards import column, load, save
-from wayra.corpus.read import batching, sources
+from wayra.corpus.read import batching, read_ahead, readers, sources
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.readers import ReadOptions
 from wayra.corpus.run import processes, shared_batches, shared_files
@@ -73,7 +75,9 @@ def test_workers_write_what_one_process_does(wayra, small_chunks, monkeypatch, f
     Path("raw/array.json").write_text(json.dumps(rows(60), indent=1))
     Path("raw/cut.jsonl.gz").write_bytes(gzip.compress("\n".join(lines * 9).encode())[:-99])
     Path("raw/empty.jsonl").touch()
-    save("raw/table.parquet", rows(5000))
+    pq.write_table(pa.Table.from_pylist(rows(5000)), "raw/table.parquet", row_group_size=700)
+    monkeypatch.setattr(shared_batches, "_WORKERS_PER_DECODER", 1)
+    monkeypatch.setattr(read_ahead, "_MAX_HEAD_BYTES", 5000)
 
     options = ["raw", f"--output-format={format}", "--skip-bad-files", "-q"]
     one = wayra("clean", *options, "-o", "one/", "--processes=1", status=3)
@@ -105,6 +109,19 @@ def test_the_rows_before_a_read_error_are_written(wayra, small_chunks):
     Path("in.jsonl.gz").write_bytes(gzip.compress(lines.encode())[:-99])
     one, two = (wayra("clean", "in.jsonl.gz", f"--processes={n}", status=1) for n in (1, 2))
     assert "can't read" in two.err and column(two.rows, "id") == column(one.rows, "id") != []
+
+
+def test_a_damaged_row_group_ends_the_rows_at_the_same_place_with_threads(wayra):
+    pq.write_table(pa.Table.from_pylist(rows(900)), "in.parquet", row_group_size=100)
+    with Path("in.parquet").open("r+b") as file:
+        file.seek(pq.read_metadata("in.parquet").row_group(5).column(1).data_page_offset)
+        file.write(b"\xff" * 30)
+    (source,) = sources.find(["in.parquet"], None)
+    options, row_numbers = ReadOptions((TEXT,), parquet_threads=3), []
+    with pytest.raises(WayraError, match="can't read"):
+        for batch, _ in readers.read(source, options, after_row=150):
+            row_numbers += batch.row_numbers
+    assert row_numbers == list(range(151, 501))
 
 
 def stall():
