@@ -12,6 +12,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -42,7 +43,8 @@ def prebuild(*flags):
     """
     parser = argparse.ArgumentParser()
     recipe.add(parser)
-    cache.build_all(recipe.read(parser.parse_args(flags)), "cpu")
+    with tempfile.TemporaryDirectory() as scratch:
+        cache.build_all(recipe.read(parser.parse_args(flags)), "cpu", Path(scratch))
     return flags
 
 

@@ -89,8 +89,9 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         grounding: Models = None,
         grounding_format: str | None = None,
     ) -> Self:
-        """Make a client that runs its models in this process. It needs `wayra[models]`.
+        """Make a client that runs its models in this process.
 
+        It needs `wayra[models]`, or only `wayra[corpus]` for students, which always run on the CPU.
         It starts no server and opens no port. The models that you name are built and loaded now,
         which blocks, under asyncio too. A task's default model is loaded when it is first used.
         The client can be pickled, and then loads its models again in the new process.
@@ -113,7 +114,6 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
             >>> with WayraClient.in_process(perplexity="student/") as client:
             ...     perplexities = client.perplexity(["El viento baja de la cordillera."])
         """
-        extras.require("models", "in_process()")
         from wayra.transport.in_process import InProcessTransport
 
         models = {

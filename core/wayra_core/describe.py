@@ -9,9 +9,8 @@ graph that gives a text's perplexity directly.
 from wayra.protocol import names
 from wayra.protocol.constants import BYTES_PER_TOKEN, MAX_TEXT_BYTES, VERSION
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
-from wayra_core import limits, tasks
+from wayra_core import limits
 from wayra_core.manifest import ModelSpec
-from wayra_core.students.format import BLOCK
 
 
 def describe_models(
@@ -31,10 +30,7 @@ def describe_models(
 
 
 def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
-    """Describe one model, with the size of request that fills about one pass of it."""
-    # A student's token is a block of bytes, and a text leaves its last block partly empty.
-    bytes_per_token = BLOCK // 2 if spec.is_student else BYTES_PER_TOKEN
-    passes_per_token = tasks.task_for_model(served_name, spec).rereads
+    """Describe one model."""
     return ModelInfo(
         name=spec.name,
         revision=spec.revision,
@@ -43,7 +39,7 @@ def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
         estimator=spec.is_estimator,
         window=spec.window,
         labels=spec.labels,
-        batch_bytes=bytes_per_token * limits.step_tokens(spec, engine) // passes_per_token,
+        batch_bytes=_batch_bytes(served_name, spec, engine),
         student=spec.is_student,
         format=spec.format or None,
         shares_contexts=spec.shared_prefix,
@@ -51,3 +47,13 @@ def describe_model(served_name: str, spec: ModelSpec, engine: str) -> ModelInfo:
         chat_fingerprint=spec.chat_fingerprint,
         problem_type=spec.problem_type,
     )
+
+
+def _batch_bytes(served_name: str, spec: ModelSpec, engine: str) -> int:
+    """Return the size of request that fills about one pass of the model."""
+    if spec.is_student:
+        return limits.STUDENT_BATCH_BYTES
+    from wayra_core import tasks  # it imports tokenizers, which a student runs without
+
+    passes_per_token = tasks.task_for_model(served_name, spec).rereads
+    return BYTES_PER_TOKEN * limits.step_tokens(spec, engine) // passes_per_token

@@ -16,6 +16,8 @@ DIRECT_BYTES = 1024
 
 A longer call gains more by being tokenized on other cores.
 """
+STUDENT_BATCH_BYTES = 2**19
+"""A student's usual request. It repays the cost of sending it, and is quick to wait behind."""
 
 # The arithmetic that one pass should take: a second of a small CPU, or 20 ms of a large GPU.
 _STEP_FLOPS = {"cpu": 2.5e11, "gpu": 1e13}

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from wayra.protocol import SCHEMAS, names
-from wayra.protocol.constants import VERSION
+from wayra.protocol.constants import MAX_TEXT_BYTES, VERSION
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
 
@@ -32,14 +32,14 @@ PADDED_INPUTS = ("input_ids", "attention_mask")
 PADDED_OUTPUT = "ppl"
 """The inputs and the output of an estimator's graph, which are those of the published WayraPPL."""
 
-Head = Literal["next_token", "sequence", "token", "block"]
-"""What a model gives: each next token's log-probability, one output for a whole sequence, one for
-each token, or, if it is a student, values for each block of bytes. For a student, a block stands
-wherever a token would."""
-Runtime = Literal["onnx", "pytorch", "plan", "ready_plan", "kernels", "transformers"]
+Head = Literal["next_token", "sequence", "token"]
+"""What a model gives: each next token's log-probability, one output for a whole sequence, or one
+for each token."""
+Runtime = Literal["onnx", "pytorch", "plan", "ready_plan", "kernels", "transformers", "student"]
 """How an engine runs the model. `cpu` uses ONNX Runtime, or PyTorch where that is not installed.
 `tensorrt` uses a plan that Wayra compiles, or one that the user brought. `cuda` uses Wayra's
-kernels, or transformers' modules for an architecture that the kernels lack."""
+kernels, or transformers' modules for an architecture that the kernels lack. A student needs no
+engine, and runs on the CPU beside the models of any."""
 Profile = list[list[int]]
 """A TensorRT optimization profile: the smallest, the favoured and the largest `[rows, width]`."""
 
@@ -47,14 +47,20 @@ _EXTRA_INPUTS = {
     "next_token": ("target_ids",),
     "sequence": ("token_type_ids",),
     "token": ("token_type_ids",),
-    "block": (),
 }
 _OUTPUTS = {
     "next_token": "log_probabilities",
     "sequence": "logits",
     "token": "logits",
-    "block": "values",
 }
+STUDENT_FIELDS: dict[str, Any] = {
+    "runtime": "student",
+    "head": "sequence",
+    "window": MAX_TEXT_BYTES,
+    "parameters": 0,
+    "vocab_size": 0,
+}
+"""The fields that are the same in every student's spec. It reads a whole text, and no tokens."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +117,6 @@ class ModelSpec:
     """The numpy type of the forward model's output."""
     output_rank: int = 2
     """For an estimator's plan, whether its output is `[rows]` (1) or `[rows, 1]` (2)."""
-    block_values: int = 0
-    """How many values a student gives for each block."""
-    token_width: int = 0
-    """How many `input_ids` a student takes for each block: its bytes, or rows of its table."""
 
     @property
     def chat_fingerprint(self) -> str | None:
@@ -132,7 +134,7 @@ class ModelSpec:
     @property
     def is_student(self) -> bool:
         """Whether it was made by `wayra distill`."""
-        return self.head == "block"
+        return self.runtime == "student"
 
     @property
     def is_plan(self) -> bool:
@@ -147,8 +149,7 @@ class ModelSpec:
     @property
     def value_shape(self) -> tuple[int, ...]:
         """The shape of the forward model's output for one token."""
-        count = self.block_values or len(self.labels)
-        return (count,) if count else ()
+        return (len(self.labels),) if self.labels else ()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -156,10 +157,6 @@ class ModelSpec:
         if self.padded:
             return PADDED_INPUTS
         return "input_ids", "position_ids", *_EXTRA_INPUTS[self.head]
-
-    def input_shape(self, name: str) -> tuple[int, ...]:
-        """Return the dimensions that an input has after `[rows, width]`."""
-        return (self.token_width,) if self.token_width and name == "input_ids" else ()
 
     def type_of(self, name: str) -> str:
         """Return the numpy type of one of the forward model's inputs."""
@@ -189,6 +186,17 @@ class Manifest:
     models: dict[str, ModelSpec]
     """The key is the served name: `TASK`, or `TASK-NAME`."""
 
+    def __post_init__(self) -> None:
+        # Students run on the CPU, so a folder that has nothing else opens on any machine.
+        if self.has_only_students:
+            object.__setattr__(self, "engine", "cpu")
+            object.__setattr__(self, "dtype", "float32")
+
+    @property
+    def has_only_students(self) -> bool:
+        """Whether there are models, and none of them needs an engine."""
+        return bool(self.models) and all(spec.is_student for spec in self.models.values())
+
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read a built folder's manifest, of this format or of any earlier one."""
@@ -200,7 +208,7 @@ class Manifest:
                     f"version reads up to format {FORMAT}, so upgrade it or build again"
                 )
             models = {
-                model: ModelSpec(**_migrate(spec, stored["format"]))
+                model: ModelSpec(**_migrate(spec, stored["format"], stored["dtype"]))
                 for model, spec in stored["models"].items()
             }
             return cls(stored["engine"], stored["dtype"], models)
@@ -236,7 +244,7 @@ class Manifest:
         return f"engine {self.engine} ({self.dtype}), {models}"
 
 
-def _migrate(spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
+def _migrate(spec: dict[str, Any], stored_format: int, dtype: str) -> dict[str, Any]:
     """Bring one model's stored fields up to today's format. No other code knows of older ones."""
     spec = dict(spec)
     if stored_format < 2:
@@ -246,17 +254,35 @@ def _migrate(spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
     if stored_format < 3:
         renamed = {"reach": "sliding_window", "branches": "shared_prefix", "doubts": "warnings"}
         spec = {renamed.get(name, name): value for name, value in spec.items()}
+        spec.pop("block_values", None)
+        spec.pop("token_width", None)
+        if spec["head"] == "block":  # a student, which was then built for an engine
+            # A graph for TensorRT has its weights rounded, which the self-check must allow for.
+            weights_dtype = dtype if spec["runtime"] == "plan" else "float32"
+            spec["probes"] = [probe | {"dtype": weights_dtype} for probe in spec["probes"]]
+            spec |= STUDENT_FIELDS
     return spec
 
 
 def stage_names(model: str) -> list[str]:
-    """Name the subfolders of a model's stages, such as `nli_tokenize`."""
+    """Name the subfolders of a model's stages, such as `nli_tokenize`, unless it is a student."""
     return [f"{model}_{stage}" for stage in SCHEMAS[names.task_of(model)].stages]
+
+
+def student_stage(model: str) -> str:
+    """Name the subfolder of a student's only stage."""
+    return f"{model}_student"
 
 
 def files_of(repository: Path, model: str, stage: str) -> Path:
     """Return the folder of one stage's files. Triton wants them in a version's folder, "1"."""
     return repository / f"{model}_{stage}" / "1"
+
+
+def student_files(repository: Path, model: str) -> Path:
+    """Return the folder of a student's files. Release 2 kept them in a forward stage."""
+    forward = files_of(repository, model, "forward")
+    return forward if forward.is_dir() else files_of(repository, model, "student")
 
 
 def tokenizer_of(repository: Path, model: str) -> Path:

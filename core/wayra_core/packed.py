@@ -28,17 +28,12 @@ class Packed:
     """
 
     head: Head
-    """What the model outputs: "next_token", "sequence", "token", or a student's "block"."""
+    """What the model outputs: "next_token", "sequence" or "token"."""
     table: Array
     """int32 `[3, tokens]`. The rows are token ids, positions, and an *extra* value.
 
     Positions restart at 0 for each sequence. For a language model, the extra is the id of the next
     token, or -1 where none is scored. For a classifier, it is the token type.
-    """
-    contents: Array | None = None
-    """The `input_ids` of a student, which reads blocks of bytes in place of tokens.
-
-    It has a row for each block. From `table`, a student reads only the positions.
     """
 
     def __len__(self) -> int:
@@ -76,8 +71,7 @@ class Packed:
 
     def take(self, tokens: Array | slice) -> Self:
         """Return a batch of only these tokens, which must make up whole sequences."""
-        contents = None if self.contents is None else self.contents[tokens]
-        return type(self)(self.head, self.table[:, tokens], contents)
+        return type(self)(self.head, self.table[:, tokens])
 
 
 class Engine(Protocol):

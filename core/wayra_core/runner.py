@@ -13,7 +13,8 @@ request that fits one pass: `tokenize` and `reduce` as the ends of an ensemble, 
 
 A *pass* is one run of the model. An *ensemble* is Triton's chain of three models, one for each
 step. The *layout* is the table of integers in which step 1 tells step 3 what the outputs belong to.
-A *student* is a small distilled model, which reads blocks of bytes in place of tokens.
+
+A student, which is a model from `wayra distill`, has no such steps: see `students/runner.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +35,6 @@ from wayra_core.pipeline import packing, tokens
 from wayra_core.pipeline import request as checks
 from wayra_core.pipeline.forward import start_within_memory
 from wayra_core.pipeline.task import Task, Workload
-from wayra_core.students.format import BLOCK
 
 Forward: TypeAlias = Callable[[Tensors], Tensors]
 """Runs the model on one pass of rows, and returns its output by name."""
@@ -63,10 +63,8 @@ class Runner:
         self.task = tasks.task_for_model(model, self.spec)
         self._model = model
         self._step_tokens = limits.step_tokens(self.spec, manifest.engine)
-        tokenizer = None  # a student reads bytes
-        if not self.spec.is_student:
-            folder = tokenizer_of(repository, manifest.owner(model))
-            tokenizer = tokens.load(folder, self.spec.vocab_size)
+        folder = tokenizer_of(repository, manifest.owner(model))
+        tokenizer = tokens.load(folder, self.spec.vocab_size)
         self._prepare_work = self.task.prepare(self.spec, tokenizer)
 
     def run_chunked(
@@ -91,8 +89,7 @@ class Runner:
 
     def tokenize(self, request: Tensors) -> Tensors:
         """Do an ensemble's first stage: return the model's inputs, and what `reduce` will need."""
-        max_bytes_per_token = BLOCK if self.spec.is_student else _MAX_BYTES_PER_TOKEN
-        if checks.text_bytes(request) > self.spec.capacity * max_bytes_per_token:
+        if checks.text_bytes(request) > self.spec.capacity * _MAX_BYTES_PER_TOKEN:
             # No route takes a request past a limit, so that is the better refusal to give.
             checks.check_limits(request, [text.name for text in self.task.schema.texts])
             raise self._too_large()

@@ -66,7 +66,8 @@ def _extra_needed(args: argparse.Namespace) -> str | None:
         return None
     if args.subcommand in ("serve", "build"):
         return "server"
+    if args.subcommand in ("distill", "train-checker"):
+        return "models"
     # Only a command that can run a model of its own has the option --in-process.
     runs_own_model = "in_process" in args and not options.server_url(args)
-    trains = args.subcommand in ("distill", "train-checker")
-    return "models" if runs_own_model or trains else "corpus"
+    return "models" if runs_own_model and not options.own_model_is_student(args) else "corpus"

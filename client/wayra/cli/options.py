@@ -70,6 +70,7 @@ def add_own_model(parser: argparse.ArgumentParser, schema: Schema) -> None:
         f"--{schema.name}",
         help=f"hub name or folder{default}; with a URL or --repository, a NAME served there",
     )
+    parser.set_defaults(own_task=schema.name)
     if schema is grounding.SCHEMA:
         group.add_argument("--grounding-format", choices=grounding.FORMATS, help=FORMAT_HELP)
     else:
@@ -121,7 +122,7 @@ def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
                 )
         return connect(args)
     arguments = _model_arguments(args, task)
-    if _runs_in_process(args, task):
+    if _runs_in_process(args):
         return WayraClient.in_process(**arguments)
     return WayraClient.local(**arguments, timeout=args.timeout)
 
@@ -145,28 +146,30 @@ def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:
     }
 
 
-def _runs_in_process(args: argparse.Namespace, task: str) -> bool:
-    """Return whether the command's own model runs in this process, and not in a private server.
-
-    It does with --in-process. Otherwise it does for a student, or where Triton is not installed,
-    unless the engine is TensorRT.
-    """
-    if args.in_process:
-        return True
+def own_model_is_student(args: argparse.Namespace) -> bool:
+    """Return whether the options of `add_own_model` name a student on this machine."""
     from wayra_core.manifest import Manifest
     from wayra_core.students.format import is_student_folder
 
-    if args.repository:
-        manifest = Manifest.load(Path(args.repository))
-        engine = manifest.engine
-        model = names.owners(manifest.models).get(names.served_as(task, args.model))
-        is_student = model is not None and manifest.models[model].is_student
-    else:
-        engine = args.engine
-        is_student = args.model is not None and is_student_folder(Path(args.model).expanduser())
-    if engine == "tensorrt":  # only Triton runs a model that TensorRT has compiled
-        return False
-    return is_student or not _triton_is_installed()
+    if not args.repository:
+        return args.model is not None and is_student_folder(Path(args.model).expanduser())
+    manifest = Manifest.load(Path(args.repository))
+    model = names.owners(manifest.models).get(names.served_as(args.own_task, args.model))
+    return model is not None and manifest.models[model].is_student
+
+
+def _runs_in_process(args: argparse.Namespace) -> bool:
+    """Return whether the command's own model runs in this process, and not in a private server.
+
+    It does with --in-process, and for a student. It also does where Triton is not installed, unless
+    the engine is TensorRT, whose compiled models only Triton runs.
+    """
+    from wayra_core.manifest import Manifest
+
+    if args.in_process or own_model_is_student(args):
+        return True
+    engine = Manifest.load(Path(args.repository)).engine if args.repository else args.engine
+    return engine != "tensorrt" and not _triton_is_installed()
 
 
 def _triton_is_installed() -> bool:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from wayra import WayraClient
 from wayra.cli import clean, explain, files, options
 from wayra.cli.tasks import COMMANDS
-from wayra.cli.tasks.base import TaskCommand
+from wayra.cli.tasks.base import UNSCORED, TaskCommand
 from wayra.cli.tasks.perplexity import ScoreCommand
 from wayra.protocol.cores import cores
 from wayra.protocol.errors import InputError, UnavailableError
@@ -149,9 +149,17 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
         note(
             f"scored {counted(counts['rows'], 'row')} with {model.name}: {command.summary(counts)}"
         )
+        if model.student and counts[UNSCORED]:
+            note(
+                f"{counted(counts[UNSCORED], 'row')} got no score (null): the student never saw "
+                "their script or language"
+            )
         for line in command.notes():
             note(line)
         _print_rate(counts, earlier_rows, seconds, sample)
+        if args.output not in (None, "-"):
+            for hint in command.hints(model, args.prefix):
+                note(hint.line(args.output))
     return files.status(targets)
 
 

@@ -52,6 +52,8 @@ class _Scorer(PipelineStep):  # type: ignore[misc]
                     document.metadata.update(dict.fromkeys(field_by_key))
                 else:
                     self._update_stats(outcome)
+                    if self._lacks_score(outcome):
+                        self.stat_update("unscored")
                     for key, field in field_by_key.items():
                         document.metadata[key] = _nan_to_none(getattr(outcome, field))
                 yield document
@@ -62,6 +64,10 @@ class _Scorer(PipelineStep):  # type: ignore[misc]
 
     def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
         """Yield each document's result, or its `InputError`."""
+        raise NotImplementedError
+
+    def _lacks_score(self, result: Any) -> bool:
+        """Return whether a student gave no score, for a script or language that it never saw."""
         raise NotImplementedError
 
     def _update_stats(self, result: Any) -> None:
@@ -135,6 +141,10 @@ class PerplexityScorer(_Scorer):
     def _update_stats(self, result: Any) -> None:
         self.stat_update("tokens", value=result.n_tokens)
 
+    def _lacks_score(self, result: Any) -> bool:
+        # An empty text has no perplexity either, but its log-likelihood is 0.
+        return result.log_likelihood is not None and math.isnan(result.log_likelihood)
+
 
 class ClassifierScorer(_Scorer):
     """Adds the fields of `wayra classify` to each document's metadata.
@@ -188,7 +198,12 @@ class ClassifierScorer(_Scorer):
     def _update_stats(self, result: Any) -> None:
         self.stat_update("truncated", value=int(result.truncated))
 
+    def _lacks_score(self, result: Any) -> bool:
+        return math.isnan(result.score)
+
 
 def _nan_to_none(value: Any) -> Any:
     """Replace NaN with None, since JSON has no NaN and datatrove would write one as it is."""
+    if isinstance(value, dict):
+        return {key: _nan_to_none(each) for key, each in value.items()}
     return None if isinstance(value, float) and math.isnan(value) else value

@@ -85,7 +85,10 @@ def compressed(scores: Array) -> Array:
 
 @dataclass(slots=True)
 class Classification:
-    """The best label and its score. A model with one output has that as `score`, and no label."""
+    """The best label and its score. A model with one output has that as `score`, and no label.
+
+    A student gives a text in a script or language that it never saw no label, and NaN for scores.
+    """
 
     label: str | None
     score: float

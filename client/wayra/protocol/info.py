@@ -23,7 +23,7 @@ class ModelInfo:
     batch_bytes: int
     """How many bytes of text one request should have, for the best speed."""
     student: bool = False
-    """Whether `wayra distill` made the model. Its `window` then counts blocks of 64 bytes."""
+    """Whether `wayra distill` made the model. It reads all of a text, and runs on the CPU."""
     format: str | None = None
     """For a grounding checker, the way in which it is given its input."""
     shares_contexts: bool = False

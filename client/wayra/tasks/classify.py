@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import repeat
 from typing import Any, Literal, Unpack, overload
 
+import numpy as np
+
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.classify import SCHEMA, Classification, reported_labels
 from wayra.protocol.errors import InputError
@@ -149,7 +151,10 @@ def _item_job(texts: Any, pairs: Any, max_tokens: int | None, model: str | None)
 def _read_classifications(batch: BatchResult) -> list[Classification]:
     scores = batch.outputs["scores"]
     labels = batch.model.labels
-    best_labels = map(reported_labels(labels).__getitem__, scores.argmax(axis=1).tolist())
+    # A text to which a student gives no score has NaN for every label, and gets the last choice.
+    choices = [*reported_labels(labels), None]
+    best = np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
+    best_labels = map(choices.__getitem__, best.tolist())
     best_scores = scores.max(axis=1).tolist()
     scores_by_label = (dict(zip(labels, row, strict=True)) for row in scores.tolist())
     truncated = batch.outputs["truncated"].tolist()

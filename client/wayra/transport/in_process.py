@@ -24,6 +24,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from wayra import extras
 from wayra.model_options import ModelOptions
 from wayra.protocol import names
 from wayra.protocol.batch_result import BatchResult
@@ -73,7 +74,9 @@ class InProcessTransport:
 
     def load_named_models(self) -> None:
         """Load the models that the user named, so that a wrong one shows at once."""
-        self._load(self._open_library().named)
+        library = self._open_library()
+        extras.require("corpus" if library.names_only_students else "models", "in_process()")
+        self._load(library.named)
 
     def info(self) -> ServerInfo:
         """Describe the models that the user chose, and the default models that have been called.
@@ -85,7 +88,8 @@ class InProcessTransport:
         in_use = {library.owners[model] for model in [*library.named, *self._first_seen]}
         models = [model for model in library.models if model in in_use] or library.models
         loaded = self._load(models)
-        first = loaded[models[0]]
+        # A student runs on the CPU whatever the engine, so any other model speaks for that.
+        first = min(loaded.values(), key=lambda model: model.info.student)
         specs = {model: loaded[model].spec for model in models}
         return describe_models(specs, first.engine, first.dtype)
 
@@ -104,7 +108,11 @@ class InProcessTransport:
         """Run the self-check on each model that `info` describes, and return a line about each."""
         described = self.info().models
         models = [model for model in self._open_library().models if model in described]
-        return [_check(name, model, quick) for name, model in self._load(models).items()]
+        loaded = self._load(models)
+        if not quick:
+            for model in loaded.values():
+                model.check_files()
+        return [_check(name, model, quick) for name, model in loaded.items()]
 
     def close(self) -> None:
         """Let go of the models. A later call loads them again."""
@@ -138,8 +146,12 @@ class InProcessTransport:
                 self._loaded = {}
                 self._loaded_by = os.getpid()
             loaded = self._loaded
-            if missing := [model for model in models if model not in loaded]:
-                loaded.update(self._load_on_best_engine(missing))
+            missing = [model for model in models if model not in loaded]
+            students = [model for model in missing if model in self._open_library().students]
+            loaded.update(self._load_on("cpu", students))
+            if others := [model for model in missing if model not in students]:
+                extras.require("models", "in_process()")
+                loaded.update(self._load_on_best_engine(others))
             return {model: loaded[model] for model in models}
 
     def _load_on_best_engine(self, models: list[str]) -> dict[str, LocalModel]:
@@ -147,10 +159,15 @@ class InProcessTransport:
         *preferred, last = [self._engine] if self._engine else self._open_library().engines()
         for engine in preferred:
             try:
-                return self._load_on(engine, models)
+                loaded = self._load_on(engine, models)
+                break
             except SetupError as error:
                 log.warning(f"SKIPPING engine {engine}: {error}")
-        return self._load_on(last, models)
+        else:
+            engine = last
+            loaded = self._load_on(engine, models)
+        self._engine = engine
+        return loaded
 
     def _load_on(self, engine: str, models: list[str]) -> dict[str, LocalModel]:
         """Load and self-check models on one engine. Refuse any that changed since first seen."""
@@ -171,7 +188,6 @@ class InProcessTransport:
             now = model.info
             require_same_model(first.name, first.fingerprint, now.fingerprint, _SOURCE)
             require_same_model(first.name, first.chat_fingerprint, now.chat_fingerprint, _SOURCE)
-        self._engine = engine
         return loaded
 
 
@@ -218,7 +234,9 @@ def _run(model: LocalModel, job: Job) -> Generator[BatchResult, None, None]:
 def _start(model: LocalModel, job: Job) -> _Futures:
     """Yield a future for each batch. Closing the generator stops the work at its next slice."""
     threads = _CPU_THREADS
-    if model.engine != "cpu":
+    if model.info.student:  # each thread scores its batch on one core, without the GIL
+        threads = cores()
+    elif model.engine != "cpu":
         threads = max(threads, min(cores(), _MAX_GPU_THREADS))
     executor = ThreadPoolExecutor(threads, thread_name_prefix="wayra")
     cancelled = threading.Event()

@@ -99,7 +99,7 @@ class GrpcTransport(_Channels):
             return _StartedBatch(exchange, step, future)
 
         batches = job.batches(model, catalog.info.limits.text_bytes)
-        limit = self.session.concurrency(job, catalog.info.engine)
+        limit = self.session.concurrency(job, catalog.info.engine, model.student)
         in_flight: deque[_StartedBatch] = deque()
         try:
             for started in start_in_order(batches, start, limit, in_flight):
@@ -171,7 +171,7 @@ class AsyncGrpcTransport(_Channels):
             return result if batch.is_whole_call else asyncio.create_task(result)
 
         batches = job.batches(model, catalog.info.limits.text_bytes)
-        limit = self.session.concurrency(job, catalog.info.engine)
+        limit = self.session.concurrency(job, catalog.info.engine, model.student)
         in_flight: deque[Awaitable[BatchResult]] = deque()
         try:
             for result in start_in_order(batches, start, limit, in_flight):

@@ -6,8 +6,9 @@ server starts or a model is loaded in process, so that a wrong kernel or plan ne
 `client.verify()` and `wayra verify` run it on request.
 
 A plan is a model that TensorRT has compiled. One that came ready-made has None for its references,
-so its scores are only checked to be finite. A student is a small, fast model made by `wayra
-distill`.
+so its scores are only checked to be finite. A student, which is a model made by `wayra distill`,
+has its own scores for references, and None for a text that it gives no score. Its probes have a
+"dtype", since its precision does not depend on the engine's.
 """
 
 from collections.abc import Callable, Iterable
@@ -46,7 +47,10 @@ def check_model(
     Raises:
         ServerError: A score is not finite, or is further from its reference than the dtype allows.
     """
-    description = f"{model} ({info.models[model].name}, {info.engine}, {info.dtype})"
+    is_student = info.models[model].student
+    dtype = probes[0].get("dtype", info.dtype)
+    how = "a student, on the CPU" if is_student else f"{info.engine}, {dtype}"
+    description = f"{model} ({info.models[model].name}, {how})"
     groups = [probes[:1]] if quick else _alone_and_together(probes)
     measured = []
     expected = []
@@ -59,16 +63,23 @@ def check_model(
         raise ServerError(f"{description} fails its self-check: {error.reason}") from None
 
     values = np.concatenate(measured)
+    references = np.array(expected, float)  # None becomes NaN
+    if is_student:
+        unscored = np.isnan(references)
+        if (np.isnan(values) != unscored).any():
+            raise ServerError(f"{description} gives a score to other texts than it did when built")
+        values, references = values[~unscored], references[~unscored]
     if not np.isfinite(values).all():
         raise ServerError(f"{description} gives scores that are not finite and positive")
-    if None in expected:
+    if np.isnan(references).any():
         return f"{description}: finite and positive; a ready-made plan has no reference"
-    drift = np.abs(values - expected).max()
-    allowed = SCHEMAS[names.task_of(model)].tolerances[info.dtype]
+    drift = np.abs(values - references).max(initial=0)
+    allowed = SCHEMAS[names.task_of(model)].tolerances[dtype]
     if drift > allowed:
+        advice = "its files may be damaged" if is_student else "try another --dtype or --engine"
         raise ServerError(
             f"{description} is off by {drift:.1e} from its float32 reference, and {allowed:.0e} is "
-            "allowed; try another --dtype or --engine"
+            f"allowed; {advice}"
         )
     return f"{description}: within {drift:.1e} of its float32 reference ({allowed:.0e} allowed)"
 

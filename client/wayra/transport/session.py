@@ -28,6 +28,8 @@ _DEFAULT_TIMEOUT_SECONDS = 300.0
 _FIRST_CONTACT_SECONDS = 2.0
 """How long an address that never had a server is tried, so that a wrong one shows at once."""
 _CPU_CONCURRENCY = 3
+_STUDENT_CONCURRENCY = 16
+"""A student scores each request on one core, so this many keep that many cores busy."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,13 @@ class Session:
         self._concurrency = concurrency
         self._fail_fast = fail_fast
 
-    def concurrency(self, job: Job, engine: str) -> int:
+    def concurrency(self, job: Job, engine: str, is_student: bool = False) -> int:
         """Return how many requests to keep in flight, so that every replica stays busy."""
         if self._concurrency:
             return self._concurrency
         per_replica = _CPU_CONCURRENCY if engine == "cpu" else job.schema.gpu_concurrency()
+        if is_student:
+            per_replica = _STUDENT_CONCURRENCY
         return per_replica * len(self.endpoint.addresses)
 
     def fetch_json(self, output: str) -> Exchange[Any]:

@@ -27,13 +27,25 @@ RunBuild: TypeAlias = Callable[[Callable[[BuildJob, Path], None], BuildJob, Path
 """Calls a function with its two arguments somewhere else, such as in a child process."""
 
 
-def build_all(recipe: Recipe, engine: str, run: RunBuild | None = None) -> dict[str, Path]:
-    """Return the folder of each of a recipe's models by served name, building any that lack one."""
+def build_all(
+    recipe: Recipe, engine: str, scratch: Path, run: RunBuild | None = None
+) -> dict[str, Path]:
+    """Return the folder of each of a recipe's models by served name, building any that lack one.
+
+    A student is only copied, so it is not worth caching. Its folder is made within `scratch`.
+    """
     recipe.check()
     jobs = {model: recipe.job(model, engine) for model in recipe.chosen}
     if recipe.dtype and all(job.source.graph for job in jobs.values()):
         raise SetupError("--dtype does not apply to an estimator, which keeps its own precision")
-    return {model: build_if_missing(job, run) for model, job in jobs.items()}
+    folders = {}
+    for model, job in jobs.items():
+        if job.source.student:
+            folders[model] = scratch / model
+            _build_into(folders[model], job, run)
+        else:
+            folders[model] = build_if_missing(job, run)
+    return folders
 
 
 def build_if_missing(job: BuildJob, run: RunBuild | None = None) -> Path:
@@ -47,18 +59,23 @@ def build_if_missing(job: BuildJob, run: RunBuild | None = None) -> Path:
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             log.info(f"building {job.source.name} for {job.engine}; later starts reuse it")
-            with written_atomically(folder) as partial:
-                if run is None:
-                    _build(job, partial)
-                else:
-                    run(_build, job, partial)
+            _build_into(folder, job, run)
     return folder
+
+
+def _build_into(folder: Path, job: BuildJob, run: RunBuild | None) -> None:
+    with written_atomically(folder) as partial:
+        if run is None:
+            _build(job, partial)
+        else:
+            run(_build, job, partial)
 
 
 def _build(job: BuildJob, out: Path) -> None:
     """Write the model's files and its manifest into `out`, with the builder for its kind."""
-    for stage in stage_names(job.task):
-        (out / stage / "1").mkdir(parents=True)
+    if not job.source.student:
+        for stage in stage_names(job.task):
+            (out / stage / "1").mkdir(parents=True)
     for file in job.source.files():
         sources.refuse_pointer(file)
     # These import PyTorch or ONNX, which a start that finds its build in the cache never needs.
@@ -85,7 +102,7 @@ def written_atomically(folder: Path) -> Iterator[Path]:
     previous = folder.with_name(f".{folder.name}.old")
     for left_over in (partial, previous):
         shutil.rmtree(left_over, ignore_errors=True)
-    partial.mkdir()
+    partial.mkdir(parents=True)
     try:
         yield partial
         if folder.exists():

@@ -22,7 +22,8 @@ from wayra.protocol.grounding import FORMATS
 from wayra.protocol.log import log
 from wayra_core.building import sources
 from wayra_core.building.job import BuildJob
-from wayra_core.manifest import Manifest, Profile, stage_names
+from wayra_core.manifest import Manifest, Profile, stage_names, student_stage
+from wayra_core.students.format import is_student_folder
 
 T = TypeVar("T")
 
@@ -89,6 +90,17 @@ class Recipe:
                 chosen[task] = schema.default_model
         return chosen
 
+    @property
+    def students(self) -> list[str]:
+        """The served names whose models are students' folders, which need no engine."""
+        folders = {model: Path(value).expanduser() for model, value in self.chosen.items()}
+        return [model for model, folder in folders.items() if is_student_folder(folder)]
+
+    @property
+    def needed_engine(self) -> str:
+        """The engine that was asked for, or "cpu" if there are only students for it to run."""
+        return "cpu" if self.students == list(self.chosen) else self.engine
+
     def job(self, model: str, engine: str) -> BuildJob:
         """Make the job that builds one of the chosen models. This finds or downloads its files."""
         task = names.task_of(model)
@@ -117,8 +129,6 @@ class Recipe:
             raise InputError(
                 f"{built} is built already; give model options to `wayra build` instead"
             )
-        if self.engine not in ("auto", manifest.engine):
-            raise InputError(f"{built} was built for engine {manifest.engine}, not {self.engine}")
         models = {
             model: spec
             for model, spec in manifest.models.items()
@@ -127,7 +137,10 @@ class Recipe:
         if not models:
             wanted = [task for task in SCHEMAS if task not in self.omitted]
             raise SetupError(f"{built} has no {' or '.join(wanted) or 'other'} model")
-        return replace(manifest, models=models)
+        selected = replace(manifest, models=models)
+        if self.engine not in ("auto", selected.engine) and not selected.has_only_students:
+            raise InputError(f"{built} was built for engine {manifest.engine}, not {self.engine}")
+        return selected
 
     def check(self) -> None:
         """Refuse a recipe that can't be built as meant, and warn of options that do nothing."""
@@ -136,7 +149,7 @@ class Recipe:
             raise InputError("every model is none, so there is nothing to serve")
         served = {*chosen, *names.borrowed(chosen)}
         for model in sorted(served):
-            if clashes := served & {*stage_names(model), model + DIRECT}:
+            if clashes := served & {*stage_names(model), student_stage(model), model + DIRECT}:
                 raise InputError(f"{min(clashes)} is also a part of {model}; choose another NAME")
         tasks = {names.task_of(model) for model in chosen}
         for task in SCHEMAS:

@@ -17,7 +17,7 @@ from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Engine
 
 if TYPE_CHECKING:
-    from wayra_core.models import Model
+    from wayra_core.models.heads import PackedModel
 
 
 class EngineModule(Protocol):
@@ -26,7 +26,7 @@ class EngineModule(Protocol):
     def unavailable_reason(self) -> str | None:
         """Say why the engine can't run on this machine, if that can be told before trying."""
 
-    def save(self, model: "Model", dtype: str, folder: Path) -> ModelSpec:
+    def save(self, model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
         """Write the forward model's files, and return its spec with the runtime and the shapes."""
 
     def load(

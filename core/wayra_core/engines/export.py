@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -22,9 +22,6 @@ from wayra_core.engines import causal_blocks, shapes
 from wayra_core.manifest import GRAPH, SEQUENCE_STARTS, ModelSpec
 from wayra_core.models import attention, loading
 from wayra_core.models.heads import FirstTokenClassifier, PackedModel
-
-if TYPE_CHECKING:
-    from wayra_core.models import Model
 
 _PLAN_OPSET = 18
 _CPU_OPSET = 23
@@ -37,7 +34,7 @@ _EXPORTER_LOGGERS = ("torch.onnx", "onnxscript", "onnx_ir")
 
 
 @torch.inference_mode(False)  # tracing must not depend on the mode of the caller's thread
-def export(model: "Model", dtype: str, folder: Path, *, for_plan: bool = True) -> ModelSpec:
+def export(model: PackedModel, dtype: str, folder: Path, *, for_plan: bool = True) -> ModelSpec:
     """Write the graph of `model` into `folder`, and return its spec with the shapes that it takes.
 
     The graph is for TensorRT if `for_plan` is true, and otherwise for ONNX Runtime. `model` is
@@ -76,14 +73,11 @@ def _trace(module: Any, spec: ModelSpec, for_plan: bool) -> torch.onnx.ONNXProgr
     """Run PyTorch's exporter on `module`, with example inputs of zeros."""
     input_names = list(spec.inputs)
     width = min(spec.window - 1, _EXAMPLE_WIDTH)
-    examples = [
-        torch.zeros(_EXAMPLE_ROWS, width, *spec.input_shape(name), dtype=torch.int32)
-        for name in input_names
-    ]
+    examples = [torch.zeros(_EXAMPLE_ROWS, width, dtype=torch.int32) for _ in input_names]
     axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("width", max=spec.window)}
     dynamic_shapes = [axes] * len(input_names)
 
-    if isinstance(module, PackedModel) and not for_plan:
+    if not for_plan:
         attention.fuse(module.body)
     # A classifier saves work if it is told where its sequences begin. A plan can't take that
     # further input, because its inputs are the very tensors that Triton passes between stages.

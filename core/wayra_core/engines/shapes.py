@@ -12,8 +12,6 @@ tokenizer then emits only those shapes, and Triton merges requests up to `max_ro
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from wayra.protocol.errors import SetupError
 from wayra_core.manifest import ModelSpec, Profile
 
@@ -24,10 +22,7 @@ No block may be empty, so no row may be narrower than this.
 """
 _MAX_TOKENS_PER_PASS = 65_536
 _MAX_VALUES_PER_PASS = 2**24
-"""This bounds a pass's memory where each token has many values.
-
-A token may have an output for each label, and a student's token is a whole block of input bytes.
-"""
+"""This bounds a pass's memory where each token has an output for each of many labels."""
 _MAX_SCORES_PER_PASS = 2**30
 """If TensorRT does not fuse attention, it holds all of a pass's attention scores at once."""
 _MAX_GRAPH_ROWS = 256
@@ -108,8 +103,7 @@ def for_profiles(window: int, profiles: list[Profile]) -> Shapes:
 
 def _tokens_per_pass(spec: ModelSpec) -> int:
     """Return the most tokens in a pass, which is never less than one window."""
-    input_bytes_per_token = spec.token_width * np.dtype(spec.input_type).itemsize
-    values_per_token = max(len(spec.labels), input_bytes_per_token, 1)
+    values_per_token = max(len(spec.labels), 1)
     return max(min(_MAX_TOKENS_PER_PASS, _MAX_VALUES_PER_PASS // values_per_token), spec.window)
 
 

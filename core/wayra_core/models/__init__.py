@@ -9,17 +9,12 @@ The table holds names and not classes, so that it can be read without importing 
 """
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from wayra_core.manifest import Head
 
 if TYPE_CHECKING:
     from wayra_core.models.family import Family
-    from wayra_core.models.heads import PackedModel
-    from wayra_core.students.network import PackedStudent
-
-    Model: TypeAlias = PackedModel | PackedStudent
-    """A module that takes packed rows. An engine's `save` is given one of these."""
 
 _LANGUAGE_MODELS = {
     "llama": "llama:Llama",

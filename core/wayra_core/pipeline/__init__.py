@@ -7,5 +7,6 @@
 - `template` puts special tokens, such as `[CLS]` and `[SEP]`, around the texts.
 - `packing` lays sequences into the `[rows, width]` tensors that a model takes.
 - `forward` runs those tensors through an engine.
+- `labels` settles the names of a classifier's classes.
 - `probes` has the texts with which a built model checks itself.
 """

@@ -5,9 +5,8 @@ marks padding. Engines take tokens laid end to end with no padding, as a `Packed
 module joins the requests, checks them, drops the padding, runs the engine once, and puts the
 outputs back into each request's shape.
 
-A *slot* is one cell of those tensors. Two kinds of model differ from the rest. An *estimator* is a
-ready-made graph that takes one masked text in each row, and gives its perplexity. A *student* is a
-small distilled model, which reads a block of bytes in each slot.
+A *slot* is one cell of those tensors. An *estimator* differs from other models: it is a ready-made
+graph that takes one masked text in each row, and gives its perplexity.
 """
 
 from collections.abc import Callable
@@ -80,17 +79,9 @@ class EngineForward:
             for name in spec.inputs
         ]
         _check_range("input_ids", flat_inputs[0], 0, spec.vocab_size)
-        if not spec.token_width:
-            table = np.array(flat_inputs)
-            token_slots = self._token_slots(table)
-            return Packed(spec.head, table.take(token_slots, 1)), token_slots
-        # A student has several ids for each slot, which travel beside the table.
-        ids, positions = flat_inputs
-        zeros = np.zeros_like(positions)
-        table = np.array([zeros, positions, zeros])
+        table = np.array(flat_inputs)
         token_slots = self._token_slots(table)
-        contents = ids.reshape(-1, spec.token_width)[token_slots]
-        return Packed(spec.head, table.take(token_slots, 1), contents), token_slots
+        return Packed(spec.head, table.take(token_slots, 1)), token_slots
 
     def _token_slots(self, table: Array) -> Array:
         """Find the slots that are not padding, and check that their values are safe to look up."""

@@ -53,11 +53,6 @@ class Placement:
             attention_mask = (positions >= 0).astype(spec.input_type)
             inputs = [ids, attention_mask]
             output_indices //= self.width  # such a model gives one output for each row
-        elif batch.contents is not None:
-            # A byte student reads a vector of values in each slot, in place of one token id.
-            contents = np.zeros((table.shape[1], spec.token_width), spec.input_type)
-            contents[slots] = batch.contents
-            inputs = [contents.reshape(self.rows, self.width, -1), positions]
         else:
             inputs = [ids, positions, extras]
         return dict(zip(spec.inputs, inputs, strict=True)), output_indices.astype(np.int32)

@@ -4,10 +4,13 @@ A *probe* is an input for the self-check. A build stores what the reference mode
 probe, and the built model must later give the same.
 """
 
-from tokenizers import Tokenizer
+from typing import TYPE_CHECKING
 
 from wayra_core.arrays import ceil_div
 from wayra_core.manifest import ModelSpec
+
+if TYPE_CHECKING:  # a student has probes too, and runs where tokenizers is not installed
+    from tokenizers import Tokenizer
 
 SHORT_TEXTS = (
     "The wind comes down from the mountains in the afternoon, and the lake turns grey and rough.",
@@ -20,7 +23,7 @@ _MAX_LONG_TOKENS = 2048
 """A CPU would take too long to compute the reference for a longer text."""
 
 
-def texts(spec: ModelSpec, tokenizer: Tokenizer) -> list[str]:
+def texts(spec: ModelSpec, tokenizer: "Tokenizer") -> list[str]:
     """Return the short texts, and then one long text.
 
     If the model has sliding-window attention, the long text is a quarter longer than that window,

@@ -1,14 +1,14 @@
 """Reads and validates the inputs of a caller's request, before any work is spent on it.
 
 A request maps names to arrays. A *text input* has one text for each of the request's *items*, as
-an object array of UTF-8 `bytes`. For a byte student it may instead come as two arrays, which is
+an object array of UTF-8 `bytes`. For a student it may instead come as two arrays, which is
 faster: the texts' bytes end to end (under the name plus `BYTES`), and the offsets between the
 texts (under the name plus `OFFSETS`). An *option* is an array of one number, and may be absent.
 
 Tasks call these functions as they prepare a request. Bad input raises `InputError`, with the
 item's index where one item is at fault.
 
-A *byte student* is a small model that `wayra distill` made, which reads bytes and not tokens.
+A *student* is a small model that `wayra distill` made, which reads bytes and not tokens.
 """
 
 from collections.abc import Sequence

@@ -127,7 +127,7 @@ class Task:
     prepare: Callable[[ModelSpec, Any], Callable[[Tensors], Workload]]
     """Takes the model's spec and `Tokenizer`, and returns the function that prepares a request.
 
-    A student reads bytes, so its tokenizer is None. Several threads may call the function at once.
+    Several threads may call the function at once.
     """
     ready_output_names: tuple[str, ...] = ()
     """The names of the results that are known once a request is prepared."""
@@ -147,14 +147,10 @@ class Task:
     """Takes a model's name, its own class names and any from the user, and returns those to use."""
     format_of: Callable[[str, dict[str, Any]], str] = _no_format
     """Tells a checkpoint's input format, a key of `formats`, from its name and its config.json."""
-    block_values: int = 0
-    """For a student, the number of values that it must output for each block of bytes."""
 
     # The same task, for other kinds of model.
     estimator: "Task | None" = None
     """The variant for a ready-made graph that takes padded rows and outputs the result itself."""
-    student: "Task | None" = None
-    """The variant for a student, which is a small distilled model that reads bytes."""
     formats: Mapping[str, "Task"] = field(default_factory=dict)
     """The variant for each input format, where checkpoints differ in how they want their input."""
 

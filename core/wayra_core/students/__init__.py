@@ -1,1 +1,12 @@
-"""The byte student: a small network that learns to give the scores of a larger model."""
+"""Students: small models from `wayra distill`, which score whole texts on the CPU.
+
+A student has no tokenizer, engine or build, and this package needs only numpy and Numba. A student
+turns each text into a few *sums*, and every result is a ratio of those.
+
+- `runner.py` takes a request through a student. Start reading there.
+- `perplexity.py` and `classify.py` make each task's results from the sums.
+- `format.py` describes a student's folder, and `loading.py` opens one.
+- `word_student.py` is the student of format 2, which `wayra distill` makes.
+- `byte_student.py` reads the students of format 1, which release 2 made, and `byte_graph.py` finds
+  their weights in the graphs that release 2 exported.
+"""

@@ -61,6 +61,9 @@ class StudentConfig:
     training: dict[str, Any]
     held_out: dict[str, Any]
     warnings: list[str]
+    format: int = 1
+    weights_sha256: str | None = None
+    problem_type: str | None = None
 
     @classmethod
     def parse(cls, name: str, stored: dict[str, Any]) -> Self:
@@ -69,7 +72,7 @@ class StudentConfig:
                 f"{name} is a student of format {found}, from Wayra {stored.get('wayra')}; this "
                 f"version reads up to format {FORMAT}, so upgrade it"
             )
-        names = [each.name for each in fields(cls)]
+        names = [each.name for each in fields(cls)][:6]
         if missing := [each for each in ("format", *names) if stored.get(each) is None]:
             raise SetupError(f'the {CONFIG} of the student {name} lacks "{missing[0]}"')
         return cls(**{each: stored[each] for each in names})

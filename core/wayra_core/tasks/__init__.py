@@ -4,8 +4,8 @@ Each task's module or package exports `TASK`, which says how a request's texts b
 sequences, and how the model's outputs become results. To add a task, list its `TASK` here.
 
 A *served name* is a task, such as `nli`, or a task and the user's label for one model: `nli-es`. A
-task has variants for a *student*, which is a small model that `wayra distill` made, and for an
-*estimator*, which is a ready-made graph that gives a text's perplexity directly.
+task may have a variant for an *estimator*, which is a ready-made graph that gives a text's
+perplexity directly.
 """
 
 from wayra.protocol import names
@@ -21,8 +21,6 @@ TASKS: dict[str, Task] = {
 def task_for_model(model: str, spec: ModelSpec) -> Task:
     """Return the task that the served name `model` stands for, in the variant that `spec` needs."""
     task = TASKS[names.task_of(model)].in_format(spec.format)
-    if spec.is_student:  # a student, which reads blocks of bytes
-        return task.student or task
     if spec.is_estimator:  # an estimator, whose ready-made graph takes padded rows
         return task.estimator or task
     return task

@@ -5,28 +5,24 @@ would truncate it. The model gives a logit for each label, and the logits become
 layout, which is the table that preparing passes to reducing, has a row for each item and one
 column: whether the item was truncated.
 
-`TASK` hands these steps to the runner and to the build. It has a variant for a *student*, which is
-a small model that `wayra distill` made, and which reads a whole text as bytes. The *self-check*
-compares a built model's scores for a few *probes* with those that transformers gave.
+`TASK` hands these steps to the runner and to the build. The *self-check* compares a built
+model's scores for a few *probes* with those that transformers gave.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from wayra.protocol.classify import SCHEMA, compressed
-from wayra.protocol.errors import InputError, SetupError
+from wayra.protocol.errors import InputError
 from wayra_core.arrays import Array, Tensors
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import probes, tokens, word_lookup
 from wayra_core.pipeline import request as checks
+from wayra_core.pipeline.labels import resolve_labels
 from wayra_core.pipeline.task import Task, Workload
 from wayra_core.pipeline.template import Template
-from wayra_core.students import task as student
-from wayra_core.students.format import MEAN
 
 
 class ClassifyPreparer:
@@ -131,19 +127,6 @@ def _reduce(spec: ModelSpec, layout: Array, logits: Array) -> Tensors:
     return {"scores": _scores(spec, logits), "logits": logits, "truncated": layout[:, 0] > 0}
 
 
-def _reduce_student(spec: ModelSpec, n_bytes: Array, sums: Array, _option: bool) -> Tensors:
-    """Make the results from a byte student's outputs, which are summed over each text.
-
-    The ratio of the two sums is the student's prediction. That is a number if the student has one
-    label, and the log-odds of `true` if it has two.
-    """
-    logits = (sums[:, :1] / sums[:, 1:]).astype(np.float32)
-    if len(spec.labels) > 1:
-        logits = np.hstack([np.zeros_like(logits), logits])
-    never_truncated = np.zeros((len(n_bytes), 1))
-    return _reduce(spec, never_truncated, logits)
-
-
 def _probe_items(spec: ModelSpec, tokenizer: Tokenizer) -> Iterator[list[str]]:
     """Yield single texts and one pair for the self-check, shortened until the window holds them."""
     texts = probes.texts(spec, tokenizer)
@@ -165,31 +148,7 @@ def _expected_scores(spec: ModelSpec, logits: Array) -> object:
     return compressed(_scores(spec, logits)).tolist()
 
 
-def _resolve_labels(
-    model: str, checkpoint_labels: list[str], user_labels: Sequence[str] | None
-) -> list[str]:
-    """Return the names of the model's classes: the user's if given, and else the checkpoint's."""
-    if user_labels is not None and len(user_labels) != len(checkpoint_labels):
-        raise SetupError(
-            f"--classify-labels names {len(user_labels)} classes, and {model} has "
-            f"{len(checkpoint_labels)}"
-        )
-    if user_labels:
-        labels = [str(label).strip() for label in user_labels]
-        if not all(labels):
-            raise SetupError("--classify-labels has an empty name")
-    else:
-        labels = [str(label) for label in checkpoint_labels]
-    commonest, count = Counter(labels).most_common(1)[0]
-    if count > 1:
-        raise SetupError(
-            f"{count} classes of {model} are called {commonest!r}; name them in the checkpoint's "
-            "order with --classify-labels"
-        )
-    return labels
-
-
-_CLASSIFIER_TASK = Task(
+TASK = Task(
     schema=SCHEMA,
     head="sequence",
     window=None,
@@ -198,6 +157,5 @@ _CLASSIFIER_TASK = Task(
     reduce=_reduce,
     probes=_probe_items,
     expected=_expected_scores,
-    labels=_resolve_labels,
+    labels=resolve_labels,
 )
-TASK = replace(_CLASSIFIER_TASK, student=student.variant(_CLASSIFIER_TASK, MEAN, _reduce_student))

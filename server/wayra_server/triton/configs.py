@@ -13,19 +13,19 @@ These words are used below:
 - An *ensemble* is a Triton model that only passes tensors through other models, its steps.
 - A *plan* is a model that TensorRT has compiled. Its *profiles* are the input shapes it accepts.
 - An *estimator* is a ready-made graph that gives one perplexity for each text.
-- A *student* is a small model made by `wayra distill`, which reads blocks of bytes.
+- A *student* is a small model made by `wayra distill`, which has one stage: `MODEL_student`.
 """
 
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from wayra.protocol import request_ids
+from wayra.protocol import SCHEMAS, names, request_ids
 from wayra.protocol.constants import BYTES, OFFSETS, SLICED
 from wayra.protocol.schema import FINGERPRINT, Schema, Tensor
 from wayra_core import tasks
 from wayra_core.engines.signature import TensorType
-from wayra_core.manifest import PLAN, ModelSpec
+from wayra_core.manifest import PLAN, ModelSpec, student_stage
 from wayra_core.pipeline.task import Task
 from wayra_core.runner import OUTPUT_INDICES
 
@@ -70,8 +70,10 @@ instance_group [{ kind: KIND_CPU }]
 
 def for_model(model: str, spec: ModelSpec) -> dict[str, str]:
     """Return the configs of a served model's ensemble and stages, by Triton model."""
+    if spec.is_student:
+        return _for_student(model, spec)
     task = tasks.task_for_model(model, spec)
-    inputs, outputs = _public_tensors(task)
+    inputs, outputs = _public_tensors(model, spec)
     if task.schema.has_ensemble:
         steps, configs = _three_stages(model, spec, task)
         purpose = f"For a request that one pass cannot hold. It calls {model}_forward once a slice."
@@ -89,10 +91,11 @@ def for_alias(task: str, model: str, spec: ModelSpec) -> dict[str, str]:
 
     This is for a task's default model, when the user has given that model a name.
     """
-    inputs, outputs = _public_tensors(tasks.task_for_model(model, spec))
+    inputs, outputs = _public_tensors(model, spec)
+    stage = student_stage(model) if spec.is_student else model + SLICED
     return {
         task: for_model(model, spec)[model],
-        task + SLICED: _ensemble(inputs, outputs, _step(model + SLICED, inputs, outputs)),
+        task + SLICED: _ensemble(inputs, outputs, _step(stage, inputs, outputs)),
     }
 
 
@@ -117,7 +120,7 @@ def forward(spec: ModelSpec, unused_outputs: Mapping[str, TensorType]) -> str:
     text += f'default_model_filename: "{PLAN if spec.is_plan else "model.py"}"\n'
     text += f"max_batch_size: {spec.max_rows}  # rows\n"
     for name in spec.inputs:
-        tensor = Tensor(name, spec.type_of(name), (-1, *spec.input_shape(name)))
+        tensor = Tensor(name, spec.type_of(name), (-1,))
         text += _tensor("input", tensor, " allow_ragged_batch: true" if spec.ragged else "")
 
     if spec.is_estimator and spec.is_plan:
@@ -155,15 +158,27 @@ def usable_profiles(spec: ModelSpec) -> list[str]:
     ]
 
 
+def _for_student(model: str, spec: ModelSpec) -> dict[str, str]:
+    """Return the configs of a student's one stage, and of both public models, which lead to it."""
+    inputs, outputs = _public_tensors(model, spec)
+    stage = student_stage(model)
+    about = SCHEMAS[names.task_of(model)].about
+    public = f"# {about}\n{_ensemble(inputs, outputs, _step(stage, inputs, outputs))}"
+    purpose = "The student, which is in 1/. It takes a request of any size, and uses every core."
+    return {
+        model: public,
+        model + SLICED: public,
+        stage: _python_stage(purpose, inputs, outputs, has_queue=True),
+    }
+
+
 def _three_stages(model: str, spec: ModelSpec, task: Task) -> tuple[str, dict[str, str]]:
     """Return the ensemble's steps, and the configs of its tokenize and reduce stages."""
-    inputs, outputs = _public_tensors(task)
+    inputs, outputs = _public_tensors(model, spec)
     # The "ready" outputs are the results that are known as soon as the texts are tokenized.
     from_tokenize = [tensor for tensor in outputs if tensor.name in task.ready_output_names]
     from_reduce = [tensor for tensor in outputs if tensor.name not in task.ready_output_names]
-    rows = [
-        Tensor(name, spec.type_of(name), (-1, -1, *spec.input_shape(name))) for name in spec.inputs
-    ]
+    rows = [Tensor(name, spec.type_of(name), (-1, -1)) for name in spec.inputs]
     for_reduce = [
         Tensor(OUTPUT_INDICES, "int32", about="where the values that count lie in `scores`"),
         Tensor(
@@ -205,11 +220,11 @@ def _three_stages(model: str, spec: ModelSpec, task: Task) -> tuple[str, dict[st
     return steps, configs
 
 
-def _public_tensors(task: Task) -> tuple[list[Tensor], list[Tensor]]:
+def _public_tensors(model: str, spec: ModelSpec) -> tuple[list[Tensor], list[Tensor]]:
     """Return the inputs and the outputs that callers see."""
-    schema = task.schema
+    schema = SCHEMAS[names.task_of(model)]
     texts = list(schema.texts)
-    if task.head == "block":  # a student also takes its first text as one buffer
+    if spec.is_student:  # a student also takes its first text as one buffer
         name = texts[0].name
         texts[:1] = [
             replace(texts[0], optional=True),
@@ -254,8 +269,7 @@ def _warm_up(spec: ModelSpec) -> str:
     width = spec.widths[-1] if spec.is_plan else min(spec.widths[-1], _MAX_PYTHON_WARM_UP_TOKENS)
     text = 'model_warmup {\n  name: "widest"\n  batch_size: 1\n'
     for name in spec.inputs:
-        shape = [width, *spec.input_shape(name)]
-        sample = f"data_type: {_data_type(spec.type_of(name))} dims: {shape} zero_data: true"
+        sample = f"data_type: {_data_type(spec.type_of(name))} dims: [{width}] zero_data: true"
         text += f'  inputs {{ key: "{name}" value {{ {sample} }} }}\n'
     return text + "}\n"
 

@@ -61,7 +61,7 @@ def add_plans(
     for model, spec in manifest.models.items():
         if spec.runtime == "ready_plan":
             specs[model] = _fit_to_ready_made_plan(repository, model, spec, trt=trt, gpu=gpu)
-        else:
+        elif spec.runtime == "plan":
             _install_plan(files_of(repository, model, "forward"), spec, put, trt=trt, gpu=gpu)
     return replace(manifest, models=specs)
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
@@ -22,7 +23,7 @@ from wayra_core.building import cache
 from wayra_core.building.job import cache_folder
 from wayra_core.building.recipe import Recipe
 from wayra_core.engines import tensorrt
-from wayra_core.manifest import FILE, Manifest, stage_names
+from wayra_core.manifest import FILE, Manifest, stage_names, student_files, student_stage
 from wayra_server.triton import config_files, engine_choice
 
 
@@ -34,22 +35,24 @@ def build(recipe: Recipe, out: Path, *, compile_plans: bool = True) -> Manifest:
     """
     out = out.resolve()
     _check_replaceable(out)
-    engine = recipe.engine
+    engine = recipe.needed_engine
     if engine == "auto":
         engine = next(engine_choice.usable_engines()) if compile_plans else "tensorrt"
     elif engine == "tensorrt" and compile_plans and (reason := tensorrt.unavailable_reason()):
         raise SetupError(
             f"can't compile plans: {reason}; --no-compile leaves that to `wayra serve`"
         )
-    parts = cache.build_all(recipe, engine)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache_folder("builds") / "out.lock"), cache.written_atomically(out) as partial:
-        manifest = combine(parts, partial, shutil.copy2, recipe.omitted)
-        if engine == "tensorrt" and compile_plans:
-            from wayra_server.triton import plans
+    with TemporaryDirectory() as scratch:
+        parts = cache.build_all(recipe, engine, Path(scratch))
+        out.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(cache_folder("builds") / "out.lock")
+        with lock, cache.written_atomically(out) as partial:
+            manifest = combine(parts, partial, shutil.copy2, recipe.omitted)
+            if manifest.engine == "tensorrt" and compile_plans:
+                from wayra_server.triton import plans
 
-            manifest = plans.add_plans(partial, manifest, shutil.copyfile)
-        manifest.save(partial)
+                manifest = plans.add_plans(partial, manifest, shutil.copyfile)
+            manifest.save(partial)
     return manifest
 
 
@@ -66,7 +69,9 @@ def combine(
         model: manifests[model].models[_stored_name(folder, model)]
         for model, folder in parts.items()
     }
-    manifest = replace(next(iter(manifests.values())), models=specs)
+    # A student's part does not say which engine the other models have.
+    with_engine = min(manifests.values(), key=lambda part: part.has_only_students)
+    manifest = replace(with_engine, models=specs)
     for spec in specs.values():
         spec.log_warnings()
     config_files.create_all(out, manifest, omitted)
@@ -74,7 +79,9 @@ def combine(
         if not (stored / "1").is_dir():
             raise SetupError(f"{stored / '1'} is missing; build again")
         for file in (stored / "1").iterdir():
-            if file.is_file():
+            # A student's model.py from release 2 is that of a stage which students no longer have.
+            is_outdated = file.name == "model.py" and _role(stored.name) != _role(stage)
+            if file.is_file() and not is_outdated:
                 target = out / stage / "1" / file.name
                 target.unlink(missing_ok=True)  # a stored model.py is the one that runs
                 put(file.absolute(), target)
@@ -85,10 +92,18 @@ def stored_stages(parts: dict[str, Path]) -> dict[str, Path]:
     """Map the name of each model's stages, such as `nli-es_forward`, to its folder in the part."""
     folders = {}
     for model, part in parts.items():
-        stored_names = stage_names(_stored_name(part, model))
-        for stage, stored_name in zip(stage_names(model), stored_names, strict=True):
-            folders[stage] = part / stored_name
+        stored_name = _stored_name(part, model)
+        if Manifest.load(part).models[stored_name].is_student:
+            folders[student_stage(model)] = student_files(part, stored_name).parent
+            continue
+        for stage, stored in zip(stage_names(model), stage_names(stored_name), strict=True):
+            folders[stage] = part / stored
     return folders
+
+
+def _role(stage: str) -> str:
+    """Return the last part of a stage's name, such as "forward"."""
+    return stage.rpartition("_")[2]
 
 
 def _stored_name(part: Path, model: str) -> str:
@@ -106,7 +121,7 @@ def _check_replaceable(out: Path) -> None:
         models = [*SCHEMAS]
         with suppress(SetupError):  # a damaged manifest is a reason to build again
             models += names.owners(Manifest.load(out).models)
-        entries -= {FILE, "info", *models}
+        entries -= {FILE, "info", *models, *map(student_stage, models)}
         entries -= {stage for model in models for stage in stage_names(model)}
     if entries:
         raise SetupError(

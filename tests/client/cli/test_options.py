@@ -50,21 +50,20 @@ def test_a_checkpoint_gets_a_private_server_by_default(command, rows, checkpoint
     assert "a private server was asked for" in error
 
 
-def test_a_student_runs_in_process_by_default(command, rows, student_folders, without_onnx):
+def test_a_student_runs_in_process_by_default(command, rows, student_folders):
     folder = student_folders["perplexity"]
-    with without_onnx():
-        command(
-            "build",
-            "--engine=cpu",
-            f"--perplexity={folder}",
-            "--nli=none",
-            "--grounding=none",
-            "--out=built",
-        )
-        for flags in (["--engine=cpu", "--model", folder], ["--repository=built"]):
-            (row,) = command("score", rows, *flags).rows
-            expected = students.log_perplexity(folder, TEXT)
-            assert math.log(row["perplexity"]) == pytest.approx(expected, abs=1e-4)
+    command(
+        "build",
+        "--engine=cpu",
+        f"--perplexity={folder}",
+        "--nli=none",
+        "--grounding=none",
+        "--out=built",
+    )
+    for flags in (["--engine=tensorrt", "--model", folder], ["--repository=built"]):
+        (row,) = command("score", rows, *flags).rows
+        expected = students.log_perplexity(folder, TEXT)
+        assert math.log(row["perplexity"]) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("missing", ["the extra", "the executable"])

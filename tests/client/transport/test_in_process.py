@@ -31,8 +31,8 @@ from wayra import (
     WayraError,
 )
 from wayra.protocol import SCHEMAS
-from wayra_core import local
 from wayra_core.engines import cpu, cuda
+from wayra_core.local import engine_model
 
 TEXTS = list(tiny.CORPUS)
 BOOK = " ".join(TEXTS) * 40
@@ -178,7 +178,7 @@ def test_a_model_that_fails_its_self_check_is_refused(repository, tmp_path):
 def test_the_cuda_engine_gives_the_same_scores_and_fingerprint(gpt2, checkpoints, monkeypatch):
     if not torch.cuda.is_available():  # the kernels then run in Triton-lang's interpreter
         monkeypatch.setattr(cuda, "unavailable_reason", lambda: None)
-        monkeypatch.setitem(local._DEVICES, "cuda", "cpu")
+        monkeypatch.setitem(engine_model._DEVICES, "cuda", "cpu")
     with WayraClient.in_process(perplexity=checkpoints("gpt2")) as on_gpu:
         assert on_gpu.info().engine == "cuda"
         assert (

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from wayra import BatchResult, WayraClient
 from wayra.cli import options
+from wayra.cli.hints import FilterHint
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Schema, Tensors
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from wayra.corpus.read.fields import Field
     from wayra.corpus.read.rows import Rows
     from wayra.corpus.signals.columns import Signals
+
+UNSCORED = "unscored"
+"""The counts have this key for the rows to which a student gave no score."""
 
 
 class TaskCommand(ABC):
@@ -83,6 +87,10 @@ class TaskCommand(ABC):
 
     def notes(self) -> list[str]:
         """Return any further lines for the summary."""
+        return []
+
+    def hints(self, model: ModelInfo, prefix: str) -> list[FilterHint]:
+        """Return ways to filter the rows, if the added fields could be misread."""
         return []
 
     def chats(self, rows: "Rows") -> dict[int, Any]:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from wayra.cli import files
-from wayra.cli.tasks.base import TaskCommand, chosen_field
+from wayra.cli import files, hints
+from wayra.cli.tasks.base import UNSCORED, TaskCommand, chosen_field
 from wayra.protocol import classify
+from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Array, Tensors
 from wayra.terminal import printable
 
@@ -58,36 +59,61 @@ class ClassifyCommand(TaskCommand):
     def columns(self, results: Tensors, labels: list[str]) -> dict[str, Any]:
         """Make the added fields: the best label, its score, and whether the text was cut short.
 
-        A model with one output gets a null label. `--scores` adds the score of every label.
+        A model with one output gets a null label. `--scores` adds the score of every label. A text
+        to which a student gives no score has null for all of those.
         """
         import pyarrow as pa
 
         scores = results["scores"].astype(np.float64)
+        unscored = np.isnan(scores[:, 0])
         reported_labels = pa.array(classify.reported_labels(labels), pa.string())
         columns = {
-            "label": reported_labels.take(scores.argmax(axis=1)),
-            "score": pa.array(scores.max(axis=1)),
+            "label": reported_labels.take(pa.array(scores.argmax(axis=1), mask=unscored)),
+            "score": pa.array(scores.max(axis=1), mask=unscored),
             "truncated": pa.array(results["truncated"]),
         }
         if self._adds_all_scores:
-            columns["scores"] = pa.StructArray.from_arrays(list(scores.T), labels)
+            by_label = [pa.array(column, mask=unscored) for column in scores.T]
+            columns["scores"] = pa.StructArray.from_arrays(by_label, labels)
         return columns
 
     def counts(self, results: Tensors, labels: list[str]) -> dict[str, float]:
         """Count the rows of each best label, or sum the scores of a model with one output."""
         counts = {"truncated": float(results["truncated"].sum())}
+        scores = results["scores"][~np.isnan(results["scores"][:, 0])]
+        if unscored := len(results["scores"]) - len(scores):
+            counts[UNSCORED] = unscored
         if len(labels) == 1:
-            counts["total"] = float(results["scores"].sum(dtype=np.float64))
+            counts["total"] = float(scores.sum(dtype=np.float64))
             return counts
-        return counts | count_best_labels(results["scores"], labels)
+        return counts | count_best_labels(scores, labels)
 
     def summary(self, counts: Mapping[str, float]) -> str:
         """Word the job's commonest labels, or its mean score, and how many texts were cut short."""
         facts = describe_best_labels(counts)
-        if "total" in counts:
-            facts.append(f"mean score {counts['total'] / counts['rows']:.4g}")
+        scored_rows = counts["rows"] - counts.get(UNSCORED, 0)
+        if "total" in counts and scored_rows:
+            facts.append(f"mean score {counts['total'] / scored_rows:.4g}")
         facts.append(f"{counts['truncated']:,.0f} truncated")
         return ", ".join(facts)
+
+    def hints(self, model: ModelInfo, prefix: str) -> list[hints.FilterHint]:
+        """Say how to keep the highest scores or, as an example, the rows of the last label.
+
+        By custom that is the good one, as in `false` and `true`, or `NEGATIVE` and `POSITIVE`.
+        """
+        is_multi_label = model.problem_type == "multi_label_classification"
+        if len(model.labels) == 1:
+            is_like = model.student and is_multi_label
+            meaning = "most like the target" if is_like else "with the highest scores"
+            return hints.for_one_output(prefix, meaning)
+        sums_to_one = not is_multi_label and model.problem_type != "regression"
+        return hints.for_label(
+            prefix,
+            model.labels[-1],
+            has_scores=self._adds_all_scores,
+            is_one_of_two=sums_to_one and len(model.labels) == 2,
+        )
 
 
 def count_best_labels(scores: Array, labels: list[str]) -> dict[str, float]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wayra.cli import files, signals
-from wayra.cli.tasks.base import TaskCommand, chosen_field
+from wayra.cli.tasks.base import UNSCORED, TaskCommand, chosen_field
 from wayra.protocol import chat, perplexity
 from wayra.protocol.errors import InputError
 from wayra.protocol.info import ModelInfo
@@ -192,7 +192,11 @@ class ScoreCommand(TaskCommand):
         has_score = np.isfinite(results["perplexity"])
         tokens = results["n_tokens"][has_score]
         loss = float(tokens @ np.log(results["perplexity"][has_score]))
-        return {"tokens": int(tokens.sum()), "loss": loss}
+        counts = {"tokens": int(tokens.sum()), "loss": loss}
+        # An empty text has no perplexity either, but its log-likelihood is 0.
+        if unscored := int(np.isnan(results["log_likelihood"][~has_score]).sum()):
+            counts[UNSCORED] = unscored
+        return counts
 
     def summary(self, counts: Mapping[str, float]) -> str:
         if not counts["tokens"]:

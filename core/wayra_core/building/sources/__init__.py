@@ -17,12 +17,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from wayra.protocol.errors import SetupError
-from wayra_core.building.sources import hub, layout, local
+from wayra_core.building.sources import layout
 from wayra_core.building.sources.layout import refuse_pointer
-from wayra_core.building.sources.source import Source
+from wayra_core.building.sources.source import Source, student_config
 from wayra_core.checkers import format as checkers
 from wayra_core.models import FAMILIES
-from wayra_core.tasks.grounding.formats import OWN_FORMAT
+from wayra_core.students.format import is_student_folder
 
 __all__ = ["Source", "find", "find_base", "refuse_pointer"]
 
@@ -45,6 +45,11 @@ def find(name: str, task: str, engine: str, format: str | None = None) -> Source
     if folder := checkers.folder_of(name):
         return _find_checker(name, folder, task, format)
     path = Path(name).expanduser()
+    if is_student_folder(path):
+        return _find_student(name, path.absolute(), task)
+    # These import the tasks and their libraries, which a student runs without.
+    from wayra_core.building.sources import hub, local
+
     if path.exists():
         return local.find(name, path.absolute(), task, engine, format)
     if "://" in name:
@@ -68,8 +73,18 @@ def find_base(name: str) -> Source:
     return base
 
 
+def _find_student(name: str, folder: Path, task: str) -> Source:
+    config = student_config(name, task, layout.read_json_object(folder / layout.CONFIG))
+    layout.require_weights(name, folder)
+    for path in layout.weight_files(folder):
+        refuse_pointer(path)
+    return Source(name, folder, student=config)
+
+
 def _find_checker(name: str, folder: Path, task: str, format: str | None) -> Source:
     """Find the base of the checker in `folder`, and return it with the checker attached."""
+    from wayra_core.tasks.grounding.formats import OWN_FORMAT
+
     if task != "grounding":
         raise SetupError(f"{name} is a checker, which serves --grounding and not --{task}")
     if format not in (None, OWN_FORMAT):

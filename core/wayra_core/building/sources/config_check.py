@@ -13,6 +13,7 @@ import re
 from typing import Any, NamedTuple
 
 from wayra.protocol.errors import SetupError
+from wayra_core.building.sources.source import student_config
 from wayra_core.manifest import Head
 from wayra_core.models import FAMILIES
 from wayra_core.students.format import MODEL_TYPE, StudentConfig
@@ -36,10 +37,7 @@ def check_config(
     `format` is the input format that the user asked for, or None to infer it.
     """
     if config.get("model_type") == MODEL_TYPE:
-        student = StudentConfig.parse(name, config)
-        if student.task != task or not TASKS[task].student:
-            raise SetupError(f"{name} is a student for {student.task}, not for {task}")
-        return CheckpointKind(student, format="")
+        return CheckpointKind(student_config(name, task, config), format="")
 
     format = format or TASKS[task].format_of(name, config)
     head = TASKS[task].in_format(format).head

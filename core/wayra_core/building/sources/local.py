@@ -1,8 +1,8 @@
 """Works out what kind of model a path on this machine holds. `sources.find` calls this module.
 
-The path is either a folder with a config.json, as transformers checkpoints and Wayra's students
-have, or an *estimator*: a ready-made ONNX graph or TensorRT plan that gives a text's perplexity
-directly. A user may name an estimator by its file or by its folder.
+The path is either a transformers checkpoint, which is a folder with a config.json, or an
+*estimator*: a ready-made ONNX graph or TensorRT plan that gives a text's perplexity directly. A
+user may name an estimator by its file or by its folder.
 """
 
 from pathlib import Path
@@ -42,7 +42,7 @@ def find(name: str, path: Path, task: str, engine: str, format: str | None) -> S
         raise SetupError(f"{name} is not a folder with a config.json{alternative}")
     kind = check_config(name, task, config, format)
     layout.require_weights(name, folder)
-    return Source(name, folder, student=kind.student, format=kind.format)
+    return Source(name, folder, format=kind.format)
 
 
 def _is_supported_checkpoint(folder: Path, config: dict[str, Any] | None, task: str) -> bool:

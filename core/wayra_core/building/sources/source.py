@@ -12,7 +12,9 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from wayra.protocol.errors import SetupError
 from wayra_core.building.sources import layout
 from wayra_core.checkers import format as checkers
 from wayra_core.students.format import StudentConfig
@@ -86,6 +88,14 @@ class Source:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
+
+
+def student_config(name: str, task: str, stored: dict[str, Any]) -> StudentConfig:
+    """Parse a student's config.json, or raise `SetupError` if the student can't serve `task`."""
+    config = StudentConfig.parse(name, stored)
+    if config.task != task or task not in ("perplexity", "classify"):
+        raise SetupError(f"{name} is a student for {config.task}, not for {task}")
+    return config
 
 
 def _external_weight_files(graph: Path) -> list[Path]:

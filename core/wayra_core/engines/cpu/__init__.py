@@ -24,7 +24,7 @@ from wayra_core.engines.rows import RowsEngine
 from wayra_core.manifest import GRAPH, SEQUENCE_STARTS, ModelSpec
 
 if TYPE_CHECKING:
-    from wayra_core.models import Model
+    from wayra_core.models.heads import PackedModel
 
 _TOKENS_PER_RUN = 1024
 _MIN_LENGTH_RATIO = 0.93
@@ -38,7 +38,7 @@ def unavailable_reason() -> None:
     return None
 
 
-def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
+def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
     """Export the model's graph, or save its weights if ONNX Runtime is not installed."""
     if find_spec("onnxruntime") is None:
         from wayra_core.engines.cpu import pytorch

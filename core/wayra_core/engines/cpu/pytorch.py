@@ -2,14 +2,12 @@
 
 That module takes the same `[rows, width]` tensors as the exported graph, and gives the same output.
 
-A *student* is a small model that `wayra distill` made, and has a file format of its own. Any other
-model is saved as a transformers checkpoint, and is wrapped again for its task when it is loaded.
+The model is saved as a transformers checkpoint, and is wrapped again for its task when loaded.
 """
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -17,29 +15,18 @@ from wayra_core.arrays import Array, Tensors
 from wayra_core.engines import shapes
 from wayra_core.manifest import ModelSpec
 from wayra_core.models import heads, loading
-from wayra_core.students.network import PackedStudent, Student
-
-if TYPE_CHECKING:
-    from wayra_core.models import Model
 
 
-def save(model: "Model", folder: Path) -> ModelSpec:
+def save(model: heads.PackedModel, folder: Path) -> ModelSpec:
     """Save the weights, and return the model's spec with the shapes that its graph would have."""
-    if isinstance(model, PackedStudent):
-        model.student.save(folder)
-    else:
-        model.family.model.save_pretrained(folder)
+    model.family.model.save_pretrained(folder)
     graph_shapes = shapes.for_graph(model.spec, model.heads)
     return replace(model.spec, runtime="pytorch", **asdict(graph_shapes))
 
 
 def load(folder: Path, spec: ModelSpec) -> Callable[[Tensors], Array]:
     """Load the module, and return a function that runs it on one pass of rows."""
-    model: Model
-    if spec.is_student:
-        model = PackedStudent(Student.load(folder, spec.name), spec)
-    else:
-        model = heads.HEADS[spec.head](loading.load(folder, spec.head), spec)
+    model = heads.HEADS[spec.head](loading.load(folder, spec.head), spec)
     module = model.in_dtype("float32")
 
     @torch.inference_mode()

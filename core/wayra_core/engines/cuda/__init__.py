@@ -3,8 +3,7 @@
 A build chooses one of two runtimes for each model, and records it in the model's spec:
 
 - "kernels" are Wayra's own fused kernels. `weights.py` stores the model, `folding.py` prepares its
-  weights, `model.py` is the forward pass, and `engine.py` feeds it batches. A student, which is a
-  small distilled model that reads bytes, has kernels of its own in `student.py`.
+  weights, `model.py` is the forward pass, and `engine.py` feeds it batches.
 - "transformers" is the fallback for an architecture that the kernels can't compute: `eager.py`.
 
 Those modules are imported only when they are used, since they import PyTorch.
@@ -21,10 +20,9 @@ from wayra_core import hardware
 from wayra_core.engines import shapes
 from wayra_core.manifest import ModelSpec
 from wayra_core.packed import Engine
-from wayra_core.students.format import BLOCK
 
 if TYPE_CHECKING:
-    from wayra_core.models import Model
+    from wayra_core.models.heads import PackedModel
 
 _AMPERE_COMPUTE_CAPABILITY = 8
 
@@ -41,18 +39,14 @@ def unavailable_reason() -> str | None:
     return None
 
 
-def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
+def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
     """Write the model's weights into `folder`, and return its spec with the runtime and shapes.
 
     This needs no GPU. `dtype` is not used, since the weights are cast when they are loaded.
     """
     from wayra_core.engines.cuda import weights
-    from wayra_core.students.network import PackedStudent
 
-    if isinstance(model, PackedStudent):
-        model.student.save(folder)
-        spec = replace(model.spec, runtime="kernels", input_type="uint8", token_width=BLOCK)
-    elif weights.save(model, folder):
+    if weights.save(model, folder):
         spec = replace(model.spec, runtime="kernels")
     else:
         from wayra_core.models.loading import quiet_transformers
@@ -68,10 +62,6 @@ def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> Engine:
     """Load what `save` wrote onto `device`. Only the eager engine is slow enough for `progress`."""
-    if spec.is_student:
-        from wayra_core.engines.cuda.student import StudentEngine
-
-        return StudentEngine(folder, dtype, device)
     if spec.runtime == "kernels":
         from wayra_core.engines.cuda.engine import KernelEngine
 

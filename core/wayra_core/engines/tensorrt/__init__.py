@@ -13,10 +13,10 @@ from wayra_core import hardware
 from wayra_core.manifest import ModelSpec
 
 if TYPE_CHECKING:
-    from wayra_core.models import Model
+    from wayra_core.models.heads import PackedModel
 
 
-def save(model: "Model", dtype: str, folder: Path) -> ModelSpec:
+def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
     """Write the model's graph into `folder`, and return its spec with the runtime and shapes."""
     from wayra_core.engines.export import export  # imported late, since it imports PyTorch
 

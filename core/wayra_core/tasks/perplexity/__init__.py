@@ -14,8 +14,7 @@ token. Those are summed into the text's log-likelihood, perplexity and bits per 
 
 `TASK` hands these steps to the runner and to the build. The *layout* is a table of integers that
 `prepare` passes to `reduce`, while "token_spans" is a result that is ready before the model runs. A
-build is tested on *probes*, by their mean loss. The `student` variant is for a small model that
-`wayra distill` made, which reads bytes, and honours only the option "unrepeated".
+build is tested on *probes*, by their mean loss.
 """
 
 from collections.abc import Iterator
@@ -28,9 +27,6 @@ from wayra_core.arrays import Array
 from wayra_core.manifest import ModelSpec
 from wayra_core.pipeline import probes
 from wayra_core.pipeline.task import Task
-from wayra_core.students import perplexity as student
-from wayra_core.students.format import SUMS
-from wayra_core.students.task import variant as student_variant
 from wayra_core.tasks.perplexity import estimator
 from wayra_core.tasks.perplexity.prepare import PerplexityPreparer
 from wayra_core.tasks.perplexity.reduce import LAYOUT_COLUMNS, reduce_log_probabilities
@@ -55,8 +51,4 @@ _LANGUAGE_MODEL_TASK = Task(
     probes=_probe_items,
     expected=_mean_loss,
 )
-TASK = replace(
-    _LANGUAGE_MODEL_TASK,
-    estimator=estimator.variant(_LANGUAGE_MODEL_TASK),
-    student=student_variant(_LANGUAGE_MODEL_TASK, SUMS, student.results, "unrepeated"),
-)
+TASK = replace(_LANGUAGE_MODEL_TASK, estimator=estimator.variant(_LANGUAGE_MODEL_TASK))

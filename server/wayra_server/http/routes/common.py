@@ -101,12 +101,15 @@ def check_zero_shot_size(field: str, text_count: int, label_count: int) -> None:
 
 
 def sigmoid(logits: Array) -> Array:
-    probabilities: Array = np.exp(-np.logaddexp(0, -logits))
+    with np.errstate(invalid="ignore"):  # a student gives NaN to a text that it can't score
+        probabilities: Array = np.exp(-np.logaddexp(0, -logits))
     return probabilities
 
 
 def softmax(logits: Array) -> Array:
-    probabilities: Array = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+    with np.errstate(invalid="ignore"):
+        log_total = np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+    probabilities: Array = np.exp(logits - log_total)
     return probabilities
 
 
@@ -114,7 +117,7 @@ class Prediction(BaseModel):
     """One label with its score."""
 
     label: str
-    score: float
+    score: float | None = Field(description="Null for a text that a student can't score")
 
 
 def best_first(labels: list[str], scores: list[float]) -> list[dict[str, Any]]:

@@ -82,13 +82,13 @@ async def _classify(
 
 
 def _usual_function(model: ModelInfo) -> str:
-    """Choose as transformers' pipeline does. A student's one output is a number, and no logit."""
+    """Choose as transformers' pipeline does. A student of numbers gives those, and no logit."""
     has_one_output = len(model.labels) == 1
+    if model.problem_type == "multi_label_classification":
+        return "sigmoid"
     if model.problem_type == "regression" or (model.student and has_one_output):
         return "none"
-    if model.problem_type == "multi_label_classification" or has_one_output:
-        return "sigmoid"
-    return "softmax"
+    return "sigmoid" if has_one_output else "softmax"
 
 
 async def _zero_shot(

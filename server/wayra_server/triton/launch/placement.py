@@ -74,7 +74,9 @@ def assemble(
 
 def _keep_stored_instances(config: Any, stored: Path) -> None:
     """Keep a built folder's `instance_group`, in which the user may have set a count or GPUs."""
-    if not (stored / config_files.FILE).exists():
+    # Release 2 ran a student in a forward stage, whose instances were for the engine.
+    is_same_role = stored.name.rpartition("_")[2] == config.name.rpartition("_")[2]
+    if not is_same_role or not (stored / config_files.FILE).exists():
         return
     if stored_groups := config_files.read(stored).instance_group:
         del config.instance_group[:]
@@ -98,9 +100,9 @@ def _instances(model: str, stage: str, manifest: Manifest) -> int:
 
     One instance of each stage keeps a CPU busy, but a GPU needs several to feed it. Grounding,
     which checks answers against their sources, gets the most if the model was given for that task
-    or is its default.
+    or is its default. A student's one process has a thread for every core.
     """
-    if stage == "forward" or manifest.engine == "cpu":
+    if stage in ("forward", "student") or manifest.engine == "cpu":
         return 1
     if names.task_of(model) != "grounding":
         wanted, most = cores() // _CORES_PER_INSTANCE[stage], _MAX_INSTANCES[stage]
@@ -135,14 +137,14 @@ def requested_direct_instances() -> int | None:
 def direct_instances(model: str, spec: ModelSpec, model_count: int = 1) -> int:
     """Return how many processes take a model's small calls, which is 0 for no direct stage.
 
-    Three kinds of model never have one: that of a task with no separate tokenize and reduce stages,
-    a TensorRT plan, and an estimator (a ready-made graph that gives one perplexity for each text).
-    By default, only a model that runs on Wayra's own GPU kernels has one. `model_count` models
-    share the GPU's memory.
+    Four kinds of model never have one: that of a task with no separate tokenize and reduce stages,
+    a student, a TensorRT plan, and an estimator (a ready-made graph that gives one perplexity for
+    each text). By default, only a model that runs on Wayra's own GPU kernels has one. `model_count`
+    models share the GPU's memory.
     """
     if (
         not SCHEMAS[names.task_of(model)].has_ensemble
-        or spec.runtime == "plan"
+        or spec.runtime in ("plan", "student")
         or spec.is_estimator
     ):
         return 0
@@ -152,8 +154,7 @@ def direct_instances(model: str, spec: ModelSpec, model_count: int = 1) -> int:
     if spec.runtime != "kernels" or spec.parameters > _MAX_DIRECT_PARAMETERS:
         return 0
     gpu = hardware.gpu()
-    is_student = spec.is_student  # a model from `wayra distill`, which is used in bulk
-    if gpu is None or spec.parameters > _SMALL_MODEL_PARAMETERS or is_student:
+    if gpu is None or spec.parameters > _SMALL_MODEL_PARAMETERS:
         return 1
     by_memory = gpu.memory // (model_count * _GPU_BYTES_PER_DIRECT)
     return max(min(cores() // _CORES_PER_DIRECT, by_memory, _MAX_USUAL_DIRECT), 1)

@@ -85,7 +85,7 @@ def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
     if options.network.exposed:
         host = options.network.host
         log.warning(f"WARNING: anyone who can reach {host} can use this server; set $WAYRA_TOKEN")
-    engine = options.recipe.engine
+    engine = options.recipe.needed_engine
     if options.repository:
         engine = options.recipe.select_from(options.repository).engine
     if engine != "auto" and (reason := engine_choice.unavailable_reason(engine)):
@@ -191,7 +191,7 @@ def _prepare_repository(
         parts = dict.fromkeys(recipe.select_from(options.repository).models, options.repository)
     else:
         with closing(isolated.Child(janitor)) as child:
-            parts = cache.build_all(recipe, engine, child.run)
+            parts = cache.build_all(recipe, engine, out.with_name("students"), child.run)
     shutil.rmtree(out, ignore_errors=True)  # an engine that was tried earlier may have left one
     manifest = placement.assemble(parts, out, options.queue_length, recipe.omitted)
     if engine == "tensorrt":

@@ -1,123 +1,72 @@
 """The stage for requests of any size, which calls the forward stage once for each slice of one.
 
 It works on several requests at once, in threads, so that their slices share the forward model.
-Requests are sorted into classes by size, and wait only for others of their own class. So no number
-of books holds up an article.
 
 A *stage* is one of Wayra's Python models inside Triton, and the forward stage runs the neural
 network. A *slice* is as much of a request as one pass of that holds. The core's *runner* cuts the
 slices and makes the results. The `heartbeat` tells `wayra serve` whether this stage works or waits.
 """
 
-import math
-import sys
-import threading
 import time
-from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import triton_python_backend_utils as triton
 
 from wayra.protocol import error_codes, request_ids
-from wayra.protocol.errors import OverloadedError, RestartingError, ServerError, UnavailableError
+from wayra.protocol.errors import RestartingError, ServerError
 from wayra_core.arrays import Tensors
 from wayra_core.pipeline import tokens
 from wayra_core.pipeline.request import count_items, text_bytes
 from wayra_server.triton.stages import tags
-from wayra_server.triton.stages.stage import EntryStage, Request, Response, arrays, send
+from wayra_server.triton.stages.stage import EntryStage, Response, arrays
+from wayra_server.triton.stages.threaded import TRITON_QUEUE_FULL, ThreadedStage
 
-_SIZE_CLASS_RATIO = 4
-"""The largest request of a size class is this many times the work of the smallest."""
 _THREADS_PER_CLASS = 2
 _BYTES_PER_TOKEN = 4
-_TRITON_QUEUE_FULL = "maximum queue size"
-"""Triton's phrase for a full queue. This stage uses it too, so that stock clients see one form."""
 _QUEUE_FULL_PAUSE_SECONDS = 0.05
 
 _BackgroundTasks: TypeAlias = list[Callable[[], object]]
 """Work that the runner offers to have done ahead of time, while the forward stage is busy."""
 
 
-class Sliced(EntryStage):
+class Sliced(ThreadedStage, EntryStage):
     """Runs a request through the runner, with Triton's forward model as its `forward`."""
 
     def load(self, args: dict[str, str]) -> None:
         """Load the runner, and set up the threads. The base class calls this once, at the start."""
         super().load(args)
         self._forward_model = f"{self.manifest.owner(self.model)}_forward"
-        # A thread that needs the GIL often waits a whole switch interval, 5 ms by default.
-        sys.setswitchinterval(0.001)
-        queue_policy = self.config.get("dynamic_batching", {}).get("default_queue_policy", {})
-        self._max_per_class = _THREADS_PER_CLASS + (queue_policy.get("max_queue_size") or math.inf)
-        self._workers: defaultdict[int, ThreadPoolExecutor] = defaultdict(
-            partial(ThreadPoolExecutor, _THREADS_PER_CLASS)
-        )
         self._background = ThreadPoolExecutor()
-        self._requests_in_class: Counter[int] = Counter()
-        self._lock = threading.Lock()
-
-    def respond(self, requests: list[Request]) -> None:
-        """Queue each request in its size class. Its worker thread will send the response."""
-        for request in requests:
-            request_id = request.request_id()
-            sender = request.get_response_sender()
-            try:
-                # The inputs are copied, so that a waiting request holds no shared memory.
-                inputs = {name: array.copy() for name, array in self.admit(request).items()}
-                size_class = self._size_class(inputs)
-                with self._lock:
-                    if self._requests_in_class[size_class] >= self._max_per_class:
-                        raise OverloadedError(f"Exceeds {_TRITON_QUEUE_FULL}")
-                    self._requests_in_class[size_class] += 1
-                self.heartbeat.begin()
-                self._workers[size_class].submit(self._work, size_class, request_id, inputs, sender)
-            except Exception as error:
-                send(sender, self.failure(request_id, error))
+        self.start_threads(_THREADS_PER_CLASS)
 
     def finalize(self) -> None:
         """Wait for the requests that are in progress. Triton calls this to unload the stage."""
-        for executor in (*self._workers.values(), self._background):
-            executor.shutdown()
         super().finalize()
+        self._background.shutdown()
 
-    def _size_class(self, inputs: Tensors) -> int:
-        """Estimate a request's work from the bytes that will be read, and return its logarithm."""
+    def estimate_work(self, inputs: Tensors) -> float:
+        """Estimate a request's work from the bytes that will be read, and how often."""
         schema, window = self.runner.task.schema, self.spec.window
         options = {
             option.name: max(int(inputs[option.name][0]), 1)
             for option in schema.options
             if option.name in inputs and option.dtype == "int64"
         }
-        size: float = text_bytes(inputs)
-        if not self.spec.is_student:  # a student, from `wayra distill`, reads all of every text
-            item_count = max(count_items(inputs, schema.required[0]), 1)
-            size = min(
-                size, item_count * schema.max_tokens_read(options, window) * _BYTES_PER_TOKEN
-            )
-        work = size * schema.passes_per_token(options, window)
-        return int(math.log(work + 1, _SIZE_CLASS_RATIO))
+        item_count = max(count_items(inputs, schema.required[0]), 1)
+        max_bytes = item_count * schema.max_tokens_read(options, window) * _BYTES_PER_TOKEN
+        return min(text_bytes(inputs), max_bytes) * schema.passes_per_token(options, window)
 
-    def _work(self, size_class: int, request_id: str, inputs: Tensors, sender: Any) -> None:
-        """Score one request in a worker thread, and send its response."""
-        try:
-            _require_caller(sender)
-            tokens.cancellation_check.set(partial(_require_caller, sender))
-            background_tasks: _BackgroundTasks = []
-            forward = partial(self._forward, sender, background_tasks)
-            results = self.runner.run_chunked(inputs, forward, defer=background_tasks.extend)
-            self._count_results(results)
-            response = self.answer(request_id, results)
-        except Exception as error:
-            response = self.failure(request_id, error)
-        with self._lock:
-            self._requests_in_class[size_class] -= 1
-        try:
-            send(sender, response)
-        finally:
-            self.heartbeat.end()
+    def score(self, inputs: Tensors, require_caller: Callable[[], None]) -> Tensors:
+        """Score one request in a worker thread."""
+        tokens.cancellation_check.set(require_caller)
+        background_tasks: _BackgroundTasks = []
+        forward = partial(self._forward, require_caller, background_tasks)
+        results = self.runner.run_chunked(inputs, forward, defer=background_tasks.extend)
+        self._count_results(results)
+        return results
 
     def _count_results(self, results: Tensors) -> None:
         """Add an answer's items to the metrics. In grounding's, a bad item has an `error`."""
@@ -128,7 +77,9 @@ class Sliced(EntryStage):
         for verdict, count in schema.verdicts(results).items():
             self.metrics.add("grounding_verdicts", count, verdict)
 
-    def _forward(self, sender: Any, background_tasks: _BackgroundTasks, rows: Tensors) -> Tensors:
+    def _forward(
+        self, require_caller: Callable[[], None], background_tasks: _BackgroundTasks, rows: Tensors
+    ) -> Tensors:
         """Run one slice on the forward stage, waiting for room if its queue is full.
 
         After a stall, Triton can hand back another call's answer. So each call has a new id, which
@@ -137,7 +88,7 @@ class Sliced(EntryStage):
         self.count_tokens(rows)
         output = self.spec.output
         while True:
-            _require_caller(sender)
+            require_caller()
             call_id = request_ids.new()
             response = self._call_forward_stage(call_id, rows, background_tasks)
             if not response.has_error():
@@ -147,7 +98,7 @@ class Sliced(EntryStage):
                 return {output: tags.checked_scores(scores, call_id, self.spec)}
             # Any other request's stamp is left in the message, and tells the client to try again.
             message = response.error().message().replace(request_ids.stamp(call_id), "")
-            if _TRITON_QUEUE_FULL not in message:
+            if TRITON_QUEUE_FULL not in message:
                 raise error_codes.decode(message) or ServerError(message)
             time.sleep(_QUEUE_FULL_PAUSE_SECONDS)  # giving up would waste the slices that are done
 
@@ -163,8 +114,7 @@ class Sliced(EntryStage):
             # A plan's output would otherwise stay on the GPU.
             preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
         )
-        with self._lock:
-            is_only_request = self._requests_in_class.total() == 1
+        is_only_request = self.count_requests() == 1
         background = None
         with self.heartbeat.waiting():
             # They start no sooner, because they take the GIL as soon as this thread lets go of it.
@@ -179,9 +129,3 @@ class Sliced(EntryStage):
 def _run_all(background_tasks: _BackgroundTasks) -> None:
     while background_tasks:
         background_tasks.pop()()
-
-
-def _require_caller(sender: Any) -> None:
-    """Give up a request that its caller has cancelled."""
-    if sender.is_cancelled():
-        raise UnavailableError("the caller has gone")

@@ -124,6 +124,11 @@ class Stage:
         message = request_ids.stamp(request_id) + error_codes.encode(error)
         return triton.InferenceResponse(error=triton.TritonError(message, status))
 
+    def admit(self, request: Request) -> Tensors:
+        """Return the inputs of a caller's request, if the server is open to it."""
+        self.refuse_unless_open([request.request_id()], heartbeat.CLOSED)
+        return arrays(request.inputs())
+
     def refuse_unless_open(self, ids: list[str], closing_notice: str) -> None:
         """Refuse the requests with these ids if the server is still starting, or is stopping.
 
@@ -142,11 +147,6 @@ class EntryStage(Stage):
 
     def load(self, args: dict[str, str]) -> None:
         self.runner = Runner(self.repository, self.manifest, self.model)
-
-    def admit(self, request: Request) -> Tensors:
-        """Return a request's inputs, if the server is open to it."""
-        self.refuse_unless_open([request.request_id()], heartbeat.CLOSED)
-        return arrays(request.inputs())
 
     def count_tokens(self, model_inputs: Tensors) -> None:
         """Add the tokens of one pass to the metrics, and its slots, which include padding."""

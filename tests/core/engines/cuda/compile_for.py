@@ -19,8 +19,6 @@ from triton.backends.compiler import GPUTarget
 from wayra_core.engines.cuda.kernels import tiles
 from wayra_core.engines.cuda.kernels.launching import compile_only
 from wayra_core.engines.cuda.model import KernelModel
-from wayra_core.engines.cuda.student import StudentEngine
-from wayra_core.students.network import Student
 
 
 def main():
@@ -48,12 +46,6 @@ def pretend_gpu(capability):
 
 
 def launch_all(folder, dtype, sizes):
-    if (Path(folder) / "model.safetensors").exists():
-        Student.values = lambda *_: None  # no kernel has run, so its inputs hold no real rows
-        student = StudentEngine(Path(folder), dtype, "cpu")
-        for rows in sizes:
-            student(torch.zeros(rows, 64, dtype=torch.uint8), torch.zeros(rows, dtype=torch.int32))
-        return
     model = KernelModel(Path(folder), getattr(torch, dtype), torch.device("cpu"))
     for rows in sizes:
         zeros = torch.zeros(rows, dtype=torch.int32)

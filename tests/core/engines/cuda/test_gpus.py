@@ -11,8 +11,6 @@ import pytest
 
 import tiny
 from wayra_core.building.recipe import Recipe
-from wayra_core.students.format import table_size
-from wayra_core.students.network import Student
 from wayra_server.triton.repository import build
 
 pytestmark = pytest.mark.slow
@@ -39,16 +37,6 @@ def shared_memory_of_kernels(tmp_path_factory):
             return json.loads(answer)
 
         yield ask
-
-
-@pytest.mark.parametrize(
-    ("capability", "kilobytes", "dtype"), [(90, 227, "float16"), (86, 99, "float32")]
-)
-def test_a_students_kernels(shared_memory_of_kernels, tmp_path, capability, kilobytes, dtype):
-    Student(table_size(8), 4).save(tmp_path)
-    used = dict(shared_memory_of_kernels(tmp_path, capability, dtype, [8]))
-    assert used.keys() == {"_hash_runs", "_flag_repeats", "_patch_pairs", "_linear"}
-    assert max(used.values()) <= kilobytes * 1024
 
 
 @pytest.mark.parametrize(
