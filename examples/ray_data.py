@@ -23,7 +23,7 @@ class Scorer:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         scores = self.client.score(batch["text"].to_pylist())
-        # An empty text's perplexity is NaN, which `from_pandas` stores as null.
+        # A text with no score has NaN, which `from_pandas` stores as null.
         perplexity = pa.array(
             [score.perplexity for score in scores], pa.float64(), from_pandas=True
         )

@@ -94,3 +94,11 @@ def log_perplexity(folder, text, unrepeated=False):
 
 def value(folder, text):
     return np.divide(*sums(folder, text))
+
+
+def center(folder, texts):
+    """Shift a field's student so that half of these texts get a value above zero."""
+    weights = load_file(folder / "model.safetensors")
+    weights["spread"][0] -= np.median([value(folder, text) for text in texts])
+    save_file(weights, folder / "model.safetensors")
+    sums.cache_clear()

@@ -175,7 +175,10 @@ def test_students_and_a_checker_as_they_were_trained():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("release", "name"), cases("cuda_scores.json"))
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [case for case in cases("cuda_scores.json") if case[1] != "cuda_student"],  # test_students.py
+)
 def test_a_cuda_folder(release, name):
     """No client opens one without a GPU, so its stages run in Triton-lang's interpreter."""
     stored = read_json(STORED / release / "cuda_scores.json")[name]

@@ -10,6 +10,7 @@ DIGESTS = {
     "checkpoints": "2753da60f87bcddf",
     "release_1": "f5df59db4bbde309",
     "release_2": "e0ef3147e5fa0d2e",
+    "release_2_students": "e2cdada58cb0396f",
 }
 
 

@@ -17,45 +17,48 @@ _SPECIAL_IN_DOUBLE_QUOTES = re.compile(r'["$`\\!]')
 
 
 @dataclass(frozen=True)
-class FilterHint:
-    """One way to filter a command's output."""
-
-    kept: str
-    """These words say which rows it keeps."""
-    options: tuple[str, ...]
-    """These are the options of `wayra filter`."""
-
-    def line(self, output: str) -> str:
-        """Write the hint for the rows in `output`, with a command that a shell can take."""
-        arguments = " ".join(map(_shell_word, [output, *self.options]))
-        return printable(f"to keep {self.kept}: wayra filter {arguments} -o kept/")
-
-
-def for_one_output(prefix: str, meaning: str) -> list[FilterHint]:
-    """Hint at keeping the highest scores of a model that has no labels."""
-    return [FilterHint(f"the 30% {meaning}", ("--field", f"{prefix}score", *_HIGHEST))]
-
-
-def for_label(
-    prefix: str, label: str, *, has_scores: bool, is_one_of_two: bool
-) -> list[FilterHint]:
-    """Hint at keeping the rows of one label and, if the rows allow it, at ranking them by that.
+class Hints:
+    """Writes the hints for one command's output.
 
     Args:
-        has_scores: Whether the rows have `scores`, with a value for every label.
-        is_one_of_two: Whether there is only one other label, whose score is 1 minus this one's.
+        output: The value of `-o`.
+        prefix: The value of `--prefix`, which the added fields' names begin with.
+        is_delimited: Whether the output is CSV or TSV, in which `scores` is a text of JSON.
     """
-    has_label = f"{_sql_name(prefix + 'label')} = {_sql_text(label)}"
-    hints = [FilterHint(f"the rows labelled {label}", ("--where", has_label))]
-    likeliest = f"the 30% likeliest to be {label}"
-    if is_one_of_two:
-        score = _sql_name(prefix + "score")
-        probability = f"if({has_label}, {score}, 1 - {score})"
-        hints.append(FilterHint(likeliest, ("--field", probability, *_HIGHEST)))
-    elif has_scores:
-        own_score = f"{_sql_name(prefix + 'scores')}.{_sql_name(label)}"
-        hints.append(FilterHint(likeliest, ("--field", own_score, *_HIGHEST)))
-    return hints
+
+    output: str
+    prefix: str
+    is_delimited: bool
+
+    def for_one_output(self, meaning: str) -> list[str]:
+        """Hint at keeping the highest scores of a model that has no labels."""
+        return [self._line(f"the 30% {meaning}", "--field", f"{self.prefix}score", *_HIGHEST)]
+
+    def for_label(self, label: str, *, has_scores: bool, is_one_of_two: bool) -> list[str]:
+        """Hint at keeping the rows of one label and, if the rows allow it, at ranking them by that.
+
+        Args:
+            has_scores: Whether the rows have `scores`, with a value for every label.
+            is_one_of_two: Whether there is one other label, whose score is 1 minus this one's.
+        """
+        has_label = f"{_sql_name(self.prefix + 'label')} = {_sql_text(label)}"
+        lines = [self._line(f"the rows labelled {label}", "--where", has_label)]
+        score, scores = _sql_name(self.prefix + "score"), _sql_name(self.prefix + "scores")
+        if is_one_of_two:
+            own_score = f"if({has_label}, {score}, 1 - {score})"
+        elif not has_scores:
+            return lines
+        elif self.is_delimited:
+            json_pointer = "/" + label.replace("~", "~0").replace("/", "~1")
+            own_score = f"({scores}->>{_sql_text(json_pointer)})::double"
+        else:
+            own_score = f"{scores}.{_sql_name(label)}"
+        likeliest = f"the 30% likeliest to be {label}"
+        return [*lines, self._line(likeliest, "--field", own_score, *_HIGHEST)]
+
+    def _line(self, kept: str, *options: str) -> str:
+        arguments = " ".join(map(_shell_word, [self.output, *options]))
+        return printable(f"to keep {kept}: wayra filter {arguments} -o kept/")
 
 
 def _sql_name(name: str) -> str:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 
 from wayra import WayraClient
 from wayra.cli import clean, explain, files, options
+from wayra.cli.hints import Hints
 from wayra.cli.tasks import COMMANDS
 from wayra.cli.tasks.base import UNSCORED, TaskCommand
 from wayra.cli.tasks.perplexity import ScoreCommand
@@ -158,8 +159,9 @@ def _run(command_type: type[TaskCommand], args: argparse.Namespace) -> int:
             note(line)
         _print_rate(counts, earlier_rows, seconds, sample)
         if args.output not in (None, "-"):
-            for hint in command.hints(model, args.prefix):
-                note(hint.line(args.output))
+            is_delimited = any(target.is_delimited for target in targets)
+            for line in command.hints(model, Hints(args.output, args.prefix, is_delimited)):
+                note(line)
     return files.status(targets)
 
 

@@ -28,7 +28,8 @@ class Buffer:
     @classmethod
     def of(cls, texts: Sequence[bytes]) -> Self:
         """Join separate texts."""
-        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+        offsets = np.zeros(len(texts) + 1, np.int64)
+        np.fromiter(map(len, texts), np.int64, len(texts)).cumsum(out=offsets[1:])
         return cls(np.frombuffer(b"".join(texts), np.uint8), offsets)
 
     def __len__(self) -> int:

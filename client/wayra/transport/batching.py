@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from wayra.protocol import names
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.buffers import Buffer
@@ -32,6 +34,8 @@ InputValue: TypeAlias = Sequence[bytes] | Array | float
 """One input of a request: a column of texts, an array, or an option's value."""
 
 _MAX_ITEMS_PER_BATCH = 2048
+_MIN_TEXTS_FOR_BUFFERS = 64
+"""A student's call of fewer texts goes item by item, so that it can count as a small call."""
 _ROW_OVERHEAD = 8
 """Added to each item's cost, since its special tokens cost as much as a few bytes of text."""
 
@@ -144,10 +148,13 @@ class Job:
         # Some models read a context only once for neighbouring items that have the same one. Such
         # items cost less, and a batch may run over its budget to keep them together.
         can_share = model.shares_contexts and width > 1
+        items = self.items
+        if model.student and width == 1 and isinstance(items, list):
+            items = _as_buffers(items, model.batch_bytes, text_limit)
         batch, size = Batch(0, width), 0
         failure = None
         try:
-            for item in self.items:
+            for item in items:
                 row = encode(item)
                 if row is None and isinstance(item, Buffer):
                     if size:
@@ -202,6 +209,33 @@ def require_same_model(name: str, first: str | None, now: str | None, source: st
             f"{now}; give every replica the same model, revision, window and chat template, or "
             "make a new client if the change is meant"
         )
+
+
+def _as_buffers(items: list[Any], batch_bytes: int, text_limit: int) -> Iterator[Any]:
+    """Join runs of texts into buffers, since a Python loop takes as long as a student's scoring.
+
+    A run that has a bad item is yielded item by item, so that each gets its own error.
+    """
+    if len(items) < _MIN_TEXTS_FOR_BUFFERS:
+        yield from items
+        return
+    start = 0
+    run_length = _MAX_ITEMS_PER_BATCH
+    while start < len(items):
+        run = items[start : start + run_length]
+        try:
+            ends = np.fromiter(map(len, run), np.int64, len(run)).cumsum()
+            # Some characters take several bytes, so a little of the batch is left for those.
+            del run[max(int(ends.searchsorted(batch_bytes * 7 // 8)), 1) :]
+            buffer = Buffer.of(list(map(str.encode, run)))
+        except (TypeError, ValueError):
+            buffer = None
+        if buffer is not None and len(buffer.data) <= text_limit:
+            yield buffer
+        else:
+            yield from run
+        start += len(run)
+        run_length = min(max(2 * len(run), _MIN_TEXTS_FOR_BUFFERS), _MAX_ITEMS_PER_BATCH)
 
 
 def _buffer_batches(buffer: Buffer, start: int, model: ModelInfo) -> Iterator[Batch]:

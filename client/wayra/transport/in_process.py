@@ -15,11 +15,12 @@ import asyncio
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
 from copy import copy
 from functools import partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,6 +45,8 @@ from wayra_core.local import LocalModel, ModelLibrary
 _Futures: TypeAlias = Generator[Future[BatchResult], None, None]
 
 _SOURCE = "this client"
+_MAX_INLINE_BYTES = 64 * 1024
+"""A student scores a call of up to this size in the caller's thread, sooner than another starts."""
 _CPU_THREADS = 2
 _MAX_GPU_THREADS = 6
 """More threads would only wait for the GIL, and keep it from the one that feeds the GPU."""
@@ -102,7 +105,8 @@ class InProcessTransport:
 
     def start(self, job: Job) -> _Futures:
         """Load the job's model, and return a future for each of its batches, in order."""
-        return _start(self._model(job.schema.name, job.model), job)
+        model = self._model(job.schema.name, job.model)
+        return _start(model, job, job.batches(model.info, MAX_TEXT_BYTES))
 
     def verify(self, quick: bool) -> list[str]:
         """Run the self-check on each model that `info` describes, and return a line about each."""
@@ -226,12 +230,19 @@ def _check(name: str, model: LocalModel, quick: bool) -> str:
 
 
 def _run(model: LocalModel, job: Job) -> Generator[BatchResult, None, None]:
-    with closing(_start(model, job)) as futures:
+    batches = job.batches(model.info, MAX_TEXT_BYTES)
+    if model.info.student and (first := next(batches, None)):
+        if first.is_whole_call and first.cost <= _MAX_INLINE_BYTES:
+            yield _score(model, job, threading.Event(), first)
+        else:
+            batches = chain([first], batches)
+    # After a whole call, this only raises any error with which the caller's iterable ended.
+    with closing(_start(model, job, batches)) as futures:
         for future in futures:
             yield future.result()
 
 
-def _start(model: LocalModel, job: Job) -> _Futures:
+def _start(model: LocalModel, job: Job, batches: Iterator[Batch]) -> _Futures:
     """Yield a future for each batch. Closing the generator stops the work at its next slice."""
     threads = _CPU_THREADS
     if model.info.student:  # each thread scores its batch on one core, without the GIL
@@ -246,9 +257,7 @@ def _start(model: LocalModel, job: Job) -> _Futures:
 
     try:
         # With more batches than threads, none is idle while the caller handles a result.
-        yield from start_in_order(
-            job.batches(model.info, MAX_TEXT_BYTES), start, threads + 1, deque()
-        )
+        yield from start_in_order(batches, start, threads + 1, deque())
     finally:
         cancelled.set()
         executor.shutdown(wait=False, cancel_futures=True)

@@ -22,16 +22,15 @@ pytestmark = pytest.mark.slow
 TEXTS = [*tiny.CORPUS, "", "a", " ".join(tiny.CORPUS) * 40]
 
 
-def assert_scores(pupil, found, expected):
-    bound = 1e-4 if pupil.info().dtype == "float32" else 1e-2
-    np.testing.assert_allclose(found, expected, atol=bound, rtol=0)
+def assert_scores(found, expected):
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
 
 
 def test_scores_and_their_fields(pupil, student_folders):
     scores, folder = pupil.score(TEXTS, unrepeated=True), student_folders["perplexity"]
     for name, unrepeated in (("perplexity", False), ("unrepeated_perplexity", True)):
         expected = [students.log_perplexity(folder, text, unrepeated) for text in TEXTS]
-        assert_scores(pupil, np.log([getattr(each, name) for each in scores]), expected)
+        assert_scores(np.log([getattr(each, name) for each in scores]), expected)
     for text, score in zip(TEXTS, scores, strict=True):
         assert not score.truncated and (score.n_tokens > 0) == bool(text)
         if text:
@@ -50,7 +49,7 @@ def test_a_text_of_any_length_among_any_others(pupil):
     window = (" ".join(tiny.CORPUS).encode("ascii", "replace").decode() * 40)[:16384]
     alone = np.log(pupil.perplexity(window))
     found = pupil.perplexity([*TEXTS, window, window * 300, *TEXTS * 30, window])
-    assert_scores(pupil, np.log(found[[len(TEXTS), len(TEXTS) + 1, -1]]), [alone] * 3)
+    assert_scores(np.log(found[[len(TEXTS), len(TEXTS) + 1, -1]]), [alone] * 3)
 
 
 def test_repetition_leaves_the_unrepeated_perplexity(pupil):
@@ -62,8 +61,8 @@ def test_a_field(pupil, student_folders):
     texts = list(filter(None, TEXTS))
     numbers, truths = pupil.classify(texts), pupil.classify(texts, model="good")
     expected = np.array([students.value(student_folders["number"], text) for text in texts])
-    assert_scores(pupil, [each.score for each in numbers], expected)
-    assert_scores(pupil, [each.scores["true"] for each in truths], 1 / (1 + np.exp(-expected)))
+    assert_scores([each.score for each in numbers], expected)
+    assert_scores([each.scores["true"] for each in truths], 1 / (1 + np.exp(-expected)))
     assert [each.label == "true" for each in truths] == list(expected > 0)
     assert {(each.label, each.truncated) for each in numbers} == {(None, False)}
     with pytest.raises(InputError, match="index 1: the text is empty"):
@@ -111,10 +110,8 @@ def buffer(data, *offsets):
 def test_stock_clients_send_either_form(pupil, infer, model):
     expected = np.log(pupil.perplexity(["el río", "", "não"]))
     as_texts = infer(model, text=np.array(["el río", "", "não"], object))
-    assert_scores(pupil, np.log(as_texts), expected)
-    assert_scores(
-        pupil, np.log(infer(model, **buffer("el ríonão".encode(), 0, 7, 7, 11))), expected
-    )
+    assert_scores(np.log(as_texts), expected)
+    assert_scores(np.log(infer(model, **buffer("el ríonão".encode(), 0, 7, 7, 11))), expected)
     assert np.isnan(infer(model, **buffer(b"", 0, 0))).all()
 
 
@@ -150,7 +147,7 @@ def test_an_arrow_column_needs_no_objects(school, pupil, tmp_path, monkeypatch):
     out = tmp_path / "out.parquet"
     assert main(["score", str(tmp_path / "raw.parquet"), f"--url={school.url}", f"-o{out}"]) == 0
     assert sum(made) < 50
-    assert_scores(pupil, np.log(column(load(out), "perplexity")), np.log(pupil.perplexity(texts)))
+    assert_scores(np.log(column(load(out), "perplexity")), np.log(pupil.perplexity(texts)))
 
 
 def test_rejects_from_a_buffer_and_from_nulls(school, tmp_path):

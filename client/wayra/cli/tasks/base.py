@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from wayra import BatchResult, WayraClient
 from wayra.cli import options
-from wayra.cli.hints import FilterHint
+from wayra.cli.hints import Hints
 from wayra.protocol.info import ModelInfo
 from wayra.protocol.schema import Schema, Tensors
 
@@ -89,8 +89,8 @@ class TaskCommand(ABC):
         """Return any further lines for the summary."""
         return []
 
-    def hints(self, model: ModelInfo, prefix: str) -> list[FilterHint]:
-        """Return ways to filter the rows, if the added fields could be misread."""
+    def hints(self, model: ModelInfo, hints: Hints) -> list[str]:
+        """Return lines that say how to filter the rows, if the added fields could be misread."""
         return []
 
     def chats(self, rows: "Rows") -> dict[int, Any]:

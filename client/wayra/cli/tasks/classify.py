@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from wayra.cli import files, hints
+from wayra.cli import files
+from wayra.cli.hints import Hints
 from wayra.cli.tasks.base import UNSCORED, TaskCommand, chosen_field
 from wayra.protocol import classify
 from wayra.protocol.info import ModelInfo
@@ -97,7 +98,7 @@ class ClassifyCommand(TaskCommand):
         facts.append(f"{counts['truncated']:,.0f} truncated")
         return ", ".join(facts)
 
-    def hints(self, model: ModelInfo, prefix: str) -> list[hints.FilterHint]:
+    def hints(self, model: ModelInfo, hints: Hints) -> list[str]:
         """Say how to keep the highest scores or, as an example, the rows of the last label.
 
         By custom that is the good one, as in `false` and `true`, or `NEGATIVE` and `POSITIVE`.
@@ -106,10 +107,9 @@ class ClassifyCommand(TaskCommand):
         if len(model.labels) == 1:
             is_like = model.student and is_multi_label
             meaning = "most like the target" if is_like else "with the highest scores"
-            return hints.for_one_output(prefix, meaning)
+            return hints.for_one_output(meaning)
         sums_to_one = not is_multi_label and model.problem_type != "regression"
         return hints.for_label(
-            prefix,
             model.labels[-1],
             has_scores=self._adds_all_scores,
             is_one_of_two=sums_to_one and len(model.labels) == 2,

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from wayra import BatchResult, WayraClient
-from wayra.cli import files, hints
+from wayra.cli import files
+from wayra.cli.hints import Hints
 from wayra.cli.tasks.base import TaskCommand, chosen_field
 from wayra.cli.tasks.classify import count_best_labels, describe_best_labels
 from wayra.protocol import nli, zero_shot
@@ -120,9 +121,9 @@ class ZeroShotCommand(TaskCommand):
     def summary(self, counts: Mapping[str, float]) -> str:
         return ", ".join(describe_best_labels(counts)) or "none was labelled"
 
-    def hints(self, model: ModelInfo, prefix: str) -> list[hints.FilterHint]:
+    def hints(self, model: ModelInfo, hints: Hints) -> list[str]:
         """Say how to keep the rows of the first label, as an example."""
-        return hints.for_label(prefix, self._labels[0], has_scores=True, is_one_of_two=False)
+        return hints.for_label(self._labels[0], has_scores=True, is_one_of_two=False)
 
     def _pairs(self, texts: Iterable[Any]) -> Iterator[tuple[str, str] | InputError]:
         """Yield a pair for each text and label. A bad text gets an error in each pair's place."""

@@ -36,6 +36,11 @@ class Output:
         """Whether the source and the output are both local files of uncompressed JSON Lines."""
         return False
 
+    @property
+    def is_delimited(self) -> bool:
+        """Whether the output is CSV or TSV, in which a nested value is written as JSON."""
+        return False
+
     def write(self, batch: "RowBatch") -> None:
         """Count a batch in `record`. A subclass calls this once it has written the batch."""
         self.record.row_number = max(self.record.row_number, batch.row_number)

@@ -88,6 +88,10 @@ class Shard(Output):
         is_local = source.stamp is not None and source.files[0].is_local and self.target.is_local
         return is_local and source.format == self._format == Format("jsonl")
 
+    @property
+    def is_delimited(self) -> bool:
+        return self._format.kind in ("csv", "tsv")
+
     def plan(self, settings: dict[str, Any], overwrite: bool, model: str | None) -> None:
         """Decide whether to start the shard, to resume it, or to leave it as it is.
 

@@ -37,7 +37,7 @@ def register(api: FastAPI) -> None:
     for path, route, result in (
         ("/v1/perplexity", perplexity, Results[PerplexityScore]),
         ("/v1/nli", nli, Results[Entailment]),
-        ("/v1/classify", classify, Results[Classification]),
+        ("/v1/classify", classify, Results[ClassifyResult]),
         ("/v1/zero-shot", zero_shot, Results[dict[str, float]]),
         ("/v1/grounding", grounding, GroundingResult | Results[GroundingResult]),
     ):
@@ -68,7 +68,10 @@ class PerplexityRequest(Body, _Closed):
 
 @dataclass(slots=True)
 class PerplexityScore(Score):
-    """How predictable a text is. A text with no tokens has a perplexity of null."""
+    """How predictable a text is. A text with no tokens has a perplexity of null.
+
+    So has a text in a script or language that a student never saw.
+    """
 
     perplexity: float | None  # type: ignore[assignment]
 
@@ -127,6 +130,14 @@ class ClassifyRequest(Body, _Closed):
         None, description="Each text's second text. Either side may be one text for all"
     )
     max_tokens: Count | None = Field(None, description="Read only this many tokens")
+
+
+@dataclass(slots=True)
+class ClassifyResult(Classification):
+    """The best label and its score, which are null for a text that a student can't score."""
+
+    score: float | None  # type: ignore[assignment]
+    scores: dict[str, float | None]  # type: ignore[assignment]
 
 
 async def classify(body: ClassifyRequest, request: Request) -> Response:

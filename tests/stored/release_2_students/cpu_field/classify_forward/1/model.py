@@ -1,0 +1,5 @@
+from wayra_server.backend import Forward
+
+
+class TritonPythonModel(Forward):
+    pass

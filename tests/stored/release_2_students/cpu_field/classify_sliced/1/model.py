@@ -1,0 +1,5 @@
+from wayra_server.backend import Sliced
+
+
+class TritonPythonModel(Sliced):
+    pass

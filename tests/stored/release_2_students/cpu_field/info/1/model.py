@@ -1,0 +1,5 @@
+from wayra_server.backend import Info
+
+
+class TritonPythonModel(Info):
+    pass

@@ -1,0 +1,5 @@
+from wayra_server.backend import Tokenize
+
+
+class TritonPythonModel(Tokenize):
+    pass

@@ -1,0 +1,5 @@
+from wayra_server.backend import Reduce
+
+
+class TritonPythonModel(Reduce):
+    pass
