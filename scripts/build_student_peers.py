@@ -3,8 +3,8 @@
 
 They have the shapes that curators use, since a model's size decides how often it misses the cache:
 
-  pieces.model, kenlm.bin   CCNet's perplexity: SentencePiece with 65,536 pieces, and an unpruned
-                            5-gram model in KenLM's fastest form, the probing hash table
+  pieces.model, kenlm.bin   CCNet's perplexity: SentencePiece with 65,536 pieces, and a 5-gram
+                            model in KenLM's fastest form, the probing hash table
   fasttext.bin              a quality classifier: words and word pairs, in 100 dimensions
 
 Only their speed is compared, so the classifier learns an arbitrary label. About 200 MB of text is
@@ -53,6 +53,8 @@ def train_kenlm(files: list[Path], folder: Path, scratch: Path) -> None:
         for line in read_lines(files):
             print(*tokenizer.encode(line, out_type=str), file=file)
     options = ["-o", "5", "-S", "2G", "-T", str(scratch), "--discount_fallback", "--skip_symbols"]
+    # Dropping the longer n-grams that were seen once makes the model smaller, and so faster.
+    options += ["--prune", "0", "0", "1"]
     subprocess.run(["lmplz", *options, "--text", pieces, "--arpa", arpa], check=True)
     subprocess.run(["build_binary", "probing", arpa, folder / "kenlm.bin"], check=True)
 
