@@ -4,6 +4,7 @@
 A text is an array of code points. Indices are unsigned, which spares a check for negative ones.
 """
 
+import codecs
 import functools
 import secrets
 import unicodedata
@@ -21,7 +22,10 @@ _MAX_KEYWORD_DISTANCE = 250
 _MIN_PROSE_CHARACTERS = 30
 _MIN_RULE_MARKS = 4
 
-_HASH_BASE = np.uint64(0x9E3779B97F4A7C15)
+_HASH_WEIGHTS = np.array(
+    [pow(0x9E3779B97F4A7C15, power, 2**64) for power in (*range(1, 12), 20, 40)], np.uint64
+)
+"""There is one for each character of a short run, and two for the later parts of a long run."""
 _BUCKET_MULTIPLIER = np.uint64(secrets.randbits(64) | 1)
 """This chooses a hash's bucket, and changes no result. It is random so that no text can be written
 to fill one bucket, which would take quadratic time."""
@@ -40,6 +44,7 @@ _PARENTHESIS = 1 << 9
 _EXCLAMATION = 1 << 10
 _WHITE_SPACE = 1 << 11  # whatever `str.split` splits at
 _RULE_MARK = 1 << 12
+_UNUSUAL = 1 << 13
 _LETTER = _LOWER | _UPPER
 
 _FLAG_BY_UNICODE_CATEGORY = {
@@ -64,19 +69,25 @@ _FURTHER_FLAGS = {
     _EXCLAMATION: "!?",
     _RULE_MARK: "-=_*~.·—─━═",
 }
+_USUAL_RANGES = ((0, 0xAD), (0xAE, 0x300), (0x400, 0x483), (0x2010, 0x202A), (0x20A0, 0x20C0))
+"""Most Latin and Cyrillic text has only these characters. None is invisible or a styled letter, and
+no run of them changes under NFC. All others are `_UNUSUAL`."""
 _LAST_IN_TABLE = 0x20000
 """This code point is an ideograph, as is nearly every later one. Those all take its flags."""
 _LAST_WHITE_SPACE = 0x3000
 
 
-def collapse_layout(text: str) -> str:
+def collapse_layout(text: str) -> tuple[str, bool]:
     """Put one space for each run of white space and ruled lines, and none at the text's ends.
 
     A ruled line is an underline, a rule between sections, or the dots that lead to a page's number.
     It has four or more marks, with at most one space between each two.
+
+    The second result says that normalizing takes no more than this, because the text has no unusual
+    character, and no hyphen at the end of a line.
     """
-    collapsed = _collapse_layout(_code_points(text), _flag_table())
-    return str(collapsed.data, "utf-32-le", "surrogatepass")
+    collapsed, is_plain = _collapse_layout(_code_points(text), _flag_table())
+    return codecs.utf_32_le_decode(collapsed.data, "surrogatepass")[0], is_plain
 
 
 def count_features(text: str) -> tuple[int, ...]:
@@ -85,7 +96,7 @@ def count_features(text: str) -> tuple[int, ...]:
 
 
 def _code_points(text: str) -> Array:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return np.frombuffer(codecs.utf_32_le_encode(text, "surrogatepass")[0], np.uint32)
 
 
 @functools.cache
@@ -99,6 +110,9 @@ def _flag_table() -> Array:
     white_space = "".join(filter(str.isspace, map(chr, range(_LAST_WHITE_SPACE + 1))))
     for flag, characters in (_FURTHER_FLAGS | {_WHITE_SPACE: white_space}).items():
         table[list(map(ord, characters))] |= flag
+    table |= _UNUSUAL
+    for start, end in _USUAL_RANGES:
+        table[start:end] ^= _UNUSUAL
     return table
 
 
@@ -112,12 +126,13 @@ def _look_up_flags(text: Array, flag_table: Array) -> Array:
 
 
 @compiled
-def _collapse_layout(text: Array, flag_table: Array) -> Array:
+def _collapse_layout(text: Array, flag_table: Array) -> tuple[Array, bool]:
     flags = _look_up_flags(text, flag_table)
     collapsed = np.empty(len(text), np.uint32)
     size = 0
     follows_space = True
     rule_end = 0
+    has_broken_word = False
     for position in range(len(text)):
         if flags[position] & _RULE_MARK and position >= rule_end:
             mark_count, end = 1, position + 1
@@ -128,6 +143,8 @@ def _collapse_layout(text: Array, flag_table: Array) -> Array:
                 mark_count, end = mark_count + 1, next_mark + 1
             if mark_count >= _MIN_RULE_MARKS:
                 rule_end = end
+        if text[position] == ord("-") and not has_broken_word:
+            has_broken_word = _ends_line(text, position)
         # A space that follows another is written too, and then overwritten, which needs no branch.
         is_space = (flags[position] & _WHITE_SPACE != 0) | (position < rule_end)
         collapsed[np.uint64(size)] = ord(" ") if is_space else text[position]
@@ -135,7 +152,19 @@ def _collapse_layout(text: Array, flag_table: Array) -> Array:
         follows_space = is_space
     if size and follows_space:
         size -= 1
-    return collapsed[:size]
+    all_flags = 0
+    for position in range(len(text)):
+        all_flags |= flags[position]
+    return collapsed[:size], not (has_broken_word or all_flags & _UNUSUAL != 0)
+
+
+@compiled
+def _ends_line(text: Array, position: int) -> bool:
+    """Return whether only spaces and tabs lie between a position and a line break."""
+    for later in range(position + 1, len(text)):
+        if text[later] != ord(" ") and text[later] != ord("\t"):
+            return bool(text[later] == ord("\n") or text[later] == ord("\r"))
+    return False
 
 
 @compiled
@@ -151,7 +180,7 @@ def _count_features(text: Array, flag_table: Array, multiplier: np.uint64) -> tu
         prose_run = (prose_run + 1) * (own & (_LOWER | _SPACE) != 0)
         prose += prose_run > _MIN_PROSE_CHARACTERS
         prose += _MIN_PROSE_CHARACTERS * (prose_run == _MIN_PROSE_CHARACTERS)
-        if own & ~(_LETTER | _SPACE | _WHITE_SPACE):
+        if own & ~(_LETTER | _SPACE | _WHITE_SPACE | _UNUSUAL):
             symbols += own & _SYMBOL != 0
             brackets += own & _BRACKET != 0
             parentheses += own & _PARENTHESIS != 0
@@ -171,20 +200,22 @@ def _count_features(text: Array, flag_table: Array, multiplier: np.uint64) -> tu
 @compiled
 def _count_repeats(text: Array, multiplier: np.uint64) -> tuple[int, int]:
     """Return the counts for `repetition` and `echoes`."""
-    long_hashes = _hash_runs(text, _LONG_REPEAT_CHARACTERS)
+    short_hashes, long_hashes = _hash_runs(text)
     begins_repeat = _find_recurring(long_hashes, len(text), multiplier)
-    short_hashes = _hash_runs(text, _ECHO_CHARACTERS)
     begins_echo = _find_recurring(short_hashes, _MAX_ECHO_DISTANCE, multiplier)
 
-    repetition = echoes = 0
+    is_counted = np.zeros(len(text), np.uint8)
+    repetition = 0
     repeat_end = 0
-    for position in range(len(text)):
-        if position < len(begins_repeat) and begins_repeat[position]:
-            repeat_end = position + _LONG_REPEAT_CHARACTERS
-        echo_start = position + 1 - _ECHO_CHARACTERS
-        ends_echo = echo_start >= 0 and begins_echo[echo_start] != 0
-        repetition += position < repeat_end
-        echoes += (position < repeat_end) | ends_echo
+    for start in range(len(begins_repeat)):
+        if begins_repeat[start]:
+            for position in range(max(start, repeat_end), start + _LONG_REPEAT_CHARACTERS):
+                is_counted[position] = 1
+                repetition += 1
+            repeat_end = start + _LONG_REPEAT_CHARACTERS
+    echoes = repetition
+    for start in range(len(begins_echo)):
+        echoes += (begins_echo[start] != 0) & (is_counted[start + _ECHO_CHARACTERS - 1] == 0)
     return repetition, echoes
 
 
@@ -213,10 +244,10 @@ def _count_words(text: Array, flags: Array, multiplier: np.uint64) -> tuple[int,
             break
         stem = np.uint64(0)
         is_long = True
-        for position in range(start, start + _KEYWORD_LETTERS):
-            is_long &= flags[position] & _LETTER != 0
+        for offset in range(_KEYWORD_LETTERS):
+            is_long &= flags[start + offset] & _LETTER != 0
             # Most capitals lack only the bit 0x20.
-            stem = stem * _HASH_BASE + np.uint64(text[position] | 0x20)
+            stem += np.uint64(text[start + offset] | 0x20) * _HASH_WEIGHTS[offset]
         stems[stem_count] = stem
         stem_starts[stem_count] = start
         stem_count += is_long
@@ -230,19 +261,27 @@ def _count_words(text: Array, flags: Array, multiplier: np.uint64) -> tuple[int,
 
 
 @compiled
-def _hash_runs(text: Array, length: int) -> Array:
-    """Return a 64-bit hash of the run of `length` characters that begins at each position."""
-    hashes = np.empty(max(len(text) - length + 1, 0), np.uint64)
-    rolling = np.uint64(0)
-    first_weight = np.uint64(1)
-    for position in range(min(length - 1, len(text))):
-        rolling = rolling * _HASH_BASE + text[position]
-        first_weight *= _HASH_BASE
-    for start in range(len(hashes)):
-        rolling = rolling * _HASH_BASE + text[np.uint64(start + length - 1)]
-        hashes[start] = rolling
-        rolling -= first_weight * text[start]
-    return hashes
+def _hash_runs(text: Array) -> tuple[Array, Array]:
+    """Return 64-bit hashes of the echo's run and of the long run that begin at each position.
+
+    A rolling hash would wait for the one before it. These are computed in vector registers.
+    """
+    short_hashes = np.empty(max(len(text) - _ECHO_CHARACTERS + 1, 0), np.uint64)
+    for start in range(len(short_hashes)):
+        run_hash = np.uint64(0)
+        for offset in range(_ECHO_CHARACTERS):
+            run_hash += text[start + offset] * _HASH_WEIGHTS[offset]
+        short_hashes[start] = run_hash
+
+    # Three short runs cover a long one, so its hash is made from theirs.
+    long_hashes = np.empty(max(len(text) - _LONG_REPEAT_CHARACTERS + 1, 0), np.uint64)
+    for start in range(len(long_hashes)):
+        middle = short_hashes[start + _ECHO_CHARACTERS]
+        last = short_hashes[start + _LONG_REPEAT_CHARACTERS - _ECHO_CHARACTERS]
+        long_hashes[start] = (
+            short_hashes[start] + middle * _HASH_WEIGHTS[-2] + last * _HASH_WEIGHTS[-1]
+        )
+    return short_hashes, long_hashes
 
 
 @compiled
@@ -253,7 +292,7 @@ def _find_recurring(hashes: Array, reach: int, multiplier: np.uint64) -> Array:
     The table is mostly empty, so that the processor can predict that a search ends at once.
     """
     bucket_bits = 4
-    while (1 << bucket_bits) < 16 * min(len(hashes), reach):
+    while (1 << bucket_bits) < 8 * min(len(hashes), reach):
         bucket_bits += 1
     latest = np.full(1 << bucket_bits, -1, np.int32)
     previous = np.empty(len(hashes), np.int32)

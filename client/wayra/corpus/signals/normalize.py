@@ -27,12 +27,16 @@ _PIECE = re.compile(r".{1,500}(?= |$)|.{1,500}(?=\w)|.{1,500}")
 
 def normalize(text: str) -> str:
     """Return a text's words in their plain, composed form (NFC), with one space between them."""
+    collapsed, is_plain = kernels.collapse_layout(text)
+    if is_plain:
+        return collapsed
+
     # Searching a whole text is slow, and its few characters beyond ASCII tell if that is needed.
     beyond_ascii = text.encode(errors="replace").translate(None, _ASCII).decode()
     if _MAY_BE_INVISIBLE.search(beyond_ascii):
         text = _SOFT_HYPHEN_AT_LINE_END.sub("", text)
         text = _INVISIBLE.sub("", text)
-    text = kernels.collapse_layout(_HYPHEN_AT_LINE_END.sub("", text))
+    text, _ = kernels.collapse_layout(_HYPHEN_AT_LINE_END.sub("", text))
     if _STYLED_LETTER.search(beyond_ascii):
         text = _STYLED_LETTER.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
     if unicodedata.is_normalized("NFC", text):

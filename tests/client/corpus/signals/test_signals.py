@@ -201,9 +201,20 @@ def test_repetition_is_as_defined_and_no_signal_depends_on_neighbours(texts):
 
 
 def assert_counted_plainly(text):
-    assert kernels.collapse_layout(text) == plain_signals.collapse_layout(text)
+    assert kernels.collapse_layout(text)[0] == plain_signals.collapse_layout(text)
     counts = dict(zip(features.NAMES, features.count_features([text])[0], strict=True))
     assert counts == plain_signals.count_features(text)
+
+
+def test_the_shortcut_for_plain_text_changes_nothing(monkeypatch):
+    usual = [chr(code) for start, end in kernels._USUAL_RANGES for code in range(start, end)]
+    assert not any(map(unicodedata.combining, usual))
+    texts = [*(f"a{each}e{each}{each} b" for each in usual), "ca- \t\r\nsa", "ca-\nsa", "ca- sa-"]
+    collapse = kernels.collapse_layout
+    assert sum(collapse(text)[1] for text in texts) == len(texts) - 2
+    quickly = list(map(normalize, texts))
+    monkeypatch.setattr(kernels, "collapse_layout", lambda text: (collapse(text)[0], False))
+    assert quickly == list(map(normalize, texts))
 
 
 marks = st.text('-=.·─ \n\x1f\u3000|>(!?。"«,aAéЖж𠀀𝐀1', max_size=12)
