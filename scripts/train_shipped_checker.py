@@ -15,9 +15,9 @@ import argparse
 import copy
 import json
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 from random import Random
 
@@ -39,7 +39,7 @@ SEED = 0
 FIRST_STAGE_RATE = 5e-4
 SECOND_STAGE_RATE = 4e-4
 SECOND_STAGE_EPOCHS = 2
-REPLAYED_PER_EPOCH = {"written": 2000, "constructed": 1000, "nli": 400}
+REPLAYED_PER_EPOCH = {"written": 1200, "templated": 2400, "constructed": 500, "nli": 300}
 """How many of the first stage's answers each epoch of the second stage sees again."""
 SUMMARIES_PER_DOCUMENT = 14
 """SummEdits has about 29 edits of each document. An epoch takes a sample of them."""
@@ -94,7 +94,7 @@ def fold_of(example: Example) -> int:
     """SummEdits is held out by domain, and every other set by source."""
     if example.group in labelled.SUMMARY_DOMAINS:
         return labelled.SUMMARY_DOMAINS.index(example.group)
-    return zlib.crc32(example.group.encode()) % FOLDS
+    return sha256(example.group.encode()).digest()[0] % FOLDS
 
 
 def split_first_stage(sets: Sets) -> tuple[Sets, Sets]:
@@ -109,7 +109,8 @@ def split_first_stage(sets: Sets) -> tuple[Sets, Sets]:
 
 def train_first_stage(network: Network, encoded: Encodings) -> None:
     """Read the written answers twice, and the others once."""
-    others = encoded["constructed"] + encoded["nli"]
+    others = encoded["templated"] + encoded["constructed"] + encoded["nli"]
+    others = Random(SEED).sample(others, len(others))
     epochs = [encoded["written"] + others[half::2] for half in range(2)]
     timed_fit(network, epochs, FIRST_STAGE_RATE)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from checker_data import templated
 from checker_data.labelled import json_lines
 from wayra_core.text.sentences import sentence_spans
 from wayra_core.training.checker import constructing, written
@@ -29,9 +30,10 @@ _Pair = tuple[str, str, bool]
 def read(folder: Path, rng: Random) -> dict[str, list[Example]]:
     spanish, english = (_paragraphs(folder / f"xquad.{language}.json") for language in ("es", "en"))
     portuguese = _paragraphs(folder / "faquad.json")
+    rows = json_lines(folder / "docs.jsonl")
     documents = [
         passage
-        for row in json_lines(folder / "docs.jsonl")
+        for row in rows
         if row["source"] not in ("xquad", "faquad")
         for passage in list(constructing.passages(row["text"], row["id"]))[:6]
     ]
@@ -44,6 +46,7 @@ def read(folder: Path, rng: Random) -> dict[str, list[Example]]:
         nli += _join_pairs(pairs, language, rng)
     return {
         "written": _with_distractors(written.examples(), rng),
+        "templated": list(templated.examples({row["id"]: row["text"] for row in rows}, rng)),
         "constructed": constructed,
         "nli": nli,
     }
