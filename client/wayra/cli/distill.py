@@ -1,7 +1,8 @@
 """`wayra distill`, which trains a student: a small, fast model that learns to give other scores.
 
-The student learns either the perplexities of a teacher, which is a language model, or the values of
-one of the rows' own fields. This module has the options and the report. The core does the training.
+The student learns the perplexities of a teacher, which is a language model, or the values of one of
+the rows' own fields, or how like some other texts a text is. This module has the options and the
+report. The core does the training.
 """
 
 import argparse
@@ -29,7 +30,7 @@ _UNIT_BYTES = {"k": 10**3, "m": 10**6, "g": 10**9}
 
 def register(commands: options.Commands) -> None:
     """Add `wayra distill` to the command line."""
-    summary = "train a small, fast student of a language model, or of a field, on a corpus"
+    summary = "train a small, fast student of a language model, a field or a domain"
     parser = commands.add_parser("distill", help=summary, description=summary)
     group = files.add_input(parser)
     files.add_field(group, "text")
@@ -37,8 +38,16 @@ def register(commands: options.Commands) -> None:
     group = parser.add_argument_group("student")
     group.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the student")
     group.add_argument("--overwrite", action="store_true", help="replace a student that is there")
-    group.add_argument(
+    learnt = group.add_mutually_exclusive_group()
+    learnt.add_argument(
         "--field", help="learn this number, or true and false, in place of a teacher's perplexity"
+    )
+    learnt.add_argument(
+        "--like",
+        nargs="+",
+        action="extend",
+        metavar="TARGET",
+        help="learn to tell the texts of these files or folders from the input's, with no teacher",
     )
     group.add_argument("--by", metavar="FIELD", help="also give the figures for each of its values")
     group.add_argument(
@@ -70,8 +79,13 @@ def _run(args: argparse.Namespace) -> int:
     from wayra.corpus.write import outputs
 
     started = time.monotonic()
-    if args.field and (args.model or args.url or args.repository or args.engine):
-        raise InputError("--field learns from the rows, and has no teacher; drop its options")
+    if (args.field or args.like) and (args.model or args.url or args.repository or args.engine):
+        flag = "--field" if args.field else "--like"
+        raise InputError(f"{flag} learns from the rows, and has no teacher; drop its options")
+    if args.like and args.by:
+        raise InputError("--like compares the target with the whole input; drop --by")
+    if args.like and not args.inputs:
+        raise InputError("name the corpus before --like, as in `wayra distill raw/ --like target/`")
     if "://" in args.output:
         raise InputError("-o must be a local folder")
     text_field = Field(args.text_field, "--text-field")
@@ -80,10 +94,12 @@ def _run(args: argparse.Namespace) -> int:
     fields = tuple(field for field in (text_field, group_field, target_field) if field)
     sources = files.find_sources(args)
     read_options = files.read_options(args, fields)
-    outputs.require_outside(args.output, args.inputs)
+    outputs.require_outside(args.output, args.inputs + (args.like or []))
+    like = files.find_sources(args, args.like) if args.like else []
     # A wrong option should show before PyTorch is imported. A pipe can't be read twice, though.
-    if sources[0].stamp:  # Only a pipe has no stamp, which is a hash of a file's version.
-        list(islice(readers.read(sources[0], read_options), 1))
+    for source in [sources[0], *like[:1]]:
+        if source.stamp:  # Only a pipe has no stamp, which is a hash of a file's version.
+            list(islice(readers.read(source, read_options), 1))
 
     # PyTorch's threads meet after each small operation. By default they spin while they wait, and
     # on a busy machine that keeps the awaited thread from a core. This is read as PyTorch loads.
@@ -96,6 +112,7 @@ def _run(args: argparse.Namespace) -> int:
         text=text_field,
         by=group_field,
         learnt=target_field,
+        like=like,
         budget=args.budget,
         seed=args.seed,
         quiet=args.quiet,

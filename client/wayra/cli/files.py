@@ -112,14 +112,15 @@ def add_processes(group: argparse._ActionsContainer) -> None:
     )
 
 
-def find_sources(args: argparse.Namespace) -> list["Source"]:
-    """Return the files that the arguments name, or standard input if they name none."""
+def find_sources(args: argparse.Namespace, names: list[str] | None = None) -> list["Source"]:
+    """Find the files of `names`, or else of the inputs, or else take standard input."""
     from wayra.corpus.read import sources
 
-    if not args.inputs and sys.stdin.isatty():
+    names = names or args.inputs
+    if not names and sys.stdin.isatty():
         raise InputError("name a file, folder, glob or URL to read, or pipe rows in")
     return sources.find(
-        args.inputs or ["-"],
+        names or ["-"],
         args.format,
         whole_files=args.whole_files,
         ignore_table_log=args.ignore_table_log,

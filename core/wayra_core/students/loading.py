@@ -15,7 +15,7 @@ from wayra_core.manifest import GRAPH
 from wayra_core.students.byte_student import ByteStudent
 from wayra_core.students.format import CONFIG, WEIGHTS, StudentConfig
 
-_SAFETENSORS_TYPES = {"F16": np.float16, "F32": np.float32}
+_SAFETENSORS_TYPES = {"F16": np.float16, "F32": np.float32, "I8": np.int8}
 
 
 class Student(Protocol):
@@ -33,13 +33,14 @@ class Student(Protocol):
 def load(folder: Path, name: str) -> Student:
     """Open a student's own folder, or its files in a built one. Errors call the student `name`."""
     config = _read_config(folder, name)
-    if config is not None and config.format > 1:
-        from wayra_core.students.word_student import WordStudent  # it imports Numba
-
-        return WordStudent(folder)
     file = folder / GRAPH if config is None and (folder / GRAPH).exists() else folder / WEIGHTS
     try:
-        return ByteStudent(_read_graph(file) if file.name == GRAPH else _map_safetensors(file))
+        arrays = _read_graph(file) if file.name == GRAPH else _map_safetensors(file)
+        if config is None or config.coverage is None or config.format == 1:
+            return ByteStudent(arrays)
+        from wayra_core.students.word_student import WordStudent  # it imports Numba
+
+        return WordStudent(arrays, config.task, config.coverage)
     except FileNotFoundError:
         raise SetupError(f"{name} has no weights: {file} is missing") from None
     except (KeyError, ValueError, TypeError, struct.error) as error:

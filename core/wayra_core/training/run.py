@@ -1,14 +1,16 @@
 """The whole of `wayra distill`: sample, label, train, and measure on the held-out texts.
 
-It trains a *student*, which is a small model that reads bytes. The student learns either the
-perplexity that a language model, the *teacher*, gives a text, or a field of the corpus's rows. A
-`lesson` is the object that holds the training data for one of these, and fits the student to it.
+It trains a *student*, a small model that reads words. The student learns a *target*: the perplexity
+that a language model (the *teacher*) gives a text, a field of the corpus's rows, or a domain.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -18,22 +20,30 @@ from wayra import WayraClient
 from wayra.corpus.read.fields import ABSENT, Field
 from wayra.corpus.read.readers import ReadOptions
 from wayra.corpus.read.sources import Source
+from wayra.protocol.buffers import Buffer
 from wayra.protocol.errors import InputError
+from wayra.protocol.schema import Array
 from wayra.terminal import counted, megabytes, note
 from wayra_core import engines
 from wayra_core.building.process_state import fewer_torch_threads
+from wayra_core.students import coverage
 from wayra_core.students.format import CONFIG, WEIGHTS, StudentConfig
-from wayra_core.training import figures, folder, sampling, training
-from wayra_core.training.sampling import Example
-from wayra_core.training.targets import Column, Perplexity
+from wayra_core.students.word_student import WordStudent
+from wayra_core.training import figures, folder, network, sampling
+from wayra_core.training.fitting import Trainer
+from wayra_core.training.sampling import Example, Sample
+from wayra_core.training.targets import Perplexity, Target, Values
+from wayra_core.training.vocabulary import Vocabulary
 
-_CPU_TEACHER, _CPU_TRAINING, _GPU = 1_000_000, 20_000_000, 200_000_000
-"""The default bytes of text to sample, by what is slowest. Each takes a few minutes.
-
-They are for a teacher on a CPU, for training on a CPU, and for both on a GPU.
-"""
-_LEAST_HELD_OUT = 50
+_BUDGET_FOR_CPU_TEACHER = 1_000_000
+_BUDGET_FOR_CPU_TRAINING = 20_000_000
+_BUDGET_FOR_GPU = 200_000_000
+"""The default bytes of text to sample depend on the slowest step, so that each takes minutes."""
+_MIN_HELD_OUT = 50
 """With fewer held-out texts than this, a figure says little."""
+_MIN_DOMAIN_TEXTS = 20
+_FAMILIAR_SHARE = 0.7
+"""A text is unfamiliar if its familiarity is below this share of the held-out texts' median."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +57,9 @@ class Distillation:
     by: Field | None
     """A field by whose values the held-out figures are also broken down, if any."""
     learnt: Field | None
-    """The field that the student learns to predict, or None to learn a teacher's perplexity."""
+    """The field that the student learns to predict, if any."""
+    like: Sequence[Source]
+    """The texts that the student learns to tell from the corpus, if any."""
     budget: int | None
     """The bytes of text to sample, or None for the default."""
     seed: int
@@ -63,82 +75,130 @@ class Distillation:
         """Train a student, write it into the folder `out`, and return its config.
 
         `teacher` opens a client, and `model` picks the teacher among that client's models. Neither
-        is used if a field is learnt.
+        is used if a field or a domain is learnt.
         """
         device = torch.device("cpu" if engines.named("cuda").unavailable_reason() else "cuda")
-        usual = _GPU if device.type == "cuda" else _CPU_TRAINING
-        with folder.claimed(out, overwrite) as work, fewer_torch_threads():
-            lesson: Column | Perplexity
-            if self.learnt:
-                lesson = Column.read(self.learnt.path, examples := self._sample(usual))
-            else:
-                with teacher() as client:  # a private one gives its GPU back before the training
-                    examples = self._sample(
-                        _CPU_TEACHER if client.info().engine == "cpu" else usual
-                    )
-                    lesson = Perplexity.label(client, model, examples, work, self.seed, self.quiet)
-            student = lesson.fit(device, self.seed, self.quiet)
-            known = [
-                e for e, true in zip(examples[1], lesson.truth, strict=True) if not np.isnan(true)
-            ]
-            sums = training.sums(student, training.Texts([each.text for each in known], device))
-            truth = lesson.truth[~np.isnan(lesson.truth)]
-            groups = list(map(_group, known)) if self.by else None
-            held_out = figures.HeldOut(lesson.measure, truth, lesson.estimates(sums), groups)
-            trained = {"texts": len(examples[0]), "bytes": _size(examples[0]), "seed": self.seed}
-            config = StudentConfig(
-                task=lesson.task,
-                labels=list(lesson.labels),
-                teacher=lesson.teacher,
-                training=trained,
-                held_out=(found := held_out.figures()),
-                warnings=list(_warnings(lesson, trained, found)),
-            )
-            with folder.writing(work / WEIGHTS):
-                student.save(work)
-            if known:
-                with folder.writing(work / figures.PLOT):
-                    held_out.plot(work / figures.PLOT)
-            with folder.writing(work / CONFIG):
-                config.save(work)
-        return config
-
-    def _sample(self, usual: int) -> tuple[list[Example], list[Example]]:
-        """Return the texts to train on and those held out. `usual` is the default budget."""
-        fields, budget = (self.text, self.by, self.learnt), self.budget or usual
-        drawn = sampling.draw(
-            self.sources, self.read_options, *fields, budget, self.seed, self.quiet
+        budget = self.budget or (
+            _BUDGET_FOR_GPU if device.type == "cuda" else _BUDGET_FOR_CPU_TRAINING
         )
+        with folder.claimed(out, overwrite) as work, fewer_torch_threads():
+            target: Target
+            if self.like:
+                sample = self._split(self._draw_both(budget))
+                target = Values.from_domain(sample)
+            elif self.learnt:
+                sample = self._split(self._draw(self.sources, budget))
+                target = Values.from_field(self.learnt.path, sample)
+            else:
+                with teacher() as client:  # A private one gives its GPU back before the training.
+                    if client.info().engine == "cpu":
+                        budget = self.budget or _BUDGET_FOR_CPU_TEACHER
+                    sample = self._split(self._draw(self.sources, budget))
+                    target = Perplexity.from_teacher(
+                        client, model, sample, work, self.seed, self.quiet
+                    )
+            texts = Buffer.of([example.text for example in sample.training])
+            trainer = Trainer(device=device, seed=self.seed, quiet=self.quiet)
+            arrays = target.fit(trainer, Vocabulary.of(texts))
+            return self._write(work, arrays, target, texts, sample.held_out)
+
+    def _draw(self, sources: Sequence[Source], budget: int) -> list[Example]:
+        fields = (self.text, self.by, self.learnt)
+        drawn = sampling.draw(sources, self.read_options, *fields, budget, self.seed, self.quiet)
         if not drawn:
             raise InputError("the inputs have no text to learn from")
-        examples = sampling.split(drawn)
-        if not self.quiet:
-            sampled = f"{counted(len(drawn), 'text')} of {megabytes(_size(drawn))}"
-            note(f"sampled {sampled}, and held {len(examples[1]):,} out")
+        return drawn
+
+    def _draw_both(self, budget: int) -> list[Example]:
+        """Draw half of the budget from the domain's texts, whose value is True, and half not."""
+        wanted = sampling.draw(
+            self.like, self.read_options, self.text, None, None, budget // 2, self.seed, self.quiet
+        )
+        # A corpus may well hold the target's own texts, and they are no examples of what is unlike.
+        wanted_texts = {example.text for example in wanted}
+        others = [e for e in self._draw(self.sources, budget // 2) if e.text not in wanted_texts]
+        for name, found in (
+            ("--like has", wanted),
+            ("besides the target's, the inputs have", others),
+        ):
+            if len(found) < _MIN_DOMAIN_TEXTS:
+                raise InputError(
+                    f"{name} only {counted(len(found), 'text')}, and at least "
+                    f"{_MIN_DOMAIN_TEXTS} are needed"
+                )
+        examples = [replace(example, value=True) for example in wanted]
+        examples += [replace(example, value=False) for example in others]
+        Random(self.seed).shuffle(examples)
         return examples
 
+    def _split(self, examples: list[Example]) -> Sample:
+        sample = sampling.split(examples)
+        if not self.quiet:
+            size = megabytes(sum(len(example.text) for example in examples))
+            sampled = f"{counted(len(examples), 'text')} of {size}"
+            note(f"sampled {sampled}, and held {len(sample.held_out):,} out")
+        return sample
 
-def _size(examples: list[Example]) -> int:
-    return sum(len(each.text) for each in examples)
+    def _write(
+        self,
+        work: Path,
+        arrays: dict[str, Array],
+        target: Target,
+        trained_texts: Buffer,
+        held_out: list[Example],
+    ) -> StudentConfig:
+        """Measure the student as it will be run, and write its files into `work`."""
+        has_truth = ~np.isnan(target.held_out_truth)
+        held_out = list(compress(held_out, has_truth))
+        seen = coverage.survey(trained_texts)
+        student = WordStudent(arrays, target.task, seen)
+        sums, familiarity = student.sums_and_familiarity(Buffer.of([e.text for e in held_out]))
+        if held_out:
+            seen = replace(seen, min_familiarity=_FAMILIAR_SHARE * float(np.median(familiarity)))
+        groups = list(map(_group_name, held_out)) if self.by else None
+        comparison = figures.HeldOut(
+            target.measure, target.held_out_truth[has_truth], target.estimates(sums), groups
+        )
+
+        with folder.writing(work / WEIGHTS):
+            network.write_weights(arrays, work / WEIGHTS)
+        if held_out:
+            with folder.writing(work / figures.PLOT):
+                comparison.plot(work / figures.PLOT)
+        trained = {"texts": len(trained_texts), "bytes": len(trained_texts.data), "seed": self.seed}
+        measured = comparison.figures()
+        config = StudentConfig(
+            task=target.task,
+            labels=target.labels,
+            problem_type=target.problem_type,
+            teacher=target.teacher,
+            training=trained,
+            held_out=measured,
+            warnings=list(_warnings(target, trained, measured)),
+            coverage=seen,
+            weights_sha256=hashlib.sha256((work / WEIGHTS).read_bytes()).hexdigest(),
+        )
+        with folder.writing(work / CONFIG):
+            config.save(work)
+        return config
 
 
-def _group(example: Example) -> str:
+def _group_name(example: Example) -> str:
     return "(none)" if example.group is None or example.group is ABSENT else str(example.group)
 
 
-def _warnings(
-    lesson: Column | Perplexity, trained: dict[str, int], found: dict[str, Any]
-) -> Iterator[str]:
-    """Yield the reasons to distrust the student: little data, or poor figures in `found`."""
+def _warnings(target: Target, trained: dict[str, int], measured: dict[str, Any]) -> Iterator[str]:
+    """Yield the reasons to distrust the student: little data, or poor figures."""
     more = "give it more text, or a larger --budget"
-    if trained["bytes"] < lesson.enough_bytes:
+    if trained["bytes"] < target.enough_bytes:
         yield f"it learnt from only {megabytes(trained['bytes'])}, which is little; {more}"
-    if trained["texts"] < lesson.enough_texts:
+    if trained["texts"] < target.enough_texts:
         yield f"it learnt from only {counted(trained['texts'], 'text')}, which is little; {more}"
-    if found["all"]["texts"] < _LEAST_HELD_OUT:
-        held_out = counted(found["all"]["texts"], "text")
+    if measured["all"]["texts"] < _MIN_HELD_OUT:
+        held_out = counted(measured["all"]["texts"], "text")
         yield f"it was measured on {held_out}, too few to tell how good it is"
-    for name, own in [("the held-out texts", found["all"]), *found["by"].items()]:
+    for name, own in [("the held-out texts", measured["all"]), *measured["by"].items()]:
         key, called = ("auc", "AUC") if "auc" in own else ("spearman", "Spearman")
-        if own["texts"] >= _LEAST_HELD_OUT and own[key] is not None and own[key] < lesson.poor:
+        is_poor = own[key] is not None and own[key] < target.poor_agreement
+        if is_poor and own["texts"] >= _MIN_HELD_OUT:
             yield f"it ranks {name} poorly: {called} {own[key]:.2f}"

@@ -1,9 +1,9 @@
 """Drawing a budget of text evenly from all inputs in one pass, and holding some of it out.
 
 This is the first step of `wayra distill`, which trains a small model on the sample. The *budget* is
-the sample's size in bytes. A long text is cut into *pieces*. Each piece gets a random number, its
-*lot*, and those with the lowest lots are kept. The *bar* is the lot that a new piece must be under
-to have a chance, so memory stays near the budget however large the inputs are.
+the sample's size in bytes. A long text is cut into *pieces*. Each piece gets a random *key*, and
+those with the lowest keys are kept. A new piece is looked at only if its key is under the highest
+that was kept, so memory stays near the budget however large the inputs are.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,9 +44,16 @@ class Example:
     group: Any = None
     """The row's value of the field by which results are broken down, if there is one."""
     value: Any = None
-    """The row's value of `--field`, which is what the model learns to predict, if that is given."""
+    """What the student learns to predict, if that is not a teacher's score."""
     family: bytes = b""
     """A hash of the opening of the text that this is a piece of. It is empty for a whole text."""
+
+
+class Sample(NamedTuple):
+    """The examples to train on, and those that are held out to measure on."""
+
+    training: list[Example]
+    held_out: list[Example]
 
 
 def draw(
@@ -64,16 +71,14 @@ def draw(
     `text`, `by` and `learnt` are the rows' fields for an example's `text`, `group` and `value`.
     Rows that have no text, or lack a `learnt` field that was asked for, are counted and skipped.
     """
-    chance, bar, size, unusable = np.random.default_rng(seed), 1.0, 0, 0
+    rng = np.random.default_rng(seed)
     longest = min(max(budget // _LEAST_TEXTS, _PIECE[0]), _PIECE[1])
     held: dict[bytes, tuple[float, Example]] = {}
+    threshold, size, unusable = 1.0, 0, 0
     for rows in _runs(sources, replace(read_options, fields_only=True), quiet):
         others = (rows.values(each) if each else [None] * len(rows) for each in (by, learnt))
-        for whole, group, value, lot in zip(
-            map(chat.prose, rows.values(text)),
-            *others,
-            chance.random(len(rows)).tolist(),
-            strict=True,
+        for whole, group, value, first_key in zip(
+            map(chat.prose, rows.values(text)), *others, rng.random(len(rows)).tolist(), strict=True
         ):
             if not isinstance(whole, str) or (learnt and _is_missing(value)):
                 unusable += 1
@@ -82,13 +87,13 @@ def draw(
             pieces = [whole[: _PIECE[1]]] if learnt else _pieces(whole, longest)
             family = _opening(whole) if pieces[1:] else b""
             for number, piece in enumerate(pieces):
-                lot = chance.random() if number else lot
-                if lot < bar and piece.strip():
+                key = rng.random() if number else first_key
+                if key < threshold and piece.strip():
                     encoded = piece.encode(errors="replace")
                     size += 0 if encoded in held else max(len(encoded), _TEXT_COST)
-                    held.setdefault(encoded, (lot, Example(encoded, group, value, family)))
+                    held.setdefault(encoded, (key, Example(encoded, group, value, family)))
             if size > budget * 1.25:
-                held, bar, size = _lowest(held, budget)
+                held, threshold, size = _lowest(held, budget)
     if unusable:
         lacking = f'text or no "{learnt.path}"' if learnt else "text"
         note(f"passed over the rows that have no {lacking}: {unusable:,}")
@@ -131,7 +136,7 @@ def _pieces(text: str, longest: int) -> list[str]:
 def _lowest(
     held: dict[bytes, tuple[float, Example]], budget: int
 ) -> tuple[dict[bytes, tuple[float, Example]], float, int]:
-    """Return the entries with the lowest lots that fill the budget, the new bar, and their size."""
+    """Return the entries of lowest key that fill the budget, the next key, and their size."""
     kept: dict[bytes, tuple[float, Example]] = {}
     size = 0
     for text, entry in sorted(held.items(), key=lambda each: each[1][0]):
@@ -147,8 +152,8 @@ def _opening(text: str) -> bytes:
     return hashlib.blake2s("".join(words)[:_OPENING].encode(errors="replace")).digest()
 
 
-def split(examples: list[Example]) -> tuple[list[Example], list[Example]]:
-    """Return the examples to train on, and those that are held out to measure on.
+def split(examples: list[Example]) -> Sample:
+    """Hold some of the examples out.
 
     A text's pieces stay together, and so do texts that open alike. If nothing could be held out
     that way, the pieces of a text may be parted.
@@ -165,4 +170,4 @@ def split(examples: list[Example]) -> tuple[list[Example], list[Example]]:
         (held_out if len(held_out) + len(family) <= room else training).extend(family)
     if not held_out and any(each.family for each in examples):  # a few books
         return split([replace(each, family=b"") for each in examples])
-    return training, held_out
+    return Sample(training, held_out)

@@ -1,138 +1,163 @@
-"""The two things that `wayra distill` can teach a *student*, a small model that reads bytes.
+"""The things that `wayra distill` can teach a student, each of which is a *target*.
 
-`Perplexity` is what a language model, the *teacher*, gives each text. `Column` is a field of the
-corpus's rows. Each is made from `examples`, a pair of the training and the held-out texts.
-
-Both offer the same attributes. `task` is the task that will serve the student, `labels` are the
-names of its outputs, `measure` names what it predicts, and `teacher` says where the truth came
-from. A student reads *blocks* of 64 bytes, each of 8 *patches*, and gives a few values for each
-block.
+`Perplexity` is what a language model, the *teacher*, gives each text. `Values` has one value for
+each text: a field of the corpus's rows, or whether the text is of the domain that `--like` names.
 """
 
 import math
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from wayra import WayraClient
 from wayra.corpus.curate.spelling import parse_truth
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
 from wayra.terminal import printable
-from wayra_core.arrays import starts_of
-from wayra_core.students import format as f
-from wayra_core.students.network import Student
 from wayra_core.students.perplexity import mean_losses
-from wayra_core.training import augment, labelling, training
-from wayra_core.training.sampling import Example
-from wayra_core.training.training import Settings, Texts
+from wayra_core.training import augment, labelling
+from wayra_core.training.fitting import Trainer
+from wayra_core.training.sampling import Sample
+from wayra_core.training.vocabulary import Vocabulary
 
 
-@dataclass(frozen=True)
-class Perplexity:
-    """The training data for a student of a teacher's perplexity."""
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """What is known of any target: how its student is described, and how it is judged."""
 
+    task: str
+    labels: list[str]
+    problem_type: str | None = None
     teacher: dict[str, Any]
-    texts: list[bytes]
-    """The texts to train on, with spoilt copies of some."""
-    patches: Array
-    """`[blocks, patches, 4]`: the teacher's loss and token count, with and without repeats."""
-    truth: Array
-    """Each held-out text's log perplexity, or NaN if the teacher could not score it."""
+    """Where the truth came from. The student's config stores this and the three fields above."""
+    measure: str
+    """The name of what is predicted, for the report."""
+    held_out_truth: Array
+    """The true value of each held-out text, or NaN if there is none."""
+    enough_bytes: int = 0
+    enough_texts: int = 0
+    poor_agreement: float
+    """The user is warned of fewer bytes or texts to train on, or of a lower Spearman or AUC."""
 
-    task, measure, labels = "perplexity", "log perplexity", ()
-    enough_bytes, enough_texts, poor = 10_000_000, 0, 0.85
-    """The user is warned of fewer bytes or texts to train on, or of a Spearman below `poor`."""
+    def fit(self, trainer: Trainer, vocabulary: Vocabulary) -> dict[str, Array]:
+        """Train a new student, and return its arrays."""
+        raise NotImplementedError
+
+    def estimates(self, sums: Array) -> Array:
+        """Turn a student's sums into its estimates of `measure`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Perplexity(Target):
+    """A teacher's perplexity."""
+
+    texts: list[bytes]
+    """The texts to train on, with altered copies of some."""
+    word_labels: list[Array]
 
     @classmethod
-    def label(
+    def from_teacher(
         cls,
         client: WayraClient,
         model: str | None,
-        examples: tuple[list[Example], list[Example]],
-        kept: Path,
+        sample: Sample,
+        work: Path,
         seed: int,
         quiet: bool,
     ) -> Self:
-        """Have the teacher score all the texts. Its labels are saved in `kept`, for a rerun."""
-        texts, held_out = ([each.text for each in side] for side in examples)
-        texts += augment.copies(texts, seed)
-        patches = labelling.label(client, model, texts + held_out, kept, quiet)
-        counts = np.array([-(-len(text) // f.BLOCK) for text in held_out], int)
-        patches, rest = np.split(patches, [len(patches) - counts.sum()])
-        if not patches[:, :, 1].any():
+        """Have the teacher score all the texts. Its labels are saved in `work`, for a rerun."""
+        texts = [example.text for example in sample.training]
+        texts += list(augment.copies(texts, seed))
+        held_out = [example.text for example in sample.held_out]
+        labels = labelling.label(client, model, texts + held_out, work, quiet)
+        is_scored = [len(own) > 0 for own in labels[: len(texts)]]
+        if not any(is_scored):
             raise InputError("the teacher could score none of the texts; try `wayra score` on them")
-        sums = np.add.reduceat(rest.sum(axis=1, dtype=np.float64), starts_of(counts))
-        info = asdict(client.model_info(cls.task, model))
-        teacher = {key: info[key] for key in ("name", "revision", "fingerprint", "window")}
-        return cls(teacher, texts, patches, np.where(sums[:, 1] > 0, cls.estimates(sums), np.nan))
+        sums = np.reshape([own.sum(axis=0, dtype=float) for own in labels[len(texts) :]], (-1, 4))
+        info = asdict(client.model_info("perplexity", model))
+        return cls(
+            task="perplexity",
+            labels=[],
+            teacher={key: info[key] for key in ("name", "revision", "fingerprint", "window")},
+            measure="log perplexity",
+            held_out_truth=np.where(sums[:, 1] > 0, mean_losses(sums)[:, 0], np.nan),
+            enough_bytes=10_000_000,
+            poor_agreement=0.85,
+            texts=list(compress(texts, is_scored)),
+            word_labels=list(compress(labels, is_scored)),
+        )
 
-    def fit(self, device: torch.device, seed: int, quiet: bool) -> Student:
-        """Train a new student on these texts and labels."""
-        texts, settings = Texts(self.texts, device), Settings.suiting(len(self.patches))
-        return training.of_teacher(texts, self.patches, settings, seed, quiet)
+    def fit(self, trainer: Trainer, vocabulary: Vocabulary) -> dict[str, Array]:
+        return trainer.fit_teacher(vocabulary, self.texts, self.word_labels)
 
-    @staticmethod
-    def estimates(sums: Array) -> Array:
-        """Turn each text's sums of its blocks' values into its log perplexity."""
+    def estimates(self, sums: Array) -> Array:
         return mean_losses(sums)[:, 0]
 
 
-@dataclass(frozen=True)
-class Column:
-    """The training data for a student of a field, which holds numbers or booleans."""
+@dataclass(frozen=True, kw_only=True)
+class Values(Target):
+    """A number or a boolean for each text."""
 
-    measure: str
     texts: list[bytes]
     values: Array
-    """The field's value for each of `texts`, which are trained on."""
-    truth: Array
-    """The field's value for each held-out text."""
-
-    task = "classify"
-    enough_bytes, enough_texts, poor = 0, 2000, 0.7
-    """The user is warned of fewer bytes or texts, or of a Spearman or AUC below `poor`."""
+    is_domain: bool = False
 
     @classmethod
-    def read(cls, name: str, examples: tuple[list[Example], list[Example]]) -> Self:
+    def from_field(cls, name: str, sample: Sample) -> Self:
         """Parse the examples' values of the field `name`. If all are 0 or 1, they are booleans."""
-        values = np.array([number(name, each.value) for side in examples for each in side])
+        examples = sample.training + sample.held_out
+        values = np.array([parse_number(name, example.value) for example in examples])
         if values.min() == values.max():
-            raise InputError(
-                printable(f'"{name}" is {examples[0][0].value!r} in every sampled row')
-            )
-        values = values.astype(bool) if set(values) == {0, 1} else values
-        own, truth = np.split(values, [len(examples[0])])
-        return cls(name, [each.text for each in examples[0]], own, truth)
+            raise InputError(printable(f'"{name}" is {examples[0].value!r} in every sampled row'))
+        is_boolean = set(values) == {0, 1}
+        trained, held_out = np.split(
+            values.astype(bool) if is_boolean else values, [len(sample.training)]
+        )
+        return cls(
+            task="classify",
+            labels=["false", "true"] if is_boolean else [name],
+            teacher={"field": name},
+            measure=name,
+            held_out_truth=held_out,
+            enough_texts=2000,
+            poor_agreement=0.7,
+            texts=[example.text for example in sample.training],
+            values=trained,
+        )
 
-    @property
-    def teacher(self) -> dict[str, Any]:
-        return {"field": self.measure}
+    @classmethod
+    def from_domain(cls, sample: Sample) -> Self:
+        """Take examples whose value says whether they are the target's, and not the corpus's."""
+        values = np.array([example.value for example in sample.training], bool)
+        return cls(
+            task="classify",
+            labels=["like"],
+            problem_type="multi_label_classification",
+            teacher={"like": {"target": int(values.sum()), "corpus": int((~values).sum())}},
+            measure="likeness to the target",
+            held_out_truth=np.array([example.value for example in sample.held_out], bool),
+            enough_texts=400,
+            poor_agreement=0.7,
+            texts=[example.text for example in sample.training],
+            values=values,
+            is_domain=True,
+        )
 
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return ("false", "true") if self.values.dtype == bool else (self.measure,)
+    def fit(self, trainer: Trainer, vocabulary: Vocabulary) -> dict[str, Array]:
+        return trainer.fit_values(vocabulary, self.texts, self.values, self.is_domain)
 
-    def fit(self, device: torch.device, seed: int, quiet: bool) -> Student:
-        """Train a new student on these texts and values."""
-        texts = Texts(self.texts, device)
-        usual = Settings.suiting(int(texts.counts.sum()))
-        # A step's gradient has one number for each text, and so needs several texts.
-        settings = replace(usual, step_blocks=max(usual.step_blocks, int(8 * texts.counts.mean())))
-        return training.of_field(texts, self.values, settings, seed, quiet)
-
-    @staticmethod
-    def estimates(sums: Array) -> Array:
-        """Divide each text's weighted sum by its weight, which gives the value or its log-odds."""
+    def estimates(self, sums: Array) -> Array:
+        """The ratio of a text's two sums is its value, or its log-odds."""
         ratio: Array = sums[:, 0] / sums[:, 1]
         return ratio
 
 
-def number(name: str, value: Any) -> float:
+def parse_number(name: str, value: Any) -> float:
     """Parse a value of the field `name` as a number, or raise `InputError`. True is 1, false is 0.
 
     CSV has numbers and booleans as text, perhaps with a decimal comma.

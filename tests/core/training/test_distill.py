@@ -59,7 +59,7 @@ def test_from_a_corpus_to_scores(command, pupil, tmp_path, without_onnx, caplog)
     save(tmp_path / "raw/b.parquet", list(rows(1000, 1)))
     ran = command("distill", "raw", "-ostudent", "--by=lang", "--url", pupil.url, "--model=teacher")
     stored, teacher = config(tmp_path / "student"), pupil.info().models["perplexity-teacher"]
-    assert (stored["format"], stored["teacher"]["fingerprint"]) == (1, teacher.fingerprint)
+    assert (stored["format"], stored["teacher"]["fingerprint"]) == (2, teacher.fingerprint)
     assert "WARNING: it learnt from only 0.2 MB" in ran.err and "no text: 1\n" in ran.err
     assert "same side of 60th" in ran.out and "$p_t\\x1b" in ran.out
     files = sorted(each.name for each in (tmp_path / "student").iterdir())
@@ -84,8 +84,7 @@ def test_from_a_corpus_to_scores(command, pupil, tmp_path, without_onnx, caplog)
 def test_labels_add_up_to_the_teachers_scores(either, tmp_path):
     texts = [*tiny.CORPUS, "🌬️" * 3, "a", tiny.CORPUS[0] * 4]
     labels = labelling.label(either, None, [text.encode() for text in texts], tmp_path, True)
-    starts = np.cumsum([0, *(-(-len(text.encode()) // 64) for text in texts[:-1])])
-    loss, tokens, new_loss, new = np.add.reduceat(labels.sum(axis=1, dtype=float), starts).T
+    loss, tokens, new_loss, new = np.transpose([own.sum(axis=0, dtype=float) for own in labels])
     scores = either.score(texts, unrepeated=True)
     assert tokens.tolist() == [each.n_tokens for each in scores]
     np.testing.assert_allclose(-loss, [each.log_likelihood for each in scores], rtol=2e-3)
@@ -128,6 +127,28 @@ def test_a_field(distill, without_onnx, tmp_path, field, name):
         )
 
 
+def test_like_keeps_the_rows_of_the_domain_whatever_their_length(distill, command, tmp_path):
+    pick = random.Random(0)
+
+    def text(topic, length):
+        words = ["the", "river", "is", "near", "and", "we", "see", "a"]
+        return " ".join(pick.choice(words + topic) for _ in range(length))
+
+    medicine, sport = ["dose", "patient", "clinic"], ["goal", "match", "striker"]
+    save(tmp_path / "target/a.jsonl", [{"text": text(medicine, 200)} for _ in range(100)])
+    topics = [medicine if number % 10 == 0 else sport for number in range(600)]
+    save(tmp_path / "raw.jsonl", [{"text": text(topic, 30)} for topic in topics])
+    distill("raw.jsonl", "--like", "target", "-ostudent", teacher=False)
+
+    # The target's texts were all long, and here only those of the other domain are.
+    fresh = [text(medicine, 30) for _ in range(20)] + [text(sport, 200) for _ in range(20)]
+    save(tmp_path / "new.jsonl", [{"text": each} for each in fresh])
+    command("classify", "new.jsonl", "--model=student", "-oscored.jsonl")
+    scored = load(tmp_path / "scored.jsonl")
+    assert set(column(scored, "label")) == {None}
+    assert np.median(column(scored, "score")[:20]) > max(column(scored, "score")[20:])
+
+
 def test_one_text_still_gives_a_student(distill, tmp_path):
     save(tmp_path / "raw.jsonl", list(rows(1)))
     assert "measured on 0 texts" in distill("raw.jsonl", "-oa", "--by=lang").err
@@ -141,6 +162,9 @@ def test_one_text_still_gives_a_student(distill, tmp_path):
         (["--field=same"], '"same" is 3 in every sampled row'),
         (["--field=other"], 'no field "other"'),
         (["--field=same", "--model=x"], "has no teacher"),
+        (["--like=raw", "--model=x"], "--like learns from the rows"),
+        (["--like=raw"], "besides the target's, the inputs have only 0 texts"),
+        (["--like=absent.jsonl"], "absent.jsonl"),
         (["--field=same", "--text-field=same"], "no text to learn from"),
         (["--field=sunny", "-omine"], "mine holds notes.txt"),
         (["--field=sunny", "-omine/notes.txt"], "is a file"),
@@ -178,7 +202,8 @@ def test_labels_that_were_cut_off_are_neither_kept_nor_read(client, tmp_path):
     assert not list(kept.iterdir())
     for file, size in zip((tmp_path / "whole").iterdir(), (0, 5, 60, 150, -1), strict=False):
         (kept / file.name).write_bytes(file.read_bytes()[:size])
-    np.testing.assert_allclose(labelling.label(client, None, texts, kept, True), whole, rtol=2e-3)
+    again = labelling.label(client, None, texts, kept, True)
+    np.testing.assert_allclose(np.concatenate(again), np.concatenate(whole), rtol=2e-3)
 
 
 def test_weights_that_cant_be_written_leave_the_old_student(distill, tmp_path):
