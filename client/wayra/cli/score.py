@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from wayra.corpus.signals.columns import Signals
     from wayra.corpus.write.base import RowBatch
 
-_SERVER_CORES_PER_PROCESS = 3
-"""One process that parses and writes can keep about this many of a server's cores busy."""
+_CORES_PER_PROCESS = 3
+"""One process that parses and writes can keep about this many cores supplied with texts."""
 _MAX_NLI_PROCESSES = 4
 
 
@@ -168,11 +168,15 @@ def _wanted_processes(
 ) -> int:
     """Return how many processes the job could keep busy, each with its own copy of the client."""
     is_served = bool(options.server_url(args)) or not options.runs_in_process(args)
+    if model.student and is_served:
+        return cores() // _CORES_PER_PROCESS
     if model.student:
-        return cores() // _SERVER_CORES_PER_PROCESS if is_served else cores()
+        # The student's own threads fill a few cores, and start sooner than processes would.
+        only_scores = not (args.clean or command.signals())
+        return 1 if only_scores and cores() <= _CORES_PER_PROCESS else cores()
     # A GPU scores short pairs faster than one process can parse and write them.
     if is_served and command.schema.name == "nli" and client.info().engine != "cpu":
-        return min(cores() // _SERVER_CORES_PER_PROCESS, _MAX_NLI_PROCESSES)
+        return min(cores() // _CORES_PER_PROCESS, _MAX_NLI_PROCESSES)
     return 1
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import tiny
 from servers import wait_until
 from shards import column, load, save
 from wayra.corpus.read import batching, read_ahead, readers, sources
@@ -182,3 +183,11 @@ def test_ctrl_c_ends_every_process_without_a_word(tmp_path, names):
         os.killpg(job.pid, signal.SIGINT)
         assert job.communicate(timeout=60)[1] == ""  # it ends when no process has the pipe
     assert job.returncode == 130
+
+
+@pytest.mark.slow
+def test_workers_score_one_file_with_a_student(wayra, small_chunks, student_folders):
+    save("in.parquet", [{"text": text} for text in [*tiny.CORPUS, None] * 50])
+    options = ["in.parquet", f"--model={student_folders['perplexity']}", "--clean", "--signals"]
+    one, two = (wayra("score", *options, f"--processes={n}", status=3) for n in (1, 2))
+    assert two.rows == one.rows and len(one.rows) == 50 * len(tiny.CORPUS)
