@@ -28,6 +28,7 @@ if not torch.cuda.is_available():
 
 import students
 import tiny
+import word_students
 from servers import Server, prebuild
 from wayra import WayraClient, cli
 from wayra_core.building.recipe import Recipe
@@ -100,6 +101,13 @@ def student_folders(common):
             if not folder.exists():
                 students.student(kind, folder)
     return folders
+
+
+@pytest.fixture(scope="session")
+def word_student_folders(tmp_path_factory):
+    """The folder of a student of format 2, for each kind in `word_students.KINDS`."""
+    parent = tmp_path_factory.mktemp("word_students")
+    return {kind: word_students.student(kind, parent / kind) for kind in word_students.KINDS}
 
 
 @pytest.fixture(scope="session")

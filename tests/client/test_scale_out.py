@@ -14,6 +14,7 @@ import pytest
 import pages
 from shards import EXAMPLES, column, corpus, load, nearly, save
 from wayra import WayraClient
+from word_students import KNOWN, UNSEEN
 
 # datatrove needs numpy 2, which the server can't have. docs/scale-out.md shows how to make this.
 DATATROVE = Path(sys.prefix, "datatrove")
@@ -104,6 +105,23 @@ assert b.metadata["scores"] == pytest.approx(mood.scores, abs=1e-4)
 assert (a.metadata["r_score"], b.metadata["r_score"]) == (pytest.approx(rank.score, abs=1e-4), None)
 expected = client.perplexity("el sol", model="gpt-2_sliced")
 assert a.metadata["lm_perplexity"] == pytest.approx(expected, rel=1e-4)
+"""
+
+UNSCORED_DOCUMENTS = """
+import sys
+from datatrove.data import Document
+from wayra import WayraClient
+from wayra.datatrove import ClassifierScorer, PerplexityScorer
+
+perplexity, classifier, *texts = sys.argv[1:]
+client = WayraClient.in_process(perplexity=perplexity, classify=classifier)
+steps = PerplexityScorer(client), ClassifierScorer(client, prefix="c_", scores=True)
+known, unseen = steps[1](steps[0]([Document(text, text) for text in texts]))
+assert known.metadata["perplexity"] > 1 and known.metadata["c_label"]
+for key in ("perplexity", "log_likelihood", "bits_per_byte", "c_label", "c_score"):
+    assert unseen.metadata[key] is None, key
+assert unseen.metadata["c_scores"] == {"false": None, "true": None}
+assert [step.stats["unscored"].total for step in steps] == [1, 1]
 """
 
 
@@ -220,6 +238,14 @@ def test_datatrove_classifies_and_chooses_models_in_process(
     python, current_datatrove, several_built
 ):
     python("-c", CLASSIFIED_DOCUMENTS, several_built)
+
+
+@pytest.mark.slow
+def test_datatrove_passes_on_a_document_with_no_score(
+    python, current_datatrove, word_student_folders
+):
+    folders = word_student_folders["perplexity"], word_student_folders["truth"]
+    python("-c", UNSCORED_DOCUMENTS, *folders, KNOWN[0], UNSEEN)
 
 
 @pytest.mark.slow

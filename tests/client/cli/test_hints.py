@@ -8,6 +8,7 @@ import pytest
 import students
 import tiny
 from shards import column, load, save
+from wayra import WayraClient
 from wayra.cli.hints import Hints
 
 TEXTS = [f"{tiny.CORPUS[n % 3][n:]} {n}" for n in range(20)]
@@ -62,6 +63,13 @@ def test_after_a_student_of_numbers(command, follow, student_folders):
     log = command("classify", "raw.jsonl", "--model", folder, "-o", "scored/").err
     expected = highest([students.value(folder, text) for text in TEXTS])
     assert follow(log) == {"the 30% with the highest scores": expected}
+
+
+def test_after_a_like_student(command, follow, word_student_folders):
+    folder = word_student_folders["like"]
+    log = command("classify", "raw.jsonl", "--model", folder, "-o", "scored/").err
+    (batch,) = WayraClient.in_process(classify=folder).iter_batches("classify", TEXTS)
+    assert follow(log) == {"the 30% most like the target": highest(batch.outputs["logits"][:, 0])}
 
 
 @pytest.mark.parametrize("output", ["out.jsonl", "out.csv"])
