@@ -40,6 +40,10 @@ _ROW_OVERHEAD = 8
 """Added to each item's cost, since its special tokens cost as much as a few bytes of text."""
 
 
+class _EncodedTexts(Buffer):
+    """A buffer of strs that were encoded here, and so are valid UTF-8."""
+
+
 @dataclass(slots=True)
 class Batch:
     """Consecutive items of a call, from index `start`: a row for each good one, or its error."""
@@ -56,6 +60,8 @@ class Batch:
     """The estimated work of the rows, in bytes of plain text."""
     is_whole_call: bool = False
     """Whether this is the call's only batch, which if small may take a server's quicker routes."""
+    is_valid_utf8: bool = True
+    """Whether the texts were encoded here. A caller's own `Buffer` may hold any bytes."""
 
     @property
     def row_count(self) -> int:
@@ -227,7 +233,7 @@ def _as_buffers(items: list[Any], batch_bytes: int, text_limit: int) -> Iterator
             ends = np.fromiter(map(len, run), np.int64, len(run)).cumsum()
             # Some characters take several bytes, so a little of the batch is left for those.
             del run[max(int(ends.searchsorted(batch_bytes * 7 // 8)), 1) :]
-            buffer = Buffer.of(list(map(str.encode, run)))
+            buffer = _EncodedTexts.of(list(map(str.encode, run)))
         except (TypeError, ValueError):
             buffer = None
         if buffer is not None and len(buffer.data) <= text_limit:
@@ -239,8 +245,9 @@ def _as_buffers(items: list[Any], batch_bytes: int, text_limit: int) -> Iterator
 
 
 def _buffer_batches(buffer: Buffer, start: int, model: ModelInfo) -> Iterator[Batch]:
+    is_valid_utf8 = isinstance(buffer, _EncodedTexts)
     for part in buffer.split(model.batch_bytes, _MAX_ITEMS_PER_BATCH):
-        yield Batch(start, width=1, buffer=part, cost=len(part.data))
+        yield Batch(start, width=1, buffer=part, cost=len(part.data), is_valid_utf8=is_valid_utf8)
         start += len(part)
 
 

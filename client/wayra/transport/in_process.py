@@ -41,6 +41,7 @@ from wayra.transport.batching import Batch, Job, require_same_model
 from wayra_core.building.recipe import Recipe
 from wayra_core.describe import describe_models
 from wayra_core.local import LocalModel, ModelLibrary
+from wayra_core.pipeline.request import KNOWN_UTF8
 
 _Futures: TypeAlias = Generator[Future[BatchResult], None, None]
 
@@ -296,4 +297,6 @@ def _request(job: Job, batch: Batch, model: ModelInfo) -> Tensors:
             request[name] = value
         else:
             request[name] = np.array(value, object)
+    if model.student and batch.is_valid_utf8:  # checking it again would take a tenth of the time
+        request[KNOWN_UTF8] = np.array([True])
     return request

@@ -20,6 +20,9 @@ from wayra.protocol.errors import InputError
 from wayra_core import limits
 from wayra_core.arrays import Array, Tensors
 
+KNOWN_UTF8 = "known_utf8"
+"""A client in process sets this option for texts that it encoded. No server has such an input."""
+
 
 def text_columns(request: Tensors, names: Sequence[str]) -> list[list[str]]:
     """Check the named text inputs, and return a list of strings for each, all of one length."""
@@ -40,7 +43,7 @@ def text_buffer(request: Tensors, name: str) -> tuple[Array, Array]:
     else:
         data = request[name + BYTES]
         offsets = _checked_offsets(request, name)
-    if not _is_valid_utf8(data, offsets):
+    if not bool_option(request, KNOWN_UTF8) and not _is_valid_utf8(data, offsets):
         # Decoding the texts one by one is slower, but raises an error that names the bad one.
         decode_texts(name, [text.tobytes() for text in np.split(data, offsets[1:-1])])
     return data, offsets

@@ -14,6 +14,7 @@ import pytest
 from shards import save
 from wayra import InputError, SetupError, WayraClient
 from wayra.extras import MODULES
+from wayra.protocol.buffers import Buffer
 from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.transport import in_process
 from wayra_core.students.runner import StudentRunner
@@ -72,6 +73,11 @@ def test_a_list_gives_what_an_iterator_does_with_each_bad_item_in_its_place(stud
     from_iterator = list(student.iter_score(iter(texts), return_errors=True))
     assert [each.index for each in from_list if isinstance(each, InputError)] == list(bad)
     assert list(map(repr, from_list)) == list(map(repr, from_iterator))
+
+
+def test_a_callers_own_buffer_is_checked(student):
+    (batch,) = student.iter_batches("perplexity", [Buffer.of([b"a", b"\xff", b"b", b"\xc3"])])
+    assert sorted(batch.errors) == [1, 3] and "not valid UTF-8" in batch.errors[3].reason
 
 
 def test_a_failing_iterable_costs_no_earlier_result(student):
