@@ -36,12 +36,12 @@ from wayra_core.training.checker.network import Encoded, Network
 BASE = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli@8adb042d524ecd5c26d3e3ba0e3fbcf7e2d0864c"
 FOLDS = 4
 SEED = 0
-FIRST_STAGE_RATE = 5e-4
-SECOND_STAGE_RATE = 4e-4
-SECOND_STAGE_EPOCHS = 2
-REPLAYED_PER_EPOCH = {"written": 1200, "templated": 2400, "constructed": 500, "nli": 300}
+FIRST_STAGE_RATE = 1e-3
+SECOND_STAGE_RATE = 9e-4
+SECOND_STAGE_EPOCHS = 3
+REPLAYED_PER_EPOCH = {"written": 700, "templated": 1000, "constructed": 250, "nli": 200}
 """How many of the first stage's answers each epoch of the second stage sees again."""
-SUMMARIES_PER_DOCUMENT = 14
+SUMMARIES_PER_DOCUMENT = 10
 """SummEdits has about 29 edits of each document. An epoch takes a sample of them."""
 
 Sets = dict[str, list[Example]]
