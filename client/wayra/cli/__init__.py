@@ -15,6 +15,7 @@ from wayra.cli import (
     clean,
     curate,
     distill,
+    examples,
     filter,
     inspect,
     options,
@@ -31,15 +32,27 @@ _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a subcommand, and return its exit status. An expected error is printed as one line."""
-    parser: argparse.ArgumentParser = Parser(prog="wayra", description=wayra.__doc__)
+def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Return the parser of `wayra`, and each subcommand's own parser by its name."""
+    parser: argparse.ArgumentParser = Parser(
+        prog="wayra",
+        description=wayra.__doc__,
+        epilog="Example: `wayra score texts.jsonl`. `wayra COMMAND --help` has more for each.",
+    )
     parser.add_argument("--version", action="version", version=f"wayra {wayra.__version__}")
     commands = parser.add_subparsers(
         title="commands", dest="subcommand", metavar="COMMAND", required=True
     )
     for module in (score, distill, train_checker, clean, signals, filter, curate, serve, inspect):
         module.register(commands)
+    for name, subparser in commands.choices.items():
+        examples.add_to_help(name, subparser)
+    return parser, commands.choices
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return its exit status. An expected error is printed as one line."""
+    parser, _ = build_parser()
     args = parser.parse_args(argv)
     try:
         if extra := _extra_needed(args):

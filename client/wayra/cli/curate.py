@@ -32,14 +32,19 @@ def register(commands: options.Commands) -> None:
     parser = commands.add_parser("report", help=summary, description=summary)
     input_group = add_score_options(parser)
     files.add_field(input_group, "text")
-    parser.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
+    parser.add_argument(
+        "-o", "--output", default="report.html", help="the page to write (default: %(default)s)"
+    )
     parser.set_defaults(run=_run_report)
 
     summary = "tell how well a field separates the rows that a label calls true from the others"
     parser = commands.add_parser("evaluate", help=summary, description=summary)
     input_group = add_score_options(parser)
     input_group.add_argument(
-        "--label", required=True, metavar="FIELD", help="true or false, yes or no, or 1 or 0"
+        "--label",
+        required=True,
+        metavar="FIELD",
+        help="the field that holds true or false, yes or no, or 1 or 0",
     )
     parser.add_argument("--json", action="store_true", help="print JSON rather than a table")
     parser.set_defaults(run=_run_evaluate)
@@ -55,11 +60,13 @@ def add_score_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
         help='the score: a field, or SQL such as "small_perplexity / perplexity" '
         f"(default: {DEFAULT_SCORE_FIELD})",
     )
-    group.add_argument("--by", metavar="FIELD", help="treat each value of it as a group: language")
+    group.add_argument(
+        "--by", metavar="FIELD", help="treat each value of this field, such as language, as a group"
+    )
     group.add_argument(
         "--where",
         metavar="SQL",
-        help="only the rows of which this is true: \"junk < 0.5 and language in ('es', 'pt')\"",
+        help="take only the rows that meet this: \"junk < 0.5 and language in ('es', 'pt')\"",
     )
     return group
 

@@ -36,7 +36,9 @@ def register(commands: options.Commands) -> None:
     files.add_field(group, "text")
     group.add_argument("--whole-files", action="store_true", help="each file is one text")
     group = parser.add_argument_group("student")
-    group.add_argument("-o", "--output", required=True, metavar="FOLDER", help="for the student")
+    group.add_argument(
+        "-o", "--output", required=True, metavar="FOLDER", help="the folder to write the student to"
+    )
     group.add_argument("--overwrite", action="store_true", help="replace a student that is there")
     learnt = group.add_mutually_exclusive_group()
     learnt.add_argument(
@@ -49,7 +51,9 @@ def register(commands: options.Commands) -> None:
         metavar="TARGET",
         help="learn to tell the texts of these files or folders from the input's, with no teacher",
     )
-    group.add_argument("--by", metavar="FIELD", help="also give the figures for each of its values")
+    group.add_argument(
+        "--by", metavar="FIELD", help="also report the accuracy for each value of this field"
+    )
     group.add_argument(
         "--budget",
         type=_size,
@@ -57,7 +61,13 @@ def register(commands: options.Commands) -> None:
         help="how much text to sample (default: 200MB with a GPU, 20MB if the training has only a "
         "CPU, and 1MB if the teacher runs on a CPU)",
     )
-    group.add_argument("--seed", type=options.seed, default=0, metavar="N", help="default: 0")
+    group.add_argument(
+        "--seed",
+        type=options.seed,
+        default=0,
+        metavar="N",
+        help="seeds the sample and the training (default: 0)",
+    )
     options.add_connection(parser)
     options.add_own_model(parser, perplexity.SCHEMA)
     parser.set_defaults(run=_run)

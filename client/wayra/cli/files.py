@@ -31,28 +31,37 @@ if TYPE_CHECKING:
 EXIT_WITH_REJECTS = 3
 """The exit status of a job that finished, but rejected some rows or skipped some files."""
 EXIT_STATUS_HELP = (
-    f"Exit status: 0 done, 1 error, 2 wrong usage, {EXIT_WITH_REJECTS} done but with rejects."
+    "The exit status is 0 when the job is done, 1 after an error, 2 for wrong usage,\n"
+    f"and {EXIT_WITH_REJECTS} when it is done but some rows were rejected."
 )
 
 
 def add_input(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Add the inputs, --quiet and the reading options. Return the group, for a command's fields."""
     parser.add_argument(
-        "inputs", nargs="*", metavar="INPUT", help="file, folder, glob or URL (default: -, a pipe)"
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="a file, folder, glob or URL (default: standard input)",
     )
-    parser.add_argument("-q", "--quiet", action="store_true", help="no progress bar or summary")
+    parser.add_argument(
+        "-q", "--quiet", action="store_true", help="show no progress bar or summary"
+    )
     parser.set_defaults(whole_files=False)  # Only some commands add --whole-files.
-    group = parser.add_argument_group("input (a field may be nested: meta.text)")
+    group = parser.add_argument_group("input", "A field may be nested, as in meta.text.")
     group.add_argument(
         "--format",
         type=_parse_format,
         help=f"{formats.DESCRIPTION} (default: by suffix; jsonl for a pipe)",
     )
-    group.add_argument("--encoding", type=_parse_encoding, help="default: UTF-8")
+    group.add_argument(
+        "--encoding", type=_parse_encoding, help="the files' encoding (default: UTF-8)"
+    )
     group.add_argument(
         "--quotes",
         action=argparse.BooleanOptionalAction,
-        help="whether quotation marks in CSV and TSV enclose cells (default: unless in doubt)",
+        help="whether quotation marks in CSV and TSV enclose cells (default: they do, but the "
+        "job stops to ask if that looks wrong)",
     )
     group.add_argument(
         "--skip-bad-files",
@@ -77,7 +86,12 @@ def add_field(group: argparse._ArgumentGroup, name: str, optional: str | None = 
     if optional:
         group.add_argument(flag, metavar="FIELD", help=optional)
     else:
-        group.add_argument(flag, default=name, metavar="FIELD", help=f"default: {name}")
+        group.add_argument(
+            flag,
+            default=name,
+            metavar="FIELD",
+            help=f"the field that holds the {name} (default: {name})",
+        )
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -86,15 +100,17 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "-o",
         "--output",
-        help="a file, or a folder for one shard an input (default: print JSON Lines)",
+        help="a file, or a folder that gets one file for each input (default: print JSON Lines)",
     )
     group.add_argument(
         "--output-format",
         type=_parse_format,
         metavar="FORMAT",
-        help="in a folder (default: as the input)",
+        help="the format of the files in an output folder (default: that of the input)",
     )
-    group.add_argument("--prefix", default="", help="put before the name of each added field")
+    group.add_argument(
+        "--prefix", default="", help="text to put before the name of each added field"
+    )
     group.add_argument(
         "--overwrite",
         action="store_true",
@@ -108,7 +124,7 @@ def add_processes(group: argparse._ActionsContainer) -> None:
         "--processes",
         type=options.positive_int,
         metavar="N",
-        help="that share the work (default: as many as the job can use)",
+        help="how many processes share the work (default: as many as the job can use)",
     )
 
 

@@ -19,10 +19,14 @@ def register(commands: options.Commands) -> None:
     options.add_connection(info)
     info.set_defaults(run=_info)
 
-    summary = "score the build's probe texts, and fail on NaN or drift"
+    summary = "check that a server still gives the right scores for a few stored texts"
     verify = commands.add_parser("verify", help=summary, description=summary)
     options.add_connection(verify)
-    verify.add_argument("--quick", action="store_true", help="one short text a model, for probes")
+    verify.add_argument(
+        "--quick",
+        action="store_true",
+        help="score one short text for each model, as a health check",
+    )
     verify.set_defaults(run=_verify)
 
 

@@ -46,18 +46,25 @@ def seed(text: str) -> int:
 def add_connection(parser: argparse.ArgumentParser) -> None:
     """Add the options for reaching a server that is already running."""
     group = parser.add_argument_group("server")
-    group.add_argument("--url", help="host:port, or several joined by commas (default: $WAYRA_URL)")
+    group.add_argument(
+        "--url", help="a server's host:port, or several joined by commas (default: $WAYRA_URL)"
+    )
     add_token(group)
     group.add_argument("--tls", action="store_true", help="connect with TLS")
     group.add_argument(
         "--tls-ca", metavar="FILE", help="connect with TLS, trusting this certificate"
     )
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request")
+    group.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="the time allowed for each request"
+    )
 
 
 def add_token(group: argparse._ActionsContainer) -> None:
     group.add_argument(
-        "--token-file", type=Path, metavar="FILE", help="holds the token (default: $WAYRA_TOKEN)"
+        "--token-file",
+        type=Path,
+        metavar="FILE",
+        help="a file with the server's token (default: $WAYRA_TOKEN)",
     )
 
 
@@ -68,14 +75,17 @@ def add_own_model(parser: argparse.ArgumentParser, schema: Schema) -> None:
     group.add_argument(
         "--model",
         f"--{schema.name}",
-        help=f"hub name or folder{default}; with a URL or --repository, a NAME served there",
+        help=f"a hub name or a folder{default}; with a URL or --repository, the NAME of one of "
+        "the models there",
     )
     parser.set_defaults(own_task=schema.name)
     if schema is grounding.SCHEMA:
         group.add_argument("--grounding-format", choices=grounding.FORMATS, help=FORMAT_HELP)
     else:
         parser.set_defaults(grounding_format=None)
-    group.add_argument("--engine", choices=ENGINES, help="default: auto")
+    group.add_argument(
+        "--engine", choices=ENGINES, help="what runs the model (default: auto, the best that works)"
+    )
     group.add_argument("--repository", metavar="DIR", help="a folder made by `wayra build`")
     group.add_argument(
         "--in-process",

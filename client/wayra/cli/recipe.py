@@ -39,15 +39,18 @@ def add(parser: argparse.ArgumentParser) -> None:
             action="append",
             default=[],
             metavar="[NAME=]MODEL",
-            help=f"hub name[@revision], folder or none (default: {usual})",
+            help=f"a hub name[@revision], a folder, or none (default: {usual})",
         )
     group.add_argument(
-        "--engine", choices=options.ENGINES, default="auto", help="for all models (default: auto)"
+        "--engine",
+        choices=options.ENGINES,
+        default="auto",
+        help="what runs the models (default: auto, the best that works)",
     )
     group.add_argument(
         "--dtype",
         choices=("float16", "bfloat16", "float32"),
-        help="for all models, on a GPU (default: float16)",
+        help="the precision of all models on a GPU (default: float16)",
     )
 
     def add_named(flag: str, parse: Callable[[str], object], metavar: str, help: str) -> None:

@@ -25,12 +25,14 @@ def register(commands: options.Commands) -> None:
     summary = "build the models if need be, and serve them"
     serve = commands.add_parser("serve", help=summary, description=summary)
     recipe.add(serve)
-    serve.add_argument("--repository", type=Path, metavar="DIR", help="made by `wayra build`")
+    serve.add_argument(
+        "--repository", type=Path, metavar="DIR", help="serve this folder, made by `wayra build`"
+    )
     network = serve.add_argument_group("network (port 0 takes a free one)")
     network.add_argument(
         "--host",
         default=os.environ.get("WAYRA_HOST") or "127.0.0.1",
-        help="default: $WAYRA_HOST, or else 127.0.0.1",
+        help="the address to listen on (default: $WAYRA_HOST, or else 127.0.0.1)",
     )
     for flag, protocol, port in _PORTS:
         network.add_argument(
@@ -59,7 +61,7 @@ def register(commands: options.Commands) -> None:
 
     summary = "make a folder that `wayra serve --repository` serves offline"
     build = commands.add_parser("build", help=summary, description=summary)
-    build.add_argument("--out", type=Path, required=True, metavar="DIR")
+    build.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     recipe.add(build)
     build.add_argument(
         "--no-compile",

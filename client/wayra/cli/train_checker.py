@@ -36,24 +36,39 @@ def register(commands: options.Commands) -> None:
         "train-checker",
         help="improve the checker of `wayra ground` with your own answers or documents",
         description=_DESCRIPTION,
-        epilog="example: wayra train-checker labelled.jsonl -o checker/",
     )
     group = files.add_input(parser)
     grounding.add_answer_fields(group)
     for flag, default in (("--spans-field", "unsupported_spans"), ("--label-field", "supported")):
-        group.add_argument(flag, default=default, metavar="FIELD", help="default: %(default)s")
+        group.add_argument(
+            flag, default=default, metavar="FIELD", help="the field to read (default: %(default)s)"
+        )
     files.add_field(group, "text")
     group.add_argument("--whole-files", action="store_true", help="each file is one document")
     group = parser.add_argument_group("checker")
-    group.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new folder")
+    group.add_argument(
+        "-o", "--output", required=True, metavar="FOLDER", help="a new folder for the checker"
+    )
     group.add_argument(
         "--start-from",
         default=SHIPPED_CHECKER,
         metavar="MODEL",
         help="another checker's folder, or a plain encoder (default: the shipped checker)",
     )
-    group.add_argument("--epochs", type=options.positive_int, default=2, help="default: 2")
-    group.add_argument("--seed", type=options.seed, default=0, metavar="N", help="default: 0")
+    group.add_argument(
+        "--epochs",
+        type=options.positive_int,
+        default=2,
+        metavar="N",
+        help="how often each answer is read (default: 2)",
+    )
+    group.add_argument(
+        "--seed",
+        type=options.seed,
+        default=0,
+        metavar="N",
+        help="decides what is held out, and the order of training (default: 0)",
+    )
     parser.set_defaults(run=_run)
 
 

@@ -16,7 +16,9 @@ class BatchResult:
     """The outcome for the items from `start` to `start + size` of a call."""
 
     start: int
+    """The index in the whole call of this batch's first item."""
     size: int
+    """How many items the batch covers, counting those that have an error."""
     outputs: Tensors
     """Arrays by output name, with a row for each item that has no error. Empty if all have one."""
     errors: dict[int, InputError]

@@ -91,7 +91,9 @@ class Classification:
     """
 
     label: str | None
+    """The best label, or None for a model with one output."""
     score: float
+    """The score of that label, or the model's one output."""
     scores: dict[str, float]
     """The score of every label, in the checkpoint's order."""
     truncated: bool

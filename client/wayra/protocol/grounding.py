@@ -109,7 +109,9 @@ class Evidence:
     source: int
     """The position of the source among those that were given."""
     span: Span
+    """Where the passage stands in that source."""
     text: str
+    """The passage's own words."""
     id: str | int | None = None
     """The source's own id, if the caller gave it one."""
     kind: Literal["judged", "closest"] = "judged"
@@ -121,6 +123,7 @@ class Claim:
     """One claim of an answer, with the verdict on it."""
 
     text: str
+    """The claim's own words."""
     span: Span | None
     """Where the claim stands in the answer, or None if the caller gave it ready-made."""
     hypothesis: str
@@ -134,6 +137,7 @@ class Claim:
     more_evidence: list[Evidence] = field(default_factory=list)
     """The passages of other sources that a claim judge read together with `evidence`."""
     supported: bool = field(kw_only=True)
+    """Whether `score` reaches the threshold."""
     checked: bool = True
     """False for what was not judged, such as a greeting. Such a claim has a score of 1."""
     unsupported_spans: list[Span] = field(default_factory=list)
@@ -147,6 +151,7 @@ class Grounding:
     score: float
     """The score of the weakest claim that was checked, or 0 if none was."""
     claims: list[Claim]
+    """One for each of the answer's sentences, list items, table rows and headings."""
     supported: bool
     """Whether `confidence` reaches the threshold."""
     confidence: float

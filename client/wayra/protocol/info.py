@@ -14,6 +14,7 @@ class ModelInfo:
     fingerprint: str
     """A hash of the weights, tokenizer, window and labels. Equal ones give comparable scores."""
     architecture: str
+    """The kind of model, such as "llama" or "bert"."""
     estimator: bool
     """Whether the model estimates a whole text's perplexity, without scoring its tokens."""
     window: int
@@ -43,7 +44,9 @@ class Limits:
     text_bytes: int
     """The most bytes in one text."""
     request_texts: int
+    """The most texts or pairs in one request."""
     request_bytes: int
+    """The most bytes of text in one request."""
     request_tokens: int
     """The most tokens that a request may put through the model, with those that windows repeat."""
     queue_length: int
@@ -55,11 +58,15 @@ class ServerInfo:
     """A description of what a server, or a client in process, runs."""
 
     version: str
+    """The release of Wayra that runs the models."""
     engine: str
+    """What runs the models, such as "cuda" or "cpu"."""
     dtype: str
+    """The precision that the models run in, such as "float16"."""
     models: dict[str, ModelInfo]
     """The key is `TASK` for each task's default model, and `TASK-NAME` for each named one.
 
     For instance, a model served with `--nli es=MODEL` has the key "nli-es".
     """
     limits: Limits
+    """The sizes beyond which a request is refused."""

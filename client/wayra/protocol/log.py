@@ -7,6 +7,10 @@ any library's logger does.
 
 import logging
 import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("wayra")
 
@@ -27,6 +31,28 @@ def _passes_root_level(record: logging.LogRecord) -> bool:
     if log.level == _DEFAULT_LEVEL and logging.root.handlers:
         return record.levelno >= logging.root.level
     return True
+
+
+@contextmanager
+def long_step(doing: str, every_seconds: float = 20) -> Iterator[None]:
+    """Log a line such as "still building X (40 s)" now and then, until the block ends.
+
+    This is for a step that can't tell how far it has come, and would otherwise look like a hang.
+    """
+    started = time.monotonic()
+    done = threading.Event()
+
+    def report() -> None:
+        while not done.wait(every_seconds):
+            log.info(f"still {doing} ({time.monotonic() - started:.0f} s)")
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        reporter.join()
 
 
 log.addHandler(_LastResort())

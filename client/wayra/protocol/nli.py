@@ -59,6 +59,7 @@ class Conflict:
     """A passage of the premise that is on the hypothesis's own subject, and contradicts it."""
 
     span: Span
+    """Where the passage stands in the premise."""
     contradiction: float
     """The probability that this passage contradicts the hypothesis."""
 
@@ -68,11 +69,17 @@ class Entailment:
     """The verdict on one pair, as given by the part of the premise at `span`."""
 
     label: Literal["entailment", "neutral", "contradiction"]
+    """The most probable of the three classes."""
     entailment: float
+    """The probability that the premise entails the hypothesis."""
     neutral: float
+    """The probability that the premise neither entails nor contradicts it."""
     contradiction: float
+    """The probability that the premise contradicts it."""
     span: Span
+    """The characters of the premise that answered, as in `premise[start:end]`."""
     conflict: Conflict | None = None
+    """A sentence of a split premise that plainly contradicts the hypothesis, if there is one."""
 
 
 def entailments(outputs: Tensors) -> list[Entailment]:

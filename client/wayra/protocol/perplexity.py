@@ -125,7 +125,9 @@ class Token:
     """One scored token. Tokens that make up one character, such as an emoji, share its span."""
 
     span: Span
+    """Where the token stands in the text, as in `text[start:end]`."""
     log_probability: float
+    """The natural logarithm of the probability that the model gave this token."""
 
 
 @dataclass(slots=True)
@@ -137,9 +139,13 @@ class Score:
     """
 
     perplexity: float
+    """`exp(-log_likelihood / n_tokens)`. It is lower the more predictable the text is."""
     log_likelihood: float | None
+    """The sum of the tokens' natural log-probabilities."""
     n_tokens: int
+    """How many tokens were scored."""
     bits_per_byte: float | None
+    """The loss in bits for each UTF-8 byte. Unlike perplexity, it compares across tokenizers."""
     truncated: bool
     """Whether the end of the text was left unscored."""
     tokens: list[Token] | None = None

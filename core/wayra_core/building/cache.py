@@ -17,7 +17,7 @@ from typing import TypeAlias
 from filelock import FileLock
 
 from wayra.protocol.errors import SetupError, WayraError
-from wayra.protocol.log import log
+from wayra.protocol.log import log, long_step
 from wayra_core.building import sources
 from wayra_core.building.job import BuildJob, cache_folder
 from wayra_core.building.recipe import Recipe
@@ -86,7 +86,8 @@ def _build(job: BuildJob, out: Path) -> None:
     else:
         from wayra_core.building.checkpoint import build
     try:
-        spec = build(job, out)
+        with long_step(f"building {job.source.name}"):
+            spec = build(job, out)
     except (WayraError, OSError, ImportError):
         raise
     except Exception as error:  # a library's own, on a checkpoint that no check foresaw

@@ -33,12 +33,20 @@ def unavailable_reason(engine: str) -> str | None:
 
 
 def usable_engines() -> Iterator[str]:
-    """Yield the engines that can run here, best first, and log why each other one is skipped."""
+    """Yield the engines that can run here, best first.
+
+    It is usual to have no GPU, or a Triton without TensorRT, so neither is a warning. Any other
+    reason to skip an engine is one, since the user may be able to mend it.
+    """
+    has_gpu = hardware.gpu() is not None
     for engine in ENGINES:
-        if reason := unavailable_reason(engine):
-            log.warning(f"SKIPPING engine {engine}: {reason}")
-        else:
+        reason = unavailable_reason(engine)
+        if reason is None:
+            if engine == "cpu" and not has_gpu:
+                log.info(f"{hardware.NO_GPU}, so the models run on the CPU")
             yield engine
+        elif has_gpu and (engine != "tensorrt" or executable.find().tensorrt_backend):
+            log.warning(f"SKIPPING engine {engine}: {reason}")
 
 
 def comparison_advice(served: Manifest) -> str | None:

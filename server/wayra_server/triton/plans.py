@@ -21,7 +21,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from wayra.protocol.log import log
+from wayra.protocol.log import log, long_step
 from wayra_core import hardware
 from wayra_core.building.job import cache_folder, digest
 from wayra_core.engines import shapes
@@ -98,7 +98,8 @@ def _compile_or_reuse(spec: ModelSpec, graph: Path, key: str, *, trt: Any, gpu: 
         )
         timings = timings_path.read_bytes() if timings_path.exists() else b""
         # The path is resolved, since the parser refuses weights that are reached through a link.
-        plan, timings = compiler_for(trt).compile(graph.resolve(), spec.profiles, timings)
+        with long_step(f"compiling {spec.name}"):
+            plan, timings = compiler_for(trt).compile(graph.resolve(), spec.profiles, timings)
         _write_atomically(plan_path, plan)
         _write_atomically(timings_path, timings)
     return plan_path

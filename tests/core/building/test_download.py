@@ -80,7 +80,10 @@ def test_a_download_that_is_cut_off_gives_one_line_and_carries_on(checkpoints, t
         interrupted = wayra(*command, env=environment)
         cut_off_files.clear()
         resumed = wayra(*command, env=environment)
+        del environment["HF_HUB_DISABLE_PROGRESS_BARS"]
+        cached = wayra(*command, env=environment)
         hub.shutdown()
+    assert cached.returncode == 0 and cached.stderr == ""
     (line,) = interrupted.stderr.splitlines()
     assert interrupted.returncode == 1 and "the same command carries on" in line
     assert resumed.returncode == 0 and download_counts["tokenizer.json"] == 1

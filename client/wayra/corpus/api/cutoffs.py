@@ -35,6 +35,7 @@ class Verdict:
     """What the cut-offs say of one row. It is true if the row is kept."""
 
     kept: bool
+    """Whether the rule keeps the row."""
     reason: str | None = None
     """Why the row is dropped, in the words of `wayra filter --dropped`."""
     bucket: str | None = None

@@ -25,7 +25,7 @@ class Cleaned:
 
 @dataclass(frozen=True, slots=True)
 class Signals:
-    """The cheap signals of one text, as docs/signals.md defines them."""
+    """The language of one text, how much it repeats, and how much it looks like junk."""
 
     repetition: float
     """The share of characters that repeat an earlier passage."""

@@ -11,6 +11,7 @@ A *student* is a small model that `wayra distill` made. It reads bytes, so it ha
 
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 from wayra.protocol.errors import SetupError
 from wayra_core.building.process_state import only_errors_logged
@@ -52,11 +53,14 @@ def _download_model_files(repository: str, snapshot: Path, *, needs_tokenizer: b
     """Add the tokenizer and the weights to a snapshot that holds the config."""
     from huggingface_hub import constants, snapshot_download
 
+    bar_class = _download_bar_class(repository)
+
     def fetch(patterns: list[str]) -> None:
         snapshot_download(
             repository,
             revision=snapshot.name,
             allow_patterns=patterns,
+            tqdm_class=bar_class,
             # Given a commit, some versions would ask the hub for its files even in offline mode.
             local_files_only=constants.HF_HUB_OFFLINE,
         )
@@ -79,6 +83,30 @@ def _download_model_files(repository: str, snapshot: Path, *, needs_tokenizer: b
     missing_shards = [shard for shard in shards if not (snapshot / shard).exists()]
     if missing_shards:
         fetch(missing_shards)
+
+
+def _download_bar_class(repository: str) -> Any:
+    """Return a progress bar for `snapshot_download` that shows only if something is downloaded.
+
+    The hub's own bars show at every start, even when all the files are in its cache.
+    """
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class DownloadBar(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            # The hub also makes bars that count files, and bytes on the network.
+            options["disable"] = options.get("name") != "huggingface_hub.snapshot_download"
+            options["bar_format"] = f"wayra: downloading {repository}: {{n_fmt}}B of {{total_fmt}}B"
+            super().__init__(*args, **options | {"position": 0, "mininterval": 1})
+
+        def display(self, *args: Any, **options: Any) -> Any:
+            return super().display(*args, **options) if self.total else False
+
+        def close(self) -> None:
+            self.leave = bool(self.total)  # a bar that stays ends with a line break
+            super().close()
+
+    return DownloadBar
 
 
 def _explain_failure(name: str, error: Exception, *, has_config: bool) -> SetupError:

@@ -9,6 +9,7 @@ import pytest
 import tiny
 from servers import Server, wait_until
 from wayra import InputError, ServerError, SetupError, WayraClient
+from wayra_core import hardware
 from wayra_core.building.recipe import Recipe
 from wayra_server.triton.repository import build
 
@@ -25,7 +26,8 @@ def test_an_estimator_answers_the_same_calls(tmp_path, dtype, rank):
         Server("--perplexity", folder, "--nli=none", "--grounding=none") as server,
         WayraClient(server.url) as client,
     ):
-        assert "SKIPPING engine tensorrt" in server.log and "engine cpu" in server.ready_line
+        assert "engine cpu" in server.ready_line
+        assert hardware.gpu() or "SKIPPING" not in server.log
         scores = client.score(texts)
         np.testing.assert_allclose([each.perplexity for each in scores], expected, rtol=1e-3)
         assert [(each.n_tokens, each.truncated) for each in scores[-3:]] == [
