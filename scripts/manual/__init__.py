@@ -1,0 +1,1 @@
+"""The code behind the manual: its two generated pages, and the hook that MkDocs runs."""
