@@ -21,7 +21,7 @@ _PUBLISHED = (
     "core/wayra_core/checkers/shipped/README.md",
     "tests/stored/README.md",
 )
-_RELATIVE_LINK = re.compile(r"\[([^\]\[]*)\]\((?!\w+:)([^)#\s]+)(#[^)]*)?\)")
+_RELATIVE_LINK = re.compile(r"\[((?:`[^`]*`|[^\]\[`])*)\]\((?!\w+:)([^)#\s]+)(#[^)]*)?\)")
 
 
 def on_files(files: Files, config: Any) -> Files:

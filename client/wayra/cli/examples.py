@@ -96,7 +96,7 @@ def add_to_help(command: str, parser: argparse.ArgumentParser) -> None:
     inputs = ["[INPUT ...]"] if any(action.dest == "inputs" for action in parser._actions) else []
     parser.usage = " ".join(["%(prog)s", *inputs, *required, "[options]"])
 
-    summary = (parser.description or "").rstrip(".")
+    summary = (parser.description or "").strip().rstrip(".")
     sentence = textwrap.fill(f"{summary[0].upper()}{summary[1:]}.", _WIDTH)
     parser.description = (
         f"{sentence}\n\nexamples:\n{textwrap.indent(format_examples(command), '  ')}"
