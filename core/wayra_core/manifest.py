@@ -2,7 +2,7 @@
 
 A built folder holds one or more models for one engine. It is laid out as a Triton model repository,
 with a subfolder for each stage of each model, but the core reads only the tokenizer and the forward
-model's files from it. The manifest is a stored format, described in docs/models.md.
+model's files from it. The manifest is a stored format (see docs/reference/formats.md).
 
 A *stage* is one step of serving, such as "tokenize" or "forward", which is the neural network. A
 *served name* is a task, or a task and the user's NAME for one model, as in `nli-es`. An *estimator*

@@ -16,7 +16,7 @@ from shards import EXAMPLES, column, corpus, load, nearly, save
 from wayra import WayraClient
 from word_students import KNOWN, UNSEEN
 
-# datatrove needs numpy 2, which the server can't have. docs/scale-out.md shows how to make this.
+# datatrove needs numpy 2, which the server can't have. `scripts/setup dev` makes this.
 DATATROVE = Path(sys.prefix, "datatrove")
 ROWS = [*corpus(59), {"id": "last", "lang": "es", "text": "el sol"}]
 

@@ -1,4 +1,4 @@
-"""A checker's folder: `checker.json`, and the adapter's weights. docs/grounding.md describes it.
+"""A checker's folder: `checker.json`, and the adapter's weights. See docs/reference/formats.md.
 
 The format's version also covers the prompt and the three classes of `tasks/grounding/formats.py`,
 without which the weights mean nothing.

@@ -1,4 +1,4 @@
-"""How much one HTTP request may hold. docs/http.md lists these for users."""
+"""How much one HTTP request may hold. docs/reference/limits.md lists these for users."""
 
 from wayra_core.limits import REQUEST_BYTES, REQUEST_TEXTS
 

@@ -6,7 +6,7 @@ rule's percentiles become plain scores, its `Bounds`. `budget.py` narrows those 
 `Cutoffs` holds the rule with the bounds of every group, which is all that is needed to judge a row.
 
 `--save-cutoffs` writes a `Cutoffs` as JSON, and `--cutoffs` applies it to another corpus.
-docs/curation.md describes that file, which later releases must keep reading.
+docs/reference/formats.md describes that file, which later releases must keep reading.
 """
 
 import hashlib

@@ -2,7 +2,7 @@
 
 Each output file NAME has its record, as JSON, in .wayra/NAME.record beside it. While the file is
 unfinished, its rows and its rejects are in two append-only files called journals, and the record
-says how much of them is valid. docs/files.md describes the stored format, which later releases
+says how much of them is valid. docs/reference/formats.md describes the format, which later releases
 must go on reading.
 
 The *signals* are fields such as `junk` and `language`, which `wayra signals` adds to rows. A

@@ -9,6 +9,8 @@ huggingface_hub is imported inside the functions, so that local models don't wai
 A *student* is a small model that `wayra distill` made. It reads bytes, so it has no tokenizer.
 """
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -53,17 +55,16 @@ def _download_model_files(repository: str, snapshot: Path, *, needs_tokenizer: b
     """Add the tokenizer and the weights to a snapshot that holds the config."""
     from huggingface_hub import constants, snapshot_download
 
-    bar_class = _download_bar_class(repository)
-
     def fetch(patterns: list[str]) -> None:
-        snapshot_download(
-            repository,
-            revision=snapshot.name,
-            allow_patterns=patterns,
-            tqdm_class=bar_class,
-            # Given a commit, some versions would ask the hub for its files even in offline mode.
-            local_files_only=constants.HF_HUB_OFFLINE,
-        )
+        with _download_bar(repository) as bar_class:
+            snapshot_download(
+                repository,
+                revision=snapshot.name,
+                allow_patterns=patterns,
+                tqdm_class=bar_class,
+                # Given a commit, some versions would ask the hub for its files even when offline.
+                local_files_only=constants.HF_HUB_OFFLINE,
+            )
 
     fetch(
         [
@@ -85,12 +86,15 @@ def _download_model_files(repository: str, snapshot: Path, *, needs_tokenizer: b
         fetch(missing_shards)
 
 
-def _download_bar_class(repository: str) -> Any:
-    """Return a progress bar for `snapshot_download` that shows only if something is downloaded.
+@contextmanager
+def _download_bar(repository: str) -> Iterator[Any]:
+    """Give `snapshot_download` a class of progress bar that shows only if something is downloaded.
 
     The hub's own bars show at every start, even when all the files are in its cache.
     """
     from huggingface_hub.utils.tqdm import tqdm
+
+    open_bars = ExitStack()  # the hub leaves its bars open
 
     class DownloadBar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
@@ -98,6 +102,7 @@ def _download_bar_class(repository: str) -> Any:
             options["disable"] = options.get("name") != "huggingface_hub.snapshot_download"
             options["bar_format"] = f"wayra: downloading {repository}: {{n_fmt}}B of {{total_fmt}}B"
             super().__init__(*args, **options | {"position": 0, "mininterval": 1})
+            open_bars.callback(self.close)
 
         def display(self, *args: Any, **options: Any) -> Any:
             return super().display(*args, **options) if self.total else False
@@ -106,7 +111,8 @@ def _download_bar_class(repository: str) -> Any:
             self.leave = bool(self.total)  # a bar that stays ends with a line break
             super().close()
 
-    return DownloadBar
+    with open_bars:
+        yield DownloadBar
 
 
 def _explain_failure(name: str, error: Exception, *, has_config: bool) -> SetupError:
