@@ -14,8 +14,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def compiled(function: Function) -> Function:
     """Compile a function on its first call, and keep the result on disk. It runs without the GIL.
 
-    Numba compiles again only when the function's own file changes, so a kernel must not use the
-    functions or constants of another file.
+    Numba compiles again only when the function's own file changes. So after you edit a function or
+    a constant that a kernel of another file uses, touch that file too. An install renews all files.
     """
     try:
         return cast(Function, numba.njit(function, cache=True, nogil=True))

@@ -15,6 +15,7 @@ import numpy as np
 from numba import njit
 from numpy import float32, uint64
 
+from wayra.protocol.compiling import compiled
 from wayra_core.arrays import Array
 from wayra_core.students import format as f
 from wayra_core.students import vectors, words
@@ -41,7 +42,7 @@ class Weights(NamedTuple):
     """`[heads, 2, HEAD_INPUTS + units]`. It gives the two sums, for one word."""
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def score(weights: Weights, data: Array, offsets: Array) -> tuple[Array, Array]:
     """Score the texts of a `Buffer`.
 
@@ -81,7 +82,7 @@ def score(weights: Weights, data: Array, offsets: Array) -> tuple[Array, Array]:
     return sums, familiarity
 
 
-@njit(inline="always")
+@compiled
 def _look_up(table: Array, key: uint64, shift: uint64) -> tuple[uint64, uint64]:
     """Return the row for a key, and 1 if the row is that key's own. Row 0 is all zeros."""
     row = key >> (shift + uint64(8))
@@ -90,7 +91,7 @@ def _look_up(table: Array, key: uint64, shift: uint64) -> tuple[uint64, uint64]:
     return row * is_known, is_known
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _add_rows(weights: Weights, reader: words.Reader, count: int, inputs: Array) -> tuple[int, int]:
     """Write each word's sum of rows into `inputs`. Count the words of letters, and the familiar."""
     table, trait_table, keys, traits = weights.table, weights.traits, reader.keys, reader.traits
@@ -120,7 +121,7 @@ def _add_rows(weights: Weights, reader: words.Reader, count: int, inputs: Array)
     return int(lettered), int(familiar)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _add_features(
     weights: Weights, reader: words.Reader, count: int, inputs: Array, totals: Array
 ) -> int:
@@ -147,7 +148,7 @@ def _add_features(
     return unrepeated_count
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def _run_head(weights: Weights, head: int, features: Array, count: int, sums: Array) -> None:
     """Write a head's two sums for a text, given the total of `count` words' features."""
     to_hidden, to_output = weights.head_hidden[head], weights.head_output[head]
@@ -161,7 +162,7 @@ def _run_head(weights: Weights, head: int, features: Array, count: int, sums: Ar
         sums[2 * head + output] = count * _dot(to_output, output, values)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(fastmath=True)  # This lets the sum be reordered, and so be vectorized.
 def _dot(matrix: Array, row: int, values: Array) -> float32:
     """Multiply a row with as many of the values as it has columns."""
     total = float32(0)

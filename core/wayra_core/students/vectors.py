@@ -1,4 +1,4 @@
-"""Vectors and two memory operations for Numba, which has no names for the CPU's own.
+"""Vectors and a few other operations for Numba, which has no names for the CPU's own.
 
 Numba vectorizes a plain loop only after it has checked, at run time, that its arrays don't overlap,
 and it keeps every partial result in memory. For rows as short as a student's that costs more than
@@ -8,7 +8,8 @@ generic vector type, which becomes AVX-512, AVX2, SSE or NEON instructions, as t
 Nothing here checks bounds. A matrix must be contiguous, and have `WIDTH` columns.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
@@ -25,7 +26,7 @@ _FUSED = ("contract",)
 """This flag lets LLVM join a product and a sum into one instruction."""
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+class _VectorType(types.Type):
     """Numba's name for one of LLVM's vector types."""
 
     def __init__(self, llvm_type: ir.VectorType) -> None:
@@ -34,7 +35,7 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 
 @register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     """Tells Numba that a vector is a plain value, as a number is."""
 
     def __init__(self, manager: Any, vector_type: _VectorType) -> None:
@@ -45,6 +46,15 @@ _floats = _VectorType(_FLOATS)
 _shorts = _VectorType(_SHORTS)
 
 
+def _operation(define: Callable[..., Any]) -> Callable[..., Any]:
+    """Make an operation that kernels can call. Numba calls that an intrinsic.
+
+    `define` gets Numba's context and the types of the operation's arguments. It returns the
+    operation's signature, and a function that generates its LLVM instructions.
+    """
+    return cast(Callable[..., Any], intrinsic(define))
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any, item_type: Any) -> Any:
     """Point to an item of an array, given an intrinsic's first two arguments: array and index."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
@@ -52,13 +62,13 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, item_type:
     return builder.gep(builder.bitcast(array.data, item_type.as_pointer()), [index])
 
 
-@intrinsic
+@_operation
 def zeros(_: Any) -> Any:
     """Return a vector of float zeros."""
     return _floats(), lambda *_: ir.Constant(_FLOATS, None)
 
 
-@intrinsic
+@_operation
 def load(_: Any, matrix: Any, row: Any) -> Any:
     """Return a row of a float32 matrix."""
 
@@ -68,7 +78,7 @@ def load(_: Any, matrix: Any, row: Any) -> Any:
     return _floats(matrix, row), generate
 
 
-@intrinsic
+@_operation
 def load_int8(_: Any, matrix: Any, row: Any) -> Any:
     """Return a row of an int8 matrix as int16, so that many rows can be added without overflow."""
 
@@ -79,7 +89,7 @@ def load_int8(_: Any, matrix: Any, row: Any) -> Any:
     return _shorts(matrix, row), generate
 
 
-@intrinsic
+@_operation
 def store(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     """Write a vector of floats into a row of a float32 matrix."""
 
@@ -89,7 +99,7 @@ def store(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     return types.void(matrix, row, _floats), generate
 
 
-@intrinsic
+@_operation
 def add(_: Any, one: Any, other: Any) -> Any:
     """Add two vectors of floats, or two of int16."""
 
@@ -99,7 +109,7 @@ def add(_: Any, one: Any, other: Any) -> Any:
     return one(one, one), generate
 
 
-@intrinsic
+@_operation
 def multiply(_: Any, one: Any, other: Any) -> Any:
     """Multiply two vectors of floats, number by number."""
 
@@ -109,7 +119,7 @@ def multiply(_: Any, one: Any, other: Any) -> Any:
     return _floats(_floats, _floats), generate
 
 
-@intrinsic
+@_operation
 def filled(_: Any, number: Any) -> Any:
     """Return a vector that has this float32 in every place."""
 
@@ -120,7 +130,7 @@ def filled(_: Any, number: Any) -> Any:
     return _floats(types.float32), generate
 
 
-@intrinsic
+@_operation
 def to_floats(_: Any, vector: Any) -> Any:
     """Convert a vector of int16."""
 
@@ -130,7 +140,7 @@ def to_floats(_: Any, vector: Any) -> Any:
     return _floats(_shorts), generate
 
 
-@intrinsic
+@_operation
 def relu(_: Any, vector: Any) -> Any:
     """Replace a vector's negative floats with zeros."""
 
@@ -141,7 +151,7 @@ def relu(_: Any, vector: Any) -> Any:
     return _floats(_floats), generate
 
 
-@intrinsic
+@_operation
 def prefetch(_: Any, matrix: Any, row: Any) -> Any:
     """Ask the CPU to bring a row of an int8 matrix into its cache, without waiting for it."""
 
@@ -156,7 +166,7 @@ def prefetch(_: Any, matrix: Any, row: Any) -> Any:
     return types.void(matrix, row), generate
 
 
-@intrinsic
+@_operation
 def eight_bytes(_: Any, data: Any, start: Any) -> Any:
     """Read `data[start : start + 8]` as one little-endian uint64."""
 
@@ -165,3 +175,14 @@ def eight_bytes(_: Any, data: Any, start: Any) -> Any:
         return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
     return types.uint64(data, start), generate
+
+
+@_operation
+def bit_length(_: Any, number: Any) -> Any:
+    """Return what `int.bit_length` does, for a uint64."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        zero_is_undefined = cgutils.false_bit
+        return builder.sub(ir.IntType(64)(64), builder.ctlz(values[0], zero_is_undefined))
+
+    return types.uint64(types.uint64), generate

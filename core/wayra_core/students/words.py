@@ -15,14 +15,13 @@ and the loops choose between values, not between branches, since a text is hard 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
-from numba.cpython.unsafe.numbers import leading_zeros
 from numpy import uint64
 
 from wayra.protocol.buffers import Buffer
+from wayra.protocol.compiling import compiled
 from wayra_core.arrays import Array
 from wayra_core.students import format as f
-from wayra_core.students.vectors import eight_bytes
+from wayra_core.students.vectors import bit_length, eight_bytes
 
 CHUNK_BYTES = 2048
 """A text is read this many bytes at a time, so that its words stay in the cache."""
@@ -55,7 +54,7 @@ class Reader(NamedTuple):
     """What the next chunk must know of this one. The clock counts the words of all texts."""
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def new_reader() -> Reader:
     return Reader(
         np.empty((CHUNK_BYTES, f.KEYS), np.uint32),
@@ -67,14 +66,14 @@ def new_reader() -> Reader:
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def begin_text(reader: Reader) -> None:
     """Forget the last text. Its history stays, but is known to be stale by its clock readings."""
     reader.state[_TEXT_START] = reader.state[_CLOCK]
     reader.state[_LAST_WORD:] = 0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def read_chunk(reader: Reader, data: Array, start: int, text_end: int) -> int:
     """Describe the words of the chunk that begins at `data[start]`, and return their number."""
     size = min(text_end - start, CHUNK_BYTES)
@@ -88,7 +87,7 @@ def read_chunk(reader: Reader, data: Array, start: int, text_end: int) -> int:
     return count
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _cut(chunk: Array, size: int, ends: Array) -> int:
     """Write where each word of the chunk ends, and return the number of words."""
     count, length, last_kind = uint64(0), uint64(0), f.SPACE
@@ -103,18 +102,18 @@ def _cut(chunk: Array, size: int, ends: Array) -> int:
     return int(count) + 1
 
 
-@njit(inline="always")
+@compiled
 def _mix(value: uint64, which: int) -> uint64:
     """Hash a number. The high bits of the result are the good ones."""
     return (value ^ (value >> uint64(32)) ^ uint64(1)) * _MULTIPLIERS[which]
 
 
-@njit(inline="always")
+@compiled
 def _bit_length(value: uint64, most: int) -> uint64:
-    return min(uint64(64) - uint64(leading_zeros(value)), uint64(most))
+    return min(uint64(bit_length(value)), uint64(most))
 
 
-@njit(nogil=True)
+@compiled
 def _recall(
     history: Array, key: uint64, clock: uint64, text_start: uint64
 ) -> tuple[uint64, uint64]:
@@ -129,7 +128,7 @@ def _recall(
     return (clock - then) * was_seen, count
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _describe(reader: Reader, count: int) -> None:
     """Write the keys and the traits of the chunk's first `count` words."""
     keys, traits, ends, chunk, history, state = reader
@@ -221,7 +220,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _read_all(data: Array, offsets: Array) -> Words:
     reader = new_reader()
     # No text has more words than bytes, and the pages that stay unused take no memory.

@@ -48,7 +48,8 @@ def _excerpt(words: list[str], fewest: int, most: int, rng: Random) -> str:
 
 def _menu(words: list[str], rng: Random) -> str:
     """List short phrases, as a page's links and headings do."""
-    change_case: Callable[[str], str] = rng.choice([str, str.title, str.capitalize])
+    cases: list[Callable[[str], str]] = [str, str.title, str.capitalize]
+    change_case = rng.choice(cases)
     starts = rng.choices(range(len(words)), k=rng.randint(4, 80))
     phrases = [" ".join(words[start : start + rng.randint(1, 6)])[:80] for start in starts]
     return rng.choice(["\n", " ", " | ", ", "]).join(map(change_case, phrases))

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from wayra.protocol.buffers import Buffer
+from wayra.protocol.compiling import compiled
 from wayra_core.arrays import Array
 from wayra_core.students import format as f
 from wayra_core.students import words
@@ -84,7 +84,7 @@ def read_in_parts(texts: Buffer) -> Iterator[words.Words]:
         yield words.read_all(part)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _count_keys(keys: Array, traits: Array, shift: int, counts: Array) -> None:
     for word in range(len(keys)):
         match = traits[word, 0] % f.MATCHES
@@ -93,7 +93,7 @@ def _count_keys(keys: Array, traits: Array, shift: int, counts: Array) -> None:
             counts[entry] += (match < _MATCH_OF_A_REPEAT[kind]) & (counts[entry] < _MAX_COUNT)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _note_kinds(keys: Array, shift: int, checks: Array, kinds: Array) -> None:
     for word in range(len(keys)):
         for kind in range(f.KEYS):
