@@ -176,9 +176,19 @@ def teacher_settings(size: int) -> Settings:
 
 
 def value_settings(text_count: int) -> Settings:
-    """Choose the settings for learning one value of each of `text_count` texts."""
-    steps = min(max(text_count // 32, 10), 300)
-    return Settings(min_count=2, dropout=0.5, epochs=3, steps_per_epoch=steps)
+    """Choose the settings for learning one value of each of `text_count` texts.
+
+    So few labels are soon learnt by heart, which two epochs and slow layers prevent. Dropout would
+    do that too, but it shifts all the predictions, and so spoils the labels.
+    """
+    return Settings(
+        min_count=4,
+        dropout=0.0,
+        epochs=2,
+        steps_per_epoch=min(max(text_count // 4, 10), 300),
+        learning_rate=1e-3,
+        table_learning_rate=3e-2,
+    )
 
 
 def _steps(sizes: Array, settings: Settings, seed: int) -> list[Array]:
