@@ -3,6 +3,8 @@ site_name: Wayra
 theme:
   name: readthedocs
   highlightjs: false # it would be loaded from the internet
+extra_css:
+  - site.css
 hooks:
   - scripts/manual/mkdocs_hook.py
 validation:
