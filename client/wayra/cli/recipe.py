@@ -46,8 +46,9 @@ def add(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--dtype",
-        choices=("float16", "bfloat16", "float32"),
-        help="for all models, on a GPU (default: float16)",
+        choices=("float16", "bfloat16", "float32", "float8"),
+        help="for all models, on a GPU (default: float16); float8 is faster but less exact, and "
+        "applies only to language models",
     )
 
     def add_named(flag: str, parse: Callable[[str], object], metavar: str, help: str) -> None:

@@ -60,7 +60,12 @@ class PerplexitySchema(Schema):
         Tensor("unrepeated_perplexity", "float64"),
         Tensor("ifd_score", "float64"),  # in an ensemble, no output can have an input's name
     )
-    tolerances: Mapping[str, float] = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1}
+    tolerances: Mapping[str, float] = {
+        "float32": 1e-4,
+        "float16": 1e-2,
+        "bfloat16": 1e-1,
+        "float8": 0.5,
+    }
     """For each dtype, how far the self-check lets a log perplexity be from its reference."""
 
     def measure(self, results: Tensors) -> Array:

@@ -7,8 +7,8 @@ server starts or a model is loaded in process, so that a wrong kernel or plan ne
 
 A plan is a model that TensorRT has compiled. One that came ready-made has None for its references,
 so its scores are only checked to be finite. A student, which is a model made by `wayra distill`,
-has its own scores for references, and None for a text that it gives no score. Its probes have a
-"dtype", since its precision does not depend on the engine's.
+has its own scores for references, and None for a text that it gives no score. A probe has a "dtype"
+if its model's precision is not the engine's, as for a student, or an encoder beside float8.
 """
 
 from collections.abc import Callable, Iterable

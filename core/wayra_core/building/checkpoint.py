@@ -61,8 +61,10 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
         {"input": item, "expected": _reference_result(task, model, tokenizer, item)}
         for item in task.probes(spec, tokenizer)
     ]
+    if job.model_dtype != job.dtype:  # The self-check then holds it to its own dtype's bound.
+        probes = [probe | {"dtype": job.model_dtype} for probe in probes]
     forward_folder = files_of(out, job.task, "forward")
-    saved_spec = engines.named(job.engine).save(model, job.dtype, forward_folder)
+    saved_spec = engines.named(job.engine).save(model, job.model_dtype, forward_folder)
     return replace(saved_spec, probes=probes)
 
 

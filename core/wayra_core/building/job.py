@@ -48,6 +48,11 @@ class BuildJob:
         """The name of this build in the cache, which changes with the files and the settings."""
         return digest(self.source.name, self.source.change_stamp(), self._settings())
 
+    @property
+    def model_dtype(self) -> str:
+        """The dtype in which this model runs. float8 is for language models, and others get 16."""
+        return "float16" if self.dtype == "float8" and self.task != "perplexity" else self.dtype
+
     def identity(self, window: int, labels: list[str]) -> dict[str, Any]:
         """Return the fields of a `ModelSpec` that say which model it is.
 
@@ -58,6 +63,8 @@ class BuildJob:
         fingerprinted: list[object] = [contents, window, labels]
         if self.source.format:  # stored fingerprints of models without a format have no such part
             fingerprinted.append(self.source.format)
+        if self.model_dtype == "float8":  # whose scores are too far from the others to be mixed
+            fingerprinted.append("float8")
         return {
             "name": self.source.name,
             "revision": self.source.commit or f"sha256:{contents[:16]}",

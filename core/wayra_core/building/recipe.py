@@ -53,6 +53,8 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.engine == "cpu" and self.dtype not in (None, "float32"):
             raise InputError(f"the cpu engine computes in float32, so drop --dtype {self.dtype}")
+        if self.engine == "tensorrt" and self.dtype == "float8":
+            raise InputError("only the cuda engine has float8, so drop --engine tensorrt")
 
     @classmethod
     def parse(
@@ -98,8 +100,10 @@ class Recipe:
 
     @property
     def needed_engine(self) -> str:
-        """The engine that was asked for, or "cpu" if there are only students for it to run."""
-        return "cpu" if self.students == list(self.chosen) else self.engine
+        """The engine that was asked for, unless the models or the dtype leave only one."""
+        if self.students == list(self.chosen):
+            return "cpu"
+        return "cuda" if self.dtype == "float8" else self.engine
 
     def job(self, model: str, engine: str) -> BuildJob:
         """Make the job that builds one of the chosen models. This finds or downloads its files."""
@@ -159,6 +163,9 @@ class Recipe:
                 )
             if task in self.formats and task not in tasks:
                 raise InputError(f"--{task}-format needs a --{task} model")
+        engine_tasks = {names.task_of(model) for model in chosen if model not in self.students}
+        if self.dtype == "float8" and "perplexity" not in engine_tasks:
+            raise InputError("--dtype float8 applies only to language models, and there is none")
         if None in self.windows and not any(SCHEMAS[task].takes_max_tokens for task in tasks):
             log.warning("WARNING: --window changes none of these models; give it a model's NAME=")
         self._check_option_names([model for model in chosen if names.name_of(model)])

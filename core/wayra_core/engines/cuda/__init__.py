@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
 from wayra_core import hardware
 from wayra_core.engines import shapes
@@ -42,12 +43,14 @@ def unavailable_reason() -> str | None:
 def save(model: "PackedModel", dtype: str, folder: Path) -> ModelSpec:
     """Write the model's weights into `folder`, and return its spec with the runtime and shapes.
 
-    This needs no GPU. `dtype` is not used, since the weights are cast when they are loaded.
+    This needs no GPU. The files are the same for every `dtype`, since loading casts the weights.
     """
     from wayra_core.engines.cuda import weights
 
     if weights.save(model, folder):
         spec = replace(model.spec, runtime="kernels")
+    elif dtype == "float8":
+        raise SetupError(f"{model.spec.name} has no fused kernels, which --dtype float8 needs")
     else:
         from wayra_core.models.loading import quiet_transformers
 
@@ -62,6 +65,8 @@ def load(
     folder: Path, spec: ModelSpec, dtype: str, device: str, progress: Callable[[], None]
 ) -> Engine:
     """Load what `save` wrote onto `device`. Only the eager engine is slow enough for `progress`."""
+    if dtype == "float8" and spec.head != "next_token":  # as `BuildJob.model_dtype` has it
+        dtype = "float16"
     if spec.runtime == "kernels":
         from wayra_core.engines.cuda.engine import KernelEngine
 

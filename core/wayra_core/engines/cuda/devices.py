@@ -13,13 +13,25 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
+from wayra.protocol.errors import SetupError
+
 _ALLOCATOR_VARIABLE = "PYTORCH_ALLOC_CONF"
+_ADA_COMPUTE_CAPABILITY = (8, 9)
 _LOADING_LOCK = threading.Lock()
 
 
 def selected(device: torch.device) -> AbstractContextManager[object]:
     """Return a context in which `device` is this thread's current one."""
     return torch.cuda.device(device.index) if device.type == "cuda" else nullcontext()
+
+
+def require_float8(device: torch.device) -> None:
+    """Raise `SetupError` if this is a GPU that can't multiply 8-bit floats."""
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < _ADA_COMPUTE_CAPABILITY:
+        raise SetupError(
+            "float8 needs an Ada or a Hopper GPU, or a later one, and this is "
+            f"{torch.cuda.get_device_name(device)}; drop --dtype float8"
+        )
 
 
 @contextmanager

@@ -72,7 +72,11 @@ class KernelEngine:
     def load(cls, folder: Path, spec: ModelSpec, dtype: str, device: str) -> Self:
         """Load a built folder's model onto `device`, and make it ready for a batch of any size."""
         with devices.loading_on(device) as torch_device:
-            model = KernelModel(folder, getattr(torch, dtype), torch_device)
+            if dtype == "float8":
+                devices.require_float8(torch_device)
+                model = KernelModel(folder, torch.float16, torch_device, in_float8=True)
+            else:
+                model = KernelModel(folder, getattr(torch, dtype), torch_device)
             engine = cls(model, spec, torch_device)
             if torch_device.type == "cuda":
                 engine._warm_up()

@@ -1,7 +1,7 @@
 """Rearranges a model's stored weights when it is loaded, so that the kernels have less to do.
 
-The arithmetic is in float32, and each matrix is cast to the model's dtype at the end. There are
-four changes:
+The arithmetic is in float32, and each matrix is cast to the model's dtype at the end, or for the
+large products perhaps to float8. There are four changes:
 
 - A norm is *folded* into the matrix that reads its output. All that is left for the kernel is to
   divide each row by its standard deviation.
@@ -26,6 +26,7 @@ from torch.nn.functional import pad
 
 from wayra_core.engines.cuda import weights
 from wayra_core.engines.cuda.convolution import Convolution
+from wayra_core.engines.cuda.kernels import float8
 from wayra_core.engines.cuda.kernels.activations import GATED
 from wayra_core.engines.cuda.kernels.attention import AttentionParams
 from wayra_core.engines.cuda.kernels.linear import Affine
@@ -63,10 +64,13 @@ class Layer:
 class WeightFolding:
     """Reads a built folder's weights, and gives each part of the model on `device`, rearranged."""
 
-    def __init__(self, folder: Path, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, folder: Path, dtype: torch.dtype, device: torch.device, in_float8: bool
+    ) -> None:
         self.structure, self.stored = weights.load(folder)
         self._dtype = dtype
         self._device = device
+        self._in_float8 = in_float8
         head_size = self.structure.head_size
         self.padded_head_size = max(triton.next_power_of_2(head_size), _MIN_TILE_SIZE)
         # The kernel's RMSNorm of a head averages over the padding too, which shrinks the mean
@@ -106,14 +110,14 @@ class WeightFolding:
         out = self._read_stream_writer(f"{index}.out")
         rotary_table = self._rotary_table(index)
         return Layer(
-            qkv=self._cast(qkv.map_outputs(self._arrange_head_rows)),
+            qkv=self._cast_large(qkv.map_outputs(self._arrange_head_rows)),
             qkv_has_norm=qkv_has_norm,
             qk_norm_gains=self._qk_norm_gains(index) if structure.qk_norm else None,
             rotary_table=rotary_table,
             attention=self._attention_params(index, rotary_table),
-            out=self._cast(Affine(self._pad_head_columns(out.weight), out.bias)),
-            up=self._cast(up),
-            down=self._cast(self._read_stream_writer(f"{index}.down")),
+            out=self._cast_large(Affine(self._pad_head_columns(out.weight), out.bias)),
+            up=self._cast_large(up),
+            down=self._cast_large(self._read_stream_writer(f"{index}.down")),
             norm1=self._read(f"{index}.norm1") if structure.post_norm else None,
             norm2=self._read(f"{index}.norm2") if structure.post_norm else None,
             out_norm_gains=self._output_norm_gains(f"{index}.out_norm"),
@@ -131,13 +135,14 @@ class WeightFolding:
             output_norm=self._read("conv_norm"),
         )
 
-    def vocabulary_head(self) -> Affine:
-        """Return a language model's output matrix, with the final norm folded in."""
+    def vocabulary_head(self) -> tuple[Affine, Affine | None]:
+        """Return a language model's output matrix with the final norm in it, and any in float8."""
         self.stored.setdefault("head.weight", self.stored["embedding"])
         head = self._fold_norm("head", "norm")
         # Subtracting the mean row shifts all logits alike, which softmax ignores. What is left of
         # the weights is smaller, and so loses less when it is rounded.
-        return self._cast(head.map_outputs(lambda rows: rows - rows.mean(dim=0)))
+        head = head.map_outputs(lambda rows: rows - rows.mean(dim=0))
+        return self._cast(head), head.in_float8() if self._rounds(head) else None
 
     def classifier(self) -> tuple[Affine | None, Affine]:
         """Return a classifier's dense layer, if it has one, and its projection to padded logits."""
@@ -261,6 +266,13 @@ class WeightFolding:
     def _cast(self, affine: Affine) -> Affine:
         """Cast the weight to the model's dtype. The bias stays in float32."""
         return Affine(affine.weight.to(self._dtype).contiguous(), affine.bias)
+
+    def _cast_large(self, affine: Affine) -> Affine:
+        """Cast one of a layer's four matrices, which are in float8 if that was asked for."""
+        return affine.in_float8() if self._rounds(affine) else self._cast(affine)
+
+    def _rounds(self, affine: Affine) -> bool:
+        return self._in_float8 and affine.weight.shape[1] % float8.WIDTH_MULTIPLE == 0
 
 
 def padded_label_count(num_labels: int) -> int:

@@ -1,7 +1,8 @@
 """The forward pass of a transformer on Wayra's kernels, which is the same code for every family.
 
 A layer takes five kernel launches: QKV, attention, attention's output, MLP up and MLP down. Norms,
-rotary embedding, activations and residual additions are fused into those. Gemma takes two more.
+rotary embedding, activations and residual additions are fused into those. Gemma takes two more,
+and float8 four more, which round the inputs of the products.
 
 Sequences lie end to end with no padding, so every activation is a matrix with a row for each token.
 The `Stream` is the residual stream, with the row sums from which a kernel applies its norm. Nothing
@@ -29,10 +30,16 @@ _LONG_SEQUENCE_TOKENS = 128
 
 
 class KernelModel:
-    """A built folder's language model or classifier, with its weights on `device`."""
+    """A built folder's language model or classifier, with its weights on `device`.
 
-    def __init__(self, folder: Path, dtype: torch.dtype, device: torch.device) -> None:
-        folding = WeightFolding(folder, dtype, device)
+    With `in_float8`, the layers' matrix products and the vocabulary's have float8 operands. The
+    stream, the embeddings and attention stay in `dtype`.
+    """
+
+    def __init__(
+        self, folder: Path, dtype: torch.dtype, device: torch.device, in_float8: bool = False
+    ) -> None:
+        folding = WeightFolding(folder, dtype, device, in_float8)
         structure = folding.structure
         self.structure = structure
         # A norm undoes the stream's scale exactly, if its epsilon is scaled as the variance is.
@@ -43,7 +50,7 @@ class KernelModel:
         self._layers = [folding.layer(index) for index in range(structure.layers)]
         self._convolution = folding.convolution()
         if structure.causal:
-            self._head = folding.vocabulary_head()
+            self._head, self._rounded_head = folding.vocabulary_head()
             # These are the exact log-probabilities of a text's first token, for the engine to use.
             self.after_prefix = folding.stored["after_prefix"].float().numpy().copy()
         else:
@@ -106,7 +113,8 @@ class KernelModel:
                 convolution_input = None  # only the first layer has one
 
         if structure.causal:
-            return log_probabilities(stream, self._head, extras.index_select(0, output_indices))
+            targets = extras.index_select(0, output_indices)
+            return log_probabilities(stream, self._head, targets, self._rounded_head)
         if structure.mean_pooling:
             return self._classify(mean_pool(stream, output_indices, sequence_ends))
         return self._classify(stream)

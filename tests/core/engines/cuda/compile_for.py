@@ -46,7 +46,9 @@ def pretend_gpu(capability):
 
 
 def launch_all(folder, dtype, sizes):
-    model = KernelModel(Path(folder), getattr(torch, dtype), torch.device("cpu"))
+    in_float8 = dtype == "float8"
+    torch_dtype = torch.float16 if in_float8 else getattr(torch, dtype)
+    model = KernelModel(Path(folder), torch_dtype, torch.device("cpu"), in_float8)
     for rows in sizes:
         zeros = torch.zeros(rows, dtype=torch.int32)
         inputs = dict.fromkeys(["ids", "positions", "extras", "sequence_ends"], zeros)

@@ -51,6 +51,8 @@ def shared_memory_of_kernels(tmp_path_factory):
         ("gemma3_text", LARGEST_HEAD, 86, 99, "float16", [8, 3000]),
         ("gemma3_text", LARGEST_HEAD, 90, 227, "float16", [3000]),
         ("qwen3", {"head_dim": 128}, 90, 227, "float16", [3000]),
+        ("qwen3", {"head_dim": 128}, 90, 227, "float8", [8, 300, 3000]),
+        ("llama", {}, 89, 99, "float8", [8, 3000]),
         ("modernbert", {}, 90, 227, "float16", [3000]),
         ("deberta-v3", {"pooler_hidden_size": 512}, 89, 99, "float16", [8]),
         ("deberta-v3", {"pooler_hidden_size": 512}, 86, 99, "float32", [300]),

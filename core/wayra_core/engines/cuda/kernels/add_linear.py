@@ -15,8 +15,9 @@ import triton.language as tl
 from torch import Tensor
 
 from wayra_core.engines.cuda.kernels import tiles
+from wayra_core.engines.cuda.kernels.float8 import rescale
 from wayra_core.engines.cuda.kernels.launching import launch
-from wayra_core.engines.cuda.kernels.linear import Affine
+from wayra_core.engines.cuda.kernels.linear import Affine, Operand
 from wayra_core.engines.cuda.kernels.stream import (
     Norm,
     Stream,
@@ -56,6 +57,7 @@ def add_linear(stream: Stream, residual_norm: Affine | None, x: Tensor, affine: 
     else:
         residual_sums, norm_constants = stream.sums, stream.norm_constants
         norm_gain, norm_bias = residual_norm.weight, residual_norm.bias
+    x, _, _, row_scales = Operand.of(x, affine)
     num_rows = x.shape[0]
     n, k = affine.weight.shape
     config = tiles.choose("add_linear_wide" if n % _WIDE_TILE_COLUMNS == 0 else "add_linear", x)
@@ -65,7 +67,7 @@ def add_linear(stream: Stream, residual_norm: Affine | None, x: Tensor, affine: 
     launch(_add_linear, config.grid(triton.cdiv(num_rows, config.block_m) * num_tiles_n))(
         matrix_argument(x, config.block_m, config.block_k, config.tma),
         matrix_argument(affine.weight, config.block_n, config.block_k, config.tma),
-        affine.bias,
+        affine.bias, row_scales, affine.scales,
         matrix_argument(stream.values, config.block_m, piece_n, config.tma),
         residual_sums, norm_gain, norm_bias,
         matrix_argument(out.values, config.block_m, piece_n, config.tma),
@@ -79,7 +81,8 @@ def add_linear(stream: Stream, residual_norm: Affine | None, x: Tensor, affine: 
 
 @triton.jit(do_not_specialize=["num_rows"])
 def _add_linear(
-    x, weight, bias, residual, residual_sums, norm_gain, norm_bias, out, out_sums, num_rows,
+    x, weight, bias, row_scales, column_scales,
+    residual, residual_sums, norm_gain, norm_bias, out, out_sums, num_rows,
     N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr, SUBTRACT_MEAN: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PIECE_N: tl.constexpr,
 ):  # fmt: skip
@@ -106,7 +109,10 @@ def _add_linear(
                 residual_tile = (residual_tile - mean[:, None]) * rstd[:, None]
                 residual_tile *= tl.load(norm_gain + columns, columns < N, other=0.0)[None, :]
                 residual_tile += tl.load(norm_bias + columns, columns < N, other=0.0)[None, :]
-            tile = pieces[piece] + residual_tile
+            tile = pieces[piece]
+            if row_scales is not None:
+                tile = rescale(tile, row_scales, column_scales, rows, columns, num_rows, N)
+            tile += residual_tile
             if bias is not None:
                 tile += tl.load(bias + columns, columns < N, other=0.0)[None, :]
             store_tile(out, first_row, first_column, num_rows, N, tile)

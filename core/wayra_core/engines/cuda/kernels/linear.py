@@ -4,7 +4,8 @@ It computes `x @ weight.T`, for `x` `[tokens, K]` and `weight` `[N, K]`. Each ou
 through these optional steps, in float32, while it is still in registers:
 
 1. Each row is multiplied by `rstd`, one over the deviation of that row of `x`. This completes the
-   norm of the residual stream, whose other parts are folded into the weights.
+   norm of the residual stream, whose other parts are folded into the weights. In float8, the
+   operands' scales take its place.
 2. The bias is added.
 3. Each query head and key head passes through an RMSNorm, and then through rotary embedding.
 4. The activation is applied. A gated one reads pairs of columns, and so halves the output's width.
@@ -15,15 +16,16 @@ each tile, or, for a large batch, one for each of the GPU's multiprocessors.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from wayra_core.engines.cuda.kernels import tiles
+from wayra_core.engines.cuda.kernels import float8, tiles
 from wayra_core.engines.cuda.kernels.activations import GATED, REFERENCES, activate, split_even_odd
+from wayra_core.engines.cuda.kernels.float8 import rescale
 from wayra_core.engines.cuda.kernels.launching import launch
 from wayra_core.engines.cuda.kernels.stream import Stream, mean_and_rstd
 from wayra_core.engines.cuda.kernels.tile_ops import (
@@ -40,6 +42,13 @@ class Affine:
 
     weight: Tensor
     bias: Tensor | None
+    scales: Tensor | None = None
+    """If the matrix is in float8, the scale of each of its rows."""
+
+    def in_float8(self) -> Self:
+        """Round the matrix to float8. Kernels then round the activations that it multiplies too."""
+        rounded = float8.reference(self.weight)
+        return type(self)(rounded.values, self.bias, rounded.scales)
 
     def map_outputs(self, change: Callable[[Tensor], Tensor]) -> Self:
         """Apply `change`, which works along the first dimension, to the weight and to the bias."""
@@ -47,8 +56,33 @@ class Affine:
 
     def reference(self, x: Tensor, rstd: Tensor | float = 1.0) -> Tensor:
         """Compute `x @ weight.T * rstd + bias` in PyTorch."""
-        result = (x @ self.weight.to(x.dtype).T) * rstd
+        weight = self.weight
+        if self.scales is not None:
+            x = float8.reference(x).widened().to(x.dtype)
+            weight = float8.Rounded(weight, self.scales).widened()
+        result = (x @ weight.to(x.dtype).T) * rstd
         return result if self.bias is None else result + self.bias.to(x.dtype)
+
+
+class Operand(NamedTuple):
+    """The activations of a product, with what a kernel needs to know of each of their rows."""
+
+    values: Tensor
+    sums: Tensor | None = None
+    norm_constants: tuple[int, bool, float] | None = None
+    """With `sums`, this gives each row's `rstd`, if the values are a stream's."""
+    scales: Tensor | None = None
+    """The scale of each row, if the values are in float8. It includes any `rstd`."""
+
+    @classmethod
+    def of(cls, x: Stream | Tensor, affine: Affine) -> Self:
+        """Prepare `x` to be multiplied by `affine`. For float8, this launches a kernel."""
+        if affine.scales is not None:
+            rounded = float8.round_rows(x)
+            return cls(rounded.values, scales=rounded.scales)
+        if isinstance(x, Stream):
+            return cls(x.values, x.sums, x.norm_constants)
+        return cls(x)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,10 +138,8 @@ def linear(
     as it is. Only a classifier's last layer gives a `dtype` for the output, and it gets the small
     tiles that suit a few labels.
     """
-    if isinstance(x, Stream):
-        values, sums, norm_constants = x.values, x.sums, x.norm_constants
-    else:
-        values, sums, norm_constants = x, None, None
+    input_dtype = x.values.dtype if isinstance(x, Stream) else x.dtype
+    values, sums, norm_constants, row_scales = Operand.of(x, affine)
     if rotary is None:
         table = positions = qk_gains = qk_columns = qk_eps = None
         head_size = 0
@@ -118,21 +150,21 @@ def linear(
     gated = activation in GATED
     function = GATED[activation] if activation and gated else activation
     columns_per_output = 2 if gated else 1
-    half_precision = values.element_size() == 2
+    half_precision = input_dtype.itemsize == 2
 
     num_rows = values.shape[0]
     n, k = affine.weight.shape
     config = tiles.choose("linear" if dtype is None else "classifier", values, head_size)
     num_tiles = triton.cdiv(num_rows, config.block_m) * triton.cdiv(n, config.block_n)
     out = torch.empty(
-        num_rows, n // columns_per_output, dtype=dtype or values.dtype, device=values.device
+        num_rows, n // columns_per_output, dtype=dtype or input_dtype, device=values.device
     )
     launch(_linear, config.grid(num_tiles))(
         matrix_argument(values, config.block_m, config.block_k, config.tma),
         matrix_argument(affine.weight, config.block_n, config.block_k, config.tma),
         affine.bias,
         matrix_argument(out, config.block_m, config.block_n // columns_per_output, config.tma),
-        sums, table, positions, qk_gains, num_rows,
+        sums, row_scales, affine.scales, table, positions, qk_gains, num_rows,
         N=n, K=k, NORM=norm_constants, QK_COLUMNS=qk_columns, HEAD_SIZE=head_size, QK_EPS=qk_eps,
         ACTIVATION=function, GATED_OUTPUT=gated,
         HALF_PRECISION=half_precision,
@@ -145,7 +177,8 @@ def linear(
 
 @triton.jit(do_not_specialize=["num_rows"])
 def _linear(
-    x, weight, bias, out, sums, rotary_table, positions, qk_gains, num_rows,
+    x, weight, bias, out, sums, row_scales, column_scales,
+    rotary_table, positions, qk_gains, num_rows,
     N: tl.constexpr, K: tl.constexpr, NORM: tl.constexpr,
     QK_COLUMNS: tl.constexpr, HEAD_SIZE: tl.constexpr, QK_EPS: tl.constexpr,
     ACTIVATION: tl.constexpr, GATED_OUTPUT: tl.constexpr,
@@ -168,6 +201,8 @@ def _linear(
         if sums is not None:
             _, rstd = mean_and_rstd(sums, rows, num_rows, K, NORM)
             tile *= rstd[:, None]
+        if row_scales is not None:
+            tile = rescale(tile, row_scales, column_scales, rows, columns, num_rows, N)
         if bias is not None:
             tile += tl.load(bias + columns, columns < N, other=0.0)[None, :]
         if qk_gains is not None:

@@ -86,6 +86,7 @@ _LARGE_PRODUCT_WITHOUT_HOPPER = TileConfig(128, 128, 32, 8, 4)
 """Other GPUs use this for a large product, since some have only 99 KB of shared memory."""
 _WHOLE_ROW_TILE_ELEMENTS = 4096
 _FLOAT32_BYTES = 4
+_FLOAT8_BYTES = 1
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,10 @@ def choose(kernel: str, x: torch.Tensor, head_size: int = 0) -> TileConfig:
 @functools.cache  # this runs for every launch
 def _adapt(config: TileConfig, device: Device, element_size: int, head_size: int) -> TileConfig:
     config = _fit_device(config, device, element_size)
-    return _fit_head(config, device, element_size, head_size)
+    config = _fit_head(config, device, element_size, head_size)
+    if element_size == _FLOAT8_BYTES:  # Twice the depth takes the same shared memory.
+        return replace(config, block_k=2 * config.block_k)
+    return config
 
 
 def _fit_device(config: TileConfig, device: Device, element_size: int) -> TileConfig:
