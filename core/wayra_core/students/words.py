@@ -105,7 +105,7 @@ def _cut(chunk: Array, size: int, ends: Array) -> int:
 @compiled
 def _mix(value: uint64, which: int) -> uint64:
     """Hash a number. The high bits of the result are the good ones."""
-    return (value ^ (value >> uint64(32)) ^ uint64(1)) * _MULTIPLIERS[which]
+    return uint64((value ^ (value >> uint64(32)) ^ uint64(1)) * _MULTIPLIERS[which])
 
 
 @compiled
