@@ -3,7 +3,7 @@
 The `Filter` adds the counts of each batch here. The summary has a line for each of the largest
 groups (the values of the `--by` field), and then one for the whole job:
 
-    es: kept 60 of 100 rows (60.0%) and 1,830 of 5,050 tokens (36.2%); dropped 40 (up to 60)
+    es: kept 60 of 100 rows (60.0%); dropped 40; the rule keeps scores up to 60
 """
 
 import sys
@@ -109,7 +109,7 @@ class FilterSummary:
         if bounds is not None and counts["rows"] > counts["unscored"]:
             limits = self._describe_bounds(bounds)
             if limits:
-                line += f" ({limits})"
+                line += f"; the rule keeps scores {limits}"
         return line
 
     def _describe_bounds(self, bounds: Bounds) -> str:

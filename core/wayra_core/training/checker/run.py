@@ -64,7 +64,10 @@ class CheckerTraining:
 
         # Real answers say more than constructed ones, so only they are measured if there are any.
         measured = held_out or constructed_held_out
-        self._say(f"training on {counted(len(own), 'answer')} on the {network.device.type}")
+        where = (
+            "the GPU" if network.device.type == "cuda" else "the CPU, which takes minutes or more"
+        )
+        self._say(f"training on {counted(len(own), 'answer')} on {where}")
         before = _verdicts(network, measured)
         reminders = written.examples()
         epochs = []

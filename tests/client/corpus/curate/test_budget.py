@@ -74,7 +74,7 @@ def test_a_budget_of_tokens_and_its_summary(wayra, scored):
     result = wayra("filter", "scored", "--by=meta.lang", "--lowest=14", "--count-field=n_tokens")
     assert result.rows == [row for row in scored if 1 <= row["n_tokens"] <= 4]
     assert "es: kept 4 of 101 rows (4.0%) and 10 of 5,050 tokens" in result.err
-    assert "(up to 4000)" in result.err
+    assert "keeps scores up to 4000\n" in result.err
 
 
 def test_the_budget_is_spent_on_rows_that_pass_the_rest_of_the_rule(wayra, scored):

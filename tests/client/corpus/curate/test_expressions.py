@@ -22,7 +22,10 @@ def test_a_ratio_is_ranked(wayra, name):
     save(name, ROWS)
     result = wayra("filter", name, RATIO, "--lowest=2", "--save-cutoffs=c.json", "--dropped=d.csv")
     assert column(result.rows, "id") == ["1", "2"]
-    assert "20 of 60 tokens (33.3%); dropped 4; 3 had no score (up to 2.5)" in result.err
+    assert (
+        "20 of 60 tokens (33.3%); dropped 4; 3 had no score; the rule keeps scores up to 2.5"
+        in result.err
+    )
     assert load("d.csv")[0]["reason"] == "small_perplexity / big_perplexity is too high"
     assert wayra("filter", name, "--cutoffs=c.json").rows == result.rows
     assert column(wayra("filter", name, RATIO, "--min=2.6").rows, "id") == ["0"]

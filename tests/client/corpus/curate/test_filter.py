@@ -98,7 +98,10 @@ def test_the_summary_shows_just_the_bounds_that_there_are(wayra):
     rows = [{"perplexity": 1e308, "n_tokens": 1e308}] * 2 + [{"perplexity": 10**400}]
     summary = "kept 2 of 3 rows (66.7%); dropped 1; 1 had no score"
     assert wayra("filter", save("in.jsonl", rows), "--min-percentile=0").err == f"{summary}\n"
-    assert wayra("filter", "in.jsonl", "--max-percentile=50").err == f"{summary} (up to 1e+308)\n"
+    assert (
+        wayra("filter", "in.jsonl", "--max-percentile=50").err
+        == f"{summary}; the rule keeps scores up to 1e+308\n"
+    )
 
 
 def test_a_new_shard_moves_the_cut_offs_of_the_old_ones(wayra, scored):

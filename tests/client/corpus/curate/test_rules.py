@@ -142,7 +142,7 @@ def test_an_unseen_group_is_cut_as_the_whole_sample_was(wayra):
     command = "filter", "in.jsonl", "--cutoffs=c.json", "-o", "kept.jsonl"
     summary = wayra(*command).err
     assert column(load("kept.jsonl"), "bucket") == ["head", "middle", "tail"]
-    assert "qu: kept 3 of 6 rows" in summary and "(up to 90, head up to 30," in summary
+    assert "qu: kept 3 of 6 rows" in summary and "keeps scores up to 90, head up to 30," in summary
     assert "not seen qu, whose rows are cut as the whole sample was: 5 rows" in summary
     assert "cut as the whole sample was: 5 rows" in wayra(*command).err  # from the record
     assert "--unseen" in wayra(*command, "--unseen=keep", status=1).err
