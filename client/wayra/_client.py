@@ -62,7 +62,8 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
             tls: True to use TLS with the usual authorities, or the path of a certificate to trust.
             timeout: Seconds for each request of a call, retries included. Default: 300, and
                 proportionally more for a text that is larger than a usual request.
-            concurrency: Requests that one call keeps in flight. Default: by the server's engine.
+            concurrency: Requests that one call keeps in flight. Default: enough for the GPUs that
+                the server reports, on each replica that answers.
             tls_name: The name that the server's certificate has, if that is not the URL's host.
             fail_fast: Raise `OverloadedError` as soon as a queue is full, and wait only 2 s for a
                 server that is away. This suits a service whose own callers retry.
@@ -141,6 +142,7 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         grounding: Models = None,
         grounding_format: str | None = None,
         timeout: float | None = None,
+        concurrency: int | None = None,
     ) -> Self:
         """Start a private Triton server, and make a client of it. It needs `wayra[server]`.
 
@@ -150,7 +152,7 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         Args:
             perplexity, nli, classify, grounding, repository, grounding_format: As for `in_process`.
             engine: "tensorrt", "cuda", "cpu", or "auto" for the first of those that works.
-            timeout: Seconds for each request, as for a client of any server.
+            timeout, concurrency: As for a client of any server.
 
         Returns:
             A client of the new server.
@@ -172,7 +174,7 @@ class _Client(ScoringMethods, Generic[AnyTransport]):
         server = PrivateServer(
             ModelOptions.of(models, engine, repository, grounding_format).flags()
         )
-        client = cls(server.url, token=server.token, timeout=timeout)
+        client = cls(server.url, token=server.token, timeout=timeout, concurrency=concurrency)
         client._private_server = server
         return client
 

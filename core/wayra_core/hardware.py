@@ -9,6 +9,7 @@ import functools
 from typing import NamedTuple
 
 NO_GPU = "no NVIDIA GPU was found"
+_DRIVER = "libcuda.so.1"
 _FIRST_DEVICE = 0
 # These are values of the driver's enum CUdevice_attribute.
 _COMPUTE_CAPABILITY_MAJOR = 75
@@ -33,7 +34,7 @@ def gpu() -> Gpu | None:
     This initializes the driver, so a process that is forked afterwards can't use CUDA.
     """
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(_DRIVER)
     except OSError:
         return None
     name = ctypes.create_string_buffer(256)
@@ -45,6 +46,15 @@ def gpu() -> Gpu | None:
     memory = ctypes.c_size_t()
     driver.cuDeviceTotalMem_v2(ctypes.byref(memory), _FIRST_DEVICE)
     return Gpu(f"{name.value.decode()} (sm_{major}{minor})", major, memory.value)
+
+
+def gpu_count() -> int:
+    """Count the GPUs that this process can see. Like `gpu`, this initializes the driver."""
+    if gpu() is None:
+        return 0
+    count = ctypes.c_int()
+    ctypes.CDLL(_DRIVER).cuDeviceGetCount(ctypes.byref(count))
+    return count.value
 
 
 def _device_attribute(driver: ctypes.CDLL, attribute: int) -> int:

@@ -53,6 +53,12 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
         "--tls-ca", metavar="FILE", help="connect with TLS, trusting this certificate"
     )
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request")
+    group.add_argument(
+        "--concurrency",
+        type=positive_int,
+        metavar="N",
+        help="requests in flight from each process (default: enough for every GPU and replica)",
+    )
 
 
 def add_token(group: argparse._ActionsContainer) -> None:
@@ -107,7 +113,11 @@ def model_name(args: argparse.Namespace) -> str | None:
 def connect(args: argparse.Namespace) -> WayraClient:
     """Make a client from the options of `add_connection`."""
     return WayraClient(
-        args.url, token=token(args), tls=args.tls_ca or args.tls, timeout=args.timeout
+        args.url,
+        token=token(args),
+        tls=args.tls_ca or args.tls,
+        timeout=args.timeout,
+        concurrency=args.concurrency,
     )
 
 
@@ -124,7 +134,7 @@ def connect_or_start(args: argparse.Namespace, task: str) -> WayraClient:
     arguments = _model_arguments(args, task)
     if runs_in_process(args):
         return WayraClient.in_process(**arguments)
-    return WayraClient.local(**arguments, timeout=args.timeout)
+    return WayraClient.local(**arguments, timeout=args.timeout, concurrency=args.concurrency)
 
 
 def _model_arguments(args: argparse.Namespace, task: str) -> dict[str, Any]:

@@ -91,10 +91,10 @@ class GroundingSchema(Schema):
         return counts
 
     def gpu_concurrency(self) -> int:
-        """Return how many requests a client keeps in flight to a server that has a GPU.
+        """Return how many requests a client keeps in flight for each of a server's GPUs.
 
         It is more than for other tasks, since grounding spends longer on the host than on the GPU,
-        in up to ten processes.
+        in many processes.
         """
         return 64
 

@@ -60,6 +60,8 @@ def spans(array: Array) -> Iterator[Span]:
 
 FINGERPRINT = Tensor("fingerprint", "uint8", (8,), "equal on servers whose scores are comparable")
 """An output of every answer, by which the client notices that the model has changed."""
+REPLICA = Tensor("replica", "uint8", (8,), "differs between servers, to tell those behind one name")
+"""An output by which the client counts the replicas, and spreads a call's requests over them."""
 
 
 class Schema(ABC):
@@ -128,7 +130,7 @@ class Schema(ABC):
         return {"texts": self.required}
 
     def gpu_concurrency(self) -> int:
-        """Return how many requests must be in flight to keep a server with a GPU busy."""
+        """Return how many requests must be in flight to keep one of a server's GPUs busy."""
         return 16
 
     @cached_property

@@ -52,9 +52,12 @@ class AsyncTransport(Protocol):
 
 
 def start_in_order(
-    batches: Iterator[Batch], start: Callable[[Batch], T], limit: int, in_flight: deque[T]
+    batches: Iterator[Batch],
+    start: Callable[[Batch], T],
+    limit: Callable[[], int],
+    in_flight: deque[T],
 ) -> Iterator[T]:
-    """Keep up to `limit` batches running, and yield the oldest whenever it is time to wait for it.
+    """Keep up to `limit()` batches running, and yield the oldest when it is time to wait for it.
 
     `start` begins a batch and returns a handle for it, such as a future. The caller waits for each
     yielded handle before it asks for the next. If it stops early, it must cancel the handles that
@@ -73,7 +76,7 @@ def start_in_order(
             failure = error
             break
         in_flight.append(start(batch))
-        if len(in_flight) >= limit:
+        while len(in_flight) >= limit():
             yield in_flight[0]
             in_flight.popleft()
     while in_flight:

@@ -1,5 +1,6 @@
 """Where a server and its replicas are, and how a gRPC channel to them is opened."""
 
+import json
 import os
 import socket
 from collections.abc import Sequence
@@ -30,6 +31,9 @@ _CHANNEL_OPTIONS: dict[str, int | str] = {
     "grpc.http2.max_pings_without_data": 0,
     "grpc.use_local_subchannel_pool": 1,
 }
+_ONE_RANDOM_ADDRESS = json.dumps(
+    {"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}]}
+)
 
 
 @dataclass(frozen=True)
@@ -81,9 +85,14 @@ class Endpoint:
         """The headers for every request: the token, under the prefix that Triton wants."""
         return ((f"triton-grpc-protocol-{TOKEN_KEY}", self.token),) if self.token else ()
 
-    def open(self, api: Any) -> Any:
-        """Open a channel with `grpc` or `grpc.aio`. It connects at its first call."""
+    def open(self, api: Any, to_one_replica: bool = False) -> Any:
+        """Open a channel with `grpc` or `grpc.aio`. It connects at its first call.
+
+        Its calls take turns among all the addresses, or with `to_one_replica` go to a random one.
+        """
         options = dict(_CHANNEL_OPTIONS)
+        if to_one_replica:
+            options["grpc.service_config"] = _ONE_RANDOM_ADDRESS
         if all(is_loopback(host) for host, _ in self.addresses):
             options["grpc.enable_http_proxy"] = 0
         if len(self.addresses) == 1:

@@ -258,7 +258,7 @@ def _start(model: LocalModel, job: Job, batches: Iterator[Batch]) -> _Futures:
 
     try:
         # With more batches than threads, none is idle while the caller handles a result.
-        yield from start_in_order(batches, start, threads + 1, deque())
+        yield from start_in_order(batches, start, lambda: threads + 1, deque())
     finally:
         cancelled.set()
         executor.shutdown(wait=False, cancel_futures=True)

@@ -2,7 +2,8 @@
 
 The session decides what to send, as exchanges: generators that yield each `Attempt` and are sent
 its outcome. This module only makes those attempts, with several batches in flight at once. A gRPC
-channel can't be used across processes or event loops, so each of those opens its own.
+channel can't be used across processes or event loops, so each of those opens its own, and
+`connections.py` chooses among them.
 
 The session holds a client's settings and its catalog, which is the server's description of its
 models. A `Job` is one call's items and options, and each batch of it is one request.
@@ -15,6 +16,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Generator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
@@ -24,20 +26,20 @@ from wayra.protocol.info import ModelInfo, ServerInfo
 from wayra.transport import self_check, wire
 from wayra.transport.base import start_in_order
 from wayra.transport.batching import Batch, Job
+from wayra.transport.connections import Connections
 from wayra.transport.retry import Attempt, Done, Exchange, advance
-from wayra.transport.session import Session
+from wayra.transport.session import Catalog, Session
 
 T = TypeVar("T")
 
 
 class _Channels:
-    """The part that both transports share: a session, and a channel for each process or loop."""
+    """The part that both transports share: a session, and connections for each process or loop."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self._metadata = session.endpoint.metadata
-        self._channels: dict[Any, Any] = {}
-        self._methods: dict[Any, Any] = {}
+        self._connections: dict[Any, Connections] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,21 +50,28 @@ class _Channels:
     def url(self) -> str:
         return str(self.session.endpoint)
 
-    def _infer_method(self, api: Any, owner: object) -> Any:
-        """Return `ModelInfer` on the owner's channel, opened with `grpc` or with `grpc.aio`."""
-        if (method := self._methods.get(owner)) is not None:
-            return method
+    def _connections_of(self, api: Any, owner: object) -> Connections:
+        """Return the owner's connections, which are opened with `grpc` or with `grpc.aio`."""
+        if (connections := self._connections.get(owner)) is not None:
+            return connections
         with self._lock:
-            if owner not in self._methods:
-                self._channels[owner] = self.session.endpoint.open(api)
-                self._methods[owner] = wire.infer_method(self._channels[owner])
-            return self._methods[owner]
+            if owner not in self._connections:
+                self._connections[owner] = Connections(self.session.endpoint, api)
+            return self._connections[owner]
 
-    def _take_channel(self, owner: object) -> Any:
-        """Forget the owner's channel, and return it for closing, or None if it has none."""
+    def _take_channels(self, owner: object) -> list[Any]:
+        """Forget the owner's connections, and return their channels for closing."""
         with self._lock:
-            self._methods.pop(owner, None)
-            return self._channels.pop(owner, None)
+            connections = self._connections.pop(owner, None)
+        return connections.channels() if connections else []
+
+    def _limit(self, catalog: Catalog, job: Job, owner: object) -> int:
+        """Return how many batches may be in flight, which changes as replicas come and go."""
+        connections = self._connections.get(owner)
+        replica_count = (
+            connections.replica_count() if connections else len(self.session.endpoint.addresses)
+        )
+        return self.session.concurrency(catalog, job, replica_count)
 
 
 @dataclass(slots=True)
@@ -94,12 +103,10 @@ class GrpcTransport(_Channels):
             # A lone request is sent later, by a plain call, which spares it the thread of a future.
             if batch.is_whole_call or isinstance(step, Done):
                 return _StartedBatch(exchange, step)
-            infer = self._infer_method(grpc, os.getpid())
-            future = infer.future(step.request, step.timeout, self._metadata)
-            return _StartedBatch(exchange, step, future)
+            return _StartedBatch(exchange, step, self._send(step))
 
         batches = job.batches(model, catalog.info.limits.text_bytes)
-        limit = self.session.concurrency(job, catalog.info.engine, model.student)
+        limit = partial(self._limit, catalog, job, os.getpid())
         in_flight: deque[_StartedBatch] = deque()
         try:
             for started in start_in_order(batches, start, limit, in_flight):
@@ -126,7 +133,7 @@ class GrpcTransport(_Channels):
         ]
 
     def close(self) -> None:
-        if channel := self._take_channel(os.getpid()):
+        for channel in self._take_channels(os.getpid()):
             channel.close()
 
     def complete(self, exchange: Exchange[T]) -> T:
@@ -135,20 +142,44 @@ class GrpcTransport(_Channels):
 
     def _resume(self, exchange: Exchange[T], step: Attempt | Done[T], future: Any) -> T:
         """Carry an exchange on from `step`, which is already under way if there is a `future`."""
-        infer = self._infer_method(grpc, os.getpid())
+        connections = self._connections_of(grpc, os.getpid())
         while isinstance(step, Attempt):
             if step.pause:
                 time.sleep(step.pause)
-            try:
-                if future is None:
-                    outcome = infer(step.request, step.timeout, self._metadata)
-                else:
-                    outcome = future.result()
-            except grpc.RpcError as error:
-                outcome = error
+            outcome = self._call(connections, step) if future is None else _outcome_of(future)
             future = None
             step = advance(exchange, outcome)
         return step.value
+
+    def _call(self, connections: Connections, attempt: Attempt) -> Any:
+        """Make an attempt, and return its outcome."""
+        connection = connections.take(attempt)
+        outcome = None
+        try:
+            outcome = connection.infer(attempt.request, attempt.timeout, self._metadata)
+        except grpc.RpcError as error:
+            outcome = error
+        finally:
+            connections.give_back(connection, attempt, outcome)
+        return outcome
+
+    def _send(self, attempt: Attempt) -> Any:
+        """Begin an attempt, and return its future."""
+        connections = self._connections_of(grpc, os.getpid())
+        connection = connections.take(attempt)
+
+        def give_back(future: Any) -> None:
+            outcome = None if future.cancelled() else _outcome_of(future)
+            connections.give_back(connection, attempt, outcome)
+
+        future = connection.infer.future(attempt.request, attempt.timeout, self._metadata)
+        future.add_done_callback(give_back)
+        return future
+
+
+def _outcome_of(future: Any) -> Any:
+    """Wait for a call, and return its response or its `grpc.RpcError`."""
+    return future.exception() or future.result()
 
 
 class AsyncGrpcTransport(_Channels):
@@ -171,7 +202,7 @@ class AsyncGrpcTransport(_Channels):
             return result if batch.is_whole_call else asyncio.create_task(result)
 
         batches = job.batches(model, catalog.info.limits.text_bytes)
-        limit = self.session.concurrency(job, catalog.info.engine, model.student)
+        limit = partial(self._limit, catalog, job, asyncio.get_running_loop())
         in_flight: deque[Awaitable[BatchResult]] = deque()
         try:
             for result in start_in_order(batches, start, limit, in_flight):
@@ -191,30 +222,40 @@ class AsyncGrpcTransport(_Channels):
             blocking.close()
 
     async def close(self) -> None:
-        if channel := self._take_channel(asyncio.get_running_loop()):
+        for channel in self._take_channels(asyncio.get_running_loop()):
             await channel.close()
         await self._close_idle_channels()
 
     async def _complete(self, exchange: Exchange[T]) -> T:
         """Make an exchange's attempts, and return its result."""
         loop = asyncio.get_running_loop()
-        if loop not in self._channels:
+        if loop not in self._connections:
             await self._close_idle_channels()
-        infer = self._infer_method(grpc.aio, loop)
+        connections = self._connections_of(grpc.aio, loop)
         step = advance(exchange)
         while isinstance(step, Attempt):
             if step.pause:
                 await asyncio.sleep(step.pause)
-            try:
-                outcome = await infer(step.request, timeout=step.timeout, metadata=self._metadata)
-            except grpc.RpcError as error:
-                outcome = error
-            step = advance(exchange, outcome)
+            step = advance(exchange, await self._call(connections, step))
         return step.value
+
+    async def _call(self, connections: Connections, attempt: Attempt) -> Any:
+        """Make an attempt, and return its outcome."""
+        connection = connections.take(attempt)
+        outcome = None
+        try:
+            outcome = await connection.infer(
+                attempt.request, timeout=attempt.timeout, metadata=self._metadata
+            )
+        except grpc.RpcError as error:
+            outcome = error
+        finally:
+            connections.give_back(connection, attempt, outcome)
+        return outcome
 
     async def _close_idle_channels(self) -> None:
         """Close the channels of event loops that have ended, or have nothing left to do."""
-        for loop in list(self._channels):
-            is_idle = loop.is_closed() or not asyncio.all_tasks(loop)
-            if is_idle and (channel := self._take_channel(loop)):
-                await channel.close()
+        for loop in list(self._connections):
+            if loop.is_closed() or not asyncio.all_tasks(loop):
+                for channel in self._take_channels(loop):
+                    await channel.close()

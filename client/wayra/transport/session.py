@@ -17,7 +17,7 @@ from wayra.protocol import names
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.errors import InputError, RestartingError, ServerError
 from wayra.protocol.info import Limits, ModelInfo, ServerInfo
-from wayra.protocol.schema import FINGERPRINT
+from wayra.protocol.schema import FINGERPRINT, REPLICA
 from wayra.protocol.validation import positive_integer
 from wayra.transport import routes, wire
 from wayra.transport.batching import Batch, Job, require_same_model
@@ -43,6 +43,10 @@ class Catalog:
     """For each task whose default model has a NAME, that model's served name."""
     direct_bytes: dict[str, int]
     """For each model that has a route for small calls, the largest call that it takes."""
+    gpus: dict[str, int]
+    """How many GPUs run each served model, where `wayra serve` has counted them."""
+    names_replicas: bool
+    """Whether an answer can say which replica gave it, as it can under `wayra serve`."""
 
     @classmethod
     def parse(cls, answer: dict[str, Any]) -> Self:
@@ -52,7 +56,14 @@ class Catalog:
         limits = _from_json(Limits, answer["limits"])
         info = _from_json(ServerInfo, answer | {"models": models("models"), "limits": limits})
         served = info.models | models("borrowed")
-        return cls(info, served, answer["aliases"], answer["direct_bytes"])
+        return cls(
+            info,
+            served,
+            answer["aliases"],
+            answer["direct_bytes"],
+            answer.get("gpus", {}),
+            answer.get("names_replicas", False),
+        )
 
 
 def _from_json(cls: Any, values: dict[str, Any]) -> Any:
@@ -84,14 +95,20 @@ class Session:
         self._concurrency = concurrency
         self._fail_fast = fail_fast
 
-    def concurrency(self, job: Job, engine: str, is_student: bool = False) -> int:
-        """Return how many requests to keep in flight, so that every replica stays busy."""
+    def concurrency(self, catalog: Catalog, job: Job, replica_count: int) -> int:
+        """Return how many of a call's requests to keep in flight, so that every GPU stays busy.
+
+        The replicas are taken to be like the one that gave the catalog.
+        """
         if self._concurrency:
             return self._concurrency
-        per_replica = _CPU_CONCURRENCY if engine == "cpu" else job.schema.gpu_concurrency()
-        if is_student:
+        if catalog.served[job.served_as].student:
             per_replica = _STUDENT_CONCURRENCY
-        return per_replica * len(self.endpoint.addresses)
+        elif catalog.info.engine == "cpu":
+            per_replica = _CPU_CONCURRENCY
+        else:
+            per_replica = job.schema.gpu_concurrency() * catalog.gpus.get(job.served_as, 1)
+        return min(per_replica, catalog.info.limits.queue_length) * replica_count
 
     def fetch_json(self, output: str) -> Exchange[Any]:
         """Fetch one output of the server's `info` model."""
@@ -143,8 +160,12 @@ class Session:
         connect_timeout = self._timeout or _DEFAULT_TIMEOUT_SECONDS
         if self._fail_fast:  # gRPC itself may take a second to reconnect to a server that is back
             connect_timeout = _FIRST_CONTACT_SECONDS
+        # The replicas in a list of addresses are known. Those behind one name must be found.
+        finds_replicas = catalog.names_replicas and len(self.endpoint.addresses) == 1
         while batch.row_count:
             request = routes.encode(route, job, batch, model, own_name)
+            if finds_replicas and not batch.is_whole_call:
+                request.outputs.add(name=REPLICA.name)
             try:
                 response = yield from deliver(
                     request,

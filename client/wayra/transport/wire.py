@@ -7,7 +7,7 @@ import numpy as np
 
 from wayra.protocol import request_ids
 from wayra.protocol.constants import INTERACTIVE
-from wayra.protocol.schema import Array, Tensors
+from wayra.protocol.schema import REPLICA, Array, Tensors
 from wayra.transport import messages
 from wayra.transport.batching import InputValue
 
@@ -70,10 +70,10 @@ def _add_typed_input(request: Request, name: str, value: Any) -> None:
 
 
 def decode(response: Response) -> Tensors:
-    """Return a response's outputs by name, without the one that repeats the request's id."""
+    """Return a response's outputs by name, without the ids of the request and the replica."""
     tensors = {}
     for output, raw in zip(response.outputs, response.raw_output_contents, strict=True):
-        if output.name == request_ids.OUTPUT.name:
+        if output.name in (request_ids.OUTPUT.name, REPLICA.name):
             continue
         if output.datatype == "BYTES":
             tensors[output.name] = _decode_strings(raw)
@@ -103,6 +103,17 @@ def answers(request: Request, response: Response) -> bool:
         if output.name == request_ids.OUTPUT.name and raw[_LENGTH_BYTES:] != request.id.encode():
             return False
     return True
+
+
+def asks_for_replica(request: Request) -> bool:
+    """Return whether a request's answer will say which replica gave it."""
+    return any(output.name == REPLICA.name for output in request.outputs)
+
+
+def replica_of(response: Response) -> bytes:
+    """Return the id of the replica that answered a request which asked for it."""
+    names = [output.name for output in response.outputs]
+    return bytes(response.raw_output_contents[names.index(REPLICA.name)])
 
 
 def infer_method(channel: Any) -> Any:

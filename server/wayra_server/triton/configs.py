@@ -22,7 +22,7 @@ from dataclasses import replace
 
 from wayra.protocol import SCHEMAS, names, request_ids
 from wayra.protocol.constants import BYTES, OFFSETS, SLICED
-from wayra.protocol.schema import FINGERPRINT, Schema, Tensor
+from wayra.protocol.schema import FINGERPRINT, REPLICA, Schema, Tensor
 from wayra_core import tasks
 from wayra_core.engines.signature import TensorType
 from wayra_core.manifest import PLAN, ModelSpec, student_stage
@@ -231,7 +231,7 @@ def _public_tensors(model: str, spec: ModelSpec) -> tuple[list[Tensor], list[Ten
             Tensor(name + BYTES, "uint8", about="or all texts end to end", optional=True),
             Tensor(name + OFFSETS, "int64", about="where each begins, and the end", optional=True),
         ]
-    outputs = [*schema.results, *schema.details, FINGERPRINT, request_ids.OUTPUT]
+    outputs = [*schema.results, *schema.details, FINGERPRINT, request_ids.OUTPUT, REPLICA]
     return [*texts, *schema.options], outputs
 
 

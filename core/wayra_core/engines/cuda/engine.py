@@ -118,7 +118,9 @@ class KernelEngine:
 
         def wait() -> Array:
             try:
-                return buffers.read(len(output_indices))
+                # Another thread may wait, and would otherwise take a CUDA context on the first GPU.
+                with devices.selected(self._device):
+                    return buffers.read(len(output_indices))
             finally:
                 self._free_buffers.put(buffers)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wayra.protocol.cores import cores
 from wayra.protocol.log import log
+from wayra_core import hardware
 from wayra_server.triton.executable import Executable
 from wayra_server.triton.launch import backends
 from wayra_server.triton.launch.network import Network
@@ -40,7 +41,10 @@ def start(
     ]
     if engine != "tensorrt":
         # Python stages exchange host memory only, so Triton's own pools would sit idle.
-        command += ["--pinned-memory-pool-byte-size=0", "--cuda-memory-pool-byte-size=0:0"]
+        command.append("--pinned-memory-pool-byte-size=0")
+    if engine == "cuda":
+        # Triton makes a pool, and so a CUDA context, on each GPU that is not named here.
+        command += [f"--cuda-memory-pool-byte-size={gpu}:0" for gpu in range(hardware.gpu_count())]
     if executable.embedded:
         # The Triton in the nvidia-pytriton wheel lacks the libraries for these metrics.
         command.append("--allow-gpu-metrics=false")

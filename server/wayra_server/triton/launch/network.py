@@ -23,6 +23,9 @@ from wayra.protocol.errors import InputError, SetupError
 _ENDPOINTS_THAT_NEED_TOKEN = "inference,metadata,model-config,statistics"
 _CLOSED_ENDPOINTS = "model-repository,shared-memory,trace,logging"
 
+CONNECTION_SECONDS = 20.0
+"""After this long a gRPC client is told to connect again, and so finds any replica that is new."""
+
 _LOOPBACK = "127.0.0.1"
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -129,6 +132,9 @@ class Network:
             # By default Triton hangs up on a client that pings during a long request.
             "--grpc-http2-min-recv-ping-interval-without-data=5000",
             "--grpc-keepalive-permit-without-calls=true",
+            # No --grpc-max-connection-age-grace is given, so that gRPC's default holds: calls that
+            # are in flight on an old connection may take as long as they need.
+            f"--grpc-max-connection-age={round(1000 * CONNECTION_SECONDS)}",
         ]
         # Triton can't close an endpoint, only demand a secret. No header can hold a line break.
         impossible_secret = f"{secrets.token_hex(16)}\r\n\r\n."

@@ -10,10 +10,11 @@ requests. A `direct` stage takes small calls through all three steps, with its o
 model.
 """
 
+import json
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from wayra.protocol import SCHEMAS, names
 from wayra.protocol.constants import DIRECT
@@ -26,12 +27,24 @@ from wayra_server.triton import config_files, configs, repository
 _CPU_BATCH_ROWS = 4
 """The rows that a CPU batches together. More gain it nothing, and delay small calls."""
 
-# For each stage that feeds a GPU: the cores for which it gets an instance, and the most instances.
-_CORES_PER_INSTANCE = {"tokenize": 2, "reduce": 3, "sliced": 5}
-_MAX_INSTANCES = {"tokenize": 8, "reduce": 6, "sliced": 3}
-_MAX_GROUNDING_INSTANCES = 10
-_MAX_EXTRA_GROUNDING_INSTANCES = 2
-"""The most for an NLI model that checks answers only when a call names it, as few ever do."""
+
+class _Sizing(NamedTuple):
+    """How many instances a stage that feeds GPUs gets, as far as there are cores for them."""
+
+    cores_each: float
+    for_one_gpu: int
+    """This leaves room for bursts, which even out when there are several GPUs."""
+    for_each_gpu: int
+
+
+_SIZING = {
+    "tokenize": _Sizing(cores_each=2, for_one_gpu=8, for_each_gpu=4),
+    "reduce": _Sizing(cores_each=3, for_one_gpu=6, for_each_gpu=2),
+    "sliced": _Sizing(cores_each=5, for_one_gpu=3, for_each_gpu=1),
+}
+_GROUNDING_SIZING = _Sizing(cores_each=1.5, for_one_gpu=10, for_each_gpu=5)
+_EXTRA_GROUNDING_SIZING = _Sizing(cores_each=5, for_one_gpu=2, for_each_gpu=0)
+"""This is for an NLI model that checks answers only when a call names it, as few ever do."""
 
 _MAX_REQUESTED_DIRECT = 8
 _MAX_DIRECT_PARAMETERS = 400_000_000
@@ -56,15 +69,20 @@ def assemble(
     manifest = repository.combine(parts, out, os.symlink, omitted)
     queue_length = queue_length or limits.default_queue_length(manifest.engine)
     stored_stages = repository.stored_stages(parts)
-    for folder in list(out.iterdir()):
-        config = config_files.read(folder)
-        if folder.name == "info":
+    config_of = {folder.name: config_files.read(folder) for folder in out.iterdir()}
+    for stage, stored in stored_stages.items():
+        _keep_stored_instances(config_of[stage], stored)
+    gpus = {
+        name: _count_gpus(config_of.get(f"{owner}_forward"))
+        for name, owner in names.owners(manifest.models).items()
+    }
+    for name, config in config_of.items():
+        if name == "info":
             config.parameters["queue_length"].string_value = str(queue_length)
+            config.parameters["gpus"].string_value = json.dumps(gpus)
         elif config.instance_group:  # an ensemble has none
-            if folder.name in stored_stages:
-                _keep_stored_instances(config, stored_stages[folder.name])
-            _size_stage(config, manifest, queue_length)
-        config_files.write(folder, config)
+            _size_stage(config, manifest, queue_length, gpus)
+        config_files.write(out / name, config)
     for model, spec in manifest.models.items():
         if count := direct_instances(model, spec, len(manifest.models)):
             _add_direct_stage(out, model, count, queue_length)
@@ -83,7 +101,16 @@ def _keep_stored_instances(config: Any, stored: Path) -> None:
         config.instance_group.extend(stored_groups)
 
 
-def _size_stage(config: Any, manifest: Manifest, queue_length: int) -> None:
+def _count_gpus(forward: Any) -> int:
+    """Count the GPUs that a forward stage's config runs it on. A model on the CPU counts as one."""
+    used: set[int] = set()
+    for group in forward.instance_group if forward else ():  # a student has no such stage
+        if group.kind != group.KIND_CPU:
+            used.update(group.gpus or range(hardware.gpu_count()))  # Triton's default is all
+    return max(len(used), 1)
+
+
+def _size_stage(config: Any, manifest: Manifest, queue_length: int, gpus: dict[str, int]) -> None:
     """Set a stage's queue length, its batch size on a CPU, and any instance count that is unset."""
     model, _, stage = config.name.rpartition("_")
     if config.HasField("dynamic_batching"):
@@ -92,25 +119,26 @@ def _size_stage(config: Any, manifest: Manifest, queue_length: int) -> None:
         batch_rows = min(_CPU_BATCH_ROWS, manifest.models[model].max_rows)
         config.dynamic_batching.preferred_batch_size[:] = [batch_rows]
     for group in config.instance_group:
-        group.count = group.count or _instances(model, stage, manifest)
+        group.count = group.count or _instances(model, stage, manifest, gpus[model])
 
 
-def _instances(model: str, stage: str, manifest: Manifest) -> int:
+def _instances(model: str, stage: str, manifest: Manifest, gpu_count: int) -> int:
     """Return how many processes a stage gets by default.
 
-    One instance of each stage keeps a CPU busy, but a GPU needs several to feed it. Grounding,
+    One instance of each stage keeps a CPU busy, but GPUs need several to feed them. Grounding,
     which checks answers against their sources, gets the most if the model was given for that task
     or is its default. A student's one process has a thread for every core.
     """
     if stage in ("forward", "student") or manifest.engine == "cpu":
         return 1
     if names.task_of(model) != "grounding":
-        wanted, most = cores() // _CORES_PER_INSTANCE[stage], _MAX_INSTANCES[stage]
+        sizing = _SIZING[stage]
     elif model in manifest.models or manifest.owner(model) == manifest.owner("grounding"):
-        wanted, most = cores() * 2 // 3, _MAX_GROUNDING_INSTANCES
+        sizing = _GROUNDING_SIZING
     else:
-        wanted, most = cores() // _CORES_PER_INSTANCE[stage], _MAX_EXTRA_GROUNDING_INSTANCES
-    return max(min(wanted, most), 1)
+        sizing = _EXTRA_GROUNDING_SIZING
+    wanted = max(sizing.for_one_gpu, sizing.for_each_gpu * gpu_count)
+    return max(min(wanted, int(cores() / sizing.cores_each)), 1)
 
 
 def _add_direct_stage(out: Path, model: str, count: int, queue_length: int) -> None:

@@ -87,4 +87,8 @@ class Info(Stage):
             request_ids.OUTPUT.name in (self.repository / model / "config.pbtxt").read_text("utf-8")
             for model in manifest.models
         )
+        # Only `wayra serve` counts the GPUs, and retires connections so that clients find replicas.
+        if gpus := self.config["parameters"].get("gpus"):
+            info["gpus"] = json.loads(gpus["string_value"])
+            info["names_replicas"] = True
         return info

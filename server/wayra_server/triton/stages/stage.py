@@ -8,7 +8,9 @@ tells that process, the *launcher*, that the stage is alive, and brings the stag
 notices, such as "stopping".
 """
 
+import hashlib
 import json
+import socket
 import traceback
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +30,8 @@ from wayra.protocol.errors import (
     UnavailableError,
     WayraError,
 )
-from wayra_core.arrays import Tensors
+from wayra.protocol.schema import REPLICA
+from wayra_core.arrays import Array, Tensors
 from wayra_core.manifest import Manifest, ModelSpec
 from wayra_core.runner import Runner
 from wayra_server.triton.stages.metrics import Metrics
@@ -69,6 +72,12 @@ class Stage:
         """The manifest's description of the model that this stage serves."""
         return self.manifest.spec(self.model)
 
+    @cached_property
+    def _replica_id(self) -> Array:
+        """An id that all of this server's stages share. Each run folder has a random name."""
+        location = f"{socket.gethostname()} {self.repository}".encode(errors="replace")
+        return np.frombuffer(hashlib.blake2b(location, digest_size=8).digest(), np.uint8).copy()
+
     def load(self, args: dict[str, str]) -> None:
         """Load whatever the stage needs, such as a tokenizer or an engine."""
 
@@ -90,10 +99,14 @@ class Stage:
         """Return the outputs that identify the request, which replace any of the same names.
 
         After a stall, Triton can hand a late answer to the wrong request, so whoever gets an answer
-        must check it. By default the request's id is an output of its own. A stage that feeds
-        another one instead appends a hash of the id to a tensor that it passes on anyway.
+        must check it. By default the request's id is an output of its own, and so is this
+        server's. A stage that feeds another one instead appends a hash of the request's id to a
+        tensor that it passes on anyway.
         """
-        return {request_ids.OUTPUT.name: np.array([request_id.encode()], object)}
+        return {
+            request_ids.OUTPUT.name: np.array([request_id.encode()], object),
+            REPLICA.name: self._replica_id,
+        }
 
     def answer(self, request_id: str, outputs: Tensors) -> Response:
         """Make a request's response from its outputs."""
