@@ -8,6 +8,8 @@
 
     python scripts/benchmark_corpus.py rate FILE --url HOST:PORT
         The rate of `wayra score` or `wayra nli` on your file, beside that of the Python client.
+        It also gives the CPU time that a row takes. With `--simulate BUILT` in place of the URL,
+        pairs go to a server that has a timer for its GPU, as in benchmark_replicas.py.
 
 Each is measured from JSON Lines and from Parquet.
 """
@@ -18,6 +20,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +31,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from wayra import WayraClient, WayraError, cli
 from wayra.cli.options import positive_int
@@ -38,6 +42,7 @@ WORDS_PER_TEXT = 8
 ROWS_PER_TABLE = 100_000
 SCORE_ROW_COUNTS = (100_000, 1_000_000)
 CURATE_ROW_COUNT = 10_000_000
+SIMULATED_PAIRS_PER_SECOND = 200_000
 
 PRINT_PEAK_MEMORY = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
@@ -110,7 +115,7 @@ def measure_curate_memory(scratch: Path) -> None:
         print_peak_memory("report", source, CURATE_ROW_COUNT, "--by=lang")
 
 
-def measure_rate(file: Path, repeat: int, scratch: Path) -> None:
+def measure_rate(file: Path, repeat: int, processes: int | None, scratch: Path) -> None:
     """Print the client's rate on `repeat` copies of a file, and then the command's.
 
     Both run in this process after a warm-up, so that neither pays for starting Python.
@@ -137,27 +142,40 @@ def measure_rate(file: Path, repeat: int, scratch: Path) -> None:
     with WayraClient() as client:
         score = getattr(client, command)
         score(items)
-        start = time.monotonic()
+        start = read_clocks()
         score(repeated_items)
-        client_seconds = time.monotonic() - start
-    print(f"client  {row_count / client_seconds:10,.0f} rows/s over {client_seconds:.1f} s")
+        client_seconds, client_cpu, _ = read_clocks() - start
+    print(
+        f"client  {row_count / client_seconds:10,.0f} rows/s over {client_seconds:.1f} s; "
+        f"CPU for a row: {client_cpu / row_count * 1e6:.1f} µs"
+    )
 
-    run_command(command, file, scratch / "warm.parquet")
+    run_command(command, file, scratch / "warm.parquet", processes=1)
     for source in sources:
-        start = time.monotonic()
-        status = run_command(command, source, scratch / source.suffix.removeprefix("."))
-        seconds = time.monotonic() - start
+        start = read_clocks()
+        status = run_command(command, source, scratch / source.suffix.removeprefix("."), processes)
+        seconds, own_cpu, workers_cpu = read_clocks() - start
         if status:
             sys.exit(status)
         print(
-            f"{source.suffix:8}{row_count / seconds:10,.0f} rows/s, {client_seconds / seconds:.0%}"
+            f"{source.suffix:8}{row_count / seconds:10,.0f} rows/s, {client_seconds / seconds:.0%}; "
+            f"CPU for a row: {own_cpu / row_count * 1e6:.1f} µs, and "
+            f"{workers_cpu / row_count * 1e6:.1f} µs in workers"
         )
 
 
-def run_command(command: str, source: Path, output: Path) -> int:
+def read_clocks() -> NDArray[np.float64]:
+    """Return the time, the CPU seconds of this process, and those of its children that ended."""
+    times = os.times()
+    children = times.children_user + times.children_system
+    return np.array([time.monotonic(), time.process_time(), children])
+
+
+def run_command(command: str, source: Path, output: Path, processes: int | None) -> int:
     """Run a scoring command in this process, and return its exit status."""
+    options = [f"--processes={processes}"] if processes else []
     # The prefix lets it run on a file that already has scores.
-    return cli.main([command, str(source), "--prefix=new_", "-qo", str(output)])
+    return cli.main([command, str(source), "--prefix=new_", "-qo", str(output), *options])
 
 
 def main() -> None:
@@ -170,18 +188,25 @@ def main() -> None:
         "--repeat", type=positive_int, default=1, help="copies of the file to score"
     )
     parser.add_argument("--url", default=os.environ.get("WAYRA_URL", "localhost:8001"))
+    parser.add_argument("--processes", type=positive_int, help="default: the command's own")
+    parser.add_argument("--simulate", type=Path, metavar="BUILT", help="an NLI model, for cuda")
     args = parser.parse_intermixed_args()
     if args.benchmark == "rate" and args.file is None:
         parser.error("rate needs a file")
 
-    os.environ["WAYRA_URL"] = args.url  # for the client, and for the commands that are run
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, ExitStack() as stack:
+        if args.simulate:
+            from simulation.servers import simulated_server  # only this needs wayra[server]
+
+            server = simulated_server(args.simulate, SIMULATED_PAIRS_PER_SECOND)
+            args.url = stack.enter_context(server).url
+        os.environ["WAYRA_URL"] = args.url  # for the client, and for the commands that are run
         if args.benchmark == "memory":
             measure_score_memory(Path(scratch))
         elif args.benchmark == "curate":
             measure_curate_memory(Path(scratch))
         else:
-            measure_rate(args.file, args.repeat, Path(scratch))
+            measure_rate(args.file, args.repeat, args.processes, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -21,10 +21,6 @@ import tiny
 import wayra
 from servers import wait_until
 from wayra import AsyncWayraClient, InputError, UnavailableError, WayraClient
-from wayra.protocol import SCHEMAS
-from wayra.transport.batching import Job
-from wayra.transport.endpoint import Endpoint
-from wayra.transport.session import Session
 
 TEXTS = list(tiny.CORPUS)
 
@@ -136,21 +132,6 @@ def test_the_lazy_form_reads_a_bounded_way_ahead(client):
     found = [score.perplexity for score in itertools.islice(scores, 6)]
     np.testing.assert_allclose(found, client.perplexity(TEXTS), rtol=1e-4)
     assert next(read) < 2000
-
-
-@pytest.mark.parametrize(
-    ("engine", "task", "given", "expected"),
-    [
-        ("cpu", "nli", None, 6),
-        ("cpu", "grounding", None, 6),
-        ("cuda", "nli", None, 32),
-        ("tensorrt", "grounding", None, 128),
-        ("cuda", "grounding", 5, 5),
-    ],
-)
-def test_requests_in_flight_to_two_replicas(engine, task, given, expected):
-    session = Session(Endpoint.parse(["localhost:1", "localhost:2"], None, False), None, given)
-    assert session.concurrency(Job(SCHEMAS[task], [], {}), engine) == expected
 
 
 def test_a_failing_iterable_loses_no_earlier_result(client):

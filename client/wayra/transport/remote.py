@@ -23,7 +23,7 @@ import grpc
 
 from wayra.protocol.batch_result import BatchResult
 from wayra.protocol.info import ModelInfo, ServerInfo
-from wayra.transport import self_check, wire
+from wayra.transport import self_check
 from wayra.transport.base import start_in_order
 from wayra.transport.batching import Batch, Job
 from wayra.transport.connections import Connections

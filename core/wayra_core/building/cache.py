@@ -8,9 +8,11 @@ the models that the user asked for, and a `BuildJob` is one of them with its opt
 is a ready-made ONNX graph or TensorRT plan, and a *student* is a model that `wayra distill` made.
 """
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,7 +21,7 @@ from filelock import FileLock
 from wayra.protocol.errors import SetupError, WayraError
 from wayra.protocol.log import log
 from wayra_core.building import sources
-from wayra_core.building.job import BuildJob, cache_folder
+from wayra_core.building.job import BuildJob, cache_folder, digest
 from wayra_core.building.recipe import Recipe
 from wayra_core.manifest import Manifest, stage_names
 
@@ -54,13 +56,41 @@ def build_if_missing(job: BuildJob, run: RunBuild | None = None) -> Path:
     Inside it, the model is filed under its task, such as `nli`, even if it is served as `nli-es`.
     """
     folder = cache_folder("builds") / job.key
+    if not folder.exists():
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                log.info(f"building {job.source.name} for {job.engine}; later starts reuse it")
+                _build_into(folder, job, run)
+    return _named_as_asked(folder, job)
+
+
+def _named_as_asked(built: Path, job: BuildJob) -> Path:
+    """Return a folder with the files of `built`, whose manifest calls the model as the job does.
+
+    `m`, `./m/` and a link to it share one build, but callers know a model by the name they gave.
+    """
+    manifest = Manifest.load(built)
+    spec = manifest.models[job.task]
+    if spec.name == job.source.name:
+        return built
+    folder = built.with_name(f"{built.name}-{digest(job.source.name)}")
     if folder.exists():
         return folder
-    with FileLock(f"{folder}.lock"):
+    with FileLock(f"{built}.lock"):
         if not folder.exists():
-            log.info(f"building {job.source.name} for {job.engine}; later starts reuse it")
-            _build_into(folder, job, run)
+            with written_atomically(folder) as partial:
+                for stage in stage_names(job.task):
+                    shutil.copytree(built / stage, partial / stage, copy_function=_link_or_copy)
+                renamed = {job.task: replace(spec, name=job.source.name)}
+                replace(manifest, models=renamed).save(partial)
     return folder
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # some file systems have no hard links
+        shutil.copy2(source, target)
 
 
 def _build_into(folder: Path, job: BuildJob, run: RunBuild | None) -> None:

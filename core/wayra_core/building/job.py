@@ -46,7 +46,7 @@ class BuildJob:
     @property
     def key(self) -> str:
         """The name of this build in the cache, which changes with the files and the settings."""
-        return digest(self.source.name, self.source.change_stamp(), self._settings())
+        return digest(self.source.change_stamp(), self._settings())
 
     def identity(self, window: int, labels: list[str]) -> dict[str, Any]:
         """Return the fields of a `ModelSpec` that say which model it is.

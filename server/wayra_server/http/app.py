@@ -21,7 +21,7 @@ from wayra_server.http import errors
 from wayra_server.http.gateway import DOCS_ASSETS, Gateway
 from wayra_server.http.passthrough import TritonPassthrough
 from wayra_server.http.routes import cohere, hugging_face, native, tei
-from wayra_server.http.routes.common import Backend
+from wayra_server.http.routes.common import Backend, backend_of
 from wayra_server.http.settings import Settings
 
 _DESCRIPTION = """\
@@ -99,6 +99,7 @@ def _create_api(backend: Backend) -> FastAPI:
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
+    error = errors.without_address(error, backend_of(request).client.url)
     return errors.response_for(error, request.scope["path"])
 
 

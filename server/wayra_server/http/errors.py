@@ -19,6 +19,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from wayra import AuthenticationError, InputError, ServerError, WayraError
+from wayra.protocol.log import log
 
 _MAX_MESSAGE_CHARACTERS = 2000
 """A message may quote a name that the caller sent, which can be of any length."""
@@ -81,6 +82,12 @@ class BodyTimeoutError(InputError):
     code = "body_timeout"
 
 
+class NoSuchModelError(ServerError):
+    """The request's `model` is not served, or the route's task has no model at all."""
+
+    code = "unknown_model"
+
+
 class NoRouteError(InputError):
     """No route has this path."""
 
@@ -134,6 +141,13 @@ _MEANING_OF_STATUS = {
     503: "The server is starting, stopping or restarting; try again",
     504: "The models did not answer in time",
 }
+_REASON_OF_CODE = {
+    "overloaded": "the server is overloaded, and its queue is full; try again",
+    "restarting": "the server is starting, stopping or restarting; try again",
+    "unavailable": "the models do not answer, and may be restarting; try again",
+    "deadline_exceeded": "the models did not answer in time",
+}
+"""What callers are told in place of the gRPC client's own message."""
 
 
 @dataclass
@@ -180,6 +194,22 @@ def wrong_token(was_given: bool) -> AuthenticationError:
     """Make the error for a request whose access token is wrong, or was not given."""
     problem = "the token is wrong" if was_given else "this server wants a token"
     return AuthenticationError(f"{problem}; send it as `Authorization: Bearer TOKEN`")
+
+
+def without_address(error: Exception, address: str) -> Exception:
+    """Restate an error of the service's own gRPC client, if it names the `address` of Triton.
+
+    That address is internal, and the rest of such a message is advice for users of the client.
+    """
+    # These may quote what the caller sent, which could be anything.
+    if not isinstance(error, WayraError) or isinstance(error, InputError | NoSuchModelError):
+        return error
+    if address not in str(error):
+        return error
+    if reason := _REASON_OF_CODE.get(error.code):
+        return type(error)(reason)
+    log.error(f"the HTTP service can't use Triton: {error}")
+    return ServerError("the models can't be reached; see the server's log")
 
 
 @contextmanager

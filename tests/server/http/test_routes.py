@@ -245,7 +245,7 @@ BAD_REQUESTS = [
     ("/v1/perplexity", {"texts": "a", "stride": "3"}, 422, "stride", "valid integer"),
     ("/v1/perplexity", {"texts": "a", "stride": 999}, 422, None, "stride must be from 1 to"),
     ("/v1/perplexity", {"texts": "a" * 2**23, "tokens": True}, 422, "tokens", "4,194,304"),
-    ("/v1/perplexity", {"texts": "a", "model": "x"}, 404, None, "its names are: en"),
+    ("/v1/perplexity", {"texts": "a", "model": "x"}, 404, None, "one of: en, gpt-2_sliced"),
     ("/v1/nli", {"pairs": [["a", "b"], ["c"]]}, 422, "pairs[1]", "at least 2"),
     ("/v1/nli", {"pairs": [{"premise": "a"}]}, 422, "pairs[0].hypothesis", "required"),
     ("/v1/nli", {"pairs": [["a", "b"], ["a", "1" * 99]]}, 422, "pairs[1]", "too long"),
@@ -261,7 +261,13 @@ BAD_REQUESTS = [
     ("/predict", {"inputs": ["a", "b", "c"]}, 422, "inputs[0]", "valid list"),
     ("/v2/rerank", {"query": "a", "documents": ["b"], "top_n": 0}, 400, "top_n", "equal to 1"),
     ("/v1/rerank", {"query": "a", "documents": [{"b": 1}]}, 400, "documents[0]", "no 'text'"),
-    ("/v2/rerank", {"query": "a", "documents": ["b"], "model": "v3"}, 404, None, "names are"),
+    (
+        "/v2/rerank",
+        {"query": "a", "documents": ["b"], "model": "v3"},
+        404,
+        None,
+        "of: mood, ",
+    ),
 ]
 
 
@@ -272,6 +278,18 @@ def test_bad_input_names_its_field(post, path, body, status, field, reason):
     answer = post(path, status, **body)
     assert answer["field"] == field and reason in answer["error"]
     assert answer["error"].startswith(field or "")
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [("/v1/nli", {"pairs": [["a", "b"]]}), ("/v1/perplexity", {"texts": "a"})],
+)
+def test_an_unknown_model_is_told_every_name_that_works(http, post, path, body):
+    error = post(path, 404, model="x", **body)["error"]
+    choices = error.partition("one of: ")[2].split(", ")
+    assert http.url not in error and path.removeprefix("/v1/") in choices and len(choices) > 4
+    for choice in choices:
+        post(path, model=choice, **body)
 
 
 def test_other_products_errors_have_their_own_keys(post):

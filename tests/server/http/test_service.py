@@ -15,7 +15,9 @@ import numpy as np
 import pytest
 
 from servers import Server, wait_until
-from wayra_server.http import limits
+from wayra import AuthenticationError, DeadlineError, ModelMismatchError, UnavailableError
+from wayra.protocol.errors import RestartingError
+from wayra_server.http import errors, limits
 from wayra_server.http.passthrough import strict_json
 
 
@@ -29,6 +31,29 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
             connection.request("POST", path, headers={"Content-Length": limits.BODY_BYTES + 1})
             answer = connection.getresponse()
             assert (answer.status, json.load(answer)["code"]) == (413, "body_too_large")
+
+
+def test_a_model_that_is_not_served_is_refused_without_the_internal_address(server):
+    status, answer = server.request("/v1/perplexity", {"texts": "a", "model": "x"})
+    assert status == 404 and "give one of: perplexity, " in answer["error"]
+    status, answer = server.request("/v1/classify", {"texts": "a"})
+    assert status == 404
+    assert answer["error"] == "this server has no classify model; start it with --classify MODEL"
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [
+        (UnavailableError, "unavailable"),
+        (RestartingError, "restarting"),
+        (DeadlineError, "deadline_exceeded"),
+        (AuthenticationError, "internal"),
+        (ModelMismatchError, "internal"),
+    ],
+)
+def test_no_error_of_the_grpc_client_shows_its_address(kind, code):
+    error = errors.without_address(kind("127.0.0.1:8001 failed"), "127.0.0.1:8001")
+    assert error.code == code and "127.0.0.1" not in str(error)
 
 
 def test_a_chunked_body_is_refused_at_the_limit(server):
@@ -137,6 +162,7 @@ def test_a_full_queue_is_a_429_at_once(strained, hold):
                 time.sleep(0.1)
             status, answer = next(as_completed(calls, timeout=2)).result()
             assert (status, answer["code"]) == (429, "overloaded")
+            assert strained.url not in answer["error"]
             assert strained.request("/health")[0] == 200  # a busy server is not a broken one
         finally:
             hold.unlink()

@@ -71,14 +71,16 @@ class Source:
     def change_stamp(self) -> object:
         """Return a value for JSON that changes whenever the model's files do.
 
-        The cache of builds is looked up by it at every start, so it does not hash the files.
+        The cache of builds is looked up by it at every start, so it does not hash the files. It
+        is the same however the path of their folder was spelled.
         """
         if self.commit and not self.checker:
             return self.name, self.commit
         stamps = []
         for path in self.files() + layout.matching(self.folder, layout.CHAT_TEMPLATE_PATTERNS):
             stat = path.stat()
-            stamps.append((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+            real_path = path.parent.resolve() / path.name
+            stamps.append((str(real_path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
         return stamps
 
     def content_digest(self) -> str:

@@ -1,6 +1,7 @@
 """What the routes share: the client, the types of common fields, and the writing of answers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -10,11 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wayra import AsyncWayraClient, ServerInfo
 from wayra.protocol import names
+from wayra.protocol.errors import UnknownModelError
 from wayra.protocol.schema import Array
 from wayra_server.http import limits
-from wayra_server.http.errors import FieldError
+from wayra_server.http.errors import FieldError, NoSuchModelError
 
 T = TypeVar("T")
+
+_MAX_QUOTED_CHARACTERS = 200
 
 Items = Annotated[list[T], Field(max_length=limits.ITEMS, fail_fast=True)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -41,6 +45,7 @@ class Backend:
     def __init__(self, client: AsyncWayraClient) -> None:
         self.client = client
         self._info: ServerInfo | None = None
+        self._choices: dict[str, dict[str, str | None]] = {}
 
     async def info(self) -> ServerInfo:
         """Describe the models. They stay the same for as long as `wayra serve` runs."""
@@ -49,18 +54,40 @@ class Backend:
         return self._info
 
     async def name(self, task: str, model: str | None) -> str | None:
-        """Turn a request's `model` into the NAME that the client takes, or None for the default."""
-        if not model:
-            return None
-        models = (await self.info()).models
-        if names.served_as(task, model) in models:
-            return model
-        if names.task_of(model) == task:
-            return names.name_of(model)
-        for served_name, description in models.items():
-            if names.task_of(served_name) == task and description.name == model:
-                return names.name_of(served_name)
-        return model  # the client refuses an unknown one, and lists those that there are
+        """Turn a request's `model` into the NAME that the client takes, or None for the default.
+
+        Raises:
+            NoSuchModelError: No such model is served. The message lists what `model` may be.
+        """
+        if task not in self._choices:
+            self._choices[task] = await self._list_choices(task)
+        choices = self._choices[task]
+        if not choices:
+            raise NoSuchModelError(f"this server has no {task} model; start it with --{task} MODEL")
+        if model and model not in choices:
+            raise NoSuchModelError(
+                f"this server has no {task} model named {model[:_MAX_QUOTED_CHARACTERS]!r}; leave "
+                f"`model` out for the default, or give one of: {', '.join(choices)}"
+            )
+        return choices[model] if model else None
+
+    async def _list_choices(self, task: str) -> dict[str, str | None]:
+        """Map each value that a task's `model` may have to its NAME.
+
+        A value is a NAME, a served name or a checkpoint's name. Where two clash, the earlier wins.
+        """
+        checkpoints = {}
+        for served_name in names.owners((await self.info()).models):
+            if names.task_of(served_name) == task:
+                name = names.name_of(served_name)
+                with suppress(UnknownModelError):  # NLI models need not be lent to grounding
+                    checkpoints[name] = (await self.client.model_info(task, name)).name
+        choices: dict[str, str | None] = {name: name for name in checkpoints if name}
+        for name in checkpoints:
+            choices.setdefault(names.served_as(task, name), name)
+        for name, checkpoint in checkpoints.items():
+            choices.setdefault(checkpoint, name)
+        return choices
 
     async def logits(
         self, items: Sequence[str] | Sequence[tuple[str, str]], name: str | None, **options: Any

@@ -18,6 +18,7 @@ import pytest
 import tiny
 from servers import wait_until
 from shards import column, load, save
+from simulation.servers import simulated_server
 from wayra.corpus.read import batching, read_ahead, readers, sources
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.readers import ReadOptions
@@ -191,3 +192,22 @@ def test_workers_score_one_file_with_a_student(wayra, small_chunks, student_fold
     options = ["in.parquet", f"--model={student_folders['perplexity']}", "--clean", "--signals"]
     one, two = (wayra("score", *options, f"--processes={n}", status=3) for n in (1, 2))
     assert two.rows == one.rows and len(one.rows) == 50 * len(tiny.CORPUS)
+
+
+@pytest.mark.slow
+def test_nli_shares_one_file_among_workers_if_the_server_has_a_gpu(
+    wayra, small_chunks, built, monkeypatch
+):
+    monkeypatch.setattr("wayra.cli.score.cores", lambda: 6)
+    monkeypatch.setattr(processes, "_MIN_BYTES_PER_PROCESS", 1000)
+    submit, chunks = WorkerPool.submit, []
+    monkeypatch.setattr(
+        WorkerPool, "submit", lambda pool, chunk: chunks.append(chunk) or submit(pool, chunk)
+    )
+    save("in.jsonl", [{"premise": row["text"], "hypothesis": "a"} for row in rows(600)])
+    with simulated_server(built("bert", engine="cuda"), 100_000) as server:
+        one = wayra("nli", "in.jsonl", f"--url={server.url}", "--processes=1", status=3)
+        assert not chunks
+        default = wayra("nli", "in.jsonl", f"--url={server.url}", status=3)
+    assert len(chunks) > 5 and default.out == one.out and len(one.rows) == 594
+    assert column(one.rows, "span") == [[0, len(row["premise"])] for row in one.rows]

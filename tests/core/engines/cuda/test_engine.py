@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,6 +52,20 @@ def test_an_engine_ignores_the_modes_of_its_threads(built, kind):
         np.testing.assert_array_equal(pool.submit(engine.start, BATCH).result()(), expected)
     with torch.autocast(DEVICE, torch.bfloat16):
         np.testing.assert_array_equal(engine.start(BATCH)(), expected)
+
+
+def test_the_thread_that_waits_selects_the_engines_device(built, monkeypatch):
+    engine = load(built("bert", engine="cuda"))
+    monkeypatch.setattr(engine, "_graphs", [])
+    wait, steps = engine.start(BATCH), []
+    read = kernel_engine.HostBuffers.read
+    monkeypatch.setattr(
+        kernel_engine.devices, "selected", lambda device: nullcontext(steps.append(device.type))
+    )
+    monkeypatch.setattr(
+        kernel_engine.HostBuffers, "read", lambda *given: steps.append("read") or read(*given)
+    )
+    assert len(wait()) == 2 and steps == [DEVICE, "read"]
 
 
 @pytest.mark.parametrize("kind", ["bert", "bart"])

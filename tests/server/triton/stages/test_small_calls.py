@@ -76,6 +76,7 @@ def test_a_record_has_every_output_of_a_call_without_options(several_unexported,
     outputs = {each.name for each in config.output if not each.name.startswith("token_")}
     assert set(SCHEMAS[task].record(3).names) == outputs - {
         "request_id",
+        "replica",
         "unrepeated_perplexity",
         "ifd_score",
     }
