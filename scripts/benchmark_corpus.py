@@ -157,8 +157,9 @@ def measure_rate(file: Path, repeat: int, processes: int | None, scratch: Path) 
         seconds, own_cpu, workers_cpu = read_clocks() - start
         if status:
             sys.exit(status)
+        share = client_seconds / seconds
         print(
-            f"{source.suffix:8}{row_count / seconds:10,.0f} rows/s, {client_seconds / seconds:.0%}; "
+            f"{source.suffix:8}{row_count / seconds:10,.0f} rows/s, {share:.0%}; "
             f"CPU for a row: {own_cpu / row_count * 1e6:.1f} µs, and "
             f"{workers_cpu / row_count * 1e6:.1f} µs in workers"
         )

@@ -11,7 +11,8 @@ spec:
     - type: Pods
       pods:
         metric: { name: wayra_queue_seconds }
-        # One corpus job keeps a replica's queue at about a quarter of a second by design.
+        # A corpus job keeps each replica's queue at about a quarter of a second, however many
+        # replicas there are. So one job adds no replica, and three or more add them up to the most.
         target: { type: AverageValue, averageValue: 500m }
   behavior:
     scaleDown: { stabilizationWindowSeconds: 600 }

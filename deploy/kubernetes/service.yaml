@@ -1,5 +1,6 @@
 # Headless: the name resolves to every ready pod, and the client spreads its requests over them.
-# Behind one virtual address, a gRPC connection would stay with a single pod.
+# Behind one virtual address, a large call is spread too, but a client's small calls would all go to
+# one pod at a time.
 apiVersion: v1
 kind: Service
 metadata:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import socket
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -130,7 +131,7 @@ def test_a_running_call_finds_a_new_replica_and_fills_all(port, traffic, name, r
     assert traffic.errors == []
 
 
-def test_a_request_outlives_its_connection(port, traffic):
+def test_a_request_outlives_its_connection(port):
     count = int(4 * CONNECTION_SECONDS * PAIRS_PER_SECOND)
     request = wire.encode(
         "nli_sliced", dict.fromkeys(["premise", "hypothesis"], [b"a"] * count), []
@@ -143,8 +144,8 @@ def test_a_request_outlives_its_connection(port, traffic):
 
 
 def test_a_replica_that_refuses_is_passed_over(port, traffic):
-    """Nothing listens on the first host, so the balancer hangs up on connections to it."""
-    with names.load_balancer(["127.0.0.9", *HOSTS[:2]], port) as url:
+    with socket.socket() as down, names.load_balancer(["127.0.0.9", *HOSTS[:2]], port) as url:
+        down.bind(("127.0.0.9", port))  # it does not listen, so the balancer hangs up
         results = score(url, pairs_until(lambda: traffic.answers.total() > 150))
     assert_in_order(results)
     assert len(traffic.answers) == 2 and 0 < len(traffic.errors) < traffic.answers.total() / 2
