@@ -27,6 +27,7 @@ from wayra.transport.retry import Attempt
 _CONNECTIONS_PER_REPLICA = 8
 """With this many for each replica that is known, chance seldom leaves a replica without any."""
 _MAX_CONNECTIONS = 128
+_RECHECK_SECONDS = 2.0
 _AVOID_SECONDS = 3.0
 """How long a replica is passed over after it refused work, since it would then look the idlest.
 
@@ -84,11 +85,14 @@ class Connections:
             for connection in self._for_batches:
                 load[connection.replica] += connection.in_flight
             now = time.monotonic()
-            # A replica's connections take turns, since any of them may by now lead somewhere new.
-            chosen = min(
-                self._for_batches,
-                key=lambda each: (each.avoid_until > now, load[each.replica], each.used_at),
-            )
+
+            def preference(connection: Connection) -> tuple[bool, int, float]:
+                # A replica's first connection takes most of its work, which costs gRPC the least.
+                # The others take one batch now and then, since they may lead somewhere new by now.
+                last_use = min(connection.used_at, now - _RECHECK_SECONDS)
+                return connection.avoid_until > now, load[connection.replica], last_use
+
+            chosen = min(self._for_batches, key=preference)
             chosen.in_flight += 1
             chosen.used_at = now
             return chosen
