@@ -46,7 +46,7 @@ class BuildJob:
     @property
     def key(self) -> str:
         """The name of this build in the cache, which changes with the files and the settings."""
-        return digest(self.source.name, self.source.change_stamp(), self._settings())
+        return digest(self.source.change_stamp(), self._settings())
 
     @property
     def model_dtype(self) -> str:
