@@ -61,6 +61,51 @@ PASSAGES = {
 }
 """Texts with nothing to remove, in layouts whose lines look like a menu's."""
 
+SMALL_PAGES = {
+    "english": (
+        "Front page\nLocal news\nWeather\nWrite to us\nLog in\nFind",
+        "The ferry will stop running for two weeks in May, while its engine is taken out and "
+        "repaired.\nA bus will take its place, although the journey around the bay is an hour "
+        "longer.",
+        "About us\nCookies\nBack to top",
+    ),
+    "spanish": ("Inicio\nRegión\nDarse de alta\nMi cuenta", PARAGRAPHS[0], "Aviso legal"),
+    "russian": (
+        "Город\nПогода\nАфиша\nНаписать нам\nПоиск",
+        "Старый мост закроют на ремонт осенью, и работы продлятся около девяти месяцев.\n"
+        "На это время для пешеходов построят временную переправу рядом с рынком.",
+        "О проекте\nВакансии",
+    ),
+    "japanese": (
+        "トップ\n地域\n天気\nイベント\n会員登録\nサイトマップ",
+        "市は昨日、三月の大雨から通行止めになっている古い橋を、秋から修理すると発表した。\n"
+        "工事は九か月かかる予定で、その間は歩行者のために仮の橋が設けられる。",
+        "会社概要\n採用情報\nヘルプ",
+    ),
+    "chinese": (
+        "首页\n本地新闻\n天气\n联系我们\n登录",
+        "市政府昨天批准了老桥的重修计划。这座桥自三月的大雨以来一直封闭，居民只能绕路。",
+        "关于我们\n隐私政策",
+    ),
+    "arabic": (
+        "الرئيسية\nأخبار\nرياضة\nاتصل بنا\nتسجيل الدخول",
+        "وافقت البلدية أمس على إصلاح الجسر القديم، المغلق منذ أمطار شهر مارس الماضي.\n"
+        "وستبدأ الأعمال في الخريف، ومن المتوقع أن تستمر تسعة أشهر حسب المشروع.",
+        "من نحن\nسياسة الخصوصية",
+    ),
+    "hindi": (
+        "होम\nदेश\nखेल\nसंपर्क करें\nखोजें",
+        "नगर परिषद ने कल पुराने पुल की मरम्मत को मंज़ूरी दी, जो मार्च की बारिश के बाद से बंद है।",
+        "हमारे बारे में\nगोपनीयता नीति",
+    ),
+    "thai": (
+        "หน้าแรก\nข่าว\nกีฬา\nติดต่อเรา\nเข้าสู่ระบบ",
+        PASSAGES["thai"].partition("\n")[2],
+        "เกี่ยวกับเรา\nค้นหา",
+    ),
+}
+"""The menu above, the short article and the menu below, of a page in each language."""
+
 
 def page(main_text=ARTICLE):
     """Return a whole page: a main text between a site's menus."""

@@ -9,13 +9,19 @@ import textwrap
 from collections.abc import Callable, Iterator
 from itertools import chain, cycle
 from random import Random
+from typing import TypeVar
 
 from fitting.articles import Line
+
+T = TypeVar("T")
 
 _MIN_ARTICLE_WORDS = 80
 _MAX_EXAMPLE_LINES = 60
 _LEAD_IN_LINES = 10
 """About this many lines above an article belong to it, with its headline and its author."""
+_MIN_PARAGRAPH_WORDS = 15
+_MAX_ITEM_WORDS = 3
+_MAX_ITEM_CHARACTERS = 25
 _CODE_LINES = (
     "{} = {}({}, {})", "def {}_{}({}):", "if {} > 0:", "return {}", "}}", "{}.{}({});", "else:",
     "for {} in {}:", "import {}", "# {} {} {} {}", "int {}_{} = 0;", "{}[{}] += 1", ")", '"{}": 1,',
@@ -142,6 +148,56 @@ def with_article_of(other: list[Line], page: list[Line], rng: Random) -> list[Li
     return title + header[1:-_LEAD_IN_LINES] + lead_in + body + footer
 
 
+def with_short_article(page: list[Line], rng: Random) -> list[Line]:
+    """Return a page with its article cut to the first one, two or three paragraphs."""
+    header, body, footer = _split(page)
+    return header + _as_main(_paragraphs(body)[: rng.randint(1, 3)]) + footer
+
+
+def small_page(page: list[Line], rng: Random) -> list[Line]:
+    """Return one to three of a page's paragraphs, directly between a few items of its menus.
+
+    The marked pages are all large. Without these, the only small ones would have verse or a list
+    for their main text, and the model would take the short lines of any small page for those.
+    """
+    header, body, footer = _split(page)
+    paragraphs = _some_in_a_row(_paragraphs(body), rng.randint(1, 3), rng)
+    if rng.random() < 0.5:  # A brief notice has short paragraphs too.
+        paragraphs = [_first_sentence(paragraph) for paragraph in paragraphs]
+    return _between_menu_items(header, paragraphs, footer, rng)
+
+
+def _between_menu_items(
+    header: list[Line], main_lines: list[str], footer: list[Line], rng: Random
+) -> list[Line]:
+    above = _some_in_a_row(_menu_items(header), rng.randint(2, 10), rng)
+    below = _some_in_a_row(_menu_items(footer), rng.randint(0, 7), rng)
+    if rng.random() < 0.3:
+        above += header[:1]  # The page's title serves as a headline.
+    return above + _as_main(main_lines) + below
+
+
+def _paragraphs(body: list[Line]) -> list[str]:
+    """Return the lines of an article that are long enough for a paragraph, or else all of them."""
+    article = [line.text for line in body if line.is_main]
+    return [line for line in article if len(line.split()) >= _MIN_PARAGRAPH_WORDS] or article
+
+
+def _first_sentence(paragraph: str) -> str:
+    end = paragraph.find(". ", 60)  # An earlier full stop is often an abbreviation's.
+    return paragraph if end < 0 else paragraph[: end + 1]
+
+
+def _menu_items(lines: list[Line]) -> list[Line]:
+    short_lines = (line for line in lines if len(line.text) <= _MAX_ITEM_CHARACTERS)
+    return [line for line in short_lines if len(line.text.split()) <= _MAX_ITEM_WORDS]
+
+
+def _some_in_a_row(items: list[T], count: int, rng: Random) -> list[T]:
+    start = rng.randint(0, max(len(items) - count, 0))
+    return items[start : start + count]
+
+
 def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
     """Yield labelled texts that are made from one labelled page, which must have an article."""
     header, body, footer = _split(page)
@@ -155,7 +211,7 @@ def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
     yield within_small_page(article[: rng.randint(2, 10)])
     yield [line for line in header + footer if len(line.text) < 40][: rng.randint(5, 60)]
 
-    paragraphs = [line for line in article if len(line.split()) >= 15]
+    paragraphs = [line for line in article if len(line.split()) >= _MIN_PARAGRAPH_WORDS]
     if sum(len(paragraph.split()) for paragraph in paragraphs) < _MIN_ARTICLE_WORDS:
         return
     writer = _Writer(paragraphs, rng)
@@ -171,6 +227,7 @@ def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
         yield within_small_page(writer.prose() + layout() + writer.prose())
     for layout in (writer.wrapped, writer.verse, writer.verse, writer.dialogue, writer.recipe):
         yield within_small_page(layout())
+    yield _between_menu_items(header, writer.verse()[: rng.randint(4, 12)], footer, rng)
     if rng.random() < 0.3:  # several times as long as any of the articles
         chapters = [_as_main(writer.sections() + rng.choice(layouts)()) for _ in range(12)]
         yield header[:40] + list(chain.from_iterable(chapters)) + footer[-40:]

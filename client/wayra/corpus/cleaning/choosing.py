@@ -15,6 +15,10 @@ _CONTINUING_THRESHOLD = 0.25
 _INNER_THRESHOLD = 0.03
 _MAX_INNER_LINES = 12
 
+_OPENING_THRESHOLD = 0.02
+_MIN_OPENING_CHARACTERS = 150
+_MAX_LINES_BELOW_HEADLINE = 12
+
 _LONG_PASSAGE_CHARACTERS = 3000
 _MAX_LABEL_CHARACTERS = 50
 _NOT_IN_LABELS = (
@@ -22,6 +26,8 @@ _NOT_IN_LABELS = (
 )  # fmt: skip
 
 _MAX_TERSE_WORDS = 2
+_MAX_TERSE_CHARACTERS = 25
+"""In a script with no spaces, such as Thai, a whole sentence counts as one word."""
 MIN_MENU_LINES = 3
 _MIN_MENU_SHARE = 0.1
 _SURE_MENU_LINES = 10
@@ -32,6 +38,7 @@ def choose_lines(lines: Lines, is_main: Array) -> Array:
     """Return a mask of the lines that stay, given the probability that each is main text."""
     is_label = _is_label(lines)
     is_kept: Array = is_main >= _THRESHOLD
+    is_kept |= _is_in_opening(lines, is_main >= _OPENING_THRESHOLD)
     is_kept |= _is_in_long_passage(lines, is_label)
     is_plausible = is_main >= _CONTINUING_THRESHOLD
     is_kept |= _continues_kept_text(lines, is_kept, is_plausible & ~is_label)
@@ -51,9 +58,28 @@ def _is_label(lines: Lines) -> Array:
 
 def _is_terse(lines: Lines) -> Array:
     """Mark the lines that are worded as a menu's items are, and as few verses are."""
-    is_terse: Array = (lines.words <= _MAX_TERSE_WORDS) | (lines.features["capitals"] > 0)
-    is_terse |= lines.features["digits"] > 0
+    is_terse: Array = (lines.words <= _MAX_TERSE_WORDS) & (lines.length <= _MAX_TERSE_CHARACTERS)
+    is_terse |= (lines.features["capitals"] > 0) | (lines.features["digits"] > 0)
     return is_terse
+
+
+def _is_in_opening(lines: Lines, may_open: Array) -> Array:
+    """Mark each page's first run of paragraphs that begins soon after a headline.
+
+    So a short article stays, although the model takes its page's comments or teasers for the main
+    text, since they are longer.
+    """
+    is_paragraph = lines.length >= _MIN_OPENING_CHARACTERS
+    is_paragraph &= lines.features["ends a sentence"] > 0
+    index = np.arange(len(lines.page))
+    last_headline = np.maximum.accumulate(np.where(lines.features["is headline"] > 0, index, -1))
+    is_below = last_headline >= np.maximum(index - _MAX_LINES_BELOW_HEADLINE, lines.page_start)
+
+    candidates = np.flatnonzero(is_paragraph & is_below & may_open)
+    _, first_of_each_page = np.unique(lines.page[candidates], return_index=True)
+    run = np.cumsum(~is_paragraph | lines.is_first)
+    in_opening: Array = is_paragraph & np.isin(run, run[candidates[first_of_each_page]])
+    return in_opening
 
 
 def _is_in_long_passage(lines: Lines, is_label: Array) -> Array:

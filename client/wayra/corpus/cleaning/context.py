@@ -61,26 +61,29 @@ class _NeighbourSums:
         return sums.astype(np.float32) * _SUM_STEP
 
 
-def form_features(lines: Lines) -> list[Array]:
+def form_features(lines: Lines) -> dict[str, Array]:
     """Return the form of each line, of the lines around it, and of its page as a whole."""
     is_first, is_last = lines.is_first, np.roll(lines.is_first, -1)
-    features = list(lines.features.values())
+    features = dict(lines.features)
     for name in _OF_ADJACENT_LINES:
         values = lines.features[name]
-        features += [np.roll(values, 1) * ~is_first, np.roll(values, -1) * ~is_last]
+        features[f"line above: {name}"] = np.roll(values, 1) * ~is_first
+        features[f"line below: {name}"] = np.roll(values, -1) * ~is_last
 
     for name in _OF_NEARBY_LINES:
         sums = _NeighbourSums(lines, lines.features[name])
         nearby = sums.before(_NEARBY_LINES) + sums.after(_NEARBY_LINES)
-        features.append(nearby / (2 * _NEARBY_LINES))
+        features[f"nearby: {name}"] = nearby / (2 * _NEARBY_LINES)
 
     page_size = (lines.page_end - lines.page_start).astype(np.float32)
     for name in _OF_THE_PAGE:
-        features.append(np.bincount(lines.page, lines.features[name])[lines.page] / page_size)
-    return [*features, np.log(page_size) / 5, *_headline_features(lines)]
+        page_sums = np.bincount(lines.page, lines.features[name])
+        features[f"page: {name}"] = page_sums[lines.page] / page_size
+    features["page: lines"] = np.log(page_size) / 5
+    return features | _headline_features(lines)
 
 
-def _headline_features(lines: Lines) -> list[Array]:
+def _headline_features(lines: Lines) -> dict[str, Array]:
     """Say whether each line comes before all of its page's headlines, or how soon after one."""
     index = np.arange(len(lines.page))
     is_headline = lines.features["is headline"] > 0
@@ -88,22 +91,28 @@ def _headline_features(lines: Lines) -> list[Array]:
     is_after = last_headline >= lines.page_start
     is_before = ~is_after & (np.bincount(lines.page, is_headline) > 0)[lines.page]
     distance = index - last_headline
-    return [is_before, is_after, is_after * 20 / (20 + distance)]
+    return {
+        "before the headline": is_before,
+        "after a headline": is_after,
+        "soon after a headline": is_after * 20 / (20 + distance),
+    }
 
 
-def position_features(lines: Lines, is_main: Array) -> list[Array]:
+def position_features(lines: Lines, is_main: Array) -> dict[str, Array]:
     """Say where each line stands, given a guess from 0 to 1 of which lines are main text."""
     main_length = is_main * lines.length
     main_characters = _NeighbourSums(lines, main_length)
-    features = [is_main]
+    features = {"guess": is_main}
     for reach in _MAIN_TEXT_REACHES:
-        features.append(np.log(1 + main_characters.before(reach) / 50) / 3)
-        features.append(np.log(1 + main_characters.after(reach) / 50) / 3)
+        features[f"main text {reach} above"] = np.log(1 + main_characters.before(reach) / 50) / 3
+        features[f"main text {reach} below"] = np.log(1 + main_characters.after(reach) / 50) / 3
 
     before, after = main_characters.before(), main_characters.after()
     total = before + main_length + after + 1
     nearby = main_characters.before(10) + main_length + main_characters.after(10)
-    features += [before / total, nearby / total, np.sqrt(np.minimum(before, after) / total)]
+    features["share of main text above"] = before / total
+    features["share of main text nearby"] = nearby / total
+    features["depth in main text"] = np.sqrt(np.minimum(before, after) / total)
 
     # A page has many lines that are not main text on both sides of its article. A clean text has
     # next to none, and comments come after a gap of them.
@@ -114,18 +123,18 @@ def position_features(lines: Lines, is_main: Array) -> list[Array]:
     centres = np.add.reduceat(weights * others_before, page_starts)
     centres /= np.add.reduceat(weights, page_starts)
     gap = others_before - centres.take(lines.page)
-    return [
-        *features,
-        np.log(total) / 8,
-        np.log(1 + others_before) / 4,
-        np.log(1 + other_lines.after()) / 4,
-        np.log(1 + np.maximum(gap, 0)) / 3,
-        np.log(1 + np.maximum(-gap, 0)) / 3,
-        *_block_features(lines, is_main),
-    ]
+    return {
+        **features,
+        "page: main text": np.log(total) / 8,
+        "other lines above": np.log(1 + others_before) / 4,
+        "other lines below": np.log(1 + other_lines.after()) / 4,
+        "gap after main text": np.log(1 + np.maximum(gap, 0)) / 3,
+        "gap before main text": np.log(1 + np.maximum(-gap, 0)) / 3,
+        **_block_features(lines, is_main),
+    }
 
 
-def _block_features(lines: Lines, is_main: Array) -> list[Array]:
+def _block_features(lines: Lines, is_main: Array) -> dict[str, Array]:
     """Compare each line's block with the others of its page.
 
     A block is a stretch of likely main text that no run of other lines interrupts. An article is
@@ -145,5 +154,12 @@ def _block_features(lines: Lines, is_main: Array) -> list[Array]:
     largest = np.maximum.reduceat(sizes, first_blocks)[lines.page[begins_block]]
     title_words = np.bincount(block, weights * lines.features["title words"]) / (sizes + 1)
     rank = np.arange(len(sizes)) - block[lines.page_start[begins_block]]
-    of_blocks = (np.log1p(sizes / 50) / 4, sizes / (largest + 1), title_words, 1 / (rank + 1))
-    return [values.astype(np.float32).take(block) * in_block for values in of_blocks]
+    of_blocks = {
+        "block: size": np.log1p(sizes / 50) / 4,
+        "block: share of the largest": sizes / (largest + 1),
+        "block: title words": title_words,
+        "block: earliness": 1 / (rank + 1),
+    }
+    return {
+        name: values.astype(np.float32).take(block) * in_block for name, values in of_blocks.items()
+    }

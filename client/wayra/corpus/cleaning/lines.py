@@ -16,7 +16,8 @@ from wayra.protocol.schema import Array
 
 # Each character has one of these classes. The letters come first.
 (
-    _LOWER,  # also the letters that have no case, and combining marks
+    _LOWER,
+    _CASELESS,  # the letters of scripts such as Arabic and Thai, and combining marks
     _UPPER,
     _WIDE,  # Chinese, Japanese and Korean, in which a character says as much as several letters
     _DIGIT,
@@ -30,10 +31,11 @@ from wayra.protocol.schema import Array
     _CODE,
     _ELLIPSIS,
     _SYMBOL,
-) = range(_CLASS_COUNT := 14)
+) = range(_CLASS_COUNT := 15)
 
 _CLASS_BY_UNICODE_CATEGORY = {
-    **dict.fromkeys(("Ll", "Lo", "Lm", "Mn", "Mc", "Cf"), _LOWER),
+    "Ll": _LOWER,
+    **dict.fromkeys(("Lo", "Lm", "Mn", "Mc", "Cf"), _CASELESS),
     **dict.fromkeys(("Lu", "Lt"), _UPPER),
     **dict.fromkeys(("Zs", "Cc"), _SPACE),
     **dict.fromkeys(("Pi", "Pf"), _QUOTE),
@@ -52,6 +54,8 @@ _CHARACTERS_BY_CLASS = {
     _ELLIPSIS: "…",
 }
 _WIDE_RANGES = ((0x3041, 0xA000), (0xAC00, 0xD7A4))
+_GEORGIAN = slice(0x10D0, 0x1100)
+"""Unicode calls these letters lower-case, but Georgian begins no sentence with a capital."""
 _CLASS_TABLE_SIZE = 0x10000
 """Later code points take the class of the table's last entry. Most of those in use are emoji."""
 
@@ -98,13 +102,13 @@ def describe(pages: Sequence[Sequence[str]]) -> Lines:
     sizes = np.diff(ends, prepend=-1)  # each with its line break
     starts = ends + 1 - sizes
 
-    # Most characters are lower-case letters, which no feature counts.
-    counted = np.flatnonzero(classes[: ends[-1] + 1] != _LOWER)
+    # Most characters are lower-case or caseless letters, which no feature counts.
+    counted = np.flatnonzero(classes[: ends[-1] + 1] > _CASELESS)
     cells = _line_indices(counted, ends) * _CLASS_COUNT + classes.take(counted)
     counts = np.bincount(cells, minlength=len(ends) * _CLASS_COUNT).reshape(-1, _CLASS_COUNT).T
     counts = counts.astype(np.float32, order="C")
     length = (sizes + (_LETTERS_PER_WIDE_CHARACTER - 1) * counts[_WIDE]).astype(np.float32)
-    words = counts[_SPACE] + counts[_WIDE] / 2
+    words = np.maximum(counts[_SPACE], counts[_WIDE] / 2)
 
     stem_starts, stems = _find_stems(code_points, classes)
     features = {
@@ -164,6 +168,7 @@ def _edge_features(classes: Array, starts: Array, ends: Array) -> dict[str, Arra
     closes_sentence = (before_last == _STOP) & ((last == _QUOTE) | (last == _CODE))
     return {
         "begins in lower case": first == _LOWER,
+        "begins without case": (first == _CASELESS) | (first == _WIDE),
         "begins with a digit": first == _DIGIT,
         "begins with a dash": first == _DASH,
         "begins with a quote": first == _QUOTE,
@@ -252,6 +257,7 @@ def _class_table() -> Array:
     table = np.fromiter(classes, np.uint8)
     for start, end in _WIDE_RANGES:
         table[start:end] = _WIDE
+    table[_GEORGIAN] = _CASELESS
     for character_class, characters in _CHARACTERS_BY_CLASS.items():
         table[list(map(ord, characters))] = character_class
     return table

@@ -9,7 +9,7 @@ from wayra.corpus.cleaning.choosing import MIN_MENU_LINES, choose_lines
 from wayra.corpus.cleaning.lines import describe
 from wayra.corpus.cleaning.model import LineModel
 
-VERSION = 1
+VERSION = 2
 """Raise this when other lines would be removed, so that no job is resumed across the change."""
 
 _MAX_PART_LINES = 20_000
@@ -20,10 +20,16 @@ _TARGET_BATCH_CHARACTERS = 2**19
 
 def clean_texts(texts: Sequence[str], model: LineModel | None = None) -> list[str]:
     """Return each text with only its main lines. The default model is the shipped one."""
-    return [
-        text if all(is_kept) else "\n".join(compress(text.split("\n"), is_kept))
-        for text, is_kept in zip(texts, mark_lines(texts, model), strict=True)
-    ]
+    return list(map(_join_kept_lines, texts, mark_lines(texts, model)))
+
+
+def _join_kept_lines(text: str, is_kept: Sequence[bool]) -> str:
+    """Return what is left of a text, given the marks that `mark_lines` gave its lines."""
+    if all(is_kept):
+        return text
+    kept = "\n".join(compress(text.split("\n"), is_kept))
+    # The line that is now the last loses its line break, and with CRLF that has two characters.
+    return kept if is_kept[-1] else kept.rstrip("\r")
 
 
 def removed_share(text: str, cleaned: str) -> float:

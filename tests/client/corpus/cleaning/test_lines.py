@@ -2,21 +2,26 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 import time
 import unicodedata
 from collections import defaultdict
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fitting.articles import label_lines, precision_recall_f1
-from pages import ARTICLE, FOOTER, HEADER, PARAGRAPHS, PASSAGES, page
+from pages import ARTICLE, FOOTER, HEADER, PARAGRAPHS, PASSAGES, SMALL_PAGES, page
 from shards import column, load
 from wayra.corpus import clean
+from wayra.corpus.cleaning.choosing import choose_lines
+from wayra.corpus.cleaning.lines import describe
 
 
 def test_a_page_keeps_its_article():
@@ -24,6 +29,33 @@ def test_a_page_keeps_its_article():
     assert cleaned.text == ARTICLE
     assert cleaned.removed == pytest.approx(1 - len(ARTICLE) / len(page()))
     assert clean(f"Inicio\nNoticias\nContacto\n{ARTICLE}\nAviso legal\n© 2024").text == ARTICLE
+
+
+@pytest.mark.parametrize("language", SMALL_PAGES)
+def test_a_short_article_loses_its_menus_in_any_script(language):
+    above, article, below = SMALL_PAGES[language]
+    assert clean(f"{above}\n{article}\n{below}").text == article
+    assert clean(article).text == article
+
+
+@pytest.mark.parametrize("article", [*PARAGRAPHS, SMALL_PAGES["english"][1], ARTICLE])
+def test_the_example_of_the_python_reference(article):
+    assert clean("Home\nNews\nSport\n" + article + "\nContact\nPrivacy Policy").text == article
+
+
+@pytest.mark.parametrize("layout", ["verse", "dialogue", "narrowly wrapped"])
+def test_a_small_page_keeps_short_lines_that_are_its_main_text(layout):
+    main_text = PASSAGES[layout].removeprefix("Canción del río\n\n")
+    assert clean(page(main_text)).text == main_text
+
+
+def test_the_paragraphs_below_the_headline_stay_although_the_model_doubts_them():
+    title = "Reforma del puente viejo aprobada"
+    texts = [title, *HEADER.split("\n"), title, *PARAGRAPHS[:2], "Comentarios", PARAGRAPHS[2]]
+    without_headline = ["Diario", *texts[1:]]
+    described = describe([texts, without_headline, texts])
+    is_kept = choose_lines(described, np.full(3 * len(texts), 0.1))
+    assert list(compress(texts * 3, is_kept)) == PARAGRAPHS[:2] * 2
 
 
 def test_a_page_of_menus_is_emptied():
@@ -56,6 +88,15 @@ def test_line_ends_margins_and_blank_lines_change_no_verdict(change):
     assert clean(change(page())).text.strip() == change(ARTICLE).strip()
 
 
+@pytest.mark.parametrize("line_end", ["\r\n", "\r\r\n"])
+def test_no_half_of_a_line_end_is_left(line_end):
+    def convert(text):
+        return text.replace("\n", line_end)
+
+    for text in (page(), page(ARTICLE + "\n"), f"{HEADER}\n{ARTICLE}\n"):
+        assert clean(convert(text)).text == convert(clean(text).text)
+
+
 lines = st.sampled_from([*page().split("\n"), "", " ", "\r", "\0", "桥", "…"]) | st.text()
 texts = st.lists(lines, max_size=40).map("\n".join)
 
@@ -65,7 +106,9 @@ def test_only_whole_lines_go_and_no_text_depends_on_its_neighbours(texts):
     for text, cleaned in zip(texts, clean(texts), strict=True):
         assert cleaned == clean(text)
         remaining = iter(text.split("\n"))
-        assert not cleaned.text or all(line in remaining for line in cleaned.text.split("\n"))
+        *earlier, last = cleaned.text.split("\n")
+        assert all(line in remaining for line in earlier)
+        assert not cleaned.text or any(last in (line, line.rstrip("\r")) for line in remaining)
 
 
 def test_a_text_of_very_many_lines_takes_linear_time():
@@ -110,5 +153,6 @@ def test_the_script_fits_a_model_that_finds_the_articles_of_other_sites(referenc
     sample.write_text("\n".join(map(json.dumps, whole_pages[:30])))
     script = Path(__file__).parents[4] / "scripts/fit_cleaning.py"
     printed = subprocess.check_output([sys.executable, script, sample, "--folds=2"], text=True)
-    uncleaned, held_out = (float(line.split()[-1]) for line in printed.splitlines())
-    assert held_out > uncleaned + 0.05
+    f1 = dict(re.findall(r"(.+): precision .+ F1 (.+)", printed))
+    for kind in ("whole pages", "short articles", "small pages"):
+        assert float(f1[f"{kind}, cleaned"]) > float(f1[f"{kind}, uncleaned"]) + 0.05
