@@ -209,7 +209,10 @@ def variants(page: list[Line], rng: Random) -> Iterator[list[Line]]:
 
     yield _as_main(article)
     yield within_small_page(article[: rng.randint(2, 10)])
-    yield [line for line in header + footer if len(line.text) < 40][: rng.randint(5, 60)]
+    menus = [line for line in header + footer if len(line.text) < 40]
+    yield menus[: rng.randint(5, 60)]
+    yield menus[: rng.randint(3, 15)] + menus[-rng.randint(3, 15) :]
+    yield _some_in_a_row(menus, rng.randint(5, 30), rng)
 
     paragraphs = [line for line in article if len(line.split()) >= _MIN_PARAGRAPH_WORDS]
     if sum(len(paragraph.split()) for paragraph in paragraphs) < _MIN_ARTICLE_WORDS:
