@@ -280,7 +280,7 @@ def files_of(repository: Path, model: str, stage: str) -> Path:
 
 
 def student_files(repository: Path, model: str) -> Path:
-    """Return the folder of a student's files. Release 2 kept them in a forward stage."""
+    """Return the folder of a student's files. 0.2.0 kept them in a forward stage."""
     forward = files_of(repository, model, "forward")
     return forward if forward.is_dir() else files_of(repository, model, "student")
 

@@ -15,7 +15,7 @@ from wayra_server.triton.stages.student import Student
 __all__ = ["Direct", "Forward", "Info", "Reduce", "Sliced", "Student", "Tokenize"]
 
 
-# A folder that release 2 built of a student names these four classes too.
+# A folder that 0.2.0 built of a student names these four classes too.
 
 
 class Tokenize(stored_student.OrStudent, tokenize.Tokenize):

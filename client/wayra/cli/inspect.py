@@ -10,6 +10,7 @@ import json
 from dataclasses import asdict
 
 from wayra.cli import options
+from wayra.terminal import note
 
 
 def register(commands: options.Commands) -> None:
@@ -39,3 +40,4 @@ def _verify(args: argparse.Namespace) -> None:
     with options.connect(args) as client:
         for line in client.verify(quick=args.quick):
             print(line)
+    note("the self-check passed")

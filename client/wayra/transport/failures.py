@@ -120,7 +120,6 @@ def _no_server(endpoint: Endpoint, message: str, has_answered: bool) -> Unavaila
     if has_answered:
         return UnavailableError(f"the server at {endpoint} has stopped answering ({cause})")
     return UnavailableError(
-        f"no Wayra server answers at {endpoint}; start one with `wayra serve` or use "
-        "WayraClient.in_process(), or check that this is its gRPC port and that tls= matches it "
-        f"({cause})"
+        f"no Wayra server answers at {endpoint} ({cause}); start one with `wayra serve` or use "
+        "WayraClient.in_process(), or check that this is its gRPC port and that tls= matches it"
     )

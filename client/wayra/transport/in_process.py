@@ -114,9 +114,6 @@ class InProcessTransport:
         described = self.info().models
         models = [model for model in self._open_library().models if model in described]
         loaded = self._load(models)
-        if not quick:
-            for model in loaded.values():
-                model.check_files()
         return [_check(name, model, quick) for name, model in loaded.items()]
 
     def close(self) -> None:

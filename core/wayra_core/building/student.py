@@ -21,7 +21,7 @@ from wayra_core.building.job import BuildJob, digest
 from wayra_core.manifest import STUDENT_FIELDS, ModelSpec, files_of
 from wayra_core.pipeline import probes
 from wayra_core.pipeline.labels import resolve_labels
-from wayra_core.students import byte_student, loading, runner
+from wayra_core.students import byte_student, runner
 from wayra_core.students.format import CONFIG, MODEL_TYPE, WEIGHTS
 
 _LONG_PROBE_COPIES = 62
@@ -34,7 +34,6 @@ def build(job: BuildJob, out: Path) -> ModelSpec:
     folder.mkdir(parents=True)
     for name in (CONFIG, WEIGHTS):
         shutil.copyfile(job.source.folder / name, folder / name)
-    loading.check_weights(folder, job.source.name)
     spec = describe(job)
     return with_probes(runner.StudentRunner(folder, job.task, spec), spec)
 
@@ -52,7 +51,7 @@ def describe(job: BuildJob) -> ModelSpec:
     if config.weights_sha256 is None:
         contents = source.content_digest()
         fingerprint = digest(contents, byte_student.WINDOW_BLOCKS, labels)
-    else:  # the config holds the weights' hash, so the large file need not be read
+    else:  # the config holds the weights' hash, which loading checks
         contents = hashlib.sha256((source.folder / CONFIG).read_bytes()).hexdigest()
         fingerprint = digest(contents, labels)
     return ModelSpec(

@@ -41,9 +41,6 @@ class LocalModel(Protocol):
     def run(self, request: Tensors, check_cancelled: Callable[[], None]) -> Tensors:
         """Score a request. `check_cancelled` is called as the work goes on, and may raise."""
 
-    def check_files(self) -> None:
-        """Raise `SetupError` if a file that the model goes on reading is damaged."""
-
 
 class ModelLibrary:
     """The models that a recipe asks for, or that a built folder holds.

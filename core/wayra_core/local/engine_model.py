@@ -75,6 +75,3 @@ class EngineModel:
             )
         finally:
             tokens.cancellation_check.reset(context)
-
-    def check_files(self) -> None:
-        """Do nothing, since the engine holds its own copy of the weights."""

@@ -7,7 +7,6 @@ from wayra_core.arrays import Tensors
 from wayra_core.building import student
 from wayra_core.describe import describe_model
 from wayra_core.manifest import ModelSpec
-from wayra_core.students import loading
 from wayra_core.students.runner import StudentRunner
 
 
@@ -18,7 +17,6 @@ class StudentModel:
     dtype = "float32"
 
     def __init__(self, folder: Path, task: str, spec: ModelSpec) -> None:
-        self._folder = folder
         self._runner = StudentRunner(folder, task, spec)
         # Only a built folder has stored probes.
         self.spec = spec if spec.probes else student.with_probes(self._runner, spec)
@@ -27,7 +25,3 @@ class StudentModel:
     def run(self, request: Tensors, check_cancelled: Callable[[], None]) -> Tensors:
         """Score a request. `check_cancelled` is called as the work goes on, and may raise."""
         return self._runner.run(request, check_cancelled)
-
-    def check_files(self) -> None:
-        """Raise `SetupError` if the weights are not those that the student was saved with."""
-        loading.check_weights(self._folder, self.spec.name)

@@ -9,6 +9,6 @@ turns each text into a few *sums*, and every result is a ratio of those.
 - `word_student.py` is the student of format 2, which `wayra distill` makes. `words.py` and
   `kernel.py` are its fast code, `reference.py` is the same in plain Python, and `coverage.py` finds
   the texts that it can't judge.
-- `byte_student.py` reads the students of format 1, which release 2 made, and `byte_graph.py` finds
-  their weights in the graphs that release 2 exported.
+- `byte_student.py` reads the students of format 1, which 0.2.0 made, and `byte_graph.py` finds
+  their weights in the graphs that 0.2.0 exported.
 """

@@ -1,6 +1,6 @@
-"""Recovers a byte student's weights from the ONNX graph that release 2 exported.
+"""Recovers a byte student's weights from the ONNX graph that 0.2.0 exported.
 
-A folder that release 2 built for `cpu` or `tensorrt` has no other copy of them. The exporter kept
+A folder that 0.2.0 built for `cpu` or `tensorrt` has no other copy of them. The exporter kept
 the names of the table and the biases. It transposed the matrices and dropped their names, and made
 constants of a field's mean and deviation, so those are found by their places in the graph.
 """

@@ -1,4 +1,4 @@
-"""The reader of format 1, the byte student that release 2 trained. Nothing writes this format now.
+"""The reader of format 1, the byte student that 0.2.0 trained. Nothing writes this format now.
 
 For each byte, the student looks up six rows of a table: one for the byte, one for its place and for
 whether it ends a repeated run, and four for the hashes of the runs of bytes that end there. A gated

@@ -40,7 +40,9 @@ def load(folder: Path, name: str) -> Student:
             return ByteStudent(arrays)
         from wayra_core.students.word_student import WordStudent  # it imports Numba
 
-        return WordStudent(arrays, config.task, config.coverage)
+        student = WordStudent(arrays, config.task, config.coverage)
+        _check_hash(file, config.weights_sha256)
+        return student
     except FileNotFoundError:
         raise SetupError(f"{name} has no weights: {file} is missing") from None
     except (KeyError, ValueError, TypeError, struct.error) as error:
@@ -48,21 +50,15 @@ def load(folder: Path, name: str) -> Student:
         raise SetupError(f"the {file.name} of {name} is damaged: {cause}") from None
 
 
-def check_weights(folder: Path, name: str) -> None:
-    """Read all the weights, and raise `SetupError` unless they have the hash in the config.
-
-    Loading leaves this out, to be quick. Format 1 stores no hash.
-    """
-    config = _read_config(folder, name)
-    if config is None or config.weights_sha256 is None:
-        return
-    with (folder / WEIGHTS).open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != config.weights_sha256:
-            raise SetupError(f"the {WEIGHTS} of {name} is damaged, or is not that of its {CONFIG}")
+def _check_hash(file: Path, expected: str | None) -> None:
+    """Damaged weights would give plausible scores. Reading all takes a twentieth of a second."""
+    with file.open("rb") as stream:
+        if hashlib.file_digest(stream, "sha256").hexdigest() != expected:
+            raise ValueError(f"it does not have the hash that its {CONFIG} gives")
 
 
 def _read_config(folder: Path, name: str) -> StudentConfig | None:
-    """Return the config, or None in a folder that release 2 built, which has only the weights."""
+    """Return the config, or None in a folder that 0.2.0 built, which has only the weights."""
     try:
         return StudentConfig.parse(name, json.loads((folder / CONFIG).read_bytes()))
     except FileNotFoundError:

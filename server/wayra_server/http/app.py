@@ -20,7 +20,7 @@ from wayra import AsyncWayraClient, WayraError, __version__
 from wayra_server.http import errors
 from wayra_server.http.gateway import DOCS_ASSETS, Gateway
 from wayra_server.http.passthrough import TritonPassthrough
-from wayra_server.http.routes import cohere, hugging_face, native, tei
+from wayra_server.http.routes import cohere, health, hugging_face, native, tei
 from wayra_server.http.routes.common import Backend, backend_of
 from wayra_server.http.settings import Settings
 
@@ -50,6 +50,8 @@ class _QuickRoute(APIRoute):
         parser: TypeAdapter[Any] = TypeAdapter(body_type)
 
         async def handler(request: Request) -> Response:
+            if request.scope["query_string"] and "model" in request.query_params:
+                raise errors.FieldError("model", "give it in the body, and not in the URL")
             try:
                 body = parser.validate_json(await request.body())
             except ValidationError:
@@ -92,7 +94,7 @@ def _create_api(backend: Backend) -> FastAPI:
     )
     api.state.backend = backend
     api.router.route_class = _QuickRoute
-    for module in (native, tei, cohere, hugging_face):
+    for module in (native, health, tei, cohere, hugging_face):
         module.register(api)
     _describe_token(api)
     return api

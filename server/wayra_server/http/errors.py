@@ -264,6 +264,8 @@ def _first_fault(error: RequestValidationError) -> InputError:
 def _reason(fault: dict[str, Any]) -> str:
     if fault["type"] == "extra_forbidden":
         return "there is no such field"
+    if fault["type"] == "string_unicode":
+        return "the text is not valid Unicode: it has a lone surrogate"
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return "input should be an object"  # pydantic's message would name a Python class
     return str(fault["msg"][:1].lower() + fault["msg"][1:])

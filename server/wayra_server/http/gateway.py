@@ -21,6 +21,7 @@ from wayra import OverloadedError, WayraError
 from wayra.protocol.access import TOKEN_KEY
 from wayra.protocol.log import log
 from wayra_server.http import errors, limits
+from wayra_server.http.compression import inflated
 
 DOCS_ASSETS = "/docs/assets"
 TOKEN_HEADER = TOKEN_KEY.encode()
@@ -58,7 +59,7 @@ class Gateway:
         started_at = time.perf_counter()
         path = scope["path"]
         is_tritons = errors.dialect_of(path) is errors.Dialect.TRITON
-        status = _HUNG_UP
+        status: int | None = None  # until an answer begins
         body = bytearray()
 
         async def send_and_note_status(message: Message) -> None:
@@ -69,7 +70,7 @@ class Gateway:
         try:
             headers = dict(scope["headers"])
             is_trusted = self._check_token(scope, headers, is_tritons)
-            await self._read_body(body, headers, receive, limits.BODY_BYTES if is_trusted else 0)
+            await self._read_body(body, headers, receive, is_trusted)
             if is_tritons and is_trusted and self._token:
                 headers[TOKEN_HEADER] = self._token  # Triton knows nothing of Bearer
             if not is_tritons:
@@ -84,12 +85,12 @@ class Gateway:
                 # Its message is neither sent nor logged, since it may have a caller's text.
                 frames = "".join(traceback.format_tb(error.__traceback__))
                 log.error(f"the HTTP service failed with {type(error).__name__}\n{frames}")
-            if status == _HUNG_UP:  # no answer has begun
+            if status is None:
                 await errors.response_for(error, path)(scope, receive, send_and_note_status)
         finally:
             self._bytes_in_flight -= len(body)
             route = "triton" if is_tritons else path if path in self._paths else "other"
-            _histogram(route, status).observe(time.perf_counter() - started_at)
+            _histogram(route, status or _HUNG_UP).observe(time.perf_counter() - started_at)
 
     def _check_token(self, scope: Scope, headers: dict[bytes, bytes], is_tritons: bool) -> bool:
         """Return whether the caller is trusted, or raise if it may not make this request at all.
@@ -112,38 +113,51 @@ class Gateway:
         raise errors.wrong_token(was_given=any(given))
 
     async def _read_body(
-        self, body: bytearray, headers: dict[bytes, bytes], receive: Receive, limit: int
+        self, body: bytearray, headers: dict[bytes, bytes], receive: Receive, is_trusted: bool
     ) -> None:
         """Read the request's body into `body`, or raise if it is too large or too slow.
 
-        Its size is added to `_bytes_in_flight`, and `__call__` subtracts it when the request ends.
+        A compressed body is inflated here, so that the limits count what it really holds. Its size
+        is added to `_bytes_in_flight`, and `__call__` subtracts it when the request ends.
         """
-        if int(headers.get(b"content-length", 0)) > limit:
-            raise _too_large(limit)
+        _check_size(int(headers.get(b"content-length", 0)), is_trusted)
         try:
             async with asyncio.timeout(limits.BODY_SECONDS):
                 while True:
                     message = await receive()
                     if message["type"] == "http.disconnect":
                         raise ClientDisconnect
-                    body += message["body"]
-                    self._bytes_in_flight += len(message["body"])
-                    if len(body) > limit:  # a chunked body has no stated length
-                        raise _too_large(limit)
-                    if body and self._bytes_in_flight > limits.BYTES_IN_FLIGHT:
-                        raise OverloadedError("the server holds too many large requests")
+                    self._append(body, message["body"], is_trusted)
                     if not message["more_body"]:
-                        return
+                        break
         except TimeoutError:
             raise errors.BodyTimeoutError(
                 f"the body did not arrive within {limits.BODY_SECONDS} s"
             ) from None
+        encoding = headers.pop(b"content-encoding", b"identity").strip().lower()
+        if body and encoding != b"identity":
+            content = inflated(body, encoding, limits.BODY_BYTES + 1)
+            self._bytes_in_flight -= len(body)
+            body.clear()
+            self._append(body, content, is_trusted)
+
+    def _append(self, body: bytearray, more: bytes, is_trusted: bool) -> None:
+        """Add bytes to a body, and raise if it or all the bodies together are then too large."""
+        body += more
+        self._bytes_in_flight += len(more)
+        _check_size(len(body), is_trusted)
+        if body and self._bytes_in_flight > limits.BYTES_IN_FLIGHT:
+            raise OverloadedError("the server holds too many large requests")
 
 
 async def _run_until_hang_up(
     app: ASGIApp, scope: Scope, body: bytes, receive: Receive, send: Send
 ) -> None:
-    """Let the application answer, and cancel it, with its gRPC calls, if the caller leaves."""
+    """Let the application answer, and cancel it, with its gRPC calls, if the caller leaves.
+
+    A timeout does the cancelling. It has no deadline until the caller hangs up, and then expires at
+    once. Unlike `Task.cancel`, that can't be mistaken for a cancellation by the server's own stop.
+    """
     unread = [{"type": "http.request", "body": body, "more_body": False}]
 
     async def receive_body() -> Message:
@@ -165,10 +179,15 @@ async def _run_until_hang_up(
             raise
 
 
-def _too_large(limit: int) -> errors.BodyTooLargeError:
-    return errors.BodyTooLargeError(
-        f"the body is past the limit of {limit:,} bytes; send its items in several requests"
-    )
+def _check_size(size: int, is_trusted: bool) -> None:
+    """Raise if the caller may not send a body of this many bytes."""
+    if size and not is_trusted:
+        raise errors.wrong_token(was_given=False)
+    if size > limits.BODY_BYTES:
+        raise errors.BodyTooLargeError(
+            f"the body is past the limit of {limits.BODY_BYTES:,} bytes; send its items in "
+            "several requests"
+        )
 
 
 @cache

@@ -16,6 +16,8 @@ from pathlib import Path
 from wayra_server.http.settings import Settings
 
 _TIMEOUT_SECONDS = 10.0
+_TRITON_TIMEOUT_SECONDS = 4.0
+"""This is well within the 10 s that Prometheus gives a scrape by default."""
 _STOP_POLL_SECONDS = 0.1
 
 
@@ -39,15 +41,24 @@ class MetricsServer(socketserver.ThreadingTCPServer):
     def page(self) -> bytes:
         """Return all the metrics in Prometheus's text format."""
         # This is imported late, so that a server's start need not wait for it.
-        from prometheus_client import CollectorRegistry, generate_latest, multiprocess
+        from prometheus_client import CollectorRegistry, Gauge, generate_latest, multiprocess
 
-        triton = http.client.HTTPConnection(self._triton_address, timeout=_TIMEOUT_SECONDS)
-        with closing(triton):
-            triton.request("GET", "/metrics")
-            triton_page = triton.getresponse().read()
+        triton_page = self._triton_page()
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry, str(self._folder))
+        is_up = Gauge("wayra_triton_up", "1 if Triton gave its metrics", registry=registry)
+        is_up.set(bool(triton_page))
         return triton_page + generate_latest(registry)
+
+    def _triton_page(self) -> bytes:
+        """Return nothing if Triton is down, which is when the workers' counts matter most."""
+        triton = http.client.HTTPConnection(self._triton_address, timeout=_TRITON_TIMEOUT_SECONDS)
+        try:
+            with closing(triton):
+                triton.request("GET", "/metrics")
+                return triton.getresponse().read()
+        except (OSError, http.client.HTTPException):
+            return b""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -55,15 +66,11 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _TIMEOUT_SECONDS
 
     def do_GET(self) -> None:
-        """Answer /metrics with the page, or with 503 if Triton is down. Any other path is 404."""
+        """Answer /metrics with the page. Any other path is 404."""
         if self.path.partition("?")[0].rstrip("/") != "/metrics":
             self.send_error(HTTPStatus.NOT_FOUND, explain="The metrics are at /metrics")
             return
-        try:
-            page = self.server.page()
-        except (OSError, http.client.HTTPException):
-            self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain="Triton does not answer")
-            return
+        page = self.server.page()
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
         self.send_header("Content-Length", str(len(page)))

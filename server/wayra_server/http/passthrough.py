@@ -17,7 +17,7 @@ from wayra.protocol.access import TOKEN_KEY
 _JSON_LENGTH = "inference-header-content-length"
 """A body that has binary tensors begins with JSON, and this header gives the length of that."""
 # Accept-Encoding is not passed on, since a compressed answer could not be mended.
-_REQUEST_HEADERS = ("content-type", "content-encoding", _JSON_LENGTH, TOKEN_KEY)
+_REQUEST_HEADERS = ("content-type", _JSON_LENGTH, TOKEN_KEY)
 _STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|-?(?:NaN|Infinity)')
 
 

@@ -79,7 +79,7 @@ def combine(
         if not (stored / "1").is_dir():
             raise SetupError(f"{stored / '1'} is missing; build again")
         for file in (stored / "1").iterdir():
-            # A student's model.py from release 2 is that of a stage which students no longer have.
+            # A student's model.py from 0.2.0 is that of a stage which students no longer have.
             is_outdated = file.name == "model.py" and _role(stored.name) != _role(stage)
             if file.is_file() and not is_outdated:
                 target = out / stage / "1" / file.name

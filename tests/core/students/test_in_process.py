@@ -136,11 +136,11 @@ def test_beside_another_model_it_leaves_the_engine_as_it_is(
     assert row["perplexity"] == student.perplexity(KNOWN[0])
 
 
-def test_verifying_and_building_check_the_hash_of_the_weights(command, folder, tmp_path):
+def test_damaged_weights_give_no_scores(command, folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
-    config = json.loads((copy / "config.json").read_text())
-    (copy / "config.json").write_text(json.dumps(config | {"weights_sha256": "0" * 64}))
-    with pytest.raises(SetupError, match="is damaged, or is not that of its config"):
-        WayraClient.in_process(perplexity=copy).verify()
+    weights = copy / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100] + bytes([1]) * 100)
+    with pytest.raises(SetupError, match="is damaged: it does not have the hash"):
+        WayraClient.in_process(perplexity=copy).perplexity(KNOWN)
     flags = ("--nli=none", "--grounding=none", "--out=built")
     assert "is damaged" in command("build", f"--perplexity={copy}", *flags, status=1).err

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import subprocess
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -154,6 +155,21 @@ def test_metrics_count_verdicts_bad_items_and_times(http, post, several):
     wait_until(lambda: counts() == expected)
 
 
+def test_the_self_check_is_not_counted_among_the_verdicts(http, post, several):
+    def counts():
+        return [
+            http.metric("wayra_grounding_verdicts_total", model="grounding", verdict=verdict)
+            for verdict in ("supported", "unsupported", "unchecked")
+        ]
+
+    time.sleep(1)  # the counts of earlier tests may be on their way
+    supported, unsupported, unchecked = counts()
+    assert any(line.startswith("grounding") for line in several.verify())
+    post("/v1/grounding", answer="", sources=SOURCES)
+    wait_until(lambda: counts()[2] > unchecked)
+    assert counts() == [supported, unsupported, unchecked + 1]
+
+
 def test_teis_rerank(post, several):
     ranks = several.rerank(QUERY, TEXTS, model="rank")
     found = post("/rerank", query=QUERY, texts=TEXTS, model="rank")
@@ -258,7 +274,12 @@ BAD_REQUESTS = [
     ("/rerank", {"query": "a", "texts": []}, 400, "texts", "cannot be empty"),
     ("/rerank", {"query": "a", "texts": ["b"]}, 424, None, "a reranker has one output"),
     ("/predict", {"inputs": [["a", "b"], [LONG]], "truncate": False}, 422, "inputs[1]", "tokens"),
-    ("/predict", {"inputs": ["a", "b", "c"]}, 422, "inputs[0]", "valid list"),
+    ("/predict", {"inputs": ["a", "b", "c"]}, 422, "inputs", "write a batch as"),
+    ("/rerank", {"query": "\ud83c", "texts": ["b"]}, 422, "query", "lone surrogate"),
+    ("/v2/rerank", {"query": "\ud83c", "documents": ["b"]}, 400, "query", "lone surrogate"),
+    ("/v1/classify", {"texts": ["a"], "pairs": ["\ud83c"]}, 422, "pairs[0]", "lone surrogate"),
+    ("/v1/classify", {"texts": "\ud83c", "pairs": ["a"]}, 422, "texts", "lone surrogate"),
+    ("/v1/classify?model=mood", {"texts": "a"}, 422, "model", "in the body"),
     ("/v2/rerank", {"query": "a", "documents": ["b"], "top_n": 0}, 400, "top_n", "equal to 1"),
     ("/v1/rerank", {"query": "a", "documents": [{"b": 1}]}, 400, "documents[0]", "no 'text'"),
     (

@@ -1,5 +1,6 @@
 """The HTTP service's limits, its passing on of Triton's routes, and its life under faults."""
 
+import gzip
 import http.client
 import json
 import re
@@ -7,6 +8,7 @@ import shutil
 import socket
 import time
 import urllib.request
+import zlib
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -61,6 +63,27 @@ def test_a_chunked_body_is_refused_at_the_limit(server):
     with connect(server) as connection:
         connection.request("POST", "/v1/perplexity", chunks)
         assert connection.getresponse().status == 413
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
+def test_a_compressed_body_is_inflated_within_the_limit(server, encoding, compress):
+    tensor = {"name": "text", "datatype": "BYTES", "shape": [1], "data": ["a b"]}
+    headers = {"Content-Encoding": encoding}
+    too_large = compress(b" " * (limits.BODY_BYTES + 1), 1)
+    for path, body in [
+        ("/v1/perplexity", {"texts": "a b"}),
+        ("/v2/models/perplexity/infer", {"inputs": [tensor]}),
+    ]:
+        whole = compress(json.dumps(body).encode())
+        assert server.request(path, whole, **headers) == (200, server.post(path, **body))
+        assert server.request(path, too_large, **headers)[0] == 413
+        for damaged in (whole[:-6], whole + whole, b"{}"):
+            status, answer = server.request(path, damaged, **headers)
+            assert status == 400 and f"whole stream of {encoding}" in answer["error"]
+        status, answer = server.request(path, whole, **{"Content-Encoding": "br"})
+        assert status == 400 and "gzip or deflate" in answer["error"]
 
 
 def test_wrong_paths_and_methods_get_json(server):
@@ -188,7 +211,10 @@ def test_health_fails_while_a_stage_is_down(strained):
     strained.stage("perplexity_forward").suspend()
     status, answer = strained.request("/health")
     assert (status, answer["error_type"]) == (503, "Unhealthy")
+    assert strained.metric("wayra_triton_up") == 1
     strained.triton().kill()
+    assert strained.metric("wayra_triton_up") == 0
+    assert strained.metric("wayra_http_request_duration_seconds_count", status=503) >= 1
     strained.wait_ready(60)
     assert strained.request("/health")[0] == 200 and score(strained)[0] == 200
 

@@ -47,7 +47,7 @@ class Source:
         """List the files that decide the model's scores.
 
         The fingerprint is a hash of these files in this order, and outputs store it, so neither
-        may change. The chat template is left out because release 1's fingerprints lack it.
+        may change. The chat template is left out because 0.1.0's fingerprints lack it.
         """
         if self.graph:
             companions = layout.matching(

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
 from wayra_server.http.errors import EmptyFieldError, FieldError, items_of
-from wayra_server.http.routes.common import Body, Count, Items, answer, backend_of, sigmoid
+from wayra_server.http.routes.common import Body, Count, Items, Text, answer, backend_of, sigmoid
 
 _Document = str | dict[str, Any]
 
@@ -20,7 +20,7 @@ def register(api: FastAPI) -> None:
 
 
 class CohereRerankRequest(Body):
-    query: str = Field(examples=["What is the capital of Peru?"])
+    query: Text = Field(examples=["What is the capital of Peru?"])
     documents: Items[_Document] = Field(
         description="Each is a text, or an object with `text` or with the `rank_fields`",
         examples=[["Llamas eat grass.", "Lima is the capital of Peru."]],
@@ -57,7 +57,7 @@ async def rerank(body: CohereRerankRequest, request: Request) -> Response:
     texts = [_text_of(document, keys, index) for index, document in enumerate(body.documents)]
     name = await backend.name("classify", body.model)
     model = await backend.client.model_info("classify", name)
-    # Clients send a large limit by default. Left unset, a small call can take the quick route.
+    # Clients send a large limit by default. Left unset, a small call can take the direct route.
     max_tokens = body.max_tokens_per_doc
     if max_tokens is not None and max_tokens >= model.window:
         max_tokens = None

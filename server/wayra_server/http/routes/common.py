@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wayra import AsyncWayraClient, ServerInfo
 from wayra.protocol import names
+from wayra.protocol.constants import MAX_TEXT_BYTES
 from wayra.protocol.errors import UnknownModelError
 from wayra.protocol.schema import Array
 from wayra_server.http import limits
@@ -21,6 +22,11 @@ T = TypeVar("T")
 _MAX_QUOTED_CHARACTERS = 200
 
 Items = Annotated[list[T], Field(max_length=limits.ITEMS, fail_fast=True)]
+Text = Annotated[str, Field(max_length=MAX_TEXT_BYTES)]
+"""A string that pydantic checks to be valid Unicode, as it does any that has a limit.
+
+Both sides of a pair have this type, since the client's error would name only the pair.
+"""
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Labels = Annotated[
     list[Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]],

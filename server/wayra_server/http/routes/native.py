@@ -21,6 +21,7 @@ from wayra_server.http.routes.common import (
     Items,
     Labels,
     Template,
+    Text,
     answer,
     as_list,
     backend_of,
@@ -125,8 +126,8 @@ async def nli(body: NliRequest, request: Request) -> Response:
 
 
 class ClassifyRequest(Body, _Closed):
-    texts: str | Items[str] = Field(examples=[["A wonderful film."]])
-    pairs: str | Items[str] | None = Field(
+    texts: Text | Items[Text] = Field(examples=[["A wonderful film."]])
+    pairs: Text | Items[Text] | None = Field(
         None, description="Each text's second text. Either side may be one text for all"
     )
     max_tokens: Count | None = Field(None, description="Read only this many tokens")

@@ -4,7 +4,6 @@ They follow TEI's conventions, and not those of Wayra's client: a model with one
 sigmoid, and any other a softmax, unless `raw_scores` is set.
 """
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -13,7 +12,7 @@ import numpy as np
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
-from wayra import InputError, ModelInfo, UnavailableError, WayraError
+from wayra import InputError, ModelInfo
 from wayra.protocol.classify import require_reranker
 from wayra.protocol.constants import BYTES_PER_TOKEN
 from wayra.protocol.schema import Array
@@ -24,6 +23,7 @@ from wayra_server.http.routes.common import (
     Body,
     Items,
     Prediction,
+    Text,
     answer,
     backend_of,
     best_first,
@@ -31,9 +31,9 @@ from wayra_server.http.routes.common import (
     softmax,
 )
 
-_HEALTH_TIMEOUT_SECONDS = 5.0
-
 _TextOrPair = Annotated[list[str], Field(min_length=1, max_length=2)]
+_OnePair = Annotated[Items[str], Field(json_schema_extra={"maxItems": 2})]
+"""`predict` itself refuses a longer list of texts, so that it can say what to write instead."""
 
 
 def register(api: FastAPI) -> None:
@@ -42,7 +42,6 @@ def register(api: FastAPI) -> None:
     api.post("/rerank", response_model=list[RankedText], tags=[*tags])(rerank)
     api.post("/predict", response_model=predictions, tags=[*tags])(predict)
     api.get("/info", response_model=Info, tags=[*tags])(info)
-    api.get("/health", response_model=Health, tags=[*tags])(health)
 
 
 class _Options(Body):
@@ -52,7 +51,7 @@ class _Options(Body):
 
 
 class RerankRequest(_Options):
-    query: str = Field(examples=["What is the capital of Peru?"])
+    query: Text = Field(examples=["What is the capital of Peru?"])
     texts: Items[str] = Field(examples=[["Llamas eat grass.", "Lima is the capital of Peru."]])
     return_text: bool | None = None
 
@@ -82,7 +81,7 @@ async def rerank(body: RerankRequest, request: Request) -> Response:
 
 
 class PredictRequest(_Options):
-    inputs: str | Annotated[list[str], Field(max_length=2)] | Items[_TextOrPair] = Field(
+    inputs: str | _OnePair | Items[_TextOrPair] = Field(
         description="A text, a pair `[a, b]`, or a batch such as `[[text], [a, b]]`",
         examples=["A wonderful film."],
     )
@@ -95,6 +94,8 @@ async def predict(body: PredictRequest, request: Request) -> Response:
         raise EmptyFieldError("inputs", "it cannot be empty")
     inputs = [body.inputs] if isinstance(body.inputs, str) else body.inputs
     is_batch = isinstance(inputs[0], list)
+    if not is_batch and len(inputs) > 2:
+        raise FieldError("inputs", "a list of texts is one pair; write a batch as [[a], [b], [c]]")
     items = [list(item) for item in inputs] if is_batch else [list(map(str, inputs))]
     for index, item in enumerate(items):
         if not any(item):
@@ -195,18 +196,3 @@ async def info(request: Request) -> Response:
         models=server.models,
     )
     return answer(description)
-
-
-class Health(BaseModel):
-    status: Literal["ok"]
-
-
-async def health(request: Request) -> Response:
-    """Answer 200 only if the self-check has passed, every stage is up, and no stop has begun."""
-    try:
-        async with asyncio.timeout(_HEALTH_TIMEOUT_SECONDS):
-            await backend_of(request).client.info()
-    except (WayraError, TimeoutError):
-        # The cause is left out, because this route needs no token.
-        raise UnavailableError("unhealthy") from None
-    return answer({"status": "ok"})

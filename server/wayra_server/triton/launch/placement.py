@@ -92,7 +92,7 @@ def assemble(
 
 def _keep_stored_instances(config: Any, stored: Path) -> None:
     """Keep a built folder's `instance_group`, in which the user may have set a count or GPUs."""
-    # Release 2 ran a student in a forward stage, whose instances were for the engine.
+    # 0.2.0 ran a student in a forward stage, whose instances were for the engine.
     is_same_role = stored.name.rpartition("_")[2] == config.name.rpartition("_")[2]
     if not is_same_role or not (stored / config_files.FILE).exists():
         return

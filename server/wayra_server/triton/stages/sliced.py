@@ -19,7 +19,7 @@ from wayra.protocol import error_codes, request_ids
 from wayra.protocol.errors import RestartingError, ServerError
 from wayra_core.arrays import Tensors
 from wayra_core.pipeline import tokens
-from wayra_core.pipeline.request import count_items, text_bytes
+from wayra_core.pipeline.request import count_items, text_bytes, text_columns
 from wayra_server.triton.stages import tags
 from wayra_server.triton.stages.stage import EntryStage, Response, arrays
 from wayra_server.triton.stages.threaded import TRITON_QUEUE_FULL, ThreadedStage
@@ -65,17 +65,27 @@ class Sliced(ThreadedStage, EntryStage):
         background_tasks: _BackgroundTasks = []
         forward = partial(self._forward, require_caller, background_tasks)
         results = self.runner.run_chunked(inputs, forward, defer=background_tasks.extend)
-        self._count_results(results)
+        self._count_results(inputs, results)
         return results
 
-    def _count_results(self, results: Tensors) -> None:
+    def _count_results(self, inputs: Tensors, results: Tensors) -> None:
         """Add an answer's items to the metrics. In grounding's, a bad item has an `error`."""
         schema = self.runner.task.schema
         bad_items = sum(map(bool, results.get("error", ())))
         self.metrics.add("texts", len(results[schema.results[0].name]) - bad_items)
         self.metrics.add("item_errors", bad_items, "invalid")
-        for verdict, count in schema.verdicts(results).items():
-            self.metrics.add("grounding_verdicts", count, verdict)
+        verdicts = schema.verdicts(results)
+        if verdicts and not self._is_self_check(inputs):  # which would skew the share supported
+            for verdict, count in verdicts.items():
+                self.metrics.add("grounding_verdicts", count, verdict)
+
+    def _is_self_check(self, inputs: Tensors) -> bool:
+        """Return whether a request has only the model's own test items, which are its probes."""
+        names = self.runner.task.schema.required
+        probes = [probe["input"] for probe in self.spec.probes]
+        if count_items(inputs, names[0]) > len(probes):
+            return False
+        return all(list(item) in probes for item in zip(*text_columns(inputs, names), strict=True))
 
     def _forward(
         self, require_caller: Callable[[], None], background_tasks: _BackgroundTasks, rows: Tensors

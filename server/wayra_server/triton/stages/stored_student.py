@@ -1,4 +1,4 @@
-"""Lets a plain `tritonserver` run a folder that release 2 built of a student.
+"""Lets a plain `tritonserver` run a folder that 0.2.0 built of a student.
 
 `wayra serve` writes today's configs for such a folder, and needs nothing here. A plain Triton reads
 the stored ones, which chain a tokenize, a forward and a reduce stage. So the first of those stages
