@@ -39,7 +39,13 @@ SEED = 0
 FIRST_STAGE_RATE = 1e-3
 SECOND_STAGE_RATE = 9e-4
 SECOND_STAGE_EPOCHS = 3
-REPLAYED_PER_EPOCH = {"written": 700, "templated": 1000, "constructed": 250, "nli": 200}
+REPLAYED_PER_EPOCH = {
+    "written": 700,
+    "templated": 1000,
+    "constructed": 250,
+    "nli": 200,
+    "polar": 400,
+}
 """How many of the first stage's answers each epoch of the second stage sees again."""
 SUMMARIES_PER_DOCUMENT = 10
 """SummEdits has about 29 edits of each document. An epoch takes a sample of them."""
@@ -109,7 +115,7 @@ def split_first_stage(sets: Sets) -> tuple[Sets, Sets]:
 
 def train_first_stage(network: Network, encoded: Encodings) -> None:
     """Read the written answers twice, and the others once."""
-    others = encoded["templated"] + encoded["constructed"] + encoded["nli"]
+    others = encoded["templated"] + encoded["constructed"] + encoded["nli"] + encoded["polar"]
     others = Random(SEED).sample(others, len(others))
     epochs = [encoded["written"] + others[half::2] for half in range(2)]
     timed_fit(network, epochs, FIRST_STAGE_RATE)

@@ -131,7 +131,7 @@ class Server:
         return sum(
             float(line.split()[-1])
             for line in lines
-            if line.startswith(name + "{") and all(each in line for each in wanted)
+            if line.startswith((name + "{", name + " ")) and all(each in line for each in wanted)
         )
 
     def __enter__(self):

@@ -1,4 +1,4 @@
-"""The answers for the first stage: model-written ones, constructed ones, and joined NLI pairs."""
+"""The answers for the first stage: model-written, constructed, and made of NLI pairs."""
 
 import csv
 import json
@@ -13,7 +13,7 @@ from typing import Any
 from checker_data import templated
 from checker_data.labelled import json_lines
 from wayra_core.text.sentences import sentence_spans
-from wayra_core.training.checker import constructing, written
+from wayra_core.training.checker import constructing, polar, written
 from wayra_core.training.checker.constructing import Passage
 from wayra_core.training.checker.dressing import dress
 from wayra_core.training.checker.examples import Example
@@ -23,8 +23,16 @@ _TRANSLATED_ANSWERS = 1200
 _SHORT_REPLIES = 700
 _NLI_ANSWERS = {"es": 1400, "pt": 900, "en": 700}
 
-_Pair = tuple[str, str, bool]
-"""A premise, a hypothesis, and whether the first entails the second."""
+_POLAR_ANSWERS = {"es": 1600, "pt": 1200, "en": 800}
+_STANDING_OF_LABEL: dict[str, polar.Standing] = {
+    **dict.fromkeys(["ent", "1", "entailment"], "supported"),
+    **dict.fromkeys(["cnt", "0", "contradiction"], "contradicted"),
+    **dict.fromkeys(["neutral", "2"], "absent"),
+}
+"""The labels of InferES, InferBR and SNLI."""
+
+_Pair = tuple[str, str, polar.Standing]
+"""A premise, a hypothesis, and what the first says of the second."""
 
 
 def read(folder: Path, rng: Random) -> dict[str, list[Example]]:
@@ -42,13 +50,16 @@ def read(folder: Path, rng: Random) -> dict[str, list[Example]]:
     for paragraphs in (spanish, portuguese, english):
         constructed += _short_replies(paragraphs, _SHORT_REPLIES // 3, rng)
     nli: list[Example] = []
+    yes_or_no: list[Example] = []
     for language, pairs in _nli_pairs(folder).items():
         nli += _join_pairs(pairs, language, rng)
+        yes_or_no += _ask_about_pairs(pairs, language, rng)
     return {
         "written": _with_distractors(written.examples(), rng),
         "templated": list(templated.examples({row["id"]: row["text"] for row in rows}, rng)),
         "constructed": constructed,
         "nli": nli,
+        "polar": yes_or_no,
     }
 
 
@@ -116,16 +127,16 @@ def _nli_pairs(folder: Path) -> dict[str, list[_Pair]]:
 
     return {
         "es": [
-            (row["Premise"], row["Hypothesis"], row["Label"] == "ent")
+            (row["Premise"], row["Hypothesis"], _STANDING_OF_LABEL[row["Label"]])
             for row in rows("inferes_train.csv")
         ],
         "pt": [
-            (row["premise"], row["hypothesis"], row["label"] == "1")
+            (row["premise"], row["hypothesis"], _STANDING_OF_LABEL[row["label"]])
             for row in rows("inferbr_train.csv")
             if row["low_quality"] == "N"
         ],
         "en": [
-            (row["premise"], row["hypothesis"], row["label"] == "entailment")
+            (row["premise"], row["hypothesis"], _STANDING_OF_LABEL[row["label"]])
             for row in json_lines(folder / "snli_test.jsonl")
         ],
     }
@@ -133,10 +144,11 @@ def _nli_pairs(folder: Path) -> dict[str, list[_Pair]]:
 
 def _join_pairs(pairs: list[_Pair], language: str, rng: Random) -> Iterator[Example]:
     """Make answers whose sources are a few premises, and whose sentences are their hypotheses."""
-    pools: dict[tuple[bool, bool], list[_Pair]] = defaultdict(list)
-    for premise, hypothesis, is_entailed in pairs:
-        hypothesis = f"{hypothesis.strip().rstrip('.')}."
-        pools[is_held_out(premise), is_entailed].append((premise, hypothesis, is_entailed))
+    pools: dict[tuple[bool, bool], list[tuple[str, str, bool]]] = defaultdict(list)
+    for premise, hypothesis, standing in pairs:
+        is_entailed = standing == "supported"
+        pair = premise, _as_sentence(hypothesis), is_entailed
+        pools[is_held_out(premise), is_entailed].append(pair)
     for _ in range(_NLI_ANSWERS[language]):
         held_out = rng.random() < 0.1
         chosen = [rng.choice(pools[held_out, rng.random() < 0.5])]
@@ -146,3 +158,18 @@ def _join_pairs(pairs: list[_Pair], language: str, rng: Random) -> Iterator[Exam
         rng.shuffle(sentences)
         rng.shuffle(sources)
         yield Example.from_tagged(dress(sentences, language, rng), sources, "", chosen[0][0])
+
+
+def _ask_about_pairs(pairs: list[_Pair], language: str, rng: Random) -> Iterator[Example]:
+    """Make a yes-or-no question of a hypothesis, with its premise as the source, and a reply."""
+    for premise, hypothesis, standing in rng.sample(pairs, _POLAR_ANSWERS[language]):
+        statement = _as_sentence(hypothesis)
+        if standing != "supported":
+            statement = f"<f>{statement}</f>"
+        reply = polar.reply(statement, standing, language, rng)
+        question = polar.question(statement, language, rng)
+        yield Example.from_tagged(reply, [premise], question, premise)
+
+
+def _as_sentence(hypothesis: str) -> str:
+    return f"{hypothesis.strip().rstrip('.')}."

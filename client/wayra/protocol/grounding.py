@@ -133,7 +133,7 @@ class Claim:
     evidence: Evidence | None
     """The main passage behind the score, if there is one."""
     conflict: Evidence | None
-    """A sentence of the sources that plainly contradicts the claim."""
+    """A sentence of the sources that plainly contradicts the claim. Only an NLI model gives one."""
     more_evidence: list[Evidence] = field(default_factory=list)
     """The passages of other sources that a claim judge read together with `evidence`."""
     supported: bool = field(kw_only=True)

@@ -15,7 +15,7 @@ from wayra import SetupError, WayraClient
 from wayra_core.building import sources
 from wayra_core.checkers import adapter
 from wayra_core.checkers.format import CheckerConfig
-from wayra_core.training.checker import constructing, fitting, measuring, splitting, written
+from wayra_core.training.checker import constructing, fitting, measuring, polar, splitting, written
 from wayra_core.training.checker.examples import Example
 from wayra_core.training.checker.network import Network
 
@@ -224,6 +224,18 @@ def test_constructed_answers_are_labelled_by_what_their_sources_say():
                 claimed = claimed[:start] + " " * (end - start) + claimed[end:]
             figures = set(re.findall(r"\b\d{2,}\b", claimed))
             assert figures <= set(re.findall(r"\d+", " ".join(example.sources)))
+
+
+def test_a_reply_that_repeats_its_question_is_supported_only_by_the_sources():
+    rng = Random(0)
+    statement = "<f>La tienda acepta PayPal.</f>"
+    assert "<" not in polar.question(statement, "es", rng)
+    replies = [polar.reply(statement, "absent", "es", rng) for _ in range(50)]
+    assert "<u>Sí</u>, <f>la tienda acepta PayPal</f>." in replies
+    assert all(reply.startswith(("<u>", "<n>")) for reply in replies)
+    agreeing = [polar.reply("Acepta PayPal.", "supported", "es", rng) for _ in range(50)]
+    flagged = {reply[3:-4] for reply in agreeing if "<u>" in reply}
+    assert flagged and flagged <= set(written.phrases("es").no)
 
 
 def test_the_written_examples_and_phrases_are_well_formed():

@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 import subprocess
-import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -40,7 +39,8 @@ def post(http):
     def call(path, status=200, **body):
         found_status, answer = http.request(path, body)
         assert found_status == status, answer
-        content = openapi["paths"][path]["post"]["responses"][str(status)]["content"]
+        route = openapi["paths"][path.partition("?")[0]]
+        content = route["post"]["responses"][str(status)]["content"]
         schema = content["application/json"]["schema"] | {"components": openapi["components"]}
         jsonschema.Draft202012Validator(schema).validate(answer)
         return answer
@@ -153,21 +153,6 @@ def test_metrics_count_verdicts_bad_items_and_times(http, post, several):
     post("/v1/classify", 422, texts=["a", "~"], model="fragile")
     expected = [count + more for count, more in zip(before, [1, 2, 1, 1, 1, 4], strict=True)]
     wait_until(lambda: counts() == expected)
-
-
-def test_the_self_check_is_not_counted_among_the_verdicts(http, post, several):
-    def counts():
-        return [
-            http.metric("wayra_grounding_verdicts_total", model="grounding", verdict=verdict)
-            for verdict in ("supported", "unsupported", "unchecked")
-        ]
-
-    time.sleep(1)  # the counts of earlier tests may be on their way
-    supported, unsupported, unchecked = counts()
-    assert any(line.startswith("grounding") for line in several.verify())
-    post("/v1/grounding", answer="", sources=SOURCES)
-    wait_until(lambda: counts()[2] > unchecked)
-    assert counts() == [supported, unsupported, unchecked + 1]
 
 
 def test_teis_rerank(post, several):

@@ -181,20 +181,33 @@ class _MarkedClaim(NamedTuple):
     def unsupported_spans(self, threshold: float) -> list[Span]:
         """Return the span of each run of tokens whose support is below the threshold.
 
-        The spans are trimmed to the claim, and of white space. If none is left, the claim's is
-        used.
+        The spans are trimmed to the claim and of white space, and then widened to whole words.
+        Those that only white space divides are joined. If none is left, the claim's is used.
         """
         claim_start, claim_end = self.span
         is_unsupported = self.support.astype(np.float32) < threshold
         run_edges = np.flatnonzero(np.diff(is_unsupported, prepend=False, append=False))
-        spans = []
+        spans: list[Span] = []
         for first, stop in run_edges.reshape(-1, 2):
             start = max(int(self.token_spans[first, 0]), claim_start)
             end = min(int(self.token_spans[stop - 1, 1]), claim_end)
-            if stripped := self.text[start:end].strip():
-                start = self.text.index(stripped, start)
-                spans.append((start, start + len(stripped)))
+            last_end = spans[-1][1] if spans else claim_start
+            stripped = self.text[start:end].strip()
+            if not stripped or end <= last_end:
+                continue
+            start = self.text.index(stripped, start)
+            end = start + len(stripped)
+            while start > last_end and self._is_within_word(start):
+                start -= 1
+            while end < claim_end and self._is_within_word(end):
+                end += 1
+            if spans and not self.text[last_end:start].strip():
+                start, _ = spans.pop()
+            spans.append((start, end))
         return spans or [self.span]
+
+    def _is_within_word(self, position: int) -> bool:
+        return self.text[position - 1 : position + 1].isalnum()
 
 
 def _closest_evidence(case: Case, claim: str) -> list[Evidence]:

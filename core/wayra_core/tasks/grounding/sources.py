@@ -128,6 +128,8 @@ def _parse_source(index: int, value: Any) -> _Source:
         for key in _TEXT_KEYS:
             if isinstance(document.get(key), str):
                 return _Source(document[key], _id_of(document), _title_of(document))
+    if all(value[key] is None for key in value.keys() - {"id", "id_"}):  # as {"text": null}
+        return _Source("", _id_of(value))
     return _Source(msgspec.json.encode(value).decode(), _id_of(value))
 
 

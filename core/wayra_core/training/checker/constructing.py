@@ -17,7 +17,7 @@ from itertools import cycle, islice
 from random import Random
 
 from wayra_core.text.sentences import sentence_spans
-from wayra_core.training.checker import written
+from wayra_core.training.checker import polar, written
 from wayra_core.training.checker.dressing import as_clause, dress, no_claim
 from wayra_core.training.checker.errors import add_error, spell_numbers
 from wayra_core.training.checker.examples import Example
@@ -97,10 +97,10 @@ class _Draft:
         draw = self._rng.random()
         if draw < 0.04:
             question, answer = self._refusal()
-        elif draw < 0.16:
+        elif draw < 0.2:
             question, answer = self._yes_or_no()
         else:
-            question, answer = "", self._statements()
+            question, answer = self._statements()
         own = self._passage.translation if self._is_translated else " ".join(self._source_sentences)
         sources = [own, *(other.text for other in self._extra_sources)]
         self._rng.shuffle(sources)
@@ -108,8 +108,11 @@ class _Draft:
             sources = []  # A retriever that finds nothing is the usual cause of a refusal.
         return Example.from_tagged(answer, sources, question, self._passage.group)
 
-    def _statements(self) -> str:
-        """Answer with a few of the passage's sentences, of which one may have a fault."""
+    def _statements(self) -> tuple[str, str]:
+        """Answer with a few of the passage's sentences, of which one may have a fault.
+
+        Some answers get a question that has the words of that sentence, and supports none of them.
+        """
         rng = self._rng
         usable = self._passage.usable
         chosen = rng.sample(usable, min(len(usable), rng.choice([1, 1, 1, 2, 2, 3, 4])))
@@ -125,24 +128,26 @@ class _Draft:
             sentences[0] = self._quoted_by_the_source(chosen[0])
         if rng.random() < 0.2:
             sentences = [spell_numbers(sentence, self._language) for sentence in sentences]
+        question = polar.question(sentences[0], self._language, rng) if rng.random() < 0.2 else ""
         rng.shuffle(sentences)
-        return dress(sentences, self._language, rng)
+        return question, dress(sentences, self._language, rng)
 
     def _yes_or_no(self) -> tuple[str, str]:
-        """Ask whether a true or a changed sentence holds, and answer rightly or wrongly."""
+        """Ask whether a true, a changed or an unfounded sentence holds, and reply."""
         rng = self._rng
         sentence = min(rng.choices(self._passage.usable, k=3), key=len)
-        changed = self._with_error(sentence) if rng.random() < 0.5 else None
-        asked = as_clause(re.sub("</?u>", "", changed or sentence))
-        says_yes = rng.random() < 0.5
-        reply = rng.choice(self._phrases.yes if says_yes else self._phrases.no)
-        if rng.random() < 0.06:
-            return "", f"<u>{reply}</u>"  # Without its question, nothing can support it.
-        if says_yes == (changed is not None):
-            reply = f"<u>{reply}</u>"
+        standing: polar.Standing = "supported"
+        draw = rng.random()
+        if draw < 0.3 and (changed := self._with_error(sentence)):
+            sentence, standing = changed, "contradicted"
+        elif draw < 0.6 and (unfounded := self._unfounded(sentence)):
+            sentence, standing = unfounded, "absent"
+        if rng.random() < 0.06:  # Without its question, nothing can support a reply.
+            return "", f"<u>{rng.choice(self._phrases.yes + self._phrases.no)}</u>"
+        reply = polar.reply(sentence, standing, self._language, rng)
         if rng.random() < 0.2:
             reply += f" {no_claim(rng.choice(self._phrases.closings))}"
-        return rng.choice(self._phrases.polar_questions).format(asked), reply
+        return polar.question(sentence, self._language, rng), reply
 
     def _refusal(self) -> tuple[str, str]:
         """Return an empty question, and an answer that declines to answer and so claims nothing."""

@@ -3,11 +3,13 @@
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from wayra.protocol.grounding_items import encode_item
+from wayra_core.tasks.grounding import marker
 from wayra_core.tasks.grounding.case import Case, Finding
 from wayra_core.tasks.grounding.edited import Edit, EditedText
 from wayra_core.tasks.grounding.sentence_index import SourceSpan
@@ -182,3 +184,23 @@ NODE = SimpleNamespace(node_id="a", metadata={"title": "Mills"}, get_content=lam
 def test_the_documents_of_retrieval_libraries(sources):
     parsed = Sources(encode_item(("answer", sources))[1])
     assert parsed.texts == {0: "Mills: A mill."} and parsed.names == {"a"}
+
+
+def test_a_source_whose_text_is_null_is_empty_and_no_record():
+    case = make_case("It is old.", [{"text": None, "id": "a"}, {"text": None, "year": 1952}])
+    assert case.sources.texts == {1: '{"text":null,"year":1952}'}
+
+
+def test_marked_tokens_become_whole_words_and_neighbours_are_joined():
+    pieces = ["Sim", ",", " em", " 12", " vez", "es", " sem", " ju", "ro", "s", "."]
+    text, ends = "".join(pieces), np.cumsum(list(map(len, pieces)))
+    spans = np.stack([ends - list(map(len, pieces)), ends], axis=1)
+
+    def marked(*tokens):
+        support = np.array([piece not in tokens for piece in pieces], float)
+        found = marker._MarkedClaim(text, (0, len(text)), spans, support).unsupported_spans(0.5)
+        return [text[start:end] for start, end in found]
+
+    assert marked(" 12", " vez") == marked(" 12", "es") == ["12 vezes"]
+    assert marked("Sim", " ju", "s") == marked("Sim", "ro") == ["Sim", "juros"]
+    assert marked("s", ".") == ["juros."]

@@ -1,6 +1,8 @@
 """Each kind of checker, in process and on the real server, against transformers."""
 
 import json
+import re
+import time
 import urllib.request
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 import transformers
 
 import tiny
-from servers import Server, prebuild, wayra
+from servers import Server, prebuild, wait_until, wayra
 from shards import column, load, save
 from wayra import InputError, ServerError, SetupError, WayraClient, cli
 from wayra.protocol.grounding import ANSWER_CHARACTERS
@@ -77,6 +79,9 @@ def test_a_token_marker(checkers, checkpoints, question):
         own = (spans[:, 1] > claim.span[0]) & (spans[:, 0] < claim.span[1])
         assert claim.score == pytest.approx(values[own].min(), abs=1e-4)
         expected = {n for span in spans[own & (values < threshold)] for n in range(*span)}
+        for word in re.finditer(r"\w+", ANSWER):  # a word is marked whole or not at all
+            if not expected.isdisjoint(range(*word.span())):
+                expected.update(range(*word.span()))
         marked = {n for span in claim.unsupported_spans for n in range(*span)}
         assert {n for n in marked ^ expected if ANSWER[n] != " "} == set()
     assert [(c.evidence.id, c.evidence.kind) for c in (first, second)] == [
@@ -174,6 +179,30 @@ def test_utf16(checkers):
     assert cut(answer, claim.span) == claim.text == answer[slice(*plain.claims[-1].span)]
     assert cut(source, claim.evidence.span) == claim.evidence.text
     assert claim.unsupported_spans == [claim.span] != [plain.claims[-1].span]
+
+
+@pytest.mark.slow
+def test_the_self_check_is_not_counted_among_the_verdicts(checkers_server):
+    def counts():
+        return [
+            checkers_server.metric(
+                "wayra_grounding_verdicts_total", model="grounding", verdict=name
+            )
+            for name in ("supported", "unsupported", "unchecked")
+        ]
+
+    def counts_after_an_empty_answer():
+        """A stage reports all its counts together, so no earlier one is still on its way."""
+        time.sleep(1)
+        unchecked = counts()[2]
+        client.grounding("", SOURCES)
+        wait_until(lambda: counts()[2] > unchecked)
+        return counts()
+
+    with WayraClient(checkers_server.url) as client:
+        supported, unsupported, unchecked = counts_after_an_empty_answer()
+        assert any(line.startswith("grounding ") for line in client.verify())
+        assert counts_after_an_empty_answer() == [supported, unsupported, unchecked + 1]
 
 
 def post(server, **inputs):
