@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from wayra import SetupError
 from wayra_core import hardware
-from wayra_core.manifest import Manifest
+from wayra_core.manifest import Manifest, stage_names
 from wayra_server.triton import config_files, executable
 from wayra_server.triton.launch import command, placement
 from wayra_server.triton.launch.network import Network
@@ -47,7 +47,9 @@ def simulated_server(
     network = Network(host, port).with_free_ports()
     folder = Path(tempfile.mkdtemp(prefix="wayra-"))
     with closing(Janitor(folder)) as janitor:
-        _assemble(built, folder / "models", pairs_per_second, gpus, parameters)
+        if parameters:
+            built = _with_size(built, parameters, folder / "resized")
+        _assemble(built, folder / "models", pairs_per_second, gpus)
         (folder / heartbeat.CHECKED).touch()
         triton = command.start(executable.find(), folder, "cuda", network, janitor)
         try:
@@ -62,15 +64,23 @@ def simulated_server(
             triton.kill()
 
 
-def _assemble(built: Path, out: Path, rate: float, gpus: int, parameters: int | None) -> None:
+def _with_size(built: Path, parameters: int, out: Path) -> Path:
+    """Make a folder that links to the NLI model's files, and claims another size for it."""
+    out.mkdir()
+    for stage in stage_names("nli"):
+        (out / stage).symlink_to(built.resolve() / stage)
+    manifest = Manifest.load(built)
+    spec = replace(manifest.models["nli"], parameters=parameters)
+    replace(manifest, models={"nli": spec}).save(out)
+    return out
+
+
+def _assemble(built: Path, out: Path, rate: float, gpus: int) -> None:
     with (
         patch.object(hardware, "gpu_count", return_value=gpus),
         patch.dict(os.environ, WAYRA_DIRECT="0"),
     ):
-        manifest = placement.assemble({"nli": built}, out, None, omitted=["grounding"])
-    if parameters:
-        spec = replace(manifest.models["nli"], parameters=parameters)
-        replace(manifest, models={"nli": spec}).save(out)
+        placement.assemble({"nli": built}, out, None, omitted=["grounding"])
 
     forward = out / "nli_forward"
     config = config_files.read(forward)

@@ -11,6 +11,7 @@ model.
 """
 
 import json
+import math
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -26,6 +27,12 @@ from wayra_server.triton import config_files, configs, repository
 
 _CPU_BATCH_ROWS = 4
 """The rows that a CPU batches together. More gain it nothing, and delay small calls."""
+_REQUESTS_PER_PASS = 2
+"""With several GPUs, a pass takes at most the rows of this many usual requests.
+
+Each GPU holds a few passes at once. If those were large, one GPU would take most of a job's
+requests from the queue that they share, and the others would be idle.
+"""
 
 
 class _Sizing(NamedTuple):
@@ -111,12 +118,17 @@ def _count_gpus(forward: Any) -> int:
 
 
 def _size_stage(config: Any, manifest: Manifest, queue_length: int, gpus: dict[str, int]) -> None:
-    """Set a stage's queue length, its batch size on a CPU, and any instance count that is unset."""
+    """Set a stage's queue length, its preferred batch size, and any unset instance count."""
     model, _, stage = config.name.rpartition("_")
     if config.HasField("dynamic_batching"):
         config.dynamic_batching.default_queue_policy.max_queue_size = queue_length
     if stage == "forward" and manifest.engine == "cpu":
         batch_rows = min(_CPU_BATCH_ROWS, manifest.models[model].max_rows)
+        config.dynamic_batching.preferred_batch_size[:] = [batch_rows]
+    elif stage == "forward" and gpus[model] > 1:
+        spec = manifest.models[model]
+        tokens = _REQUESTS_PER_PASS * limits.step_tokens(spec, manifest.engine)
+        batch_rows = min(math.ceil(tokens / spec.widths[-1]), spec.max_rows)
         config.dynamic_batching.preferred_batch_size[:] = [batch_rows]
     for group in config.instance_group:
         group.count = group.count or _instances(model, stage, manifest, gpus[model])

@@ -49,6 +49,14 @@ def test_only_the_gpus_that_a_stored_config_names_count(monkeypatch, built, tmp_
     assert counts[0] == 12 and reported["nli"] == 3
 
 
+@pytest.mark.parametrize(("gpus", "expected"), [(1, []), (4, [32])])
+def test_no_gpu_takes_a_whole_queue_into_one_pass(monkeypatch, built, tmp_path, gpus, expected):
+    monkeypatch.setattr(placement.limits, "step_tokens", lambda *_: 4096)  # a large model's
+    place(monkeypatch, built("bert", engine="cuda"), tmp_path, cores=16, gpus=gpus)
+    batching = config_files.read(tmp_path / "nli_forward").dynamic_batching
+    assert list(batching.preferred_batch_size) == expected
+
+
 def test_the_cpu_engine_ignores_the_gpus(monkeypatch, repository, tmp_path):
     counts, reported = place(monkeypatch, repository, tmp_path, cores=192, gpus=8)
     assert counts == [1, 1, 1, 1] and reported["nli"] == 1
