@@ -39,7 +39,8 @@ def post(http):
     def call(path, status=200, **body):
         found_status, answer = http.request(path, body)
         assert found_status == status, answer
-        content = openapi["paths"][path]["post"]["responses"][str(status)]["content"]
+        route = openapi["paths"][path.partition("?")[0]]
+        content = route["post"]["responses"][str(status)]["content"]
         schema = content["application/json"]["schema"] | {"components": openapi["components"]}
         jsonschema.Draft202012Validator(schema).validate(answer)
         return answer
@@ -258,7 +259,12 @@ BAD_REQUESTS = [
     ("/rerank", {"query": "a", "texts": []}, 400, "texts", "cannot be empty"),
     ("/rerank", {"query": "a", "texts": ["b"]}, 424, None, "a reranker has one output"),
     ("/predict", {"inputs": [["a", "b"], [LONG]], "truncate": False}, 422, "inputs[1]", "tokens"),
-    ("/predict", {"inputs": ["a", "b", "c"]}, 422, "inputs[0]", "valid list"),
+    ("/predict", {"inputs": ["a", "b", "c"]}, 422, "inputs", "write a batch as"),
+    ("/rerank", {"query": "\ud83c", "texts": ["b"]}, 422, "query", "lone surrogate"),
+    ("/v2/rerank", {"query": "\ud83c", "documents": ["b"]}, 400, "query", "lone surrogate"),
+    ("/v1/classify", {"texts": ["a"], "pairs": ["\ud83c"]}, 422, "pairs[0]", "lone surrogate"),
+    ("/v1/classify", {"texts": "\ud83c", "pairs": ["a"]}, 422, "texts", "lone surrogate"),
+    ("/v1/classify?model=mood", {"texts": "a"}, 422, "model", "in the body"),
     ("/v2/rerank", {"query": "a", "documents": ["b"], "top_n": 0}, 400, "top_n", "equal to 1"),
     ("/v1/rerank", {"query": "a", "documents": [{"b": 1}]}, 400, "documents[0]", "no 'text'"),
     (
