@@ -27,16 +27,16 @@ from wayra.corpus.cleaning.pages import clean_texts
 
 _NETWORKS = 3
 _SEED = 0
-_SWAPS = 5
+_SWAPS = 10
 """Each page is also given the articles of this many others."""
 _SMALL_PAGES = 6
 """Each page also gives this many small ones, of a few paragraphs and a few items of its menus."""
 _OTHER_SCRIPT_SHARE = 0.2
 """This share of the made-up texts are rewritten as if in another script."""
 # A real page has the weight 1, and the texts that are made from it have these.
-_SWAP_WEIGHT = 0.25
-_VARIANT_WEIGHT = 0.1
-_CLEAN_WEIGHT = 0.02
+_SWAP_WEIGHT = 0.125
+_VARIANT_WEIGHT = 0.06
+_CLEAN_WEIGHT = 0.012
 """A variant that has no menus counts for little, since a rule leaves most such texts alone."""
 _LINE_WEIGHT_CHARACTERS = 30
 """A line counts by its length plus this, so that headings and menus' items matter too."""
@@ -94,7 +94,7 @@ def fit(pages: list[list[Line]]) -> LineModel:
 
 def fit_held_out(sites: list[str], labelled: list[list[Line]], folds: int) -> list[LineModel]:
     """Return for each page a model that was fitted on other sites. `sites` has each page's."""
-    model_by_site = {}
+    model_by_site: dict[str, LineModel] = {}
     for fold in range(folds):
         held_out = sorted(set(sites))[fold::folds]
         model = fit(list(compress(labelled, [site not in held_out for site in sites])))

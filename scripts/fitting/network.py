@@ -10,7 +10,7 @@ _STEPS = 6000
 _LINES_PER_STEP = 256
 _LEARNING_RATE = 0.01
 _L2_PENALTY = 1e-4
-_INPUT_NOISE = 0.15
+_INPUT_NOISE = 0.1
 """The pages are few, and noise of this deviation keeps the network from learning each by heart."""
 
 

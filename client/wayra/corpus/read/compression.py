@@ -28,7 +28,7 @@ else:
 
 _READ_BUFFER_BYTES = 64 << 10
 # By default zstd refuses the 2 GiB window of files that were made with `zstd --long=31`.
-_ZSTD_OPTIONS = {zstd.DecompressionParameter.window_log_max: 31}
+_ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": partial(zlib.decompressobj, 32 + zlib.MAX_WBITS),  # The 32 has zlib read the header.
     "bz2": bz2.BZ2Decompressor,
