@@ -183,7 +183,8 @@ def _table_row(name: str, metrics: "BinaryMetrics") -> list[str]:
     else:
         cells += [
             f"{metrics.auc:.3f}",
-            f"{metrics.threshold:.6g}",
+            # It is a row's own score, so if it were rounded up, that row would fall below it.
+            str(metrics.threshold).removesuffix(".0"),
             f"{metrics.balanced_accuracy:.1%}",
         ]
     cells += [f"{count:,}" for count in (metrics.true, metrics.false, metrics.skipped)]

@@ -67,6 +67,11 @@ def test_true_and_false_as_people_write_them(wayra, no, yes):
         assert [row["nota"] for row in kept] == ["1", "3"]
 
 
+def test_the_printed_threshold_is_not_rounded(wayra):
+    save("in.jsonl", [{"s": 0.1, "l": False}, {"s": 0.3730567991, "l": True}])
+    assert " 0.3730567991 " in wayra("evaluate", "in.jsonl", "--field=s", "--label=l").out
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_largest_scores_are_ranked(wayra):
     cases = [(-1e308, False), (1e308, True), (1.7e308, True), (0.0, float("nan"))]
