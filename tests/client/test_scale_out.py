@@ -63,6 +63,7 @@ assert (good.text, good.metadata["language"]) == (article, "es")
 assert (emptied.text, emptied.metadata["removed"], emptied.metadata["junk"]) == ("", 1, 1)
 assert set(none.metadata.values()) == {None} and clean.stats["unscored"].total == 1
 assert list(keep(documents)) == [good] and good.metadata["bucket"] in ("head", "middle", "tail")
+assert all(step.stats.time_stats.total > 0 for step in (clean, signals, keep))
 with pytest.raises(InputError, match="prefix"):
     list(signals([good]))
 with pytest.raises(InputError, match="junk"):
@@ -108,7 +109,7 @@ assert a.metadata["lm_perplexity"] == pytest.approx(expected, rel=1e-4)
 """
 
 UNSCORED_DOCUMENTS = """
-import sys
+import sys, time
 from datatrove.data import Document
 from wayra import WayraClient
 from wayra.datatrove import ClassifierScorer, PerplexityScorer
@@ -122,6 +123,15 @@ for key in ("perplexity", "log_likelihood", "bits_per_byte", "c_label", "c_score
     assert unseen.metadata[key] is None, key
 assert unseen.metadata["c_scores"] == {"false": None, "true": None}
 assert [step.stats["unscored"].total for step in steps] == [1, 1]
+
+def slow_reader():
+    for _ in range(2):
+        time.sleep(0.5)
+        yield Document(texts[0], "id")
+
+step = PerplexityScorer(client)
+list(step(slow_reader()))
+assert step.stats.time_stats.n == 2 and 0 < step.stats.time_stats.total < 1  # not the reader's
 """
 
 

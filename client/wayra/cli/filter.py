@@ -24,7 +24,7 @@ from wayra.protocol.errors import InputError
 from wayra.terminal import note
 
 if TYPE_CHECKING:
-    from wayra.corpus.curate.cutoffs import Cutoffs
+    from wayra.corpus.curate.cutoffs import GroupCutoffs
     from wayra.corpus.curate.filtering import Destination, Filter
     from wayra.corpus.read.readers import ReadOptions
     from wayra.corpus.read.sources import Source
@@ -50,8 +50,8 @@ def register(commands: options.Commands) -> None:
 def _run_filter(args: argparse.Namespace) -> int:
     """Run the steps that the module's docstring lists, and return the exit status."""
     from wayra.corpus.curate import choosing, provenance
-    from wayra.corpus.curate.filter_summary import list_groups
     from wayra.corpus.curate.filtering import Filter
+    from wayra.corpus.curate.small_groups import describe_small_groups
     from wayra.corpus.read.sources import rereadable
     from wayra.corpus.write import mixing
 
@@ -61,8 +61,6 @@ def _run_filter(args: argparse.Namespace) -> int:
     sources = files.find_sources(args)
     read_options = files.read_options(args, score_reader.fields(sources))
     mixing.note_unlike(sources)  # warns of shards that were scored in different ways
-    provenance.check_same_models(cutoffs.models, sources, args.cutoffs)
-    provenance.check_same_signals(cutoffs, sources, args.cutoffs)
 
     needs_first_pass = rule.ranks_rows and not args.cutoffs
     with ExitStack() as stack:
@@ -86,12 +84,16 @@ def _run_filter(args: argparse.Namespace) -> int:
             choosing.check_fields_exist(sources, read_options, score_reader, args.quiet)
         if args.unseen:
             cutoffs = replace(cutoffs, unseen=args.unseen)
-        undersized_groups = cutoffs.undersized_groups()
-        if undersized_groups:
-            note(f"too few rows for these percentiles in {list_groups(undersized_groups)}")
+        if args.cutoffs:
+            origins = provenance.saved_origins(cutoffs.lineage, score_reader)
+            provenance.check_sources(origins, sources, read_options, args.cutoffs)
+        is_saved = bool(args.cutoffs or args.save_cutoffs)
+        if small_groups := describe_small_groups(cutoffs, is_saved=is_saved):
+            note(small_groups)
 
         if args.save_cutoffs:
-            _save_cutoffs(args, cutoffs, sources)
+            lineage = provenance.lineage_to_save(score_reader, sources, read_options)
+            _save_cutoffs(args, replace(cutoffs, lineage=lineage))
             if not (args.output or args.dropped):
                 return files.EXIT_WITH_REJECTS if read_options.skipped else 0
             cutoffs = replace(cutoffs, overall=None)  # this corpus has no unseen group
@@ -101,18 +103,12 @@ def _run_filter(args: argparse.Namespace) -> int:
     return files.status(kept_outputs)
 
 
-def _save_cutoffs(
-    args: argparse.Namespace, cutoffs: "Cutoffs", sources: Sequence["Source"]
-) -> None:
-    """Save the cut-offs with the models that scored the sources, whose scores alone they suit."""
-    from wayra.corpus.curate import provenance
+def _save_cutoffs(args: argparse.Namespace, cutoffs: "GroupCutoffs") -> None:
+    """Write the file of `--save-cutoffs`."""
     from wayra.corpus.read.locations import Location
 
     location = Location.parse(args.save_cutoffs)
-    models = provenance.scoring_models(sources)
-    replace(cutoffs, models=models, signals=provenance.signals_version(sources)).save(location)
-    if not models:
-        note("no record says which model scored these rows, so the cut-offs will suit any")
+    cutoffs.save(location)
     # The cut-offs record their inputs only if the budget ran out among tied rows.
     if cutoffs.inputs:
         note(
@@ -181,7 +177,7 @@ def _write_rows(
     # Only a pipe has no stamp. It could not be searched for the rule's fields beforehand, so a
     # field that none of its rows had is reported now.
     if any(source.stamp is None for source in sources):
-        row_filter.field_search.finish()
+        row_filter.judge.field_search.finish()
     if not args.quiet:
         for line in row_filter.summary.lines(job.totals(kept_outputs)):
             note(line)

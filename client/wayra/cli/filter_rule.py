@@ -15,7 +15,7 @@ from wayra.cli import curate
 from wayra.protocol.errors import InputError
 
 if TYPE_CHECKING:
-    from wayra.corpus.curate.cutoffs import Cutoffs, Rule
+    from wayra.corpus.curate.cutoffs import GroupCutoffs, Rule
 
 _MULTIPLIERS = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,30}|[0-9]{1,3}([,_][0-9]{3}){1,9}")
@@ -28,11 +28,11 @@ def add(parser: argparse.ArgumentParser) -> None:
     _add_cutoffs_options(parser)
 
 
-def read(args: argparse.Namespace) -> "Cutoffs":
+def read(args: argparse.Namespace) -> "GroupCutoffs":
     """Return the saved cut-offs that the options name, or else their rule with no bounds yet."""
-    from wayra.corpus.curate.cutoffs import Cutoffs
+    from wayra.corpus.curate.cutoffs import GroupCutoffs
 
-    return _load_cutoffs(args) if args.cutoffs else Cutoffs(_rule_from_args(args))
+    return _load_cutoffs(args) if args.cutoffs else GroupCutoffs(_rule_from_args(args))
 
 
 def _add_rule_options(parser: argparse.ArgumentParser) -> None:
@@ -106,12 +106,12 @@ def _rule_from_args(args: argparse.Namespace) -> "Rule":
     )
 
 
-def _load_cutoffs(args: argparse.Namespace) -> "Cutoffs":
+def _load_cutoffs(args: argparse.Namespace) -> "GroupCutoffs":
     """Load the file of `--cutoffs`. Other options may repeat its rule, but not change it."""
-    from wayra.corpus.curate.cutoffs import Cutoffs
+    from wayra.corpus.curate.cutoffs import GroupCutoffs
     from wayra.corpus.read.locations import Location
 
-    cutoffs = Cutoffs.load(Location.parse(args.cutoffs))
+    cutoffs = GroupCutoffs.load(Location.parse(args.cutoffs))
     rule = cutoffs.rule
     typed_and_saved = {
         "--by": (args.by, rule.by),

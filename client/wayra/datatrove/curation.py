@@ -6,63 +6,37 @@ to 1 for boilerplate. Cut-offs are a saved rule of `wayra filter`, with the scor
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import tee
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from datatrove.data import Document
 from datatrove.pipeline.base import PipelineStep
-from datatrove.utils.logging import logger
 
-from wayra import corpus, extras
+from wayra import InputError, corpus, extras
 from wayra.corpus.read.batching import group_by_size
-from wayra.datatrove.metadata import check_no_name_clash
+from wayra.datatrove.base import FieldsStep, check_no_name_clash, with_results
 
 if TYPE_CHECKING:
     from datatrove.pipeline.writers.disk_base import DiskWriter
 
 
-class _TextStep(PipelineStep):  # type: ignore[misc]
-    """Adds fields to documents, a batch at a time. A subclass says how to compute them."""
+def _in_batches(
+    documents: Iterator[Document], compute: Callable[[list[str]], Sequence[Any]]
+) -> Iterator[Any]:
+    """Yield what `compute` makes of each document's text, or an `InputError` if it is unusable."""
+    from wayra.corpus.api.texts import why_unusable
 
-    def __init__(self, fields: Sequence[str], prefix: str) -> None:
-        super().__init__()
-        extras.require("corpus", type(self).__name__)
-        self.fields = fields
-        self.prefix = prefix
-
-    def run(
-        self, data: Iterable[Document], rank: int = 0, world_size: int = 1
-    ) -> Iterator[Document]:
-        """Yield each document with its fields. datatrove calls this once for each of its tasks."""
-        from wayra.corpus.api.texts import why_unusable
-
-        keys = [self.prefix + field for field in self.fields]
-        for batch in group_by_size((document, len(str(document.text))) for document in data):
-            usable = []
-            for document in batch:
-                check_no_name_clash(document, keys)
-                self.stat_update("total")
-                if reason := why_unusable(document.text):
-                    logger.warning(f"document {document.id} is unscored: {reason}")
-                    self.stat_update("unscored")
-                    document.metadata.update(dict.fromkeys(keys))
-                else:
-                    usable.append(document)
-            with self.track_time("batch"):
-                results = self._process(usable)
-            for document, result in zip(usable, results, strict=True):
-                for key, field in zip(keys, self.fields, strict=True):
-                    document.metadata[key] = getattr(result, field)
-            yield from batch
-
-    def _process(self, documents: list[Document]) -> Sequence[Any]:
-        """Return a result for each document, which has an attribute for each of `fields`."""
-        raise NotImplementedError
+    for texts in group_by_size((document.text, len(str(document.text))) for document in documents):
+        reasons = [why_unusable(text) for text in texts]
+        usable = [text for text, reason in zip(texts, reasons, strict=True) if not reason]
+        results = iter(compute(usable))
+        for reason in reasons:
+            yield InputError(reason) if reason else next(results)
 
 
-class Cleaner(_TextStep):
+class Cleaner(FieldsStep):
     """Replaces each document's text with its main text, as `wayra clean` does, and adds `removed`.
 
     No document is dropped, and an emptied one is passed on. One that has no usable text is passed
@@ -83,16 +57,17 @@ class Cleaner(_TextStep):
 
     def __init__(self, *, prefix: str = "") -> None:
         super().__init__(["removed"], prefix)
+        extras.require("corpus", type(self).__name__)
 
-    def _process(self, documents: list[Document]) -> Sequence[Any]:
-        results = corpus.clean([document.text for document in documents])
-        for document, result in zip(documents, results, strict=True):
-            document.text = result.text
-            self.stat_update("removed", value=result.removed)
-        return results
+    def _compute(self, documents: Iterator[Document]) -> Iterator[Any]:
+        return _in_batches(documents, corpus.clean)
+
+    def _on_result(self, document: Document, result: Any) -> None:
+        document.text = result.text
+        self.stat_update("removed", value=result.removed)
 
 
-class SignalsScorer(_TextStep):
+class SignalsScorer(FieldsStep):
     """Adds the fields of `wayra signals` to each document's metadata.
 
     A document that has no usable text is passed on with None for each, and counted as `unscored`.
@@ -115,11 +90,11 @@ class SignalsScorer(_TextStep):
     def __init__(self, *, language: bool = True, prefix: str = "") -> None:
         language_fields = ["language", "language_score"] if language else []
         super().__init__([*language_fields, "repetition", "junk"], prefix)
+        extras.require("corpus", type(self).__name__)
         self.language = language
 
-    def _process(self, documents: list[Document]) -> Sequence[Any]:
-        texts = [document.text for document in documents]
-        return corpus.compute_signals(texts, language=self.language)
+    def _compute(self, documents: Iterator[Document]) -> Iterator[Any]:
+        return _in_batches(documents, partial(corpus.compute_signals, language=self.language))
 
 
 class CutoffsFilter(PipelineStep):  # type: ignore[misc]
@@ -162,10 +137,8 @@ class CutoffsFilter(PipelineStep):  # type: ignore[misc]
         self, data: Iterable[Document], rank: int = 0, world_size: int = 1
     ) -> Iterator[Document]:
         """Yield the kept documents. datatrove calls this once for each of its tasks."""
-        documents, for_rows = tee(data)
-        verdicts = self.cutoffs.iter_judge(map(_as_row, for_rows))
         with self.exclusion_writer or nullcontext():
-            for verdict, document in zip(verdicts, documents, strict=True):
+            for document, verdict in with_results(self, data, self._judge):
                 self.stat_update("total")
                 if verdict.kept:
                     if self.cutoffs.has_buckets:
@@ -178,6 +151,9 @@ class CutoffsFilter(PipelineStep):  # type: ignore[misc]
                     if self.exclusion_writer:
                         document.metadata["filter_reason"] = verdict.reason
                         self.exclusion_writer.write(document, rank)
+
+    def _judge(self, documents: Iterator[Document]) -> Iterator["corpus.Verdict"]:
+        return self.cutoffs.iter_judge(map(_as_row, documents))
 
 
 def _as_row(document: Document) -> dict[str, Any]:

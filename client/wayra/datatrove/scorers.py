@@ -1,81 +1,42 @@
 """The steps that add a model's scores to each document's metadata."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import groupby, tee
 from typing import Any
 
 from datatrove.data import Document
-from datatrove.pipeline.base import PipelineStep
-from datatrove.utils.logging import logger
 
 from wayra import InputError, WayraClient
-from wayra.datatrove.metadata import check_no_name_clash
+from wayra.datatrove.base import FieldsStep
 from wayra.protocol import chat
 from wayra.protocol.perplexity import NO_TEMPLATE, RESULT_FIELDS
 
 
-class _Scorer(PipelineStep):  # type: ignore[misc]
-    """Streams documents through a client. A subclass says what to ask, and which fields to keep."""
+class _ModelScorer(FieldsStep):
+    """Streams documents through a client. A subclass says what to ask of it."""
 
     type = "SCORE"
 
-    def __init__(self, client: WayraClient | None, prefix: str, model: str | None) -> None:
-        super().__init__()
+    def __init__(
+        self, client: WayraClient | None, fields: Sequence[str], prefix: str, model: str | None
+    ) -> None:
+        super().__init__(fields, prefix)
         self.client = client
-        self.prefix = prefix
         self.model = model
 
-    def run(
-        self, data: Iterable[Document], rank: int = 0, world_size: int = 1
-    ) -> Iterator[Document]:
-        """Yield each document with its scores. datatrove calls this once for each of its tasks."""
-        field_by_key = {self.prefix + field: field for field in self._fields()}
-        waiting: deque[Document] = deque()  # the client reads ahead of the results that it gives
-
-        def documents() -> Iterator[Document]:
-            for document in data:
-                check_no_name_clash(document, field_by_key)
-                waiting.append(document)
-                yield document
-
+    def _compute(self, documents: Iterator[Document]) -> Iterator[Any]:
         # Closing a copy leaves the original, and any server that it owns, as they are.
         with copy(self.client) if self.client else WayraClient() as client:
-            for outcome in self._score(client, documents()):
-                document = waiting.popleft()
-                self.stat_update("total")
-                if isinstance(outcome, InputError):
-                    logger.warning(f"document {document.id} is unscored: {outcome.reason}")
-                    self.stat_update("unscored")
-                    document.metadata.update(dict.fromkeys(field_by_key))
-                else:
-                    self._update_stats(outcome)
-                    if self._lacks_score(outcome):
-                        self.stat_update("unscored")
-                    for key, field in field_by_key.items():
-                        document.metadata[key] = _nan_to_none(getattr(outcome, field))
-                yield document
-
-    def _fields(self) -> Sequence[str]:
-        """Name the attributes of a result that go into the metadata."""
-        raise NotImplementedError
+            yield from self._score(client, documents)
 
     def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
         """Yield each document's result, or its `InputError`."""
         raise NotImplementedError
 
-    def _lacks_score(self, result: Any) -> bool:
-        """Return whether a student gave no score, for a script or language that it never saw."""
-        raise NotImplementedError
 
-    def _update_stats(self, result: Any) -> None:
-        """Add one scored document's figures to datatrove's statistics of this step."""
-        raise NotImplementedError
-
-
-class PerplexityScorer(_Scorer):
+class PerplexityScorer(_ModelScorer):
     """Adds the fields of `wayra score` to each document's metadata.
 
     They are `perplexity`, `log_likelihood`, `n_tokens`, `bits_per_byte` and `truncated`.
@@ -110,13 +71,11 @@ class PerplexityScorer(_Scorer):
         model: str | None = None,
         unrepeated: bool = False,
     ) -> None:
-        super().__init__(client, prefix, model)
+        fields = [*RESULT_FIELDS, "unrepeated_perplexity"] if unrepeated else RESULT_FIELDS
+        super().__init__(client, fields, prefix, model)
         self.unrepeated = unrepeated
         self.stride = stride
         self.max_tokens = max_tokens
-
-    def _fields(self) -> Sequence[str]:
-        return [*RESULT_FIELDS, "unrepeated_perplexity"] if self.unrepeated else RESULT_FIELDS
 
     def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
         """Yield each document's `Score` or error. Each run of chats or of plain texts is a call."""
@@ -138,15 +97,15 @@ class PerplexityScorer(_Scorer):
                 return_errors=True,
             )
 
-    def _update_stats(self, result: Any) -> None:
+    def _on_result(self, document: Document, result: Any) -> None:
         self.stat_update("tokens", value=result.n_tokens)
+        # A student gives no score to a script or language that it never saw. An empty text has no
+        # perplexity either, but its log-likelihood is 0.
+        if result.log_likelihood is not None and math.isnan(result.log_likelihood):
+            self.stat_update("unscored")
 
-    def _lacks_score(self, result: Any) -> bool:
-        # An empty text has no perplexity either, but its log-likelihood is 0.
-        return result.log_likelihood is not None and math.isnan(result.log_likelihood)
 
-
-class ClassifierScorer(_Scorer):
+class ClassifierScorer(_ModelScorer):
     """Adds the fields of `wayra classify` to each document's metadata.
 
     A document that can't be scored is passed on with None for each, and counted as `unscored`.
@@ -176,14 +135,10 @@ class ClassifierScorer(_Scorer):
         max_tokens: int | None = None,
         model: str | None = None,
     ) -> None:
-        super().__init__(client, prefix, model)
-        self.pair_field = pair_field
-        self.scores = scores
-        self.max_tokens = max_tokens
-
-    def _fields(self) -> Sequence[str]:
         fields = ["label", "score", "truncated"]
-        return [*fields, "scores"] if self.scores else fields
+        super().__init__(client, [*fields, "scores"] if scores else fields, prefix, model)
+        self.pair_field = pair_field
+        self.max_tokens = max_tokens
 
     def _score(self, client: WayraClient, documents: Iterator[Document]) -> Iterator[Any]:
         pairs = None
@@ -195,15 +150,7 @@ class ClassifierScorer(_Scorer):
             texts, pairs, max_tokens=self.max_tokens, model=self.model, return_errors=True
         )
 
-    def _update_stats(self, result: Any) -> None:
+    def _on_result(self, document: Document, result: Any) -> None:
         self.stat_update("truncated", value=int(result.truncated))
-
-    def _lacks_score(self, result: Any) -> bool:
-        return math.isnan(result.score)
-
-
-def _nan_to_none(value: Any) -> Any:
-    """Replace NaN with None, since JSON has no NaN and datatrove would write one as it is."""
-    if isinstance(value, dict):
-        return {key: _nan_to_none(each) for key, each in value.items()}
-    return None if isinstance(value, float) and math.isnan(value) else value
+        if math.isnan(result.score):  # a student never saw the text's script or language
+            self.stat_update("unscored")

@@ -130,7 +130,8 @@ def test_cutoffs_check_the_model_and_the_signals(wayra, student_folders, client)
         Cutoffs.load("cut.json").check(student)
         with pytest.raises(InputError, match="was chosen on scores of"):
             Cutoffs.load("cut.json").check(client)
-        older = json.loads(Path("cut.json").read_text()) | {"signals": 1}
+        older = json.loads(Path("cut.json").read_text())
+        older["fields"]["junk"]["signals"] = 1
         Path("cut.json").write_text(json.dumps(older))
         with pytest.raises(InputError, match="version 1 of the signals"):
             Cutoffs.load("cut.json").check(student)

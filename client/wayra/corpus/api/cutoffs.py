@@ -1,7 +1,6 @@
 """The public `Cutoffs`, which applies a file from `--save-cutoffs` to rows in Python.
 
-The rows go through the same `Filter` as those of `wayra filter --cutoffs`, as if they were one file
-of JSON Lines, so the two can't disagree.
+The rows go before the same `Judge` as those of `wayra filter --cutoffs`, so the two can't disagree.
 """
 
 import os
@@ -9,25 +8,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
 from wayra import WayraClient
-from wayra.corpus.curate import cutoffs as saved
+from wayra.corpus.api.dict_rows import PythonInput, batch_rows
 from wayra.corpus.curate import provenance
-from wayra.corpus.curate.filtering import Destination, Filter, UnseenGroupError
-from wayra.corpus.read.batching import group_by_size
+from wayra.corpus.curate.cutoffs import UNSEEN_CHOICES, GroupCutoffs
+from wayra.corpus.curate.distribution import BUCKETS
+from wayra.corpus.curate.judging import KEPT, NO_BUCKET, Judge, UnseenGroupError
 from wayra.corpus.read.fields import MissingFieldError
-from wayra.corpus.read.formats import Format
 from wayra.corpus.read.locations import Location
-from wayra.corpus.read.rows import JsonRows
-from wayra.corpus.read.sources import Source
 from wayra.corpus.signals import columns
-from wayra.corpus.write.base import Output, RowBatch
+from wayra.corpus.write.lineage import FieldOrigin, tasks_that_may_write
 from wayra.protocol.errors import InputError
-
-_SOURCE = Source(label="the input", name="", format=Format("jsonl"), files=())
-_PREFIX = "wayra cut-offs "
-"""The filter refuses rows that have its fields already, and no row has fields with this prefix."""
+from wayra.protocol.log import log
+from wayra.terminal import printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +46,7 @@ class Cutoffs:
         >>> kept = [row for row, verdict in zip(rows, cutoffs.judge(rows)) if verdict.kept]
     """
 
-    def __init__(self, cutoffs: saved.Cutoffs, label: str) -> None:
+    def __init__(self, cutoffs: GroupCutoffs, label: str) -> None:
         self._cutoffs = cutoffs
         self._label = label
 
@@ -73,11 +66,11 @@ class Cutoffs:
             >>> cutoffs = Cutoffs.load("cutoffs.json", unseen="drop")
         """
         location = Location.parse(os.fspath(path))
-        cutoffs = saved.Cutoffs.load(location)
+        cutoffs = GroupCutoffs.load(location)
         if unseen is None:
             return cls(cutoffs, str(location))
-        if unseen not in saved.UNSEEN_CHOICES:
-            raise InputError(f"unseen is {unseen!r}, not one of {', '.join(saved.UNSEEN_CHOICES)}")
+        if unseen not in UNSEEN_CHOICES:
+            raise InputError(f"unseen is {unseen!r}, not one of {', '.join(UNSEEN_CHOICES)}")
         if unseen == "overall" and cutoffs.rule.by and cutoffs.bounds and not cutoffs.overall:
             raise InputError(f"{location} has no cut-offs of the whole sample; save it again")
         return cls(replace(cutoffs, unseen=unseen), str(location))
@@ -118,80 +111,94 @@ class Cutoffs:
             raise InputError(f"{error.problem}; give Cutoffs.load another unseen=") from None
 
     def _verdicts(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Verdict]:
-        row_filter = Filter(self._cutoffs, self._cutoffs.score_reader(), _PREFIX)
-        output = Output(_SOURCE)
-        destinations = [Destination(output, takes_kept, 0) for takes_kept in (True, False)]
-        for batch in _batch_rows(rows):
-            whole = RowBatch(output, batch, batch.row_numbers[-1], size=0)
-            kept, dropped = row_filter.apply({output: destinations}, iter([whole]))
-            verdicts = {number: Verdict(True, None, bucket) for number, bucket in _labels(kept)}
-            verdicts |= {number: Verdict(False, reason) for number, reason in _labels(dropped)}
-            yield from (verdicts[number] for number in batch.row_numbers)
-        row_filter.field_search.finish()
+        judge = Judge(self._cutoffs, self._cutoffs.score_reader())
+        for batch in batch_rows(rows):
+            verdicts = judge.decide(batch, PythonInput())
+            reasons, buckets = verdicts.drop_reason.tolist(), verdicts.bucket.tolist()
+            for reason, bucket in zip(reasons, buckets, strict=True):
+                if reason != KEPT:
+                    yield Verdict(False, reason=judge.drop_reasons[reason])
+                elif self.has_buckets and bucket != NO_BUCKET:
+                    yield Verdict(True, bucket=BUCKETS[bucket])
+                else:
+                    yield Verdict(True)
+        judge.field_search.finish()
 
     def check(
-        self, client: WayraClient, *, task: str = "perplexity", model: str | None = None
+        self,
+        client: WayraClient,
+        *,
+        field: str | None = None,
+        task: str | None = None,
+        model: str | None = None,
     ) -> None:
         """Make sure that the cut-offs suit a client's scores, and this release's signals.
 
         The command checks that in its shards' records. Rows in Python don't say what scored them,
-        so call this before a job that scores and filters in one pass.
+        so call this before a job that scores and filters in one pass. Each field that the rule
+        reads, and that a model wrote, must have come from the client's model for the same task.
+        If the rule reads the fields of several models, make a call for each with `field`.
 
         Args:
             client: The client that will score the rows.
-            task: The task of the model that gives the score, such as "classify".
-            model: The NAME of that model, if it is not the task's default.
+            field: Check only the model of this field, such as "small_perplexity".
+            task: Check only the fields of this task, such as "classify".
+            model: The NAME of the client's model, if it is not the task's default.
 
         Raises:
-            InputError: If the cut-offs were chosen on the scores of other models, or read a signal
-                that has since changed.
+            InputError: If the cut-offs were chosen on the scores of another model, if they read a
+                signal that has since changed, or if their rule does not read `field`.
 
         Example:
             >>> cutoffs.check(WayraClient.in_process(perplexity="student/"))
         """
-        cutoffs = self._cutoffs
-        signal = provenance.versioned_signal(cutoffs)
-        if signal and cutoffs.signals not in (None, columns.VERSION):
-            raise InputError(
-                f"{self._label} was chosen on version {cutoffs.signals} of the signals, whose "
-                f"{signal} differs from today's; choose new cut-offs on a new sample"
-            )
-        # An identity is a fingerprint, followed by any options that change the scores.
-        fingerprints = {identity.split()[0] for identity in cutoffs.models}
-        if not fingerprints:
-            return
+        lineage = self._cutoffs.lineage
+        score_reader = self._cutoffs.score_reader()
+        paths = score_reader.paths(known_names=lineage.fields)
+        if field is not None and field.lower() not in map(str.lower, paths):
+            read = printable(", ".join(paths))
+            raise InputError(f'the rule in {self._label} reads {read}, and not "{field}"')
+        origins = provenance.saved_origins(lineage, score_reader)
+        for path, origin in origins.items():
+            if origin.signals not in (None, columns.VERSION):
+                raise InputError(
+                    f"{self._label} was chosen on version {origin.signals} of the signals, whose "
+                    f"{printable(path)} differs from today's; choose new cut-offs on a new sample"
+                )
+        if field is not None:
+            origins = {path: origins[path] for path in origins if path.lower() == field.lower()}
+        for path, field_task in _tasks_to_check(origins, task).items():
+            self._check_model(path, origins[path], client, field_task, model)
+
+    def _check_model(
+        self, path: str, origin: FieldOrigin, client: WayraClient, task: str, model: str | None
+    ) -> None:
         info = client.model_info(task, model)
-        if info.fingerprint not in fingerprints:
+        if info.fingerprint not in origin.fingerprints:
             raise InputError(
-                f"{self._label} was chosen on scores of "
-                f"{provenance.describe_models(cutoffs.models)}, and this client has {info.name} "
-                f"(fingerprint {info.fingerprint}); choose new cut-offs, or score with that model"
+                printable(
+                    f"{self._label} was chosen on scores of "
+                    f'{provenance.describe_models(origin.models)} in "{path}", and this client has '
+                    f"{info.name} (fingerprint {info.fingerprint}); choose new cut-offs or score "
+                    "with that model, or name the field that this client writes with field="
+                )
             )
+        if len(origin.fingerprints) > 1:
+            log.warning(printable(provenance.describe_several_models(path, origin)))
 
 
-def _batch_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[JsonRows]:
-    """Gather rows into batches, in which they are numbered from 1 as a file's lines are."""
-    rows_before = 0
-    for objects in group_by_size(map(_with_size, rows)):
-        row_numbers = range(rows_before + 1, rows_before + len(objects) + 1)
-        # Only a writer needs the rows' JSON text.
-        lines = [b""] * len(objects)
-        yield JsonRows(row_numbers=row_numbers, unit="row", lines=lines, objects=objects)
-        rows_before += len(objects)
-
-
-def _with_size(row: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-    """Return a row with Python's values in the place of numpy's, and the size of its texts."""
-    if not isinstance(row, Mapping):
-        raise InputError(f"expected a list of dicts, but a row is a {type(row).__name__}")
-    plain = {
-        name: value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-        for name, value in row.items()
-    }
-    return plain, sum(len(value) for value in plain.values() if isinstance(value, str))
-
-
-def _labels(batch: RowBatch) -> Iterable[tuple[int, str | None]]:
-    """Pair the number of each row that the filter selected with its bucket or its reason."""
-    labels = [None] * len(batch.rows) if batch.added is None else batch.added[0].to_pylist()
-    return zip(batch.rows.row_numbers, labels, strict=True)
+def _tasks_to_check(origins: Mapping[str, FieldOrigin], only_task: str | None) -> dict[str, str]:
+    """Return the task of each field that a model wrote, or of those that `only_task` wrote."""
+    tasks = {}
+    for path, origin in origins.items():
+        possible = [origin.task] if origin.task else tasks_that_may_write(path)
+        possible = [task for task in possible if only_task in (None, task)]
+        if origin.models and possible:
+            tasks[path] = possible[0]
+    # Files of earlier formats don't say which fields their models wrote. Beside a perplexity, a
+    # field such as "int_score" is more likely the corpus's own than a classifier's.
+    if "perplexity" in tasks.values():
+        return {
+            path: task for path, task in tasks.items() if task == "perplexity" or origins[path].task
+        }
+    return tasks

@@ -19,8 +19,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from wayra.corpus.curate.cutoffs import Bounds, Cutoffs, Place
+from wayra.corpus.curate.cutoffs import Bounds, GroupCutoffs, Place
 from wayra.corpus.curate.groups import MAX_GROUPS, check_group_count
+from wayra.corpus.curate.readable import NamedInput, ReadableRows
 from wayra.corpus.curate.scan import scan
 from wayra.corpus.curate.scores import BatchScores, ScoreReader, read_numbers, row_location
 from wayra.corpus.curate.selection import Cut, Selection
@@ -42,12 +43,12 @@ _RUN_ID = uuid.uuid4().hex
 
 
 def apply_budget(
-    cutoffs: Cutoffs,
+    cutoffs: GroupCutoffs,
     sources: Sequence[Source],
     read_options: readers.ReadOptions,
     score_reader: ScoreReader,
     quiet: bool,
-) -> tuple[Cutoffs, list[str], list[str]]:
+) -> tuple[GroupCutoffs, list[str], list[str]]:
     """Read the corpus once, and narrow each group's bounds, and any overall ones, to the budget.
 
     Returns the new cut-offs, the names of the groups that have too little to fill the budget, and
@@ -71,7 +72,7 @@ def apply_budget(
 class _Candidates:
     """The rows that the budget may be spent on, which are those within their group's bounds."""
 
-    def __init__(self, cutoffs: Cutoffs, selection: Selection) -> None:
+    def __init__(self, cutoffs: GroupCutoffs, selection: Selection) -> None:
         assert cutoffs.rule.budget is not None
         self._cutoffs = cutoffs
         self.budget = cutoffs.rule.budget
@@ -104,7 +105,7 @@ class _Candidates:
             one_group = np.full(is_within.sum(), _OVERALL)
             self._selection.add(one_group, *(column[is_within] for column in columns))
 
-    def narrowed_cutoffs(self, cuts: dict[int, Cut]) -> Cutoffs:
+    def narrowed_cutoffs(self, cuts: dict[int, Cut]) -> GroupCutoffs:
         """Return the cut-offs with each group's bounds ending where its budget runs out."""
         bounds = {}
         row_counts = {}
@@ -175,14 +176,16 @@ class Ties:
     That can be said only of the inputs that the cut-offs were chosen on. Others keep every tie.
     """
 
-    def __init__(self, cutoffs: Cutoffs) -> None:
+    def __init__(self, cutoffs: GroupCutoffs) -> None:
         self._cutoffs = cutoffs
         self._input_indices = {key: index for index, key in enumerate(cutoffs.inputs)}
 
-    def are_dropped(self, scores: BatchScores, rows: Rows, source: Source) -> Array:
+    def are_dropped(self, scores: BatchScores, rows: ReadableRows, source: NamedInput) -> Array:
         """Return a mask of the batch's rows that have the last kept score, but come too late."""
         is_dropped = np.zeros(len(rows), bool)
-        input_index = self._input_indices.get(input_key(source)) if self._input_indices else None
+        if not self._input_indices or not isinstance(source, Source):
+            return is_dropped
+        input_index = self._input_indices.get(input_key(source))
         if input_index is None:
             return is_dropped
         row_numbers = np.array(rows.row_numbers, np.int64)

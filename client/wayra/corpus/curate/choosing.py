@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wayra.corpus.curate.budget import apply_budget
-from wayra.corpus.curate.cutoffs import Cutoffs, Rule
+from wayra.corpus.curate.cutoffs import GroupCutoffs, Rule
 from wayra.corpus.curate.distribution import Distribution, read_distributions
 from wayra.corpus.curate.filter_summary import list_groups, unit_of
 from wayra.corpus.curate.scan import scan
@@ -27,16 +27,16 @@ def choose_cutoffs(
     *,
     with_overall: bool,
     quiet: bool,
-) -> Cutoffs:
+) -> GroupCutoffs:
     """Find each group's bounds. Percentiles take one pass over the sources, and a budget another.
 
     `with_overall` also asks for the bounds of all rows as one group. Saved cut-offs apply those to
     the groups of another corpus that this one lacks.
     """
-    cutoffs = Cutoffs(rule, overall=rule.absolute_bounds if with_overall else None)
+    cutoffs = GroupCutoffs(rule, overall=rule.absolute_bounds if with_overall else None)
     if rule.percentiles:
         distributions = read_distributions(sources, read_options, score_reader, quiet)
-        cutoffs = Cutoffs.from_distributions(rule, distributions)
+        cutoffs = GroupCutoffs.from_distributions(rule, distributions)
         if with_overall:
             overall = rule.bounds_for(Distribution.pooled(distributions.values()))
             cutoffs = replace(cutoffs, overall=overall)

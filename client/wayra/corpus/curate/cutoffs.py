@@ -3,9 +3,9 @@
 A `Rule` is what the user asked for, such as "keep the lowest 60% of each language". A group is the
 rows that share a value of the `--by` field. Once a group's distribution of scores is known, the
 rule's percentiles become plain scores, its `Bounds`. `budget.py` narrows those to the best N rows.
-`Cutoffs` holds the rule with the bounds of every group, which is all that is needed to judge a row.
+`GroupCutoffs` holds the rule with every group's bounds, which is all that it takes to judge a row.
 
-`--save-cutoffs` writes a `Cutoffs` as JSON, and `--cutoffs` applies it to another corpus.
+`--save-cutoffs` writes a `GroupCutoffs` as JSON, and `--cutoffs` applies it to another corpus.
 docs/reference/formats.md describes that file, which later releases must keep reading.
 """
 
@@ -20,9 +20,10 @@ from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, Distribution
 from wayra.corpus.curate.scores import ScoreReader
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.locations import Location
+from wayra.corpus.write.lineage import Lineage
 from wayra.protocol.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 UNSEEN_CHOICES = ("overall", "keep", "drop", "error")
 """The values of `--unseen`, for a row whose group the cut-offs were not chosen on.
 
@@ -34,7 +35,7 @@ class Place(NamedTuple):
     """Where a row is in the corpus that cut-offs were chosen on."""
 
     input_index: int
-    """An index into `Cutoffs.inputs`."""
+    """An index into `GroupCutoffs.inputs`."""
     row_number: int
 
 
@@ -148,7 +149,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Cutoffs:
+class GroupCutoffs:
     """A rule and its bounds in each group. A rule that does not rank rows needs no groups."""
 
     rule: Rule
@@ -156,10 +157,8 @@ class Cutoffs:
     """The bounds of each group, by the group's name."""
     row_counts: dict[str, int] = field(default_factory=dict)
     """The number of scored rows that each group's bounds were chosen on."""
-    signals: int | None = None
-    """The version of the signals (fields such as `junk`) that those rows had, if it is known."""
-    models: dict[str, str] = field(default_factory=dict)
-    """The name of each model that scored those rows, by its fingerprint and scoring options."""
+    lineage: Lineage = field(default_factory=Lineage)
+    """How the fields that the rule reads were computed in those rows, such as by which model."""
     unseen: str = "overall"
     """What is done with a row whose group has no bounds, which is one of `UNSEEN_CHOICES`."""
     overall: Bounds | None = None
@@ -216,32 +215,16 @@ class Cutoffs:
             text += json.dumps([self.inputs, ties], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
-    def undersized_groups(self) -> list[str]:
-        """Name the groups that are too small to have a row on each side of every percentile."""
-        percentiles = [percent for percent in self.rule.percentiles if 0 < percent < 100]
-        if not percentiles:
-            return []
-        narrowest_side = min(min(percent, 100 - percent) for percent in percentiles)
-        min_rows = math.ceil(100 / narrowest_side)
-        return [name for name, count in self.row_counts.items() if 0 < count < min_rows]
-
     def save(self, location: Location) -> None:
-        """Write the cut-offs as JSON, leaving out any group that had no scored row.
-
-        A group that was too small for its percentiles is left out too, if it will then get the
-        overall cut-offs. Its few rows would otherwise decide for all of that group in a corpus.
-        """
-        falls_back = self.overall and self.unseen == "overall" and self.rule.budget is None
-        too_small = set(self.undersized_groups()) if falls_back else set()
+        """Write the cut-offs as JSON, leaving out any group that had no scored row."""
         groups = {}
         for name, bounds in self.bounds.items():
-            if self.row_counts[name] > 0 and name not in too_small:
+            if self.row_counts[name] > 0:
                 groups[name] = {"rows": self.row_counts[name], **_bounds_to_json(bounds)}
         stored = {
             "format": FORMAT_VERSION,
             "rule": asdict(self.rule),
-            "signals": self.signals,
-            "models": self.models,
+            "fields": self.lineage.fields_to_json(),
             "unseen": self.unseen,
             "inputs": self.inputs,
             "groups": groups,
@@ -277,11 +260,10 @@ class Cutoffs:
             raise ValueError(f"unseen is {stored['unseen']}")
         return cls(
             rule=Rule(**stored["rule"]),
-            signals=stored.get("signals", 1),  # the first version was not recorded
+            lineage=_lineage_from_json(stored),
             inputs=tuple(stored.get("inputs", ())),
             bounds=bounds,
             row_counts=row_counts,
-            models=dict(stored["models"]),
             unseen=stored["unseen"],
             overall=_bounds_from_json(stored["overall"]) if stored["overall"] else None,
             groups_by_spelling=stored.get("groups_by_spelling", False),
@@ -293,6 +275,13 @@ def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format"] == 1:
         return stored | {"overall": None, "groups_by_spelling": True}
     return stored
+
+
+def _lineage_from_json(stored: dict[str, Any]) -> Lineage:
+    if stored["format"] >= 3:
+        return Lineage.from_json(stored["fields"])
+    # Earlier formats list all that the rows went through, and omit the signals' first version.
+    return Lineage(other_models=dict(stored["models"]), other_signals=stored.get("signals", 1))
 
 
 def _bounds_to_json(bounds: Bounds) -> dict[str, Any]:
@@ -311,7 +300,7 @@ def _bounds_from_json(stored: dict[str, Any]) -> Bounds:
 
 
 def _digest_text(bounds_by_group: Mapping[str, Bounds]) -> str:
-    """Write the text that `Cutoffs.digest` hashes. For one group, "es", it looks like this:
+    """Write the text that `GroupCutoffs.digest` hashes. For one group, "es", it looks like this:
 
         [('es', _Cuts(low=-inf, high=7.0, edges=(3.0, 7.0)))]
 

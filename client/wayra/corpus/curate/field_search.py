@@ -11,10 +11,9 @@ from functools import partial
 
 from wayra.corpus.curate.conditions import columns
 from wayra.corpus.curate.conditions.expression import ScoreExpression
-from wayra.corpus.curate.conditions.where import OPTION, Where
+from wayra.corpus.curate.conditions.where import ConditionField, Where
+from wayra.corpus.curate.readable import NamedInput, ReadableRows
 from wayra.corpus.read.fields import Field
-from wayra.corpus.read.rows import Rows
-from wayra.corpus.read.sources import Source
 
 
 class FieldSearch:
@@ -28,14 +27,14 @@ class FieldSearch:
     ) -> None:
         self._expression = expression
         # This has each field that is not yet found, with the function that looks for it in a batch.
-        self._wanted: dict[Field, Callable[[Rows], bool]] = {}
+        self._wanted: dict[Field, Callable[[ReadableRows], bool]] = {}
         for field in fields:
             self._wanted[field] = partial(_has_field, field=field)
         for path in where.paths if where else ():
-            self._wanted[Field(".".join(path), OPTION)] = partial(columns.has_path, path=path)
+            self._wanted[ConditionField(".".join(path))] = partial(columns.has_path, path=path)
         if expression:
             self._wanted |= expression.wanted_fields()
-        self._first_batch: tuple[Rows, Source] | None = None
+        self._first_batch: tuple[ReadableRows, NamedInput] | None = None
 
     @property
     def is_done(self) -> bool:
@@ -43,7 +42,7 @@ class FieldSearch:
         is_undecided = self._expression is not None and self._expression.is_field_name is None
         return not (self._wanted or is_undecided)
 
-    def add(self, rows: Rows, source: Source) -> None:
+    def add(self, rows: ReadableRows, source: NamedInput) -> None:
         """Look for the fields that have not been found yet in a batch."""
         if rows:
             if self._expression:  # the first rows of all should decide what `--field` is
@@ -58,5 +57,5 @@ class FieldSearch:
             raise next(iter(self._wanted)).missing(source.label, rows.names())
 
 
-def _has_field(rows: Rows, field: Field) -> bool:
+def _has_field(rows: ReadableRows, field: Field) -> bool:
     return rows.has(field)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from wayra.corpus.curate.cutoffs import Bounds, Cutoffs
+from wayra.corpus.curate.cutoffs import Bounds, GroupCutoffs
 from wayra.corpus.curate.distribution import BUCKETS
 from wayra.corpus.curate.groups import check_group_count
 from wayra.protocol.schema import Array
@@ -39,14 +39,17 @@ class FilterSummary:
     group in every shard, so a record has only its shard's totals.
     """
 
-    def __init__(self, cutoffs: Cutoffs) -> None:
-        self.unseen_groups: set[str] = set()
-        """The groups that have scored rows in this corpus, but no bounds in the cut-offs."""
+    def __init__(self, cutoffs: GroupCutoffs) -> None:
         self._cutoffs = cutoffs
+        self._scored_groups: set[str] = set()
         # Each group's counts are an array in the order of `_COUNT_NAMES`, which is fast to add to.
         self._group_counts: defaultdict[str, Array] = defaultdict(
             lambda: np.zeros(len(_COUNT_NAMES), np.int64)
         )
+
+    def note_groups(self, scored_groups: Collection[str]) -> None:
+        """Remember the groups in which some row's score was held against the bounds."""
+        self._scored_groups.update(scored_groups)
 
     def add(
         self, groups: Collection[str], group_index: Array, row_counts: Mapping[str, Array]
@@ -71,15 +74,16 @@ class FilterSummary:
         if self._cutoffs.rule.by is None:
             # All rows are in one group, which has bounds only if the rule ranks rows.
             bounds = next(iter(self._cutoffs.bounds.values()), None)
-            yield self._describe(totals, bounds)
+            has_scores = self._scored_groups or totals["kept"]
+            yield self._describe(totals, bounds if has_scores else None)
         else:
             yield from self._group_lines(totals["rows"])
             yield self._describe(totals, None)
         if totals[UNSEEN_ROWS]:
-            names = list_groups(self.unseen_groups) or "some groups"
+            names = list_groups(self._scored_groups - self._cutoffs.bounds.keys()) or "some groups"
             fate = _UNSEEN_FATES[self._cutoffs.unseen]
             row_count = counted(totals[UNSEEN_ROWS], "row")
-            yield f"the cut-offs have not seen {names}, whose rows are {fate}: {row_count}"
+            yield f"no cut-offs were saved for {names}, whose rows are {fate}: {row_count}"
 
     def _group_lines(self, total_rows: int) -> Iterator[str]:
         """Yield a line for each of the largest groups, and say what those lines leave out."""
@@ -88,7 +92,8 @@ class FilterSummary:
         largest_first = sorted(sizes, key=lambda name: (-sizes[name], name))
         for name in largest_first[:_MAX_LISTED_GROUPS]:
             counts = _by_name(self._group_counts[name])
-            yield f"{name}: {self._describe(counts, self._cutoffs.bounds_of(name))}"
+            bounds = self._cutoffs.bounds_of(name) if name in self._scored_groups else None
+            yield f"{name}: {self._describe(counts, bounds)}"
         if len(sizes) > _MAX_LISTED_GROUPS:
             yield f"and {len(sizes) - _MAX_LISTED_GROUPS:,} smaller groups"
         earlier_rows = total_rows - sum(sizes.values())
@@ -106,7 +111,7 @@ class FilterSummary:
             line += f"; {counts['unscored']:,} had no score"
         if self._cutoffs.rule.buckets:
             line += "; " + ", ".join(f"{counts[bucket]:,} {bucket}" for bucket in BUCKETS)
-        if bounds is not None and counts["rows"] > counts["unscored"]:
+        if bounds is not None:
             limits = self._describe_bounds(bounds)
             if limits:
                 line += f"; the rule keeps scores {limits}"

@@ -4,12 +4,10 @@ The job reads each input shard in batches (`RowBatch`), passes them through `Fil
 writes each batch that comes out to the `Output` that the batch names. A shard has one output for
 its kept rows and, with `--dropped`, a second for the others.
 
-A row is judged by the `Cutoffs`: the user's rule, and the range of scores that the rule keeps in
-each group. A group is the rows that share a value of the `--by` field. A group is "unseen" if the
-rule ranks rows but the cut-offs were chosen on a corpus that lacked that group.
+`judging.py` decides each row's fate by the cut-offs: the user's rule, and the range of scores that
+the rule keeps in each group. A group is the rows that share a value of the `--by` field.
 
 With `--buckets`, a kept row is labelled "head", "middle" or "tail" by the percentile of its score.
-The *budget* is the N of `--lowest` or `--highest`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,26 +17,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wayra.corpus.curate.budget import Ties
-from wayra.corpus.curate.cutoffs import Cutoffs
-from wayra.corpus.curate.distribution import BUCKET_PERCENTILES, BUCKETS
+from wayra.corpus.curate.cutoffs import GroupCutoffs
+from wayra.corpus.curate.distribution import BUCKETS
 from wayra.corpus.curate.filter_summary import UNSEEN_ROWS, FilterSummary
-from wayra.corpus.curate.scores import BatchScores, ScoreReader
+from wayra.corpus.curate.judging import KEPT, Judge, Verdicts
+from wayra.corpus.curate.scores import ScoreReader
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write.base import Output, RowBatch
-from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
-from wayra.terminal import printable
-
-_KEPT = -1
-_NO_BUCKET = -1
-
-
-class UnseenGroupError(InputError):
-    """A row is in a group that the cut-offs lack, and `--unseen error` refuses that."""
-
-    problem = ""
-    """The message without its advice, for a caller that has no command line."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,44 +38,17 @@ class Destination:
     """An earlier run has dealt with the rows up to this row number. It is 0 for a new output."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Verdicts:
-    """What the rule says of a batch. Each array has one entry for each row."""
-
-    scores: BatchScores
-    group_index: Array
-    """The position of the row's group among the keys of `scores.groups`."""
-    drop_reason: Array
-    """An index into `Filter._drop_reasons`, or `_KEPT`."""
-    bucket: Array
-    """An index into `BUCKETS`, or `_NO_BUCKET`."""
-    is_unseen: Array
-    """Whether the row has a score, and is in a group that the cut-offs were not chosen on."""
-
-
 class Filter:
     """Applies cut-offs to batches of rows, and counts the outcome in `summary`."""
 
-    def __init__(self, cutoffs: Cutoffs, score_reader: ScoreReader, prefix: str) -> None:
+    def __init__(self, cutoffs: GroupCutoffs, score_reader: ScoreReader, prefix: str) -> None:
         """`prefix` is put before the names of the added fields, "bucket" and "reason"."""
         self.summary = FilterSummary(cutoffs)
-        self.field_search = score_reader.field_search()
-        """Notes which of the options' fields have been seen, so that a mistyped one is reported."""
+        self.judge = Judge(cutoffs, score_reader)
         self._cutoffs = cutoffs
         self._rule = cutoffs.rule
         self._score_reader = score_reader
         self._prefix = prefix
-        self._ties = Ties(cutoffs)
-        # `_judge` lists its checks in this order, and the clauses of `--where` come last.
-        self._drop_reasons = [
-            f"{self._rule.field} is missing",
-            f"{self._rule.field} is too low",
-            f"{self._rule.field} is too high",
-            "its group has no cut-offs",
-            f"{self._rule.field} ties with an earlier row, and the budget is spent",
-        ]
-        if score_reader.where:
-            self._drop_reasons += score_reader.where.drop_reasons
 
     def settings(self, sources: Sequence[Source]) -> dict[str, Any]:
         """Return the options and the cut-offs that decide what this job writes.
@@ -138,7 +97,8 @@ class Filter:
                 for destination in destinations[batch.output]:
                     yield replace(batch, output=destination.output)
                 continue
-            verdicts = self._judge(batch)
+            verdicts = self.judge.decide(batch.rows, batch.output.source)
+            self.summary.note_groups(verdicts.scored_groups)
             row_numbers = np.array(batch.rows.row_numbers, int)
             for destination in destinations[batch.output]:
                 routed = replace(batch, output=destination.output)
@@ -149,61 +109,9 @@ class Filter:
                     self._select_dropped(routed, verdicts, is_new)
                 yield routed
 
-    def _judge(self, batch: RowBatch) -> _Verdicts:
-        """Decide for each row whether it is dropped and why, and which bucket it is in."""
-        source = batch.output.source
-        self.field_search.add(batch.rows, source)
-        scores = self._score_reader.read(batch.rows, source)
-        values = scores.values
-        is_unscored = np.isnan(values)
-
-        # For speed, each group's limits are gathered in a table and then spread over the rows,
-        # so that the comparisons below run once for the batch and not once for each group.
-        group_index = np.empty(len(values), np.intp)
-        group_is_unseen = np.zeros(len(scores.groups), bool)
-        group_limits = np.empty((len(scores.groups), 2 + len(BUCKET_PERCENTILES)))
-        absolute_bounds = self._rule.absolute_bounds
-        ranks_rows = self._rule.ranks_rows
-        for index, (name, members) in enumerate(scores.groups.items()):
-            bounds = self._cutoffs.bounds_of(name) or absolute_bounds
-            group_index[members] = index
-            group_limits[index] = (bounds.low, bounds.high, *bounds.bucket_edges)
-            if ranks_rows and name not in self._cutoffs.bounds:
-                group_is_unseen[index] = True
-                if not is_unscored[members].all():
-                    self._report_unseen_group(name, source)
-        low, high, *bucket_edges = group_limits[group_index].T
-        is_unseen = group_is_unseen[group_index] & ~is_unscored
-
-        failed_checks = [
-            is_unscored & self._rule.has_bounds,
-            values < low,
-            values > high,
-            is_unseen & (self._cutoffs.unseen == "drop"),
-            self._ties.are_dropped(scores, batch.rows, source),
-        ]
-        drop_reason = np.select(failed_checks, range(len(failed_checks)), default=_KEPT)
-        fails_where = scores.failed_clause >= 0
-        drop_reason[fails_where] = len(failed_checks) + scores.failed_clause[fails_where]
-
-        bucket = np.sum([values > edge for edge in bucket_edges], axis=0)
-        bucket[is_unscored] = _NO_BUCKET
-        if self._cutoffs.unseen != "overall":
-            bucket[is_unseen] = _NO_BUCKET
-        return _Verdicts(scores, group_index, drop_reason, bucket, is_unseen)
-
-    def _report_unseen_group(self, name: str, source: Source) -> None:
-        """List the group in the summary, or stop the job if `--unseen error` asks for that."""
-        self.summary.unseen_groups.add(name)
-        if self._cutoffs.unseen == "error":
-            problem = printable(f'{source.label} has the group "{name}", which the cut-offs lack')
-            error = UnseenGroupError(f"{problem}; give another --unseen")
-            error.problem = problem
-            raise error
-
-    def _select_kept(self, batch: RowBatch, verdicts: _Verdicts, is_new: Array) -> None:
+    def _select_kept(self, batch: RowBatch, verdicts: Verdicts, is_new: Array) -> None:
         """Reduce a batch to its new rows that are kept, and count all its new rows."""
-        is_kept = is_new & (verdicts.drop_reason == _KEPT)
+        is_kept = is_new & (verdicts.drop_reason == KEPT)
         if self._rule.buckets:
             self._add_label_field(batch, "bucket", BUCKETS, verdicts.bucket[is_kept])
 
@@ -225,10 +133,11 @@ class Filter:
         batch.counts = counts
         batch.rows = batch.rows.pick(np.flatnonzero(is_kept).tolist())
 
-    def _select_dropped(self, batch: RowBatch, verdicts: _Verdicts, is_new: Array) -> None:
+    def _select_dropped(self, batch: RowBatch, verdicts: Verdicts, is_new: Array) -> None:
         """Reduce a batch to its new rows that are dropped, and give each its reason."""
-        is_dropped = is_new & (verdicts.drop_reason != _KEPT)
-        self._add_label_field(batch, "reason", self._drop_reasons, verdicts.drop_reason[is_dropped])
+        is_dropped = is_new & (verdicts.drop_reason != KEPT)
+        reasons = self.judge.drop_reasons
+        self._add_label_field(batch, "reason", reasons, verdicts.drop_reason[is_dropped])
         batch.rows = batch.rows.pick(np.flatnonzero(is_dropped).tolist())
 
     def _add_label_field(

@@ -12,7 +12,7 @@ A `Field` is a path into a row, such as `meta.lang`, together with the option th
 `rows.values(field)` gives one value for each row, which is `ABSENT` if the row lacks the field.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
@@ -24,8 +24,8 @@ from wayra.corpus.curate.conditions.expression import ScoreExpression, may_be_ex
 from wayra.corpus.curate.conditions.where import Where
 from wayra.corpus.curate.field_search import FieldSearch
 from wayra.corpus.curate.groups import DEFAULT_GROUP, Indices, group_rows
+from wayra.corpus.curate.readable import NamedInput, ReadableRows
 from wayra.corpus.read.fields import ABSENT, Field
-from wayra.corpus.read.rows import Rows
 from wayra.corpus.read.sources import Source
 from wayra.protocol import MEASURES
 from wayra.protocol.errors import InputError
@@ -110,6 +110,22 @@ class ScoreReader:
             sparse_fields = [replace(field, required=False) for field in sparse_fields]
         return (*score_fields, *sparse_fields)
 
+    def paths(self, known_names: Collection[str] = ()) -> list[str]:
+        """Name the fields that decide a row's fate: those of `--field`, `--by` and `--where`.
+
+        Until rows have been read, a `--field` that may be SQL is taken for a field's name only if
+        it is one of `known_names`.
+        """
+        paths = [self.score_field.path] if self.score_field else []
+        expression = self.expression
+        if expression and not (expression.is_field_name or expression.text in known_names):
+            paths = expression.field_paths or paths
+        if self.group_field:
+            paths.append(self.group_field.path)
+        if self.where:
+            paths += [".".join(path) for path in self.where.paths]
+        return list(dict.fromkeys(paths))
+
     def field_search(self, *others: Field) -> FieldSearch:
         """Begin a search for `others`, and the fields of `--by`, `--where` and an expression.
 
@@ -118,7 +134,7 @@ class ScoreReader:
         fields = [self.group_field, *others] if self.group_field else list(others)
         return FieldSearch(fields, self.where, self.expression)
 
-    def read(self, rows: Rows, source: Source) -> BatchScores:
+    def read(self, rows: ReadableRows, source: NamedInput) -> BatchScores:
         """Return a batch's scores. A malformed row, or a score that is no number, is an error."""
         if rows.faults:
             row_number, fault = next(iter(rows.faults.items()))
@@ -159,7 +175,7 @@ def _sibling_of(paths: Sequence[str], name: str) -> Field:
     return Field(name, "", required=False)
 
 
-def read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
+def read_numbers(rows: ReadableRows, field: Field, source: NamedInput) -> Floats:
     """Return a field's values as floats, with NaN for those that are null, empty or infinite."""
     values = rows.values(field)
     # For speed, the loop is skipped when numpy can convert every value as it is.
@@ -184,6 +200,6 @@ def read_numbers(rows: Rows, field: Field, source: Source) -> Floats:
     return numbers
 
 
-def row_location(rows: Rows, index: int, source: Source) -> str:
+def row_location(rows: ReadableRows, index: int, source: NamedInput) -> str:
     """Say where a row of a batch is, for an error message: "a.jsonl, line 12"."""
     return f"{source.label}, {rows.unit} {rows.row_numbers[index]}"

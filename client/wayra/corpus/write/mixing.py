@@ -18,6 +18,7 @@ from wayra.corpus.read.locations import Location, list_files
 from wayra.corpus.read.sources import Source
 from wayra.corpus.write import methods
 from wayra.corpus.write.claims import Claim
+from wayra.corpus.write.lineage import Lineage
 from wayra.corpus.write.record import Record, first_difference, record_of
 from wayra.protocol.errors import InputError
 from wayra.terminal import note, printable
@@ -118,6 +119,12 @@ def scored_by(source: Source) -> dict[str, str]:
     """
     record = record_of_source(source)
     return record.models if record else {}
+
+
+def lineage_of(source: Source) -> Lineage:
+    """Return how an input's fields were computed, which is unknown unless it is a shard."""
+    record = record_of_source(source)
+    return record.lineage() if record else Lineage()
 
 
 def _describe_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:

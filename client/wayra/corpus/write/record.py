@@ -10,11 +10,12 @@ model's *fingerprint* is a hash of its weights, tokenizer, window and labels.
 """
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from wayra.corpus.read.locations import Location
 from wayra.corpus.read.sources import WORK_FOLDER
+from wayra.corpus.write.lineage import Lineage
 
 VERSION = 1
 """The version of the record, of the journals, and of the fields of an output and its rejects."""
@@ -71,6 +72,8 @@ class Record:
     """The size of the complete output, by which a later change to it is noticed."""
     models: dict[str, str] = field(default_factory=dict)
     """The names of the models that scored the rows, in this job or before, by `scoring_key`."""
+    input_lineage: Lineage = field(default_factory=Lineage)
+    """How earlier jobs computed the fields that the input already had."""
 
     @classmethod
     def read(cls, location: Location) -> Self:
@@ -97,6 +100,7 @@ class Record:
             complete=stored["complete"],
             output_bytes=stored["output_bytes"],
             models=stored["models"],
+            input_lineage=Lineage.from_json(stored["input_fields"], tuple(stored["input_cleaned"])),
         )
 
     def to_json(self) -> str:
@@ -115,8 +119,30 @@ class Record:
             "complete": self.complete,
             "output_bytes": self.output_bytes,
             "models": self._models_of_rows(),
+            "input_fields": self.input_lineage.fields_to_json(),
+            "input_cleaned": self.input_lineage.cleaned_texts,
         }
         return json.dumps(stored, indent=2)
+
+    def lineage(self) -> Lineage:
+        """Return how this job and the earlier ones computed the output's fields."""
+        lineage = self.input_lineage.after_job(self.settings, self._own_models(), self.signals)
+        origins = lineage.fields.values()
+        placed = {key for origin in origins for key in origin.models}
+        other_models = {key: name for key, name in self.models.items() if key not in placed}
+        has_placed_signals = any(origin.signals for origin in origins)
+        other_signals = None if has_placed_signals else self.signals
+        return replace(lineage, other_models=other_models, other_signals=other_signals)
+
+    def _own_models(self) -> dict[str, str]:
+        """Return the entries of `models` that stand for this job's model."""
+        text_key = scoring_key(self.settings)
+        keys = {text_key, _chat_key(self.settings)}
+        # A finished shard that `carry_over` brought up to date also has the key that it had before.
+        earlier_key = scoring_key(self.settings | {LATER_WINDOWS: None})
+        if not any(earlier_key in origin.models for origin in self.input_lineage.fields.values()):
+            keys.add(earlier_key)
+        return {key: name for key, name in self.models.items() if key in keys}
 
     def _models_of_rows(self) -> dict[str, str]:
         """Return `models`, with the job's own model once for plain texts and once for chats.
@@ -126,7 +152,7 @@ class Record:
         """
         template = self.settings.get(CHAT_TEMPLATE)
         text_key = scoring_key(self.settings)
-        chat_key = f"{text_key} {CHAT_TEMPLATE} {template}"
+        chat_key = _chat_key(self.settings)
         name = self.models.get(text_key, self.models.get(chat_key))
         if not template or name is None:
             return self.models
@@ -139,10 +165,15 @@ class Record:
         return models
 
 
+def _chat_key(settings: dict[str, Any]) -> str:
+    return f"{scoring_key(settings)} {CHAT_TEMPLATE} {settings.get(CHAT_TEMPLATE)}"
+
+
 def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     """Fill in the keys that the records of earlier releases may lack."""
     stored = {"signals": 1 if "--signals" in stored["settings"] else None} | stored
     stored = {"origin": None, "input_bytes": 0, "models": {}} | stored
+    stored = {"input_fields": {}, "input_cleaned": []} | stored
     # Release 1 stored its own model's fingerprint in the settings, but no model's name.
     key = scoring_key(stored["settings"])
     if key and CHAT_TEMPLATE not in stored["settings"]:

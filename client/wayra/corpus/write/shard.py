@@ -209,6 +209,7 @@ class Shard(Output):
             origin=self.source.origin,
             signals=settings.get(SIGNALS_VERSION_KEY) or mixing.signals_version(self.source),
             models=models,
+            input_lineage=mixing.lineage_of(self.source),
         )
 
     def _other_input(self, stored: Record) -> Location | None:

@@ -12,7 +12,7 @@ import pytest
 
 from shards import column, load, save
 from wayra.corpus.curate import selection
-from wayra.corpus.curate.filtering import Filter
+from wayra.corpus.curate.judging import Judge
 from wayra.protocol.errors import WayraError
 
 SCORES = [None, float("nan"), -1e300, -2.5, -0.0, 0.0, 5e-324, 1, 1.0000000000000002, 7, 1e300]
@@ -127,16 +127,16 @@ def test_a_job_that_stops_among_ties_resumes(wayra, monkeypatch):
     rows = [{"id": n, "perplexity": 1} for n in range(30)]
     for index, name in enumerate("abc"):
         save(f"in/{name}.jsonl", rows[10 * index : 10 * index + 10])
-    judge = Filter._judge
+    judge = Judge.decide
 
-    def fail_in_second_shard(self, batch):
-        if batch.output.source.name == "b.jsonl":
+    def fail_in_second_shard(self, rows, source):
+        if source.name == "b.jsonl":
             raise WayraError("stopped")
-        return judge(self, batch)
+        return judge(self, rows, source)
 
     outputs = ("-okept/", "--dropped=dropped/")
     with monkeypatch.context() as patch:
-        patch.setattr(Filter, "_judge", fail_in_second_shard)
+        patch.setattr(Judge, "decide", fail_in_second_shard)
         wayra("filter", "in", "--lowest=15", *outputs, status=1)
     assert "--lowest 15" in wayra("filter", "in", "--lowest=16", *outputs, status=1).err
     reordered = ("in/c.jsonl", "in/b.jsonl", "in/a.jsonl")

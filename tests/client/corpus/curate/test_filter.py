@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from shards import column, load, save
-from wayra.corpus.curate.cutoffs import Bounds, Cutoffs, Rule
+from wayra.corpus.curate.cutoffs import Bounds, GroupCutoffs, Rule
 
 
 def test_an_absolute_range_includes_both_ends(wayra, scored):
@@ -83,7 +83,7 @@ def test_an_older_job_stops_only_if_its_groups_have_merged(wayra, years, status)
     path = Path(".wayra/kept.jsonl.record")
     record = json.loads(path.read_text())
     old_bounds = {str(year): Bounds(-np.inf, 1.0, (1.0, 1.0)) for year in years}
-    record["settings"]["cut-offs"] = Cutoffs(Rule("perplexity", high=1), old_bounds).digest
+    record["settings"]["cut-offs"] = GroupCutoffs(Rule("perplexity", high=1), old_bounds).digest
     record["settings"].pop("groups", None)
     path.write_text(json.dumps(record))
     assert ("2020 and 2020.0" in wayra(*command, status=status).err) == bool(status)

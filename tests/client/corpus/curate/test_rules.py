@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shards import column, load, save
-from wayra.corpus.curate.cutoffs import Bounds, Cutoffs, Rule
+from wayra.corpus.curate.cutoffs import Bounds, GroupCutoffs, Rule
 from wayra.corpus.write.base import Output
 
 ROWS = [
@@ -54,7 +54,8 @@ def test_a_condition_needs_only_the_fields_that_it_names(wayra, suffix):
         ("true; select 2", "just one"),
         ("true order by junk limit 1", "just one"),
         ("jnuk < 1", 'no field "jnuk" (found: id, language'),
-        ('language = "es"', "single quotes"),
+        ("jnuk < 1", "; correct the name in --where, or if you meant a text"),
+        ('language = "es"', "put it in single quotes: 'es'"),
         ("language < 3", "--where fails on in.jsonl"),
         ("junk < avg(junk)", "aggregate"),
         ("exists (select 1 from read_text('in.jsonl'))", "a subquery"),
@@ -128,7 +129,7 @@ def test_a_group_that_the_cutoffs_have_not_seen(wayra):
     wayra("filter", sample, *RULE, "--save-cutoffs=drop.json", "--unseen=drop")
     english = save("en.jsonl", ROWS[2::3])
     kept = wayra("filter", english, "--cutoffs=keep.json")
-    assert len(kept.rows) == 20 and "have not seen en, whose rows are kept" in kept.err
+    assert len(kept.rows) == 20 and "no cut-offs were saved for en, whose rows are kept" in kept.err
     assert not wayra("filter", english, "--cutoffs=drop.json", "--dropped=d.jsonl").rows
     assert column(load("d.jsonl"), "reason").count("its group has no cut-offs") == 20
     assert '"en"' in wayra("filter", english, "--cutoffs=drop.json", "--unseen=error", status=1).err
@@ -143,7 +144,7 @@ def test_an_unseen_group_is_cut_as_the_whole_sample_was(wayra):
     summary = wayra(*command).err
     assert column(load("kept.jsonl"), "bucket") == ["head", "middle", "tail"]
     assert "qu: kept 3 of 6 rows" in summary and "keeps scores up to 90, head up to 30," in summary
-    assert "not seen qu, whose rows are cut as the whole sample was: 5 rows" in summary
+    assert "saved for qu, whose rows are cut as the whole sample was: 5 rows" in summary
     assert "cut as the whole sample was: 5 rows" in wayra(*command).err  # from the record
     assert "--unseen" in wayra(*command, "--unseen=keep", status=1).err
 
@@ -168,18 +169,44 @@ def test_cutoffs_of_format_1_keep_their_groups_and_their_rule(wayra):
     assert "save it again" in wayra(*command, "--unseen=overall", status=1).err
 
 
-def test_a_group_too_small_for_a_percentile_is_named(wayra):
-    save("in.jsonl", [*ROWS, *[{"language": "gl", "perplexity": 1}] * 9])
-    summary = wayra("filter", "in.jsonl", "--by=language", "--max-percentile=90").err
-    assert "too few rows for these percentiles in gl\n" in summary
+@pytest.mark.parametrize(
+    ("rule", "size", "kept", "words"),
+    [
+        ("--max-percentile=90", 9, 9, "10 ranked rows, and gl has 9; there it is simply the high"),
+        ("--max-percentile=90", 9, 9, "so it drops no row"),
+        ("--max-percentile=10", 9, 1, "lowest score, so it keeps more than 10%"),
+        ("--min-percentile=90", 9, 0, "so it keeps no row"),
+        ("--min-percentile=10", 9, 8, "so it drops more than 10%"),
+        ("--max-percentile=99.9", 999, 999, "99.9 needs at least 1,000 ranked rows"),
+        ("--buckets", 3, 3, 'more than 30% of the rows are "head"'),
+    ],
+)
+def test_a_group_too_small_for_a_percentile_is_explained(wayra, rule, size, kept, words):
+    rows = [{"language": "gl", "perplexity": n} for n in range(size + 1)]
+    result = wayra("filter", save("small.jsonl", rows[:-1]), "--by=language", rule)
+    assert len(result.rows) == kept and words in result.err
+    assert f"and the input has {size};" in wayra("filter", "small.jsonl", rule).err
+    assert "needs at least" not in wayra("filter", save("enough.jsonl", rows), rule).err
 
 
-def test_a_group_too_small_to_save_gets_the_overall_cutoffs(wayra):
+def test_a_small_group_is_saved_with_its_own_cutoffs(wayra):
     rows = [{"language": "es", "perplexity": n} for n in range(50)]
-    save("sample.jsonl", [*rows, {"language": "gl", "perplexity": 1e9}])
-    wayra("filter", "sample.jsonl", "--by=language", "--max-percentile=90", "--save-cutoffs=c.json")
-    save("in.jsonl", [{"id": n, "language": "gl", "perplexity": p} for n, p in enumerate([3, 1e8])])
-    assert ids(wayra("filter", "in.jsonl", "--cutoffs=c.json").rows) == [0]
+    save("in.jsonl", [*rows, {"language": "gl", "perplexity": 1e9}])
+    rule = "--by=language", "--max-percentile=90"
+    saved = wayra("filter", "in.jsonl", *rule, "--save-cutoffs=c.json")
+    applied = wayra("filter", "in.jsonl", "--cutoffs=c.json")
+    assert applied.rows == wayra("filter", "in.jsonl", *rule).rows
+    for result in (saved, applied):
+        assert "in the sample gl has 1;" in result.err and "a larger sample" in result.err
+
+
+def test_no_bound_is_shown_where_no_row_was_ranked(wayra):
+    wayra("filter", save("sample.jsonl", ROWS), *RULE, "--save-cutoffs=by.json")
+    wayra("filter", "sample.jsonl", RULE[0], RULE[-1], "--save-cutoffs=all.json")
+    save("in.jsonl", [{"language": None, "junk": 1, "perplexity": 5}] * 2)
+    for options in (RULE, ["--cutoffs=by.json"], ["--cutoffs=all.json"]):
+        summary = wayra("filter", "in.jsonl", *options).err
+        assert "kept 0 of 2 rows" in summary and "keeps scores" not in summary
 
 
 def test_cutoffs_of_format_1_are_read(wayra):
@@ -189,7 +216,7 @@ def test_cutoffs_of_format_1_are_read(wayra):
         "groups": {"es": {"rows": 9, "low": "-inf", "high": 7.0, "edges": [3.0, 7.0]}}}"""
     Path("c.json").write_text(stored)
     assert ids(wayra("filter", save("in.jsonl", ROWS), "--cutoffs=c.json").rows) == [0, 3, 6]
-    for text, message in ((stored.replace(": 1,", ": 3,"), "upgrade"), ("[]", "--save-cutoffs")):
+    for text, message in ((stored.replace(": 1,", ": 4,"), "upgrade"), ("[]", "--save-cutoffs")):
         Path("c.json").write_text(text)
         assert message in wayra("filter", "in.jsonl", "--cutoffs=c.json", status=1).err
 
@@ -212,7 +239,7 @@ def test_cutoffs_of_format_1_are_read(wayra):
 )
 def test_the_digest_is_that_of_release_2(bounds, digest):
     """Stored resume records hold these digests, so a job resumes only while they stay the same."""
-    assert Cutoffs(Rule("perplexity", high_percentile=60.0), bounds).digest == digest
+    assert GroupCutoffs(Rule("perplexity", high_percentile=60.0), bounds).digest == digest
 
 
 def test_a_record_holds_the_settings_and_counts_of_release_2(wayra):

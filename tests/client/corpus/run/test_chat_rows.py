@@ -53,6 +53,7 @@ def assert_perplexities(rows, expected):
 
 def as_release_2_left_it(path):
     record = json.loads(Path(path).read_text())
+    del record["input_fields"], record["input_cleaned"]
     del record["settings"]["chat template"], record["settings"]["later windows"]
     record["counts"].pop("chats", None)
     record["models"] = {record["settings"]["model"]: "a model"}

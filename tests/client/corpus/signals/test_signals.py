@@ -166,7 +166,7 @@ def test_cutoffs_on_signals_suit_only_the_same_version(wayra, rule, status):
     assert wayra("filter", "marked", "--cutoffs=cut.json").rows
 
     older = json.loads(Path("cut.json").read_text())
-    del older["signals"]
+    older |= {"format": 2, "models": {}, "fields": None}
     Path("cut.json").write_text(json.dumps(older))
     ran = wayra("filter", "kept", "--cutoffs=cut.json", status=status)
     assert ("version 1 of the signals" in ran.err) == bool(status)

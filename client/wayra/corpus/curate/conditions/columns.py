@@ -20,8 +20,9 @@ import pyarrow as pa
 from wayra.corpus.curate import spelling
 from wayra.corpus.curate.conditions import arrow_values, python_values
 from wayra.corpus.curate.conditions.plan import Operand, Path, Plan, Use
+from wayra.corpus.curate.readable import NamedInput, ReadableRows
 from wayra.corpus.read.fields import ABSENT, Field
-from wayra.corpus.read.rows import Rows, TableRows
+from wayra.corpus.read.rows import TableRows
 from wayra.corpus.read.sources import Source
 from wayra.protocol.schema import Array
 
@@ -99,12 +100,12 @@ class _Unreadable:
     expected: str
 
 
-def is_delimited(source: Source) -> bool:
-    """Say whether a source is CSV or TSV, in which every value is text."""
-    return source.format.kind in ("csv", "tsv")
+def is_delimited(source: NamedInput) -> bool:
+    """Say whether an input is a file of CSV or TSV, in which every value is text."""
+    return isinstance(source, Source) and source.format.kind in ("csv", "tsv")
 
 
-def make_columns(plan: Plan, rows: Rows, source: Source) -> dict[str, Column]:
+def make_columns(plan: Plan, rows: ReadableRows, source: NamedInput) -> dict[str, Column]:
     """Return each of the plan's columns by its name."""
     is_csv = is_delimited(source)
     operands = plan.operands.values()
@@ -134,7 +135,7 @@ def make_columns(plan: Plan, rows: Rows, source: Source) -> dict[str, Column]:
     return columns
 
 
-def read_path(rows: Rows, path: Path) -> "pa.Array | list[Any]":
+def read_path(rows: ReadableRows, path: Path) -> "pa.Array | list[Any]":
     """Return each row's value at a path, as an Arrow array or as a list that may hold ABSENT."""
     field = Field(str(path[0]), "--where")
     steps = list(path[1:])
@@ -157,7 +158,7 @@ def read_path(rows: Rows, path: Path) -> "pa.Array | list[Any]":
     return [python_values.follow(value, steps) for value in values] if steps else values
 
 
-def has_path(rows: Rows, path: Path) -> bool:
+def has_path(rows: ReadableRows, path: Path) -> bool:
     """Say whether any row has a value at a path, even if that value is null."""
     values = read_path(rows, path)
     return isinstance(values, pa.Array) or any(value is not ABSENT for value in values)
@@ -225,7 +226,7 @@ def _kind_of(value: Any, item_keys: Collection[str]) -> Any:
     return value if isinstance(value, _Unreadable) else python_values.kind_of([value], item_keys)
 
 
-def _random_numbers(rows: Rows, source: Source, operand: Operand) -> Array:
+def _random_numbers(rows: ReadableRows, source: NamedInput, operand: Operand) -> Array:
     """Return for each row a number from 0 up to 1, which depends only on where the row is.
 
     It is the output of SplitMix64 at the row's number, seeded by the input's name and the number

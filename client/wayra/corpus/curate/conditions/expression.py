@@ -14,9 +14,8 @@ import numpy as np
 from wayra.corpus.curate.conditions import columns
 from wayra.corpus.curate.conditions.plan import Path
 from wayra.corpus.curate.conditions.row_sql import RowSql
+from wayra.corpus.curate.readable import NamedInput, ReadableRows
 from wayra.corpus.read.fields import Field
-from wayra.corpus.read.rows import Rows
-from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
 
@@ -32,7 +31,7 @@ def may_be_expression(text: str) -> bool:
 class _NumericSql(RowSql):
     """SQL whose value is a number."""
 
-    def values(self, rows: Rows, source: Source, indices: Array) -> Array:
+    def values(self, rows: ReadableRows, source: NamedInput, indices: Array) -> Array:
         """Return a number for each row. It is NaN outside `indices`, and if null or infinite."""
         values = np.full(len(rows), np.nan)
         self._evaluate(rows, source, indices, values)
@@ -89,14 +88,14 @@ class ScoreExpression:
         operands = [_Operand(path[0], _OPTION, name=self._name) for path in self._paths]
         return [Field(self.text, _OPTION, required=False), *operands]
 
-    def wanted_fields(self) -> dict[Field, Callable[[Rows], bool]]:
+    def wanted_fields(self) -> dict[Field, Callable[[ReadableRows], bool]]:
         """Return the fields that some row must have, each with the test of a batch for it."""
         return {
             _Operand(".".join(path), _OPTION, name=self._name): partial(self._has_operand, path)
             for path in self._paths
         }
 
-    def applies_to(self, rows: Rows, source: Source) -> bool:
+    def applies_to(self, rows: ReadableRows, source: NamedInput) -> bool:
         """Say whether a batch's scores are computed, and not read from a field of this name.
 
         Raises:
@@ -116,12 +115,12 @@ class ScoreExpression:
         self.is_field_name = has_field
         return not has_field
 
-    def compute(self, rows: Rows, source: Source, indices: Array) -> Array:
+    def compute(self, rows: ReadableRows, source: NamedInput, indices: Array) -> Array:
         """Return a score for each row. It is NaN outside `indices`, and if null or infinite."""
         assert isinstance(self._sql, _NumericSql)
         return self._sql.values(rows, source, indices)
 
-    def _has_operand(self, path: Path, rows: Rows) -> bool:
+    def _has_operand(self, path: Path, rows: ReadableRows) -> bool:
         return bool(self.is_field_name) or columns.has_path(rows, path)
 
 

@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from wayra.corpus.curate.conditions import columns, process
 from wayra.corpus.curate.conditions.plan import Plan
+from wayra.corpus.curate.readable import NamedInput, ReadableRows
 from wayra.corpus.read.fields import ABSENT
-from wayra.corpus.read.rows import Rows
-from wayra.corpus.read.sources import Source
 from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
 from wayra.terminal import printable
@@ -46,7 +45,9 @@ class RowSql:
         self.paths = tuple(dict.fromkeys(operand.keys for operand in operands if operand.keys))
         """The keys that lead to each field that the SQL reads, such as ("meta", "url")."""
 
-    def _evaluate(self, rows: Rows, source: Source, indices: Array, results: Array) -> None:
+    def _evaluate(
+        self, rows: ReadableRows, source: NamedInput, indices: Array, results: Array
+    ) -> None:
         """Fill in `results` at these indices of a batch."""
         if len(indices):
             batch_columns = columns.make_columns(self._plan, rows, source)
@@ -60,8 +61,8 @@ class _Batch:
 
     option: str
     plan: Plan
-    rows: Rows
-    source: Source
+    rows: ReadableRows
+    source: NamedInput
     columns_by_name: dict[str, columns.Column]
     results: Array
     """For each row, an expression's value, or the index of a condition's first failed clause.

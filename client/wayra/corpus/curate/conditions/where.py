@@ -4,20 +4,39 @@ It is SQL, such as "junk < 0.5 and lang = 'es'". Its *clauses* are the parts tha
 joins. The base class, `RowSql`, parses it into `_plan`, and has DuckDB evaluate it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from wayra.corpus.curate.conditions import columns
 from wayra.corpus.curate.conditions.plan import Use
 from wayra.corpus.curate.conditions.row_sql import RowSql
-from wayra.corpus.read.fields import Field
-from wayra.corpus.read.rows import Rows
+from wayra.corpus.curate.readable import NamedInput, ReadableRows
+from wayra.corpus.read.fields import Field, MissingFieldError
 from wayra.corpus.read.sources import Source
+from wayra.protocol.errors import InputError
 from wayra.protocol.schema import Array
+from wayra.terminal import printable
 
-OPTION = "--where, where 'text' has single quotes"
-"""The error for a missing field ends in this hint, since "es" in double quotes is a field."""
+
+@dataclass(frozen=True, slots=True)
+class ConditionField(Field):
+    """A field that the condition reads."""
+
+    option: str = "--where"
+
+    def missing(self, where: str, names: Iterable[str]) -> InputError:
+        """Return the error for an input that lacks this field. SQL takes "es" for a field too."""
+        general = Field.missing(self, where, names)
+        assert isinstance(general, MissingFieldError)
+        as_text = printable(self.path.replace("'", "''"))
+        error = MissingFieldError(
+            f"{general.problem}; correct the name in --where, or if you meant a text and not a "
+            f"field, put it in single quotes: '{as_text}'"
+        )
+        error.problem = general.problem
+        return error
 
 
 class Where(RowSql):
@@ -26,7 +45,7 @@ class Where(RowSql):
     def __init__(self, sql: str) -> None:
         """Parse the condition, and raise `InputError` unless it is one expression on one row."""
         super().__init__(sql, "--where", is_condition=True)
-        self.fields = tuple(dict.fromkeys(Field(path[0], OPTION) for path in self.paths))
+        self.fields = tuple(dict.fromkeys(ConditionField(path[0]) for path in self.paths))
         """The top-level fields that hold the values which the condition reads."""
 
     @property
@@ -49,7 +68,7 @@ class Where(RowSql):
         }
         return {setting: 2 for setting, affected in is_affected.items() if affected}
 
-    def first_failed_clause(self, rows: Rows, source: Source) -> Array:
+    def first_failed_clause(self, rows: ReadableRows, source: NamedInput) -> Array:
         """Return for each row the index of the first clause that is not true, or -1 if all are."""
         failed_clause = np.full(len(rows), -1)
         self._evaluate(rows, source, np.arange(len(rows)), failed_clause)
