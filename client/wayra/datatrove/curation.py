@@ -8,7 +8,6 @@ to 1 for boilerplate. Cut-offs are a saved rule of `wayra filter`, with the scor
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from datatrove.data import Document
@@ -94,7 +93,10 @@ class SignalsScorer(FieldsStep):
         self.language = language
 
     def _compute(self, documents: Iterator[Document]) -> Iterator[Any]:
-        return _in_batches(documents, partial(corpus.compute_signals, language=self.language))
+        def compute(texts: list[str]) -> Sequence[Any]:
+            return corpus.compute_signals(texts, language=self.language)
+
+        return _in_batches(documents, compute)
 
 
 class CutoffsFilter(PipelineStep):  # type: ignore[misc]

@@ -193,3 +193,18 @@ def test_a_record_knows_every_field_that_its_model_wrote(wayra, several_built, j
     record = Record.read(Location.parse(".wayra/out.jsonl.record"))
     written = load("out.jsonl")[0].keys() - {"text", "p_language", "p_removed"}
     assert record.lineage().fields.keys() == written
+
+
+def test_a_classifier_needs_a_prefix_on_scored_rows(wayra, score, word_student_folders):
+    score("raw", "small", "scored")
+    classify = "classify", "scored", f"--model={word_student_folders['number']}", "-o", "both/"
+    assert "such as --prefix" in wayra(*classify, status=1).err
+    wayra(*classify, "--prefix=quality_")
+    wayra("filter", "both", "--field=quality_score", "--min=-1e9", SAVE)
+    with WayraClient.in_process(classify=word_student_folders["number"]) as same:
+        Cutoffs.load("c.json").check(same)
+    with (
+        WayraClient.in_process(classify=word_student_folders["truth"]) as other,
+        pytest.raises(InputError, match="quality_score"),
+    ):
+        Cutoffs.load("c.json").check(other)
