@@ -6,8 +6,6 @@ Batches are small, so that a job's memory does not grow with the size of its fil
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from wayra.protocol.errors import InputError
-
 T = TypeVar("T")
 
 TARGET_BATCH_BYTES = 512 << 10
@@ -15,24 +13,15 @@ MAX_ROWS_PER_BATCH = 4096
 
 
 def group_by_size(sized_items: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
-    """Group a stream of (item, size in bytes) pairs into lists of items, one list per batch.
-
-    If the stream fails, the items before that still come first. So a damaged file loses none of
-    its intact rows.
-    """
+    """Group a stream of (item, size in bytes) pairs into lists of items, one list per batch."""
     batch: list[T] = []
     batch_bytes = 0
-    try:
-        for item, size in sized_items:
-            batch.append(item)
-            batch_bytes += size
-            if batch_bytes >= TARGET_BATCH_BYTES or len(batch) == MAX_ROWS_PER_BATCH:
-                yield batch
-                batch = []
-                batch_bytes = 0
-    except (OSError, InputError):
-        if batch:
+    for item, size in sized_items:
+        batch.append(item)
+        batch_bytes += size
+        if batch_bytes >= TARGET_BATCH_BYTES or len(batch) == MAX_ROWS_PER_BATCH:
             yield batch
-        raise
+            batch = []
+            batch_bytes = 0
     if batch:
         yield batch

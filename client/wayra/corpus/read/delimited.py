@@ -20,7 +20,6 @@ import pyarrow.compute as pc
 
 from wayra.corpus.read import spreadsheet
 from wayra.corpus.read.batching import group_by_size
-from wayra.corpus.read.compression import DamageError
 from wayra.corpus.read.fields import Field, require_distinct
 from wayra.corpus.read.lines import BYTE_ORDER_MARK, MAX_LINE_BYTES
 from wayra.corpus.read.rows import Fault, TableRows
@@ -58,7 +57,7 @@ def read(
         after_row: Rows up to this row number are skipped.
     """
     csv.field_size_limit(MAX_LINE_BYTES)
-    first_lines, lines = _take_first_lines(lines)
+    first_lines = list(islice(lines, _HEADER_SEARCH_LINES))
     if not any(line.removeprefix(BYTE_ORDER_MARK).strip() for line in chain(first_lines, lines)):
         return
     header_index, separator = _find_header(first_lines, _SEPARATORS[kind], fields, label)
@@ -100,22 +99,6 @@ def read(
         yield _to_rows(batch, names, separator)
     if not has_rows:
         yield _to_rows([], names, separator)
-
-
-def _take_first_lines(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:
-    """Return the lines that may hold the header, and the rest, which raise any damage in turn."""
-    first_lines: list[str] = []
-    try:
-        for line in islice(lines, _HEADER_SEARCH_LINES):
-            first_lines.append(line)
-    except DamageError as error:
-        return first_lines, _raise_when_read(error)
-    return first_lines, lines
-
-
-def _raise_when_read(error: Exception) -> Iterator[str]:
-    yield from ()
-    raise error
 
 
 def _find_header(

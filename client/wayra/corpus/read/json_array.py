@@ -6,16 +6,15 @@ parser such as ijson would refuse the NaN that Python writes, and would change s
 half a surrogate pair.
 """
 
-import codecs
 import io
 import json
 import re
 from collections.abc import Iterator
+from typing import IO
 
 import pyarrow as pa
 
 from wayra.corpus.read import batching
-from wayra.corpus.read.compression import read_intact
 from wayra.corpus.read.json_lines import UnparsedRows
 from wayra.corpus.read.lines import MAX_LINE_BYTES
 from wayra.protocol.errors import InputError
@@ -37,7 +36,7 @@ def is_array(stream: io.BufferedReader, encoding: str | None) -> bool:
 
 
 def read(
-    stream: io.BufferedReader, label: str, encoding: str | None, after_row: int
+    stream: IO[bytes], label: str, encoding: str | None, after_row: int
 ) -> Iterator[UnparsedRows]:
     """Yield the items after number `after_row` in batches. Messages call the file `label`."""
     items = _array_items(_Scanner(stream, encoding), label)
@@ -55,9 +54,8 @@ def read(
 class _Scanner:
     """A cursor over a file's text, with a buffer that grows until it holds a whole JSON value."""
 
-    def __init__(self, stream: io.BufferedReader, encoding: str | None) -> None:
-        self._stream = stream
-        self._decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+    def __init__(self, stream: IO[bytes], encoding: str | None) -> None:
+        self._file = io.TextIOWrapper(stream, encoding or "utf-8", newline="")
         self._buffer = ""
         self._position = 0
 
@@ -88,7 +86,7 @@ class _Scanner:
                 if may_be_cut and self._read_more():
                     continue
                 raise ValueError(f"broken JSON ({error.msg.removesuffix(' at')})") from None
-            if self._buffer[end - 1] != "}" and self._is_near_end(end) and self._read_more():
+            if self._is_near_end(end) and self._read_more():
                 continue  # A number may have more digits in the text that was just read.
             text = self._buffer[self._position : end]
             self._position = end
@@ -103,10 +101,9 @@ class _Scanner:
         if unconsumed_chars >= MAX_LINE_BYTES:
             raise ValueError(f"an item of over {MAX_LINE_BYTES:,} characters")
         # Doubling keeps the time linear, although a long item is parsed anew after each read.
-        wanted_bytes = max(batching.TARGET_BATCH_BYTES, unconsumed_chars)
-        data = read_intact(self._stream, min(wanted_bytes, MAX_LINE_BYTES - unconsumed_chars))
-        text = self._decoder.decode(data, final=not data)
-        if not data:
+        wanted_chars = max(batching.TARGET_BATCH_BYTES, unconsumed_chars)
+        text = self._file.read(min(wanted_chars, MAX_LINE_BYTES - unconsumed_chars))
+        if not text:
             return False
         self._buffer = self._buffer[self._position :] + text
         self._position = 0

@@ -5,12 +5,11 @@ that is not a JSON object gives a row with no fields and a `Fault`, which the jo
 """
 
 import codecs
-import io
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import msgspec
 import pyarrow as pa
@@ -53,7 +52,7 @@ class UnparsedRows:
 
 
 def read(
-    stream: io.BufferedReader, label: str, encoding: str | None, after_row: int
+    stream: IO[bytes], label: str, encoding: str | None, after_row: int
 ) -> Iterator[UnparsedRows]:
     """Yield the rows after line `after_row` in batches. Messages call the file `label`.
 

@@ -11,7 +11,6 @@ from typing import IO
 import numpy as np
 
 from wayra.corpus.read import batching
-from wayra.corpus.read.compression import read_intact
 from wayra.protocol.errors import InputError
 
 BYTE_ORDER_MARK = "\ufeff"
@@ -28,17 +27,12 @@ def decode_lines(stream: IO[bytes], label: str, encoding: str | None) -> Iterato
         yield line
 
 
-def line_blocks(stream: io.BufferedReader, label: str) -> Iterator[bytes]:
+def line_blocks(stream: IO[bytes], label: str) -> Iterator[bytes]:
     """Yield blocks of whole lines, undecoded. That is faster than reading line by line."""
-    while data := read_intact(stream, batching.TARGET_BATCH_BYTES):
-        try:
-            rest_of_line = stream.readline(MAX_LINE_BYTES)
-            if len(rest_of_line) == MAX_LINE_BYTES:
-                raise _line_too_long(label)
-        except (OSError, InputError):
-            if whole_lines := data[: data.rfind(b"\n") + 1]:
-                yield whole_lines
-            raise
+    while data := stream.read(batching.TARGET_BATCH_BYTES):
+        rest_of_line = stream.readline(MAX_LINE_BYTES)
+        if len(rest_of_line) == MAX_LINE_BYTES:
+            raise _line_too_long(label)
         yield data + rest_of_line
 
 

@@ -166,7 +166,7 @@ def _read_stream(
         for rows in _parse_stream(stream, source, read_options, after_row):
             if source.size is None:
                 yield rows, 0
-            elif file.closed:  # A text reader closes its file once it has read all of it.
+            elif file.closed:  # A decompressor closes its file once it has read all of it.
                 yield rows, source.size
             else:
                 yield rows, file.tell()

@@ -14,7 +14,6 @@ from warcio.archiveiterator import WARCIterator
 from warcio.exceptions import ArchiveLoadFailed
 
 from wayra.corpus.read.batching import group_by_size
-from wayra.corpus.read.compression import DamageError
 from wayra.corpus.read.lines import MAX_LINE_BYTES, explain_decode_error
 from wayra.corpus.read.rows import Fault, TableRows
 from wayra.protocol.errors import InputError
@@ -57,41 +56,14 @@ def read(
         yield TableRows(row_numbers=row_numbers, unit="row", data=data, faults=faults)
 
 
-class _IntactPart:
-    """A view of a stream that ends where the stream is damaged.
-
-    warcio reads ahead, so an error at that point would cost the whole pages before it.
-    """
-
-    def __init__(self, stream: io.BufferedReader) -> None:
-        self._stream = stream
-        self.damage: DamageError | None = None
-
-    def read(self, size: int) -> bytes:
-        try:
-            return self._stream.read1(size)
-        except DamageError as error:
-            self.damage = error
-            return b""
-
-
 def _read_pages(stream: io.BufferedReader, label: str) -> Iterator[_Page]:
-    """Yield each page that comes before any damage, and then raise that."""
+    """Yield each page, and raise InputError at a record that is damaged or holds raw HTML."""
     # The file may be empty, and a pipe may have fewer bytes ready than the magic number has.
     if not _MAGIC.startswith(stream.peek()[: len(_MAGIC)]):
-        raise InputError(f"{label} is not a WET file, which begins with WARC/")
-    intact = _IntactPart(stream)
-    try:
-        yield from _parse_records(intact, label)
-    except InputError:
-        if not intact.damage:  # Otherwise that is why the last record is incomplete.
-            raise
-    if intact.damage:
-        raise intact.damage
-
-
-def _parse_records(stream: _IntactPart, label: str) -> Iterator[_Page]:
-    """Yield each page, and raise InputError at a record that is damaged or holds raw HTML."""
+        raise InputError(
+            f"{label} is not a WET file, which begins with WARC/; if it is compressed, end its "
+            "name in .wet.gz, or add --format wet.gz"
+        )
     records = WARCIterator(stream, no_record_parse=True)
     record_number = 0
     try:
@@ -104,9 +76,7 @@ def _parse_records(stream: _IntactPart, label: str) -> Iterator[_Page]:
                 raise InputError(f"{where} is over {MAX_LINE_BYTES:,} bytes, too long for one text")
             body = record.raw_stream.read(length)
             records.read_to_end()
-            # warcio takes a length that has no digits for 0.
-            has_length = record.rec_headers.get("Content-Length", "").isdigit()
-            if not has_length or len(body) != length or records.err_count:
+            if len(body) != record.length or records.err_count:
                 raise InputError(f"{where} is cut short, or its Content-Length is wrong")
             if record.rec_type == "conversion":
                 headers = record.rec_headers

@@ -97,6 +97,8 @@ def test_workers_write_what_one_process_does(wayra, small_chunks, monkeypatch, f
 )
 def test_no_row_is_lost_when_a_worker_fails(wayra, small_chunks, monkeypatch, fail, message):
     monkeypatch.setattr("wayra.corpus.write.shard._CHECKPOINT_SECONDS", 0)
+    # A crash also ends the other worker, and loses the chunks that a slow one still holds.
+    monkeypatch.setattr(shared_batches, "_PENDING_CHUNKS_PER_WORKER", 1)
     save("in.jsonl", rows(1000))
     with pytest.raises(WayraError, match=message):
         run_job(partial(mark_process, fail), 2)
