@@ -54,7 +54,8 @@ def score(weights: Weights, data: Array, offsets: Array) -> tuple[Array, Array]:
     sums = np.zeros((text_count, 2 * head_count))
     familiarity = np.ones(text_count)
     reader = words.new_reader()
-    inputs = np.empty((1 + words.CHUNK_BYTES, f.WIDTH), np.float32)  # Row 0 is the word before.
+    # Row 0 is for the word before the chunk, and the last lets words be taken two at a time.
+    inputs = np.empty((2 + words.CHUNK_BYTES, f.WIDTH), np.float32)
     chunk_features = np.empty((2, f.WIDTH), np.float32)
     text_features = np.empty((2, f.WIDTH))  # float64, since a text may have millions of words
 
@@ -129,19 +130,24 @@ def _add_features(
     dense, traits = weights.dense, reader.traits
     of_all = of_unrepeated = vectors.zeros()
     unrepeated_count = 0
-    for index in range(uint64(count)):
-        # With a sum for each of the two words, a product need not wait for the one before it.
-        from_last, from_own = load(dense, 2 * f.WIDTH), vectors.zeros()
+    # Two words take each row of the matrix together, since loading it costs more than using it.
+    for index in range(uint64(0), uint64(count), uint64(2)):
+        first = second = load(dense, 2 * f.WIDTH)
         for column in range(uint64(f.WIDTH)):
-            last = filled(inputs[index, column])
-            own = filled(inputs[index + uint64(1), column])
-            from_last = add(from_last, multiply(load(dense, column), last))
-            from_own = add(from_own, multiply(load(dense, column + uint64(f.WIDTH)), own))
-        features = relu(add(from_last, from_own))
-        is_unrepeated = traits[index, 0] % f.MATCHES < f.TRIPLE_MATCH
-        of_all = add(of_all, features)
-        of_unrepeated = add(of_unrepeated, multiply(features, filled(float32(is_unrepeated))))
-        unrepeated_count += is_unrepeated
+            for_last, for_own = load(dense, column), load(dense, column + uint64(f.WIDTH))
+            before = filled(inputs[index, column])
+            between = filled(inputs[index + uint64(1), column])
+            after = filled(inputs[index + uint64(2), column])
+            first = add(add(first, multiply(for_last, before)), multiply(for_own, between))
+            second = add(add(second, multiply(for_last, between)), multiply(for_own, after))
+        for word, vector in ((index, first), (index + uint64(1), second)):
+            if word < count:
+                features = relu(vector)
+                is_unrepeated = traits[word, 0] % f.MATCHES < f.TRIPLE_MATCH
+                of_all = add(of_all, features)
+                counted = multiply(features, filled(float32(is_unrepeated)))
+                of_unrepeated = add(of_unrepeated, counted)
+                unrepeated_count += is_unrepeated
     store(totals, _ALL, of_all)
     store(totals, _UNREPEATED, of_unrepeated)
     store(inputs, 0, load(inputs, count))  # The next chunk begins after this one's last word.

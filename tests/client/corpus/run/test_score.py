@@ -151,7 +151,8 @@ def test_one_text_a_file(served, client):
 
 def test_wrong_options_show_before_any_server_is_started(wayra):
     save("snli.jsonl", [{"premise": "a", "hypothesis": "b", "label": 0}])
-    absent = ("--repository", "absent")
+    absent = ("--model", "./absent")
+    assert "absent" in wayra("score", "snli.jsonl", "--text-field=premise", *absent, status=1).err
     assert "--text-field" in wayra("score", "snli.jsonl", *absent, status=1).err
     assert "--prefix predicted_" in wayra("nli", "snli.jsonl", *absent, status=1).err
 
