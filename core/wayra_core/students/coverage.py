@@ -23,6 +23,7 @@ _EXCERPT_BYTES = 160
 _SURE_PROBABILITY = 0.5
 _MIN_CHARACTERS = 25
 """The identifier is often both sure and wrong about a shorter text."""
+_ASCII_NON_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalpha())
 _SURVEYED_TEXTS = 5000
 _MIN_SEEN_SHARE = 0.002
 """A language or a script counts as seen if this share of a student's training texts have it."""
@@ -83,8 +84,9 @@ def _languages(samples: list[str]) -> list[str | None]:
 
 def _script_of_text(text: str) -> str | None:
     """Name the script that most of a text's letters have, or give None if it has no letters."""
-    if text.isascii():
-        return "LATIN" if text.lower() != text.upper() else None
+    in_ascii = text.encode("ascii", errors="ignore")
+    if len(in_ascii.translate(None, _ASCII_NON_LETTERS)) > len(text) - len(in_ascii):
+        return "LATIN"  # whatever the other characters are, which saves counting them
     letters: Counter[str] = Counter()
     for character, count in Counter(text).items():
         if character.isalpha():
