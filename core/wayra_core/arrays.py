@@ -34,3 +34,10 @@ def positions_within(lengths: Array) -> Array:
 def ceil_div(numerator: int, denominator: int) -> int:
     """Divide by a positive integer, and round up."""
     return (numerator + denominator - 1) // denominator
+
+
+def sigmoid(logits: Array) -> Array:
+    """Turn log-odds into probabilities. NaN, which stands for no score, stays NaN."""
+    with np.errstate(invalid="ignore"):
+        probabilities: Array = np.exp(-np.logaddexp(0, -logits))
+    return probabilities

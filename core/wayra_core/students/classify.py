@@ -11,7 +11,7 @@ The ratio of a text's two sums is the student's prediction. There are three kind
 
 import numpy as np
 
-from wayra_core.arrays import Array, Tensors
+from wayra_core.arrays import Array, Tensors, sigmoid
 from wayra_core.manifest import ModelSpec
 
 
@@ -20,9 +20,9 @@ def results(sums: Array, spec: ModelSpec) -> Tensors:
     prediction = sums[:, :1] / np.where(sums[:, 1:] > 0, sums[:, 1:], np.nan)
     if len(spec.labels) == 2:
         logits = np.hstack([np.where(np.isnan(prediction), np.nan, 0), prediction])
-        scores = _sigmoid(np.hstack([-prediction, prediction]))
+        scores = sigmoid(np.hstack([-prediction, prediction]))
     elif spec.problem_type == "multi_label_classification":
-        logits, scores = prediction, _sigmoid(prediction)
+        logits, scores = prediction, sigmoid(prediction)
     else:
         logits = scores = prediction
     return {
@@ -30,9 +30,3 @@ def results(sums: Array, spec: ModelSpec) -> Tensors:
         "logits": logits.astype(np.float32),
         "truncated": np.zeros(len(sums), bool),
     }
-
-
-def _sigmoid(logits: Array) -> Array:
-    with np.errstate(invalid="ignore"):  # NaN stays NaN
-        probabilities: Array = np.exp(-np.logaddexp(0, -logits))
-    return probabilities

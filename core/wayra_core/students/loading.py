@@ -51,7 +51,7 @@ def load(folder: Path, name: str) -> Student:
 
 
 def _check_hash(file: Path, expected: str | None) -> None:
-    """Damaged weights would give plausible scores. Reading all takes a twentieth of a second."""
+    """Raise unless the file has this hash, since damaged weights would give plausible scores."""
     with file.open("rb") as stream:
         if hashlib.file_digest(stream, "sha256").hexdigest() != expected:
             raise ValueError(f"it does not have the hash that its {CONFIG} gives")

@@ -51,7 +51,7 @@ class MetricsServer(socketserver.ThreadingTCPServer):
         return triton_page + generate_latest(registry)
 
     def _triton_page(self) -> bytes:
-        """Return nothing if Triton is down, which is when the workers' counts matter most."""
+        """Fetch Triton's metrics. If it is down they are empty, and the workers' still show."""
         triton = http.client.HTTPConnection(self._triton_address, timeout=_TRITON_TIMEOUT_SECONDS)
         try:
             with closing(triton):

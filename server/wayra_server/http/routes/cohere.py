@@ -8,8 +8,9 @@ import numpy as np
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
+from wayra_core.arrays import sigmoid
 from wayra_server.http.errors import EmptyFieldError, FieldError, items_of
-from wayra_server.http.routes.common import Body, Count, Items, Text, answer, backend_of, sigmoid
+from wayra_server.http.routes.common import Body, Count, Items, Text, answer, backend_of
 
 _Document = str | dict[str, Any]
 

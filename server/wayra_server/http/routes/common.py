@@ -133,12 +133,6 @@ def check_zero_shot_size(field: str, text_count: int, label_count: int) -> None:
         )
 
 
-def sigmoid(logits: Array) -> Array:
-    with np.errstate(invalid="ignore"):  # a student gives NaN to a text that it can't score
-        probabilities: Array = np.exp(-np.logaddexp(0, -logits))
-    return probabilities
-
-
 def softmax(logits: Array) -> Array:
     with np.errstate(invalid="ignore"):
         log_total = np.logaddexp.reduce(logits, axis=-1, keepdims=True)

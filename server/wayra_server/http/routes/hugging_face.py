@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wayra import ModelInfo
 from wayra.protocol.zero_shot import TEMPLATE
+from wayra_core.arrays import sigmoid
 from wayra_server.http.errors import EmptyFieldError, items_of
 from wayra_server.http.routes.common import (
     Backend,
@@ -24,7 +25,6 @@ from wayra_server.http.routes.common import (
     backend_of,
     best_first,
     check_zero_shot_size,
-    sigmoid,
     softmax,
 )
 

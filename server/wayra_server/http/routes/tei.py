@@ -16,6 +16,7 @@ from wayra import InputError, ModelInfo
 from wayra.protocol.classify import require_reranker
 from wayra.protocol.constants import BYTES_PER_TOKEN
 from wayra.protocol.schema import Array
+from wayra_core.arrays import sigmoid
 from wayra_server.http import limits
 from wayra_server.http.errors import EmptyFieldError, FieldError, items_of
 from wayra_server.http.routes.common import (
@@ -27,7 +28,6 @@ from wayra_server.http.routes.common import (
     answer,
     backend_of,
     best_first,
-    sigmoid,
     softmax,
 )
 
