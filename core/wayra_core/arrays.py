@@ -1,7 +1,7 @@
-"""Index arithmetic for runs of values that lie end to end in one flat array.
+"""Helpers for numpy arrays, mostly for runs of values that lie end to end in one flat array.
 
-The core keeps a batch of sequences as one flat array of tokens and an array of lengths. These
-functions turn such lengths into indices, so that no Python loop has to visit each token.
+The core keeps a batch of sequences as one flat array of tokens and an array of lengths. Most of
+these functions turn such lengths into indices, so that no Python loop has to visit each token.
 """
 
 import numpy as np
