@@ -26,7 +26,7 @@ from torch.nn.functional import pad
 
 from wayra_core.engines.cuda import weights
 from wayra_core.engines.cuda.convolution import Convolution
-from wayra_core.engines.cuda.kernels import float8
+from wayra_core.engines.cuda.kernels import float8, relative
 from wayra_core.engines.cuda.kernels.activations import GATED
 from wayra_core.engines.cuda.kernels.attention import AttentionParams
 from wayra_core.engines.cuda.kernels.linear import Affine
@@ -199,7 +199,7 @@ class WeightFolding:
             sliding_window = 0  # no sequence is that long, and the kernel is faster without one
         relative_table = self.table(f"{index}.relative")
         if relative_table is not None:
-            relative_table = self._pad_head_columns(relative_table)
+            relative_table = relative.arrange(self._pad_head_columns(relative_table))
         scale = structure.attention_scale or structure.head_size**-0.5
         return AttentionParams(
             structure.heads, structure.kv_heads, scale, sliding_window, relative_table

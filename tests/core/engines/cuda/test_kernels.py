@@ -236,10 +236,11 @@ def test_attention_to_a_shared_prefix(dtype, lengths):
 
 
 @pytest.mark.slow
-def test_relative_attention(dtype):
+@pytest.mark.parametrize("long", [False, True])
+def test_relative_attention(dtype, long):
     table = random(2 * 70 - 1, 2 * 2 * 16, dtype=dtype)
     assert_attends(
-        dtype, [3, 70, 1, 41], attention.AttentionParams(2, 2, 0.15, 0, table), 16, False, False
+        dtype, [3, 70, 1, 41], attention.AttentionParams(2, 2, 0.15, 0, table), 16, False, long
     )
 
 

@@ -25,7 +25,7 @@ from torch import Tensor
 from wayra_core.engines.cuda.kernels import relative, tiles
 from wayra_core.engines.cuda.kernels.activations import LOG2_E
 from wayra_core.engines.cuda.kernels.launching import launch
-from wayra_core.engines.cuda.kernels.relative import relative_scores
+from wayra_core.engines.cuda.kernels.relative import block_product, relative_scores
 from wayra_core.engines.cuda.kernels.tile_ops import dot, load_tile, matrix_argument, store_tile
 
 
@@ -94,24 +94,23 @@ def attention(
     num_rows = qkv.shape[0]
     head_size = qkv.shape[1] // (params.heads + 2 * params.kv_heads)
     table = params.relative_table
-    if table is not None:
-        kind = "relative_attention"
-    elif long_sequences:
-        kind = "long_attention"
+    kind = "long_attention" if long_sequences else "short_attention"
+    if table is None:
+        config = tiles.choose(kind, qkv, head_size)
     else:
-        kind = "short_attention"
-    config = tiles.choose(kind, qkv, head_size)
+        config = tiles.choose_relative(kind, qkv, head_size)
     prefix_starts, prefix_ends = prefix_ranges or (None, None)
     out = qkv.new_empty(num_rows, params.heads * head_size)
     launch(_attention, (triton.cdiv(num_rows, config.block_m) * params.heads,))(
         # The same matrix is passed twice, since a TMA descriptor has one size of tile.
         matrix_argument(qkv, config.block_m, head_size, config.tma),
         matrix_argument(qkv, config.block_n, head_size, config.tma),
-        table, positions, sequence_ends, out, prefix_starts, prefix_ends, num_rows,
+        None if table is None else matrix_argument(table, config.block_m, head_size, config.tma),
+        positions, sequence_ends, out, prefix_starts, prefix_ends, num_rows,
         HEADS=params.heads, KV_HEADS=params.kv_heads, HEAD_SIZE=head_size, SCALE=params.scale,
         SLIDING_WINDOW=params.sliding_window,
         NUM_DISTANCES=0 if table is None else len(table),
-        UNMASKED_PASS=kind == "long_attention" and not params.sliding_window,
+        UNMASKED_PASS=long_sequences and table is None and not params.sliding_window,
         BLOCK_M=config.block_m, BLOCK_N=config.block_n,
         num_warps=config.num_warps, num_stages=config.num_stages,
     )  # fmt: skip
@@ -205,12 +204,21 @@ def _attend_to_keys(
     """
     HEAD_SIZE: tl.constexpr = q.shape[1]
     WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * HEAD_SIZE
+    if relative_table is not None:
+        table_column = key_column - HEADS * HEAD_SIZE
+        q_upper = block_product(
+            q, relative_table, table_column, first_row - loop_start, NUM_DISTANCES, HEADS
+        )
     for first_key in range(loop_start, loop_end, BLOCK_N):
         k = load_tile(kv_matrix, first_key, key_column, num_rows, WIDTH, BLOCK_N, HEAD_SIZE)
-        scores = dot(q, k.T, None)
-        if relative_table is not None:
-            head_table = relative_table + key_column - HEADS * HEAD_SIZE
-            scores += relative_scores(q, k, head_table, first_row - first_key, NUM_DISTANCES, HEADS)
+        if relative_table is None:
+            scores = dot(q, k.T, None)
+        else:
+            scores, q_upper = relative_scores(
+                q, k, q_upper, relative_table, table_column, first_row - first_key,
+                NUM_DISTANCES, HEADS,
+            )  # fmt: skip
+            scores = dot(q, k.T, scores)
         if MASKED:
             keys = first_key + tl.arange(0, BLOCK_N)[None, :]
             visible = (keys >= key_starts[:, None]) & (keys < key_ends[:, None])

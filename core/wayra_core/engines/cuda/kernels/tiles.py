@@ -57,7 +57,8 @@ _MEDIUM = TileConfig(64, 128, 64, 4, 4)
 _PERSISTENT = TileConfig(128, 128, 64, 8, 4, tma=True, persistent=True)
 _PERSISTENT_WIDE = TileConfig(128, 256, 64, 8, 3, tma=True, persistent=True)
 _FEW_QUERIES = TileConfig(16, 64, 0, 4, 2)
-_SQUARE = TileConfig(16, 16, 0, 1, 2)  # it spans 31 distances, which nearly fill a tile of 32
+_SMALL_SQUARE = TileConfig(16, 16, 0, 1, 2)
+_LARGE_SQUARE = TileConfig(64, 64, 0, 4, 2)
 
 _HOPPER_CONFIGS = {
     "linear": (_SMALL, _MEDIUM, replace(_PERSISTENT_WIDE, group_m=16)),
@@ -74,7 +75,8 @@ _HOPPER_CONFIGS = {
         TileConfig(64, 32, 0, 4, 3),
         TileConfig(64, 32, 0, 4, 3, tma=True),
     ),
-    "relative_attention": (_SQUARE, _SQUARE, _SQUARE),
+    "relative_long_attention": (_LARGE_SQUARE, _LARGE_SQUARE, replace(_LARGE_SQUARE, tma=True)),
+    "relative_short_attention": (_LARGE_SQUARE, _LARGE_SQUARE, replace(_SMALL_SQUARE, tma=True)),
     "head": (
         _MEDIUM,
         TileConfig(128, 128, 64, 4, 3),
@@ -84,6 +86,7 @@ _HOPPER_CONFIGS = {
 """For each use of a kernel, the fastest configs for a small, a medium and a large batch."""
 _LARGE_PRODUCT_WITHOUT_HOPPER = TileConfig(128, 128, 32, 8, 4)
 """Other GPUs use this for a large product, since some have only 99 KB of shared memory."""
+_USUAL_HEAD_BYTES = 128
 _WHOLE_ROW_TILE_ELEMENTS = 4096
 _FLOAT32_BYTES = 4
 _FLOAT8_BYTES = 1
@@ -114,6 +117,17 @@ def choose(kernel: str, x: torch.Tensor, head_size: int = 0) -> TileConfig:
     """
     config = _HOPPER_CONFIGS[kernel][bisect_left(SIZE_CLASSES, x.shape[0])]
     return _adapt(config, describe(x.device), x.element_size(), head_size)
+
+
+def choose_relative(kernel: str, x: torch.Tensor, head_size: int) -> TileConfig:
+    """Return the config of an attention kernel that also adds DeBERTa's relative scores.
+
+    It keeps ten tiles in shared memory, so large ones fit only on Hopper, and for usual heads.
+    """
+    device = describe(x.device)
+    if device.hopper and head_size * x.element_size() <= _USUAL_HEAD_BYTES:
+        return choose(f"relative_{kernel}", x, head_size)
+    return _adapt(_SMALL_SQUARE, device, x.element_size(), head_size)
 
 
 @functools.cache  # this runs for every launch
