@@ -3,10 +3,15 @@
 Importing Numba takes 0.4 s, so a module that imports this one is itself imported only when needed.
 """
 
+import functools
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from wayra.protocol.constants import VERSION
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,10 +19,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def compiled(function: Function) -> Function:
     """Compile a function on its first call, and keep the result on disk. It runs without the GIL.
 
-    Numba compiles again only when the function's own file changes. So after you edit a function or
-    a constant that a kernel of another file uses, touch that file too. An install renews all files.
+    The stored code includes the functions and constants that it takes from other files, but Numba
+    compiles again only when the function's own file changes. After an upgrade it would run the old
+    code of those others. Numba finds stored code by the function's name, so that name is given a
+    suffix that changes with Wayra's version and with every file in the function's folder.
     """
+    function.__qualname__ += f"_{_sources_hash(Path(function.__code__.co_filename).parent)}"
     try:
         return cast(Function, numba.njit(function, cache=True, nogil=True))
     except RuntimeError:  # No folder for the cache can be written, as in a read-only container.
         return cast(Function, numba.njit(function, nogil=True))
+
+
+@functools.cache
+def _sources_hash(folder: Path) -> str:
+    sources = [file.read_bytes() for file in sorted(folder.glob("*.py"))]
+    return hashlib.sha256(b"".join([VERSION.encode(), *sources])).hexdigest()[:12]
