@@ -46,6 +46,8 @@ class Reader(NamedTuple):
     """uint16 `[words, TRAITS]`: rows of the student's table of traits."""
     ends: Array
     """Where each word ends, counted from the chunk's start."""
+    run_ends: Array
+    """The same, before the words that are too long have been split."""
     chunk: Array
     """A copy of the chunk's bytes, with room to read past them."""
     history: Array
@@ -59,6 +61,7 @@ def new_reader() -> Reader:
     return Reader(
         np.empty((CHUNK_BYTES, f.KEYS), np.uint32),
         np.empty((CHUNK_BYTES, f.TRAITS), np.uint16),
+        np.empty(CHUNK_BYTES + 1, np.uint32),
         np.empty(CHUNK_BYTES + 1, np.uint32),
         np.zeros(CHUNK_BYTES + f.WORD_BYTES, np.uint8),
         np.zeros(1 << f.HISTORY_BITS, np.uint64),
@@ -80,7 +83,7 @@ def read_chunk(reader: Reader, data: Array, start: int, text_end: int) -> int:
     chunk = reader.chunk
     for index in range(uint64(size)):
         chunk[index] = data[uint64(start) + index]
-    count = _cut(chunk, size, reader.ends)
+    count = _cut(chunk, size, reader.run_ends, reader.ends)
     if start + size < text_end:
         count -= 1  # The last word may go on, so the next chunk begins with it.
     _describe(reader, count)
@@ -88,18 +91,31 @@ def read_chunk(reader: Reader, data: Array, start: int, text_end: int) -> int:
 
 
 @compiled
-def _cut(chunk: Array, size: int, ends: Array) -> int:
-    """Write where each word of the chunk ends, and return the number of words."""
-    count, length, last_kind = uint64(0), uint64(0), f.SPACE
+def _cut(chunk: Array, size: int, run_ends: Array, ends: Array) -> int:
+    """Write where each word of the chunk ends, and return the number of words.
+
+    The first pass finds where the kind of byte changes, and the second splits the few runs that are
+    too long. One pass would take three times as long, since each byte would have to wait for the
+    length that the byte before it left.
+    """
+    run_count, last_kind = uint64(0), f.SPACE
     for index in range(uint64(size)):
         kind = _KINDS[chunk[index]]
-        begins_word = ((kind != last_kind) & (last_kind != f.SPACE)) | (length == f.WORD_BYTES)
-        ends[count] = index
-        count += uint64(begins_word)
-        length = (length & (uint64(begins_word) - uint64(1))) + uint64(1)
+        run_ends[run_count] = index
+        run_count += uint64((kind != last_kind) & (last_kind != f.SPACE))
         last_kind = kind
-    ends[count] = size
-    return int(count) + 1
+    run_ends[run_count] = size
+
+    count, start = uint64(0), uint64(0)
+    for run in range(run_count + uint64(1)):
+        run_end = uint64(run_ends[run])
+        while run_end - start > uint64(f.WORD_BYTES):
+            start += uint64(f.WORD_BYTES)
+            ends[count] = start
+            count += uint64(1)
+        ends[count] = start = run_end
+        count += uint64(1)
+    return int(np.int64(count))  # In Numba, `int` alone would leave it unsigned.
 
 
 @compiled
@@ -131,7 +147,7 @@ def _recall(
 @compiled
 def _describe(reader: Reader, count: int) -> None:
     """Write the keys and the traits of the chunk's first `count` words."""
-    keys, traits, ends, chunk, history, state = reader
+    keys, traits, ends, _, chunk, history, state = reader
     clock, text_start = state[_CLOCK], state[_TEXT_START]
     last_word, last_pair, last_ending = state[_LAST_WORD], state[_LAST_PAIR], state[_LAST_ENDING]
     last_match, streak = state[_LAST_MATCH], state[_STREAK]
