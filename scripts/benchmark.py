@@ -24,6 +24,7 @@ The script needs wayra[server,bench]. docs/performance.md describes the method.
 
 import argparse
 import json
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ WORKLOADS = (
 )
 JSON_FORMAT = 1
 """The version of benchmark.json. Keys and rows may be added without changing it."""
+_FIND_VLLM = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('vllm'))"
 
 
 class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
@@ -71,9 +73,10 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--nli",
-        default="cross-encoder/nli-MiniLM2-L6-H768",  # the fast English one, and not the default
+        nargs="+",
+        default=["cross-encoder/nli-MiniLM2-L6-H768"],  # the fast English one, and not the default
         metavar="MODEL",
-        help="a model whose classes are named entailment, neutral and contradiction",
+        help="NLI models; those after the first are measured only on the pairs and on one pair",
     )
     parser.add_argument(
         "--classify", nargs="+", default=[], metavar="MODEL", help="classifiers to run on the texts"
@@ -127,6 +130,12 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--no-compile", action="store_true", help="leave out the torch.compile peer"
     )
+    parser.add_argument(
+        "--float8", action="store_true", help="also time the language models in 8 bits"
+    )
+    parser.add_argument(
+        "--vllm", metavar="PYTHON", help="the Python of an environment with vLLM, to time it too"
+    )
     parser.add_argument("--out", type=Path, help="folder for benchmark.json and benchmark.png")
     return parser
 
@@ -146,6 +155,10 @@ def parse_arguments() -> argparse.Namespace:
         for module, package in (("fasttext", "fasttext-predict"), ("kenlm", "kenlm")):
             if not find_spec(module):
                 parser.error(f"--student-peers needs {module}: pip install {package}")
+    if (args.float8 or args.vllm) and args.engine != "cuda":
+        parser.error("--float8 and --vllm need --engine cuda")
+    if args.vllm and subprocess.run([args.vllm, "-P", "-c", _FIND_VLLM]).returncode:
+        parser.error(f"--vllm: {args.vllm} has no vllm module")
     if args.out and not find_spec("matplotlib"):
         parser.error('matplotlib not found: pip install ".[server,bench]"')
     return args

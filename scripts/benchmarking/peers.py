@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from benchmarking.timing import Scorer, Scores
@@ -50,7 +50,7 @@ class LanguageModel:
             self._prefix_id = special_tokens.eos_token_id
         self._adds_bos = self._tokenizer("a").input_ids[:1] == [self._prefix_id]
         self._device = device
-        self._window = window
+        self.window = window
         self._token_losses = _token_losses
 
     def compile(self) -> None:
@@ -71,9 +71,9 @@ class LanguageModel:
         )
         for text_index, text_ids in enumerate(encoded.input_ids):
             prefixed_ids = [self._prefix_id, *text_ids]
-            for scored_start in range(0, len(text_ids), self._window):
-                scored_end = min(scored_start + self._window, len(text_ids))
-                token_ids = prefixed_ids[max(scored_end - self._window, 0) : scored_end + 1]
+            for scored_start in range(0, len(text_ids), self.window):
+                scored_end = min(scored_start + self.window, len(text_ids))
+                token_ids = prefixed_ids[max(scored_end - self.window, 0) : scored_end + 1]
                 if self._adds_bos:
                     token_ids[0] = self._prefix_id
                 yield text_index, token_ids, scored_end - scored_start
@@ -120,10 +120,7 @@ class LanguageModel:
         text_indices = np.array([text_index for text_index, _, _ in windows])
         scored_counts = np.array([scored_count for _, _, scored_count in windows])
         host_losses = torch.cat(window_losses).cpu().numpy()
-        text_losses = np.bincount(text_indices, weights=host_losses, minlength=text_count)
-        text_tokens = np.bincount(text_indices, weights=scored_counts, minlength=text_count)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(text_losses / text_tokens)
+        return mean_losses(text_indices, host_losses, scored_counts, text_count)
 
     def _pad_to_device(self, batch: list[Window]) -> Tensor:
         """Return the padded token ids and a mask of the scored tokens, as `[2, rows, width]`.
@@ -139,6 +136,16 @@ class LanguageModel:
         if self._device == "cuda":
             on_host = on_host.pin_memory()
         return on_host.to(self._device, non_blocking=True)
+
+
+def mean_losses(
+    text_indices: NDArray[np.int64], losses: ArrayLike, scored_counts: ArrayLike, text_count: int
+) -> Scores:
+    """Given each window's text, loss and scored tokens, return each text's log perplexity."""
+    text_losses = np.bincount(text_indices, weights=losses, minlength=text_count)
+    text_tokens = np.bincount(text_indices, weights=scored_counts, minlength=text_count)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(text_losses / text_tokens)
 
 
 def _token_losses(logits: Tensor, target_ids: Tensor) -> Tensor:
@@ -159,7 +166,11 @@ class Classifier:
             checkpoint, split_special_tokens=True
         )
         self._device = device
-        self._max_tokens = max_tokens
+        self.max_tokens = max_tokens
+
+    def token_ids(self, items: Sequence[Any]) -> list[list[int]]:
+        """Return each item's tokens, after truncation."""
+        return list(self._encode(items)["input_ids"])
 
     def token_counts(self, items: Sequence[Any]) -> NDArray[np.int64]:
         """Return each item's length in tokens, after truncation."""
@@ -183,7 +194,7 @@ class Classifier:
             columns = [list(items)]
         else:
             columns = [list(column) for column in zip(*items, strict=True)]
-        return self._tokenizer(*columns, truncation=True, max_length=self._max_tokens)
+        return self._tokenizer(*columns, truncation=True, max_length=self.max_tokens)
 
     def _score_sorted(self, items: Sequence[Any], token_budget: int) -> Scores:
         """Score the longest items first, so that a batch has little padding."""
@@ -202,14 +213,18 @@ class Classifier:
     def _score_batches(self, encoded: Any, batches: list[NDArray[np.int64]]) -> Scores:
         """Run batches of item indices, and return the scores in the items' original order."""
         logits = [self.model(**self._pad_to_device(encoded, batch)).logits for batch in batches]
-        scores = torch.cat(logits).float()
+        original_order = np.concatenate(batches).argsort()
+        return self.scores_from(torch.cat(logits)).take(original_order, axis=0)
+
+    def scores_from(self, logits: Tensor) -> Scores:
+        """Turn `[items, labels]` logits into the scores that Wayra gives for them."""
+        scores = logits.float()
         config = self.model.config
         if config.num_labels > 1 and config.problem_type != "regression":
             multi_label = config.problem_type == "multi_label_classification"
             scores = scores.sigmoid() if multi_label else scores.softmax(dim=1)
-        original_order = np.concatenate(batches).argsort()
         # Scores beyond 1 are put on a logarithmic scale, since their error bound is relative.
-        return compressed(scores.cpu().numpy()[original_order])
+        return compressed(scores.cpu().numpy())
 
     def _pad_to_device(self, encoded: Any, batch: NDArray[np.int64]) -> dict[str, Tensor]:
         """Return the model's inputs for the items whose indices are `batch`."""

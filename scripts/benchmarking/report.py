@@ -10,6 +10,7 @@ from typing import Self
 WAYRA = "Wayra"
 """The name of every system that is Wayra starts with this. Any other system is a peer."""
 WAYRA_IN_PROCESS = f"{WAYRA} in process"
+WAYRA_IN_FLOAT8 = f"{WAYRA} in float8"
 
 TABLE_HEADER = (
     "| Workload | System | Median | Range | Of the limit | Off by (median, max) |\n"
@@ -94,9 +95,10 @@ def plot(rows: list[Row], hardware: str, path: Path) -> None:
     panels = [list(panel) for _, panel in groupby(rates, key=lambda row: row.workload)]
     if not panels:
         return
-    figure = Figure(figsize=(8, 0.6 + 1.5 * len(panels)), layout="constrained")
+    figure = Figure(figsize=(8, 0.6 + 0.4 * len(panels) + 0.27 * len(rates)), layout="constrained")
     figure.suptitle(f"From strings to scores, on {hardware}")
-    all_axes = figure.subplots(len(panels), squeeze=False).flat
+    bar_counts = [len(panel) for panel in panels]
+    all_axes = figure.subplots(len(panels), squeeze=False, height_ratios=bar_counts).flat
     for axes, panel in zip(all_axes, panels, strict=True):
         bars = axes.barh(
             [row.short_system for row in panel],

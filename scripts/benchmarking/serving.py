@@ -42,7 +42,7 @@ def measure(
 
     start = time.perf_counter()
     with (
-        _running_server(repository) as server,
+        running_server(f"--repository={repository}") as server,
         WayraClient(server.url, token=server.token) as client,
     ):
         yield Row.from_runs("start, warm caches", WAYRA, "s", [time.perf_counter() - start])
@@ -70,9 +70,9 @@ def pair_latency(client: WayraClient, pairs: list[Pair], system: str) -> Row:
 
 
 @contextmanager
-def _running_server(repository: Path) -> Iterator[PrivateServer]:
-    """Run the server that `WayraClient.local` would, but give its token to make more clients."""
-    server = PrivateServer([f"--repository={repository}"])
+def running_server(*flags: str) -> Iterator[PrivateServer]:
+    """Run a server as `WayraClient.local` would, but with any flags, and for many clients."""
+    server = PrivateServer(list(flags))
     try:
         yield server
     finally:

@@ -9,6 +9,7 @@ import argparse
 import gc
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ class Suite:
     Args:
         args: The options of scripts/benchmark.py.
         repository_folder: Where to build the Triton model repository that has the first
-            `--perplexity` model and the `--nli` model.
+            `--perplexity` model and the first `--nli` model.
 
     Attributes:
         facts: The `engine`, `dtype` and `hardware`, for benchmark.json. `run` adds `flop_rate`,
@@ -59,7 +60,7 @@ class Suite:
         if self._texts:
             models["perplexity"] = args.perplexity[0]
         if self._pairs:
-            models["nli"] = args.nli
+            models["nli"] = args.nli[0]
         recipe = Recipe(models, omitted=frozenset(SCHEMAS.keys() - models), engine=args.engine)
         self._manifest = repository.build(recipe, repository_folder)
         self._engine = self._manifest.engine
@@ -86,8 +87,12 @@ class Suite:
         settings = self._calibrate()
         self.facts["flop_rate"] = settings.flop_rate
         yield from self._measure_main_models(settings)
+        if self._pairs and "pairs" in self._args.only:
+            yield from self._measure_other_nli_models(settings)
         if self._texts and "documents" in self._args.only:
             yield from self._measure_other_language_models(settings)
+            if settings.with_float8:
+                yield from self._measure_float8(settings)
         if self._texts and "classify" in self._args.only:
             yield from self._measure_classifiers(settings)
         if self._texts and "first-stage" in self._args.only:
@@ -110,6 +115,8 @@ class Suite:
             runs=self._args.runs,
             with_peers=not self._args.no_peers,
             with_compiled_peer=not self._args.no_compile,
+            with_float8=self._args.float8,
+            vllm_python=self._args.vllm,
             use_onednn=onednn_rate > _MIN_ONEDNN_SPEEDUP * default_rate,
             wayra_system=f"{report.WAYRA} ({self._engine})",
         )
@@ -124,29 +131,52 @@ class Suite:
         ]
         with WayraClient.local(repository=self._repository) as client:
             if self._pairs and "pairs" in args.only:
-                yield from self._measure_pairs(client, settings)
+                yield from self._measure_pairs(client, args.nli[0], settings)
             if text_sets:
                 checkpoint = self._checkpoint("perplexity", args.perplexity[0])
                 yield from throughput.perplexity(client, checkpoint, text_sets, settings)
 
+    def _measure_other_nli_models(self, settings: Settings) -> Iterator[Row]:
+        """Serve each `--nli` model after the first, and time it on the pairs and on one pair."""
+        for model in self._args.nli[1:]:
+            with self._served_alone("nli", model) as client:
+                latency = serving.pair_latency(client, self._pairs, report.WAYRA)
+                yield replace(latency, workload=f"{latency.workload}, {Path(model).name}")
+                yield from self._measure_pairs(client, model, settings)
+
     def _measure_other_language_models(self, settings: Settings) -> Iterator[Row]:
         """Serve each `--perplexity` model after the first, and time it on the documents."""
         for model in self._args.perplexity[1:]:
-            with WayraClient.local(
-                perplexity=model, nli=None, grounding="none", engine=self._engine
-            ) as client:
+            with self._served_alone("perplexity", model) as client:
+                yield from self._measure_documents(client, model, settings)
+
+    def _measure_float8(self, float16_settings: Settings) -> Iterator[Row]:
+        """Serve each `--perplexity` model in float8, and time it on the documents."""
+        system = f"{report.WAYRA_IN_FLOAT8} ({self._engine})"
+        settings = replace(float16_settings, with_peers=False, wayra_system=system)
+        for model in self._args.perplexity:
+            with self._served_alone("perplexity", model, "--dtype=float8") as client:
                 yield from self._measure_documents(client, model, settings)
 
     def _measure_classifiers(self, settings: Settings) -> Iterator[Row]:
         """Serve each `--classify` model, and time it on the documents."""
         for model in self._args.classify:
-            with WayraClient.local(
-                perplexity=None, grounding="none", nli=None, classify=model, engine=self._engine
-            ) as client:
+            with self._served_alone("classify", model) as client:
                 checkpoint = self._checkpoint("classify", model)
                 yield from throughput.classify(
                     client, checkpoint, self._documents, self._args.max_tokens, settings
                 )
+
+    @contextmanager
+    def _served_alone(self, task: str, model: str, *flags: str) -> Iterator[WayraClient]:
+        """Start a server that has only this model, and give a client of it."""
+        _free_unused_models(self._device)
+        models = [f"--{name}={model if name == task else 'none'}" for name in SCHEMAS]
+        with (
+            serving.running_server(*models, f"--engine={self._engine}", *flags) as server,
+            WayraClient(server.url, token=server.token) as client,
+        ):
+            yield client
 
     def _measure_first_stage(self) -> Iterator[Row]:
         # The comparison is of packing with padding, so it needs a model whose input is packed.
@@ -168,7 +198,7 @@ class Suite:
         _free_unused_models(self._device)
         with WayraClient.in_process(repository=self._repository) as client:
             if self._pairs:
-                yield from self._measure_pairs(client, settings)
+                yield from self._measure_pairs(client, self._args.nli[0], settings)
                 yield serving.pair_latency(client, self._pairs, report.WAYRA_IN_PROCESS)
             if self._texts:
                 yield from self._measure_documents(client, self._args.perplexity[0], settings)
@@ -182,11 +212,11 @@ class Suite:
             with WayraClient.in_process(perplexity=model, nli=None, engine=self._engine) as client:
                 yield from self._measure_documents(client, model, settings)
 
-    def _measure_pairs(self, client: WayraClient, settings: Settings) -> Iterator[Row]:
+    def _measure_pairs(self, client: WayraClient, model: str, settings: Settings) -> Iterator[Row]:
         repeat = self._args.repeat
         if self._device == "cuda":
             repeat *= _EXTRA_PAIR_REPEATS_ON_GPU
-        checkpoint = self._checkpoint("nli", self._args.nli)
+        checkpoint = self._checkpoint("nli", model)
         return throughput.nli(client, checkpoint, self._pairs, repeat, settings)
 
     def _measure_documents(

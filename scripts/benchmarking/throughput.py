@@ -8,6 +8,8 @@ another library that does the same job, in one of three ways:
   reference scores that every other system is checked against.
 - "tuned" is float16 on a GPU, with batches sorted by length, at the best of several batch sizes.
 - "tuned and compiled" adds `torch.compile`.
+
+vLLM is a peer too, on a GPU. `vllm_peer.py` says how it is tuned.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,10 +22,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarking import peers
+from benchmarking import peers, vllm_peer
 from benchmarking.arithmetic import layer_flops
 from benchmarking.inputs import Pair
-from benchmarking.report import Row
+from benchmarking.report import WAYRA_IN_FLOAT8, Row
 from benchmarking.timing import Scores
 from benchmarking.workload import JobSize, Settings, Workload
 from wayra import WayraClient
@@ -57,8 +59,10 @@ def within_tolerance(row: Row, dtype: str) -> bool:
     """Return whether a row's scores are as close to the reference as Wayra promises.
 
     The largest difference may reach the task's tolerance, and the median a tenth of that. A row
-    whose scores were not compared passes.
+    whose scores were not compared passes. `dtype` is that of every row that is not in float8.
     """
+    if row.short_system == WAYRA_IN_FLOAT8:
+        dtype = "float8"
     if row.unit == "pairs/s":
         task = "nli"
     elif row.workload.startswith(_CLASSIFY_WORKLOAD_PREFIX):
@@ -124,6 +128,9 @@ def perplexity(
         candidates = tuned_peer.tuned_scorers(settings.token_budgets[1:])
         for workload, texts in tuned_jobs:
             yield workload.measure_fastest(_COMPILED, candidates, texts)
+    if settings.times_vllm:
+        for workload, texts in tuned_jobs:
+            yield from vllm_peer.language_model_rows(workload, reference_peer, checkpoint, texts)
 
 
 def nli(
@@ -217,7 +224,7 @@ def _perplexity_job_size(
 def _tuned_classifier_rows(
     workload: Workload, checkpoint: Path, max_tokens: int, items: Sequence[Any]
 ) -> Iterator[Row]:
-    """Time a transformers classifier on texts or pairs: tuned, and then compiled."""
+    """Time a transformers classifier on texts or pairs, tuned and then compiled, and vLLM."""
     settings = workload.settings
     items = items[:_MAX_PEER_ITEMS]
     peer = peers.Classifier(checkpoint, settings.device, settings.tuned_dtype, max_tokens)
@@ -229,6 +236,8 @@ def _tuned_classifier_rows(
         peers.compile_layers(peer.model)
         candidates = peer.tuned_scorers(settings.token_budgets[1:])
         yield workload.measure_fastest(_COMPILED, candidates, items)
+    if settings.times_vllm:
+        yield from vllm_peer.classifier_rows(workload, peer, checkpoint, items)
 
 
 def _cross_encoder_rows(workload: Workload, checkpoint: Path, pairs: list[Pair]) -> Iterator[Row]:

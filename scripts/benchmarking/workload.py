@@ -32,6 +32,10 @@ class Settings:
     with_peers: bool
     with_compiled_peer: bool
     """Whether a tuned peer is timed again under `torch.compile`."""
+    with_float8: bool
+    """Whether language models are timed in 8 bits too, by Wayra and by vLLM."""
+    vllm_python: str | None
+    """The Python that has vLLM, if that peer is to be timed."""
     use_onednn: bool
     """Whether the tuned peers' matrix products run through oneDNN."""
     wayra_system: str
@@ -41,6 +45,11 @@ class Settings:
     def compiles_peers(self) -> bool:
         """Whether the compiled peer is run. Compiling is never combined with oneDNN."""
         return self.with_peers and self.with_compiled_peer and not self.use_onednn
+
+    @property
+    def times_vllm(self) -> bool:
+        """Whether vLLM is one of the peers."""
+        return self.with_peers and self.vllm_python is not None
 
     @property
     def tuned_dtype(self) -> torch.dtype:
