@@ -97,9 +97,7 @@ class HeldOut:
             found["spearman"] = spearman(true, estimated) if varied else None
             found["mean_error"] = np.abs(true - estimated).mean() if len(true) else None
             for each in _PERCENTILES:
-                found[f"same_side_of_{each}"] = (
-                    _same_side(true, estimated, each) if varied else None
-                )
+                found[f"same_side_of_{each}"] = same_side(true, estimated, each) if varied else None
         return {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in found.items()}
 
 
@@ -115,7 +113,7 @@ def _ranks(values: Array) -> Array:
     return ranks
 
 
-def _same_side(true: Array, estimated: Array, percentile: int) -> float:
+def same_side(true: Array, estimated: Array, percentile: int) -> float:
     """Return the share of texts that the truth and the estimates put on the same side of a cut.
 
     The truth is cut at `percentile`, and the estimates where as large a share of them lies below.

@@ -291,14 +291,31 @@ def test_evaluate(real, tmp_path):
     assert "flagged 0.0% of the supported and 0.0% of the others" in printed
 
 
+def test_compare_scores(tmp_path):
+    def scored(name, log_perplexities):
+        rows = [
+            {"text": str(index), "perplexity": None if value is None else np.exp(value)}
+            for index, value in enumerate(log_perplexities)
+        ]
+        (tmp_path / name).write_text("\n".join(map(json.dumps, rows)))
+        return tmp_path / name
+
+    exact = scored("exact.jsonl", [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10])
+    quick = scored("quick.jsonl", [0, 1, 3, 2, 4, 5, 6, 7, 8, 9.5, None])
+    printed = run("scripts/compare_scores.py", exact, quick)
+    assert "| all | 10 | 0.9879 | +0.0500, 0.0000, 1.0000 | 20.0% | 0.0% | 0.0% |" in printed
+    assert "Rows that lack a score: 1" in printed
+
+
 def test_the_benchmark_agrees_with_its_peers(checkpoints, tmp_path):
     rows = [{"text": text * 3, "premise": text[:20], "hypothesis": "a"} for text in tiny.CORPUS]
     (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     printed = run(
         *("scripts/benchmark.py", "--texts", file, "--pairs", file),
-        *("--perplexity", checkpoints("llama"), "--nli", checkpoints("roberta")),
+        *("--perplexity", checkpoints("llama")),
+        *("--nli", checkpoints("roberta"), checkpoints("bert")),
         *("--classify", checkpoints("tagger"), "--max-tokens=40"),
         *("--only", "documents", "pairs", "classify", "first-stage"),
         *("--runs=1", "--no-compile", "--engine=cpu"),
     )
-    assert printed.count("tokens/s") == 7 and printed.count("pairs/s") >= 2
+    assert printed.count("tokens/s") == 7 and printed.count("pairs/s") >= 4
