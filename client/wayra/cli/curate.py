@@ -166,7 +166,8 @@ def _run_evaluate(args: argparse.Namespace) -> int:
 
 def _print_table(overall: "BinaryMetrics", by_group: dict[str, "BinaryMetrics"]) -> None:
     """Print a line for each group and a last one for all rows, in aligned columns."""
-    table = [["", "auc", "threshold", "balanced accuracy", "true", "false", "skipped"]]
+    shares = ["balanced accuracy", "recall of true", "recall of false"]
+    table = [["", "auc", "threshold", *shares, "true", "false", "skipped"]]
     table += [_table_row(name, metrics) for name, metrics in by_group.items()]
     table.append(_table_row("all", overall))
     name_width, *widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -179,13 +180,15 @@ def _table_row(name: str, metrics: "BinaryMetrics") -> list[str]:
     """Format one group's cells. A group that lacks one of the labels has only its counts."""
     cells = [printable(name)[:_MAX_GROUP_NAME_CHARACTERS]]
     if metrics.auc is None:
-        cells += ["-", "-", "-"]
+        cells += ["-"] * 5
     else:
         cells += [
             f"{metrics.auc:.3f}",
             # It is a row's own score, so if it were rounded up, that row would fall below it.
             str(metrics.threshold).removesuffix(".0"),
             f"{metrics.balanced_accuracy:.1%}",
+            f"{metrics.recall_of_true:.1%}",
+            f"{metrics.recall_of_false:.1%}",
         ]
     cells += [f"{count:,}" for count in (metrics.true, metrics.false, metrics.skipped)]
     return cells

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 class BinaryMetrics:
     """The quality of a score as a binary classifier.
 
-    The first three fields are None unless both labels occur. The fields' names are the keys that
+    The first five fields are None unless both labels occur. The fields' names are the keys that
     `wayra evaluate --json` prints, so they must not change.
     """
 
@@ -23,7 +23,11 @@ class BinaryMetrics:
     threshold: float | None = None
     """Predicting "true" for this score and above gives the best balanced accuracy."""
     balanced_accuracy: float | None = None
-    """The mean of the accuracy on the true rows and that on the false rows, at `threshold`."""
+    """The mean of the two recalls."""
+    recall_of_true: float | None = None
+    """The share of the true rows that score at or above `threshold`."""
+    recall_of_false: float | None = None
+    """The share of the false rows that score below `threshold`."""
     rows: int
     """The number of rows that have both a score and a label."""
     true: int
@@ -66,5 +70,7 @@ def binary_metrics(scores: NDArray[np.float64], labels: NDArray[np.float64]) -> 
         auc=min(auc, 1.0),  # rounding can take the sum just above 1
         threshold=float(thresholds[best]),
         balanced_accuracy=float(balanced_accuracies[best]),
+        recall_of_true=float(true_counts[best:].sum() / totals["true"]),
+        recall_of_false=float(false_counts[:best].sum() / totals["false"]),
         **totals,
     )

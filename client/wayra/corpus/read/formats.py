@@ -36,6 +36,7 @@ _WELL_KNOWN_FILE_SUFFIX = re.compile(
     r"|xml|html?|ya?ml|md|pdf|docx?|gz|gzip|zstd?|bz2|xz|lzma|lz4|br|snappy|zip|tar|tgz|7z|rar)$",
     re.IGNORECASE,
 )
+_WORKBOOK_SUFFIX = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,11 @@ def parse(name: str) -> Format:
     if stem or format is None:
         raise InputError(f"{name!r} is not a format; choose {DESCRIPTION}")
     return format
+
+
+def is_workbook(name: str) -> bool:
+    """Return whether a name is that of a spreadsheet program's own file, such as in.xlsx."""
+    return _WORKBOOK_SUFFIX.search(name) is not None
 
 
 def is_unsupported(name: str) -> bool:

@@ -228,6 +228,8 @@ def _format_of(file: Location, requested: Format | None) -> Format:
     if requested is not None:
         return Format(requested.kind, requested.codec or formats.codec_of(file.name))
     format = formats.format_of(file.name)
+    if formats.is_workbook(file.name):
+        raise InputError(f"{file} is a workbook, which Wayra can't read; save it as CSV in UTF-8")
     if format is None:
         raise InputError(
             f"the name of {file} does not tell its format; add --format {formats.DESCRIPTION}"

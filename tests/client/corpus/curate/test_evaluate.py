@@ -24,6 +24,8 @@ def test_the_metrics_are_what_counting_gives(seed):
     assert metrics.auc == pytest.approx((np.sign(true[:, None] - false).mean() + 1) / 2)
     assert metrics.balanced_accuracy == pytest.approx(max(map(balanced, scores)))
     assert metrics.balanced_accuracy == pytest.approx(balanced(metrics.threshold))
+    assert metrics.recall_of_true == pytest.approx((true >= metrics.threshold).mean())
+    assert metrics.recall_of_false == pytest.approx((false < metrics.threshold).mean())
 
 
 @pytest.mark.parametrize(("suffix", "no", "yes"), [("jsonl", False, True), ("csv", "0", " Yes")])
@@ -35,11 +37,12 @@ def test_the_command_prints_json_or_a_table(wayra, suffix, no, yes):
     groups = metrics.pop("groups")
     assert metrics == pytest.approx(
         {"auc": 5 / 6, "threshold": 2, "balanced_accuracy": 5 / 6}
+        | {"recall_of_true": 1, "recall_of_false": 2 / 3}
         | {"rows": 5, "true": 2, "false": 3, "skipped": 1}
     )
     assert (groups["a"]["auc"], groups["b"]["auc"]) == (0.75, None)
     last = wayra("evaluate", file, "--field=s", "--label=l").out.splitlines()[-1]
-    assert last.split() == ["all", "0.833", "2", "83.3%", "2", "3", "1"]
+    assert last.split() == ["all", "0.833", "2", "83.3%", "100.0%", "66.7%", "2", "3", "1"]
     assert "not true or false" in wayra("evaluate", file, "--field=s", "--label=g", status=1).err
     only = "--field=s", "--label=l", "--where=g = 'b'"
     assert "0 are true" in wayra("evaluate", file, *only, status=1).err

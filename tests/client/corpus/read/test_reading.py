@@ -101,6 +101,7 @@ def test_stray_quotes_are_not_guessed_at(wayra):
         ),
         ("a.parquet", b"not parquet at all", "can't read a.parquet"),
         ("a.dat", b"{}", "--format"),
+        ("a.XLSX", b"PK", "save it as CSV"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(wayra, name, content, message):
