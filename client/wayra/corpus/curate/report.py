@@ -6,6 +6,7 @@ data, and `report.html.jinja` lays it out. The corpus is read up to three times:
 for the example texts, and for the grid of the `junk` signal against the score.
 """
 
+import re
 import shlex
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -29,7 +30,9 @@ from wayra.terminal import note
 _CUTOFF_PERCENTILES = (5, 10, 20, 30, 50, 60, 80, 90, 95, 99)
 """A group's table says how much a cut at each of these percentiles keeps."""
 _COMMAND_PERCENTILE = 95
-"""The page prints the command that cuts at this one."""
+"""The page prints the command that keeps this share of the rows."""
+_PERPLEXITY_FIELD = re.compile(r"[\w.]*perplexity", re.IGNORECASE)
+"""In such a field, low scores are the good ones. In any other, only the user knows which are."""
 _MAX_LISTED_GROUPS = 2000
 """This many of the largest groups get a line in the table at the top of the page."""
 _MAX_DETAILED_GROUPS = 50
@@ -84,7 +87,8 @@ def render_report(
         field=score_name,
         by=score_reader.group_field.path if score_reader.group_field else None,
         where=score_reader.where.sql if score_reader.where else None,
-        command=shlex.join([*filter_command, "--max-percentile", str(_COMMAND_PERCENTILE)]),
+        is_perplexity=bool(_PERPLEXITY_FIELD.fullmatch(score_name)),
+        command=shlex.join(filter_command),
         command_percentile=_COMMAND_PERCENTILE,
         sources=sources,
         models=provenance.describe_models(provenance.scoring_models(sources)),

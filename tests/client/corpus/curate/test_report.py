@@ -69,6 +69,21 @@ def test_the_printed_command_keeps_what_the_page_shows(wayra):
     assert len(shown) == 2 and 40 < len(load(shard)) == sum(map(int, shown)) < 70
 
 
+@pytest.mark.parametrize("field", ["score", "quality_score", "-perplexity", "perplexity / score"])
+def test_the_report_of_a_field_that_is_no_perplexity_also_offers_the_high_scores(wayra, field):
+    rows = [
+        {"text": "t", "score": n, "quality_score": n, "perplexity": 101 - n} for n in range(1, 101)
+    ]
+    page = wayra("report", save("in.jsonl", rows), f"--field={field}", "-o-").out
+    _, *arguments = shlex.split(html.unescape(re.search('"command-for-high">(.*)</pre>', page)[1]))
+    wayra(*arguments)
+    kept_scores = [row["score"] for row in load("kept/in.jsonl")]
+    assert kept_scores == list(range(1, 96) if "/" in field else range(6, 101))
+    assert re.search(r"<tr><td>5</td>.*\n<td>5 .*\n+<td>95 ", page)
+    assert "garbled" not in page
+    assert "command-for-high" not in wayra("report", "in.jsonl", "-o-").out
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     "values",
