@@ -119,7 +119,8 @@ COMMAND_FLAGS = {
     "classify": f"{SCORING_FLAGS} --classify --text-field --pair-field --whole-files --max-tokens "
     "--scores",
     "ground": f"{SCORING_FLAGS} --grounding --grounding-format --answer-field --sources-field "
-    "--question-field --claims-field --threshold --utf16 --supported-share",
+    "--question-field --claims-field --threshold --utf16 --supported-share "
+    "--unsupported-claims",
     "distill": f"{INPUT_FLAGS} {MODEL_FLAGS} -o --output --overwrite --perplexity --text-field "
     "--whole-files --field --by --budget --seed",
     "clean": f"{INPUT_FLAGS} {OUTPUT_FLAGS} --text-field --whole-files --processes",

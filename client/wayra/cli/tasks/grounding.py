@@ -58,6 +58,11 @@ class GroundCommand(TaskCommand):
             action="store_true",
             help='also add "supported_share", of the checked claims',
         )
+        group.add_argument(
+            "--unsupported-claims",
+            action="store_true",
+            help='also add "unsupported_claims", as plain text for a person to read',
+        )
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.fields = answer_fields(args, required=True)
@@ -66,6 +71,7 @@ class GroundCommand(TaskCommand):
             self.fields["claims"] = chosen_field(args, "claims")
         self.options = {"threshold": args.threshold, "utf16": args.utf16}
         self._adds_supported_share: bool = args.supported_share
+        self._adds_unsupported_claims: bool = args.unsupported_claims
 
     def settings(self) -> dict[str, object]:
         """Return the flags that change the output, which a resumed job must repeat.
@@ -79,6 +85,7 @@ class GroundCommand(TaskCommand):
             "--threshold": self.options["threshold"],
             "--utf16": self.options["utf16"] or None,
             "--supported-share": self._adds_supported_share or None,
+            "--unsupported-claims": self._adds_unsupported_claims or None,
         }
 
     def preview(self, rows: "Rows") -> None:
@@ -131,6 +138,9 @@ class GroundCommand(TaskCommand):
         if self._adds_supported_share:
             columns["supported_share"] = pa.array(results["supported_share"].astype(np.float64))
         claims_by_row = list(map(msgspec.json.decode, results["detail"]))
+        if self._adds_unsupported_claims:
+            texts = list(map(_unsupported_claims, claims_by_row))
+            columns["unsupported_claims"] = pa.array(texts, pa.string())
         for claim in chain.from_iterable(claims_by_row):
             for evidence in (claim["evidence"], claim["conflict"], *claim["more_evidence"]):
                 if evidence and evidence["id"] is not None:
@@ -189,6 +199,12 @@ def answer_fields(args: argparse.Namespace, *, required: bool) -> dict[str, "Fie
         else:
             fields[name] = chosen_field(args, name)
     return fields
+
+
+def _unsupported_claims(claims: list[dict[str, Any]]) -> str:
+    """Join the texts of an answer's claims that were checked and failed, one on each line."""
+    failed = [claim for claim in claims if claim["checked"] and not claim["supported"]]
+    return "\n".join(claim["text"] for claim in failed)
 
 
 def _claim_type() -> Any:

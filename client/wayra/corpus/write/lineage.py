@@ -25,7 +25,10 @@ _FIELDS_BY_TASK = {
 _OPTIONAL_FIELDS_BY_TASK = {
     "perplexity": {"--signals": "unrepeated_perplexity", "--ifd": "ifd"},
     "classify": {"--scores": "scores"},
-    "grounding": {"--supported-share": "supported_share"},
+    "grounding": {
+        "--supported-share": "supported_share",
+        "--unsupported-claims": "unsupported_claims",
+    },
 }
 _ZERO_SHOT_FIELDS = ("label", "score", "scores")
 _SIGNALS_OF_EVERY_VERSION = ("repetition", "junk")

@@ -184,6 +184,7 @@ def test_cleaned_and_whole_texts_are_kept_apart(wayra, score):
         ["nli", "--premise-field=text", "--hypothesis-field=text"],
         ["zero-shot", "--labels=a,b"],
         ["ground", "--answer-field=text", "--sources-field=text", "--supported-share"],
+        ["ground", "--answer-field=text", "--sources-field=text", "--unsupported-claims"],
     ],
 )
 def test_a_record_knows_every_field_that_its_model_wrote(wayra, several_built, job):

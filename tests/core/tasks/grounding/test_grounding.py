@@ -313,6 +313,18 @@ def test_an_empty_field_gives_way_to_the_next(command, repository, client, suffi
     assert 'the sources from "context" or "retrieval_context"' in ran.err
 
 
+def test_the_unsupported_claims_as_text(command, repository, client):
+    claims = client.grounding(ANSWER, SOURCES).claims
+    best = max(claims, key=lambda claim: claim.score)
+    others = [claim for claim in claims if claim is not best]
+    threshold = (best.score + max(claim.score for claim in others)) / 2
+    rows = [{"answer": answer, "sources": SOURCES} for answer in (ANSWER, "<think>Hm.</think>")]
+    options = f"--threshold={threshold}", "--repository", repository, "--in-process"
+    ran = command("ground", save("log.jsonl", rows), "--unsupported-claims", *options)
+    expected = "\n".join(claim.text for claim in others)
+    assert len(others) == 2 and column(ran.rows, "unsupported_claims") == [expected, ""]
+
+
 def test_a_log_without_questions_gets_a_note(command, repository):
     save("log.jsonl", [{"answer": "Yes.", "sources": SOURCES}])
     ran = command("ground", "log.jsonl", "--repository", repository, "--in-process")
