@@ -5,12 +5,14 @@ process, which saves importing PyTorch for each. `wayra serve` is a real server 
 every other command goes to bash.
 """
 
+import csv
 import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -90,6 +92,8 @@ class Reader:
             result = self._command(*shlex.split(line)[1:])
             self.output += result.out + result.err
         else:
+            if "/metrics" in line:
+                time.sleep(1)  # Stages report twice a second, and a reader types more slowly.
             self.output += bash(line)
 
 
@@ -145,6 +149,7 @@ def test_select_chat_data(follow):
     follow("select-chat-data")
     below_one = sorted(row["ifd"] for row in rows("scored.jsonl") if row["ifd"] < 1)
     assert below_one and sorted(row["ifd"] for row in rows("selected.jsonl")) == below_one[-2:]
+    assert "<h1>ifd</h1>" in Path("swapped.html").read_text("utf-8")
     assert all(row["ifd"] != 1 for row in rows("alpaca-scored.jsonl"))
 
 
@@ -152,11 +157,14 @@ def test_check_answers(follow):
     printed = follow("check-answers")
     assert "'Tiene una piscina.': checked=" in printed
     flagged = [row for row in rows("checked.jsonl") if not row["supported"]]
-    assert len(Path("review.csv").read_text("utf-8").splitlines()[1:]) == len(flagged)
+    with Path("review.csv").open(encoding="utf-8", newline="") as file:
+        reviewed = [row["unsupported_claims"] for row in csv.DictReader(file)]
+    assert reviewed == [row["unsupported_claims"] for row in flagged] and all(reviewed)
     assert len(rows("rechecked.jsonl")) == 6
 
 
 def test_deploy(follow):
     printed = follow("deploy")
     assert '{"results":[{"perplexity":' in printed
+    assert '{"supported":' in printed
     assert 'wayra_texts_total{model="grounding"}' in printed

@@ -52,8 +52,10 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return its exit status. An expected error is printed as one line."""
-    parser, _ = build_parser()
-    args = parser.parse_args(argv)
+    parser, subparsers = build_parser()
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:  # argparse itself would show the usage of `wayra`, and not of the subcommand.
+        subparsers[args.subcommand].error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
         if extra := _extra_needed(args):
             extras.require(extra, f"`wayra {args.subcommand}`")

@@ -52,7 +52,9 @@ def register(commands: options.Commands) -> None:
         help="learn to tell the texts of these files or folders from the input's, with no teacher",
     )
     group.add_argument(
-        "--by", metavar="FIELD", help="also report the accuracy for each value of this field"
+        "--by",
+        metavar="FIELD",
+        help="also report the accuracy for each value of this field (not with --like)",
     )
     group.add_argument(
         "--budget",

@@ -81,7 +81,7 @@ def _build(args: argparse.Namespace) -> None:
     from wayra_server.triton.repository import build
 
     manifest = build(recipe.read(args), args.out, compile_plans=not args.no_compile)
-    print(f"built {args.out}: {manifest.describe()}")
+    print(f"built the folder {args.out}: {manifest.describe()}")
 
 
 class _ParentPipe(logging.Handler):

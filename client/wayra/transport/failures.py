@@ -95,7 +95,9 @@ def _translate(failure: Any, endpoint: Endpoint, timeout: float, has_answered: b
         return UnavailableError(f"{endpoint} has a stage out of step ({message}); restart it")
     if _TRITON_WANTS_TOKEN in message:
         problem = "refused the token" if endpoint.token else "wants a token"
-        return AuthenticationError(f"{endpoint} {problem}; set token= or $WAYRA_TOKEN")
+        return AuthenticationError(
+            f"{endpoint} {problem}; set token= or $WAYRA_TOKEN, or give a command --token-file"
+        )
     if isinstance(coded, OverloadedError) or _TRITON_QUEUE_FULL in message:
         return OverloadedError(f"{endpoint} is overloaded: its queue stayed full")
     if (
@@ -119,7 +121,15 @@ def _no_server(endpoint: Endpoint, message: str, has_answered: bool) -> Unavaila
     cause = message.rpartition("error: ")[2]
     if has_answered:
         return UnavailableError(f"the server at {endpoint} has stopped answering ({cause})")
-    return UnavailableError(
-        f"no Wayra server answers at {endpoint} ({cause}); start one with `wayra serve` or use "
-        "WayraClient.in_process(), or check that this is its gRPC port and that tls= matches it"
-    )
+    # gRPC gives the cause for only one of a host's addresses, so it may not be the real one.
+    if endpoint.tls:
+        advice = (
+            "check that this is its gRPC port, that it serves TLS, and that its certificate names "
+            "this host and is trusted; name one to trust with --tls-ca, or with tls= in Python"
+        )
+    else:
+        advice = (
+            "start one with `wayra serve` or use WayraClient.in_process(), or check that this is "
+            "its gRPC port; if it serves TLS, add --tls, or tls= in Python"
+        )
+    return UnavailableError(f"no Wayra server answers at {endpoint} ({cause}); {advice}")

@@ -145,7 +145,7 @@ class Session:
         if model := catalog.served.get(names.served_as(task, name)):
             return model
         checkpoints = {served: model.name for served, model in catalog.served.items()}
-        advice = f"start it with --{task} MODEL"
+        advice = f"start it with --{task} MODEL, or give that to `wayra build`"
         raise names.unknown_model(str(self.endpoint), task, name, checkpoints, advice)
 
     def score(

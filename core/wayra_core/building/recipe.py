@@ -131,7 +131,7 @@ class Recipe:
         manifest = Manifest.load(built)
         if any((self.models, self.dtype, self.windows, self.labels, self.profiles, self.formats)):
             raise InputError(
-                f"{built} is built already; give model options to `wayra build` instead"
+                f"the folder {built} is built already; give model options to `wayra build` instead"
             )
         models = {
             model: spec

@@ -126,6 +126,8 @@ class Distillation:
                     f"{name} only {counted(len(found), 'text')}, and at least "
                     f"{_MIN_DOMAIN_TEXTS} are needed"
                 )
+        if not self.quiet:
+            note(f"drew {counted(len(wanted), 'text')} from --like, and {len(others):,} others")
         examples = [replace(example, value=True) for example in wanted]
         examples += [replace(example, value=False) for example in others]
         Random(self.seed).shuffle(examples)

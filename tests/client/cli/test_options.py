@@ -8,7 +8,7 @@ import pytest
 import students
 import tiny
 from shards import column, save
-from wayra import SetupError, WayraClient
+from wayra import SetupError, WayraClient, cli
 from wayra_server.triton import executable
 
 TEXT, CLAIM = tiny.CORPUS[0], "A mill."
@@ -88,3 +88,9 @@ def test_in_process_with_a_url_is_refused(command, rows, server, monkeypatch):
     for refused in (by_flag, by_variable):
         (line,) = refused.err.splitlines()
         assert "--in-process" in line and server.url in line and not refused.out
+
+
+def test_an_unknown_option_shows_the_usage_of_its_own_command(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["classify", "rows.jsonl", "--signals"])
+    assert "wayra classify: error: unrecognized arguments: --signals" in capsys.readouterr().err

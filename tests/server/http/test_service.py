@@ -40,7 +40,10 @@ def test_a_model_that_is_not_served_is_refused_without_the_internal_address(serv
     assert status == 404 and "give one of: perplexity, " in answer["error"]
     status, answer = server.request("/v1/classify", {"texts": "a"})
     assert status == 404
-    assert answer["error"] == "this server has no classify model; start it with --classify MODEL"
+    assert answer["error"] == (
+        "this server has no classify model; start it with --classify MODEL, or give that to "
+        "`wayra build`"
+    )
 
 
 @pytest.mark.parametrize(

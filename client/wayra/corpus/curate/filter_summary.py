@@ -118,8 +118,11 @@ class FilterSummary:
         return line
 
     def _describe_bounds(self, bounds: Bounds) -> str:
-        limits = {"from": bounds.low, "up to": bounds.high}
-        if self._cutoffs.rule.buckets:
+        rule = self._cutoffs.rule
+        # The row at a percentile is dropped, and the bound is the float just above its score.
+        is_percentile = rule.low_percentile and rule.budget is None and bounds.low != rule.low
+        limits = {"above" if is_percentile else "of at least": bounds.low, "up to": bounds.high}
+        if rule.buckets:
             head_edge, middle_edge = bounds.bucket_edges
             limits["head up to"] = head_edge
             limits["middle up to"] = middle_edge

@@ -28,7 +28,7 @@ def describe_small_groups(cutoffs: GroupCutoffs, *, is_saved: bool) -> str | Non
         return None
 
     if rule.by:
-        sizes = list_groups([f"{name} has {count:,}" for name, count in counts.items()])
+        sizes = list_groups([f'"{name}" has {count:,}' for name, count in counts.items()])
         sizes = f"in the sample {sizes}" if is_saved else sizes
     else:
         sizes = f"the {'sample' if is_saved else 'input'} has {sum(counts.values()):,}"

@@ -69,7 +69,10 @@ class Backend:
             self._choices[task] = await self._list_choices(task)
         choices = self._choices[task]
         if not choices:
-            raise NoSuchModelError(f"this server has no {task} model; start it with --{task} MODEL")
+            raise NoSuchModelError(
+                f"this server has no {task} model; start it with --{task} MODEL, or give that to "
+                "`wayra build`"
+            )
         if model and model not in choices:
             raise NoSuchModelError(
                 f"this server has no {task} model named {model[:_MAX_QUOTED_CHARACTERS]!r}; leave "

@@ -104,6 +104,20 @@ def test_the_summary_shows_just_the_bounds_that_there_are(wayra):
     )
 
 
+@pytest.mark.parametrize(
+    ("options", "kept", "words"),
+    [
+        (["--min-percentile=50"], [3, 4], "above 2"),
+        (["--min=4", "--min-percentile=50"], [4], "of at least 4"),
+        (["--highest=2"], [3, 4], "of at least 3"),
+    ],
+)
+def test_the_summary_says_whether_the_lower_bound_is_kept(wayra, options, kept, words):
+    result = wayra("filter", save("in.jsonl", [{"perplexity": n} for n in (1, 2, 3, 4)]), *options)
+    assert [row["perplexity"] for row in result.rows] == kept
+    assert result.err.endswith(f"the rule keeps scores {words}\n")
+
+
 def test_a_new_shard_moves_the_cut_offs_of_the_old_ones(wayra, scored):
     command = ("filter", "scored", "--max-percentile", 50, "-o", "kept")
     wayra(*command)

@@ -172,7 +172,7 @@ def test_cutoffs_of_format_1_keep_their_groups_and_their_rule(wayra):
 @pytest.mark.parametrize(
     ("rule", "size", "kept", "words"),
     [
-        ("--max-percentile=90", 9, 9, "10 ranked rows, and gl has 9; there it is simply the high"),
+        ("--max-percentile=90", 9, 9, '10 ranked rows, and "gl" has 9; there it is simply the'),
         ("--max-percentile=90", 9, 9, "so it drops no row"),
         ("--max-percentile=10", 9, 1, "lowest score, so it keeps more than 10%"),
         ("--min-percentile=90", 9, 0, "so it keeps no row"),
@@ -197,7 +197,7 @@ def test_a_small_group_is_saved_with_its_own_cutoffs(wayra):
     applied = wayra("filter", "in.jsonl", "--cutoffs=c.json")
     assert applied.rows == wayra("filter", "in.jsonl", *rule).rows
     for result in (saved, applied):
-        assert "in the sample gl has 1;" in result.err and "a larger sample" in result.err
+        assert 'in the sample "gl" has 1;' in result.err and "a larger sample" in result.err
 
 
 def test_no_bound_is_shown_where_no_row_was_ranked(wayra):

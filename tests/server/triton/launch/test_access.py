@@ -103,7 +103,7 @@ def test_grpc_needs_the_token(guarded, keys, token, message):
 
 @pytest.mark.parametrize("tls", [False, True])
 def test_tls_that_does_not_match(guarded, tls):
-    with pytest.raises(UnavailableError, match="tls="):
+    with pytest.raises(UnavailableError, match="--tls-ca.* tls=" if tls else "--tls, or tls="):
         WayraClient(guarded.url, token=TOKEN, tls=tls, timeout=1).info()
 
 
