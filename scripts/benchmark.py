@@ -157,6 +157,8 @@ def parse_arguments() -> argparse.Namespace:
                 parser.error(f"--student-peers needs {module}: pip install {package}")
     if (args.float8 or args.vllm) and args.engine != "cuda":
         parser.error("--float8 and --vllm need --engine cuda")
+    if args.vllm and args.no_peers:
+        parser.error("--vllm adds a peer, so it can't go with --no-peers")
     if args.vllm and subprocess.run([args.vllm, "-P", "-c", _FIND_VLLM]).returncode:
         parser.error(f"--vllm: {args.vllm} has no vllm module")
     if args.out and not find_spec("matplotlib"):

@@ -120,6 +120,11 @@ def perplexity(
             )
             yield workload.measure_fastest(_TUNED, candidates, texts)
             tuned_jobs.append((workload, texts))
+            # vLLM takes minutes to start, so it is timed only on the documents.
+            if settings.vllm_python and not counts_texts:
+                yield from vllm_peer.language_model_rows(
+                    workload, reference_peer, checkpoint, texts, text_set.repeat
+                )
 
     # Compiling changes the peer in place, so it waits until every uncompiled run is over.
     if tuned_peer is not None and settings.compiles_peers:
@@ -128,9 +133,6 @@ def perplexity(
         candidates = tuned_peer.tuned_scorers(settings.token_budgets[1:])
         for workload, texts in tuned_jobs:
             yield workload.measure_fastest(_COMPILED, candidates, texts)
-    if settings.times_vllm:
-        for workload, texts in tuned_jobs:
-            yield from vllm_peer.language_model_rows(workload, reference_peer, checkpoint, texts)
 
 
 def nli(
@@ -159,7 +161,9 @@ def nli(
 
     yield in_nli_order.measure(settings.wayra_system, client.nli, pairs, repeat)
     if settings.with_peers:
-        yield from _tuned_classifier_rows(in_checkpoint_order, checkpoint, model.window, pairs)
+        yield from _tuned_classifier_rows(
+            in_checkpoint_order, checkpoint, model.window, pairs, repeat
+        )
         if find_spec("sentence_transformers"):
             yield from _cross_encoder_rows(in_nli_order, checkpoint, pairs)
 
@@ -186,7 +190,9 @@ def classify(
     wayra = partial(client.classify, max_tokens=max_tokens)
     yield workload.measure(settings.wayra_system, wayra, documents.texts, documents.repeat)
     if settings.with_peers:
-        yield from _tuned_classifier_rows(workload, checkpoint, max_tokens, documents.texts)
+        yield from _tuned_classifier_rows(
+            workload, checkpoint, max_tokens, documents.texts, documents.repeat
+        )
 
 
 def _log_perplexities(client: WayraClient, texts: Sequence[str]) -> Scores:
@@ -222,7 +228,7 @@ def _perplexity_job_size(
 
 
 def _tuned_classifier_rows(
-    workload: Workload, checkpoint: Path, max_tokens: int, items: Sequence[Any]
+    workload: Workload, checkpoint: Path, max_tokens: int, items: Sequence[Any], repeat: int
 ) -> Iterator[Row]:
     """Time a transformers classifier on texts or pairs, tuned and then compiled, and vLLM."""
     settings = workload.settings
@@ -236,8 +242,8 @@ def _tuned_classifier_rows(
         peers.compile_layers(peer.model)
         candidates = peer.tuned_scorers(settings.token_budgets[1:])
         yield workload.measure_fastest(_COMPILED, candidates, items)
-    if settings.times_vllm:
-        yield from vllm_peer.classifier_rows(workload, peer, checkpoint, items)
+    if settings.vllm_python:
+        yield from vllm_peer.classifier_rows(workload, peer, checkpoint, items, repeat)
 
 
 def _cross_encoder_rows(workload: Workload, checkpoint: Path, pairs: list[Pair]) -> Iterator[Row]:

@@ -13,7 +13,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -29,20 +29,28 @@ from benchmarking.workload import Workload
 from wayra.protocol.cores import cores
 from wayra.terminal import counted
 
-_TOKENS_PER_BATCH = 16_384
-"""This is vLLM's own choice for offline work on an H100."""
+_TOKENS_PER_BATCH = 32_768
+"""This is what vLLM's own mode for throughput chooses on an H100."""
 _CACHED_BATCHES = 3
 """The cache of keys and values has room for this many batches. Two are in flight at once."""
 _WORKING_BYTES = 5 << 30
 """An engine needs about this much GPU memory besides its weights and its cache."""
 _CORES_PER_ENGINE = 2
+_ENVIRONMENT = {
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "OMP_NUM_THREADS": "1",  # Otherwise each engine's processes would take a thread for every core.
+    # These two need further packages. They serve random sampling and scales by block, and neither
+    # is used here.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    "VLLM_USE_DEEP_GEMM": "0",
+}
 
 _Run = Callable[[list[Any]], list[Any]]
 """Has some number of engines score sequences, and returns their results in order."""
 
 
 def language_model_rows(
-    workload: Workload, peer: peers.LanguageModel, checkpoint: Path, texts: list[str]
+    workload: Workload, peer: peers.LanguageModel, checkpoint: Path, texts: list[str], repeat: int
 ) -> Iterator[Row]:
     """Time vLLM's perplexity of the texts, in `peer`'s windows, and then the same in FP8."""
     windows_of: dict[str, list[tuple[list[int], int]]] = {text: [] for text in texts}
@@ -67,14 +75,14 @@ def language_model_rows(
         "max_model_len": peer.window + 2,
         "kv_cache_memory_bytes": _CACHED_BATCHES * _TOKENS_PER_BATCH * bytes_per_token,
     }
-    measure = partial(_measure, workload, peer.model, checkpoint, log_perplexities, texts)
+    measure = partial(_measure, workload, peer.model, checkpoint, log_perplexities, texts, repeat)
     yield from measure("vLLM", arguments)
     if workload.settings.with_float8:
         yield from measure("vLLM in FP8", {**arguments, "quantization": "fp8"})
 
 
 def classifier_rows(
-    workload: Workload, peer: peers.Classifier, checkpoint: Path, items: Sequence[Any]
+    workload: Workload, peer: peers.Classifier, checkpoint: Path, items: Sequence[Any], repeat: int
 ) -> Iterator[Row]:
     """Time vLLM's scores of texts or pairs, which are truncated as `peer` truncates them."""
     token_ids_of = dict(zip(items, peer.token_ids(items), strict=True))
@@ -83,7 +91,7 @@ def classifier_rows(
         return peer.scores_from(torch.tensor(run([token_ids_of[item] for item in some_items])))
 
     arguments = {"runner": "pooling", "max_model_len": peer.max_tokens}
-    yield from _measure(workload, peer.model, checkpoint, scores, items, "vLLM", arguments)
+    yield from _measure(workload, peer.model, checkpoint, scores, items, repeat, "vLLM", arguments)
 
 
 def _measure(
@@ -92,15 +100,20 @@ def _measure(
     checkpoint: Path,
     score: Callable[[_Run, Sequence[Any]], Scores],
     items: Sequence[Any],
+    repeat: int,
     system: str,
     arguments: dict[str, Any],
 ) -> Iterator[Row]:
-    """Yield the row of the fastest number of engines, or none if vLLM can't run the model."""
+    """Yield the row of the fastest number of engines, or none if vLLM can't run the model.
+
+    A timed run has `repeat` copies of the items, as Wayra's has, so that every engine gets enough.
+    """
     arguments = {
         "model": str(checkpoint),
-        "dtype": "float16",
+        "dtype": "bfloat16" if "gemma" in model.config.model_type else "float16",  # as vLLM demands
         "skip_tokenizer_init": True,
         "enable_prefix_caching": False,  # The runs repeat their texts, and may cache no result.
+        "performance_mode": "throughput",
         "max_num_batched_tokens": _TOKENS_PER_BATCH,
         # The model is compiled, but CUDA graphs would serve only far smaller batches.
         "compilation_config": {"cudagraph_mode": "NONE"},
@@ -114,9 +127,9 @@ def _measure(
         with _engines(workload.settings.vllm_python, arguments, most_engines) as engines:
             candidates: dict[str, Scorer] = {
                 counted(count, "engine"): partial(score, partial(_run_on, engines[:count]))
-                for count in sorted({1, (most_engines + 1) // 2, most_engines})
+                for count in sorted({1, (len(engines) + 1) // 2, len(engines)})
             }
-            yield workload.measure_fastest(system, candidates, items)
+            yield workload.measure_fastest(system, candidates, items, repeat)
     except (EOFError, ConnectionError):
         print(f"{system} is left out of {workload.name}; its error is above", file=sys.stderr)
 
@@ -130,19 +143,28 @@ def _most_engines(engine_bytes: int) -> int:
 
 @contextmanager
 def _engines(python: Any, arguments: dict[str, Any], count: int) -> Iterator[list[Connection]]:
-    """Start engines, and give a connection to each. Reading from one that has failed raises."""
-    with ExitStack() as stack:
+    """Start up to `count` engines, and give a connection to each. It raises if none starts."""
+    # All the connections close before any process is waited for, so the engines end together.
+    with ExitStack() as processes, ExitStack() as connections:
+
+        def start() -> Connection:
+            process, connection = _start_engine(python)
+            processes.enter_context(process)
+            connections.enter_context(connection).send(arguments)
+            return connection
+
         # The first compiles the model alone, so that the others find that in vLLM's cache.
-        first = _start_engine(python, arguments, stack)
-        first.recv()
-        others = [_start_engine(python, arguments, stack) for _ in range(count - 1)]
-        for engine in others:
-            engine.recv()
-        yield [first, *others]
+        started = [start()]
+        started[0].recv()
+        for engine in [start() for _ in range(count - 1)]:
+            with suppress(EOFError, ConnectionError):  # The GPU may have had no room for it.
+                engine.recv()
+                started.append(engine)
+        yield started
 
 
-def _start_engine(python: Any, arguments: dict[str, Any], stack: ExitStack) -> Connection:
-    """Start an engine, which ends with the stack. It sends a message when it is ready."""
+def _start_engine(python: Any) -> tuple[subprocess.Popen[bytes], Connection]:
+    """Start the process of an engine, which ends when its connection is closed."""
     own_end, engine_end = socket.socketpair()
     script = Path(__file__).with_name("vllm_engine.py")
     with engine_end:
@@ -150,12 +172,9 @@ def _start_engine(python: Any, arguments: dict[str, Any], stack: ExitStack) -> C
             [python, "-P", script, str(engine_end.fileno())],
             pass_fds=[engine_end.fileno()],
             stdout=sys.stderr,  # Standard output is for the table alone.
-            env={"VLLM_LOGGING_LEVEL": "WARNING", **os.environ},
+            env=_ENVIRONMENT | dict(os.environ),
         )
-    stack.enter_context(process)
-    connection = stack.enter_context(Connection(own_end.detach()))
-    connection.send(arguments)
-    return connection
+    return process, Connection(own_end.detach())
 
 
 def _run_on(engines: list[Connection], sequences: list[Any]) -> list[Any]:

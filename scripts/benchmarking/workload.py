@@ -47,11 +47,6 @@ class Settings:
         return self.with_peers and self.with_compiled_peer and not self.use_onednn
 
     @property
-    def times_vllm(self) -> bool:
-        """Whether vLLM is one of the peers."""
-        return self.with_peers and self.vllm_python is not None
-
-    @property
     def tuned_dtype(self) -> torch.dtype:
         """The precision of the tuned peers."""
         return torch.float16 if self.device == "cuda" else torch.float32
@@ -107,11 +102,11 @@ class Workload:
         return row
 
     def measure_fastest(
-        self, system: str, candidates: dict[str, Scorer], items: Sequence[Any]
+        self, system: str, candidates: dict[str, Scorer], items: Sequence[Any], repeat: int = 1
     ) -> Row:
         """Time the fastest of a system's settings, and name that setting in the row."""
         setting, scorer = fastest_scorer(candidates, items)
-        return self.measure(f"{system} ({setting})", scorer, items)
+        return self.measure(f"{system} ({setting})", scorer, items, repeat)
 
 
 def _as_array(results: Any) -> Any:
