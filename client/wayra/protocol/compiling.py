@@ -7,6 +7,7 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -22,9 +23,15 @@ def compiled(function: Function) -> Function:
     The stored code includes the functions and constants that it takes from other files, but Numba
     compiles again only when the function's own file changes. After an upgrade it would run the old
     code of those others. Numba finds stored code by the function's name, so that name is given a
-    suffix that changes with Wayra's version and with every file in the function's folder.
+    suffix that changes with Wayra's version, and with every file beside the function's own or
+    beside a module of Wayra's that its file imports.
     """
-    function.__qualname__ += f"_{_sources_hash(Path(function.__code__.co_filename).parent)}"
+    files = [function.__code__.co_filename]
+    for value in function.__globals__.values():
+        if isinstance(value, ModuleType) and value.__name__.startswith("wayra"):
+            files.append(str(value.__file__))
+    folders = frozenset(Path(file).parent for file in files)
+    function.__qualname__ += f"_{_sources_hash(folders)}"
     try:
         return cast(Function, numba.njit(function, cache=True, nogil=True))
     except RuntimeError:  # No folder for the cache can be written, as in a read-only container.
@@ -32,6 +39,7 @@ def compiled(function: Function) -> Function:
 
 
 @functools.cache
-def _sources_hash(folder: Path) -> str:
-    sources = [file.read_bytes() for file in sorted(folder.glob("*.py"))]
+def _sources_hash(folders: frozenset[Path]) -> str:
+    files = sorted(file for folder in folders for file in folder.glob("*.py"))
+    sources = [file.read_bytes() for file in files]
     return hashlib.sha256(b"".join([VERSION.encode(), *sources])).hexdigest()[:12]
