@@ -129,7 +129,7 @@ COMMAND_FLAGS = {
     "--lowest --highest --count-field "
     "--buckets --dropped --save-cutoffs --cutoffs --unseen",
     "report": f"{SELECTION_FLAGS} -o --output --text-field",
-    "evaluate": f"{SELECTION_FLAGS} --label --json",
+    "evaluate": f"{SELECTION_FLAGS} --label --threshold --json",
     "serve": f"{BUILD_FLAGS} --repository --host --port --http-port --metrics-port --token-file "
     "--tls-cert --tls-key --queue-length",
     "build": f"{BUILD_FLAGS} --out --no-compile",

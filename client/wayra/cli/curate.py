@@ -46,6 +46,12 @@ def register(commands: options.Commands) -> None:
         metavar="FIELD",
         help="the field that holds true or false, yes or no, or 1 or 0",
     )
+    parser.add_argument(
+        "--threshold",
+        type=options.finite_number,
+        metavar="SCORE",
+        help="count this score and those above it as true (default: the best threshold)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON rather than a table")
     parser.set_defaults(run=_run_evaluate)
 
@@ -153,7 +159,9 @@ def _run_evaluate(args: argparse.Namespace) -> int:
     label_field = Field(args.label, "--label")
     sources = files.find_sources(args)
     read_options = files.read_options(args, score_reader.fields(sources, label_field))
-    overall, by_group = evaluate(sources, read_options, score_reader, label_field, args.quiet)
+    overall, by_group = evaluate(
+        sources, read_options, score_reader, label_field, args.threshold, args.quiet
+    )
     if args.json:
         result = asdict(overall)
         if args.by:

@@ -6,12 +6,11 @@ budget is the N of `--lowest` or `--highest`.
 """
 
 import argparse
-import math
 import re
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from wayra.cli import curate
+from wayra.cli import curate, options
 from wayra.protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,8 +36,12 @@ def read(args: argparse.Namespace) -> "GroupCutoffs":
 
 def _add_rule_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("rule (a row must pass --where and every bound)")
-    group.add_argument("--min", type=_finite_number, metavar="X", help="keep scores of X or more")
-    group.add_argument("--max", type=_finite_number, metavar="X", help="keep scores of X or less")
+    group.add_argument(
+        "--min", type=options.finite_number, metavar="X", help="keep scores of X or more"
+    )
+    group.add_argument(
+        "--max", type=options.finite_number, metavar="X", help="keep scores of X or less"
+    )
     group.add_argument(
         "--min-percentile",
         type=_percentile,
@@ -134,20 +137,9 @@ def _load_cutoffs(args: argparse.Namespace) -> "GroupCutoffs":
     return cutoffs
 
 
-def _finite_number(text: str) -> float:
-    """Parse the value of `--min` or `--max`."""
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number")
-    return value
-
-
 def _percentile(text: str) -> float:
     """Parse a percentile, which may be written as "60" or "60%"."""
-    value = _finite_number(text.removesuffix("%"))
+    value = options.finite_number(text.removesuffix("%"))
     if not 0 <= value <= 100:
         raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 100")
     return value

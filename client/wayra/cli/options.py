@@ -9,6 +9,7 @@ the grounding task.
 """
 
 import argparse
+import math
 import os
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -27,6 +28,17 @@ FORMAT_HELP = "how the model wants its input, where its checkpoint does not tell
 def flag(name: str) -> str:
     """Return the flag for an option's name, such as `--max-tokens` for `max_tokens`."""
     return "--" + name.replace("_", "-")
+
+
+def finite_number(text: str) -> float:
+    """Parse an option's number, refusing NaN and the infinities."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+    return value
 
 
 def positive_int(text: str) -> int:

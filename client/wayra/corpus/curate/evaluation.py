@@ -31,11 +31,13 @@ def evaluate(
     read_options: readers.ReadOptions,
     score_reader: ScoreReader,
     label_field: Field,
+    threshold: float | None,
     quiet: bool,
 ) -> tuple[BinaryMetrics, dict[str, BinaryMetrics]]:
     """Return the metrics of all rows, and those of each group by name if there is a `--by`.
 
-    It is an `InputError` unless both labels occur among the scored rows.
+    Without a `threshold`, each gets its best one. It is an `InputError` unless both labels occur
+    among the scored rows.
     """
     # Each table has the shape [2, rows]: the scores, and then the labels.
     batch_tables: defaultdict[str, list[Floats]] = defaultdict(list)
@@ -52,7 +54,7 @@ def evaluate(
 
     no_rows = np.empty((2, 0))  # np.hstack needs one array, and an empty corpus has no group
     all_scores, all_labels = np.hstack([no_rows, *group_tables.values()])
-    overall = binary_metrics(all_scores, all_labels)
+    overall = binary_metrics(all_scores, all_labels, threshold)
     if overall.auc is None:
         raise InputError(
             f'"{label_field.path}" must be true in some scored rows and false in others, but '
@@ -62,7 +64,7 @@ def evaluate(
     by_group = {}
     if score_reader.group_field:
         for name, (group_scores, group_labels) in group_tables.items():
-            by_group[name] = binary_metrics(group_scores, group_labels)
+            by_group[name] = binary_metrics(group_scores, group_labels, threshold)
     return overall, by_group
 
 

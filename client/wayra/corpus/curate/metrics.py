@@ -21,7 +21,7 @@ class BinaryMetrics:
     auc: float | None = None
     """The probability that a true row scores above a false one. A tie counts half."""
     threshold: float | None = None
-    """Predicting "true" for this score and above gives the best balanced accuracy."""
+    """This score and those above it count as "true". Unless it was given, it is the best one."""
     balanced_accuracy: float | None = None
     """The mean of the two recalls."""
     recall_of_true: float | None = None
@@ -38,8 +38,13 @@ class BinaryMetrics:
     """The number of rows that lack a score or a label."""
 
 
-def binary_metrics(scores: NDArray[np.float64], labels: NDArray[np.float64]) -> BinaryMetrics:
-    """Compare scores with labels of 1.0 (true) and 0.0 (false). A row with a NaN is skipped."""
+def binary_metrics(
+    scores: NDArray[np.float64], labels: NDArray[np.float64], threshold: float | None = None
+) -> BinaryMetrics:
+    """Compare scores with labels of 1.0 (true) and 0.0 (false). A row with a NaN is skipped.
+
+    Without a `threshold`, it takes the score that gives the best balanced accuracy.
+    """
     is_usable = ~np.isnan(scores) & ~np.isnan(labels)
     labels = labels[is_usable]
 
@@ -64,13 +69,15 @@ def binary_metrics(scores: NDArray[np.float64], labels: NDArray[np.float64]) -> 
     false_below = false_at.cumsum() - false_at
 
     auc = float(true_at @ (false_below + false_at / 2))
-    balanced_accuracies = (1 - true_below + false_below) / 2
-    best = balanced_accuracies.argmax()
+    if threshold is None:
+        threshold = float(thresholds[(1 - true_below + false_below).argmax()])
+    recall_of_true = float(true_counts[thresholds >= threshold].sum() / totals["true"])
+    recall_of_false = float(false_counts[thresholds < threshold].sum() / totals["false"])
     return BinaryMetrics(
         auc=min(auc, 1.0),  # rounding can take the sum just above 1
-        threshold=float(thresholds[best]),
-        balanced_accuracy=float(balanced_accuracies[best]),
-        recall_of_true=float(true_counts[best:].sum() / totals["true"]),
-        recall_of_false=float(false_counts[:best].sum() / totals["false"]),
+        threshold=threshold,
+        balanced_accuracy=(recall_of_true + recall_of_false) / 2,
+        recall_of_true=recall_of_true,
+        recall_of_false=recall_of_false,
         **totals,
     )

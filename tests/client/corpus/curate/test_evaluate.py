@@ -70,6 +70,19 @@ def test_true_and_false_as_people_write_them(wayra, no, yes):
         assert [row["nota"] for row in kept] == ["1", "3"]
 
 
+@pytest.mark.parametrize(
+    ("threshold", "recalls"), [(0.9, (0, 2 / 3)), (0.5, (1 / 2, 1 / 3)), (2, (0, 1))]
+)
+def test_a_given_threshold_is_kept_even_if_it_is_poor(wayra, threshold, recalls):
+    cases = [(0.2, True), (0.5, True), (0.1, False), (0.6, False), (0.9, False)]
+    save("in.jsonl", [{"s": score, "l": label, "g": "a"} for score, label in cases])
+    options = "--field=s", "--label=l", "--by=g", f"--threshold={threshold}", "--json"
+    overall = json.loads(wayra("evaluate", "in.jsonl", *options).out)
+    for metrics in (overall, overall["groups"]["a"]):
+        assert metrics["threshold"] == threshold
+        assert (metrics["recall_of_true"], metrics["recall_of_false"]) == pytest.approx(recalls)
+
+
 def test_the_printed_threshold_is_not_rounded(wayra):
     save("in.jsonl", [{"s": 0.1, "l": False}, {"s": 0.3730567991, "l": True}])
     assert " 0.3730567991 " in wayra("evaluate", "in.jsonl", "--field=s", "--label=l").out
