@@ -120,6 +120,21 @@ class Network:
                 triton_metrics_port=_reserve_port(listeners, _LOOPBACK, 0, ""),
             )
 
+    def hold_tritons_ports(self) -> ExitStack:
+        """Keep the system from handing Triton's ports to other programs, until the result closes.
+
+        Triton listens only once its models have loaded, and not while it restarts. Meanwhile any
+        program that asks for a free port, or opens a connection, could be given one of them. A
+        socket that is bound but does not listen prevents that, and still lets Triton listen.
+        """
+        private = [(_LOOPBACK, self.triton_http_port), (_LOOPBACK, self.triton_metrics_port)]
+        with ExitStack() as holders:
+            for host, port in [(self.host, self.port), *private]:
+                holder = holders.enter_context(socket.socket(_family_of(host)))
+                holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                holder.bind((host, port))
+            return holders.pop_all()
+
     def flags(self) -> list[str]:
         """Return the arguments that give `tritonserver` all these settings except the token."""
         flags = [
@@ -204,16 +219,15 @@ def _verified_certificate(certificate: Path, key: Path) -> Any:
 
 def _reserve_port(listeners: ExitStack, host: str, port: int, option: str) -> int:
     """Listen on a port until `listeners` closes, and return its number. `option` is its flag."""
-    family = socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
     try:
-        listener = listeners.enter_context(socket.create_server((host, port), family=family))
+        listener = socket.create_server((host, port), family=_family_of(host))
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             message = f"port {port} on {host} is taken; choose another with {option}"
         else:
             message = f"can't listen on {join_address(host, port)}: {error.strerror}"
         raise SetupError(message) from None
-    return int(listener.getsockname()[1])
+    return int(listeners.enter_context(listener).getsockname()[1])
 
 
 def _address_to_call(host: str) -> str:
@@ -223,6 +237,10 @@ def _address_to_call(host: str) -> str:
 
 def _as_grpc_address(host: str) -> str:
     return f"[{host}]" if _is_ipv6(host) else host
+
+
+def _family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
 
 
 def _is_ipv6(address: str) -> bool:

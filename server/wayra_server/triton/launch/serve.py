@@ -18,7 +18,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -70,6 +70,7 @@ class _Started:
     manifest: Manifest
     network: Network
     http: HttpService | None
+    held_ports: ExitStack
 
 
 def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
@@ -113,6 +114,7 @@ def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
             started.supervisor.kill()
             if started.http:
                 started.http.kill()
+            started.held_ports.close()
 
 
 def _start_on_best_engine(options: ServeOptions, folder: Path, janitor: Janitor) -> _Started:
@@ -135,6 +137,7 @@ def _start(options: ServeOptions, engine: str, folder: Path, janitor: Janitor) -
     """Build the models for one engine, start the server, and wait for its self-check to pass."""
     manifest = _prepare_repository(options, engine, folder / "models", janitor)
     network = options.network.with_free_ports()
+    held_ports = network.hold_tritons_ports()
     http = None if options.parent_pid else _start_http(options, network, engine, folder / "http")
 
     def launch() -> TritonProcess:
@@ -157,8 +160,9 @@ def _start(options: ServeOptions, engine: str, folder: Path, janitor: Janitor) -
         supervisor.kill()
         if http:
             http.kill()
+        held_ports.close()
         raise
-    return _Started(supervisor, manifest, network, http)
+    return _Started(supervisor, manifest, network, http, held_ports)
 
 
 def _start_http(options: ServeOptions, network: Network, engine: str, folder: Path) -> HttpService:

@@ -22,6 +22,7 @@ from wayra import SetupError, UnavailableError, WayraClient
 from wayra_core import engines
 from wayra_core.manifest import Manifest
 from wayra_server.triton import engine_choice
+from wayra_server.triton.launch.network import Network
 from wayra_server.triton.supervision import heartbeat
 
 
@@ -48,6 +49,18 @@ def test_it_listens_on_loopback_and_verifies(server):
     } == {"127.0.0.1"}
     assert wayra("verify", "--url", server.url).stdout.count("of its float32 reference") == 2
     assert json.loads(wayra("info", "--url", server.url).stdout)["limits"]["text_bytes"] == 2**24
+
+
+def test_tritons_ports_are_held_for_it_until_it_listens():
+    network = Network().with_free_ports()
+    ports = network.port, network.triton_http_port, network.triton_metrics_port
+    with network.hold_tritons_ports():
+        for port in ports:
+            # Such a socket conflicts with the same ones that the system avoids for a free port.
+            with socket.socket() as other, pytest.raises(OSError, match="in use"):
+                other.bind((network.host, port))
+            with socket.create_server((network.host, port)) as triton:
+                assert triton.getsockname()[1] == port
 
 
 @pytest.mark.slow
