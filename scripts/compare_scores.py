@@ -13,11 +13,10 @@ percentiles would treat otherwise. A row that lacks either score is left out, an
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 
+from json_rows import read_rows
 from wayra.protocol.schema import Array
 from wayra_core.training.figures import same_side, spearman
 
@@ -29,17 +28,6 @@ HEADINGS = (
     "Difference: mean, median size, largest size",
     *(f"Treated otherwise at the {percentile}th" for percentile in PERCENTILES),
 )
-
-
-def read_rows(path: Path, fields: list[str]) -> list[dict[str, Any]]:
-    """Read a JSON Lines file, or exit with a message unless every row has the fields."""
-    try:
-        rows = msgspec.json.Decoder(dict[str, Any]).decode_lines(path.read_bytes())
-    except (OSError, msgspec.MsgspecError) as error:
-        sys.exit(f"{path} can't be read as JSON Lines: {error}")
-    if not rows or not all(row.keys() >= set(fields) for row in rows):
-        sys.exit(f"{path} needs rows that each have {', '.join(fields)}")
-    return rows
 
 
 def compare(exact: Array, quick: Array) -> list[str]:
@@ -81,4 +69,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except OSError as error:
+        sys.exit(f"error: {error}")

@@ -13,7 +13,6 @@ be a checker or an NLI model. docs/models.md and docs/grounding.md have the resu
 """
 
 import argparse
-import json
 import random
 import sys
 import time
@@ -26,29 +25,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from json_rows import Row, read_rows
 from wayra import Grounding, WayraClient, WayraError
 from wayra.cli import options
 from wayra.corpus.curate.metrics import binary_metrics
 from wayra.protocol.nli import LABELS, SCHEMA
 
-Row = dict[str, Any]
-
 _FILLER_PARAGRAPHS = 8
 """How many unrelated paragraphs `--bury-in` puts around each premise."""
 _WARM_UP_ANSWERS = 100
 _LATENCY_CALLS = 100
-
-
-def read_rows(path: Path, required_fields: list[str]) -> list[Row]:
-    """Read a JSON Lines file, or exit with a message unless every row has the fields."""
-    try:
-        rows = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-    except ValueError as error:
-        sys.exit(f"{path} is not JSON Lines: {error}")
-    complete = all(isinstance(row, dict) and row.keys() >= set(required_fields) for row in rows)
-    if not rows or not complete:
-        sys.exit(f"{path} needs rows that each have {', '.join(required_fields)}")
-    return rows
 
 
 def group_of(row: Row, group_field: str | None) -> str:

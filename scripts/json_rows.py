@@ -1,0 +1,20 @@
+"""Reads the JSON Lines files that evaluate.py and compare_scores.py are given."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def read_rows(path: Path, required_fields: list[str]) -> list[Row]:
+    """Read a JSON Lines file, or exit with a message unless every row has the fields."""
+    try:
+        rows = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+    except ValueError as error:
+        sys.exit(f"{path} is not JSON Lines: {error}")
+    complete = all(isinstance(row, dict) and row.keys() >= set(required_fields) for row in rows)
+    if not rows or not complete:
+        sys.exit(f"{path} needs rows that each have {', '.join(required_fields)}")
+    return rows
