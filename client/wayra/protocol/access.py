@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 
 from wayra.protocol.errors import InputError
 
@@ -26,6 +27,11 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def address_family(host: str) -> socket.AddressFamily:
+    """Return the family of a socket that is to listen on this numeric address."""
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 def join_address(host: str, port: int) -> str:

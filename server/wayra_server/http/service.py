@@ -17,6 +17,7 @@ from pathlib import Path
 
 import msgspec
 
+from wayra.protocol.access import address_family
 from wayra.protocol.cores import cores
 from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
@@ -54,7 +55,7 @@ class HttpService:
 
     def __init__(self, settings: Settings, worker_count: int, folder: Path) -> None:
         address = (settings.host, settings.port)
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        family = address_family(settings.host)
         listeners = [
             socket.create_server(
                 address,

@@ -16,7 +16,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from wayra.protocol.access import TOKEN_KEY, checked_token, is_loopback, join_address
+from wayra.protocol.access import (
+    TOKEN_KEY,
+    address_family,
+    checked_token,
+    is_loopback,
+    join_address,
+)
 from wayra.protocol.errors import InputError, SetupError
 
 # These are Triton's names for groups of its endpoints.
@@ -130,7 +136,7 @@ class Network:
         private = [(_LOOPBACK, self.triton_http_port), (_LOOPBACK, self.triton_metrics_port)]
         with ExitStack() as holders:
             for host, port in [(self.host, self.port), *private]:
-                holder = holders.enter_context(socket.socket(_family_of(host)))
+                holder = holders.enter_context(socket.socket(address_family(host)))
                 holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 holder.bind((host, port))
             return holders.pop_all()
@@ -220,7 +226,7 @@ def _verified_certificate(certificate: Path, key: Path) -> Any:
 def _reserve_port(listeners: ExitStack, host: str, port: int, option: str) -> int:
     """Listen on a port until `listeners` closes, and return its number. `option` is its flag."""
     try:
-        listener = socket.create_server((host, port), family=_family_of(host))
+        listener = socket.create_server((host, port), family=address_family(host))
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             message = f"port {port} on {host} is taken; choose another with {option}"
@@ -237,10 +243,6 @@ def _address_to_call(host: str) -> str:
 
 def _as_grpc_address(host: str) -> str:
     return f"[{host}]" if _is_ipv6(host) else host
-
-
-def _family_of(host: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
 
 
 def _is_ipv6(address: str) -> bool:
