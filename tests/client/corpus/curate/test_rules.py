@@ -172,7 +172,12 @@ def test_cutoffs_of_format_1_keep_their_groups_and_their_rule(wayra):
 @pytest.mark.parametrize(
     ("rule", "size", "kept", "words"),
     [
-        ("--max-percentile=90", 9, 9, '10 ranked rows, and "gl" has 9; there it is simply the'),
+        (
+            "--max-percentile=90",
+            9,
+            9,
+            '10 ranked rows, and "gl" has 9; there it is simply the high',
+        ),
         ("--max-percentile=90", 9, 9, "so it drops no row"),
         ("--max-percentile=10", 9, 1, "lowest score, so it keeps more than 10%"),
         ("--min-percentile=90", 9, 0, "so it keeps no row"),
