@@ -46,7 +46,7 @@ _ENVIRONMENT = {
 }
 
 _Run = Callable[[list[Any]], list[Any]]
-"""Has some number of engines score sequences, and returns their results in order."""
+"""This is a function that has engines score some sequences, and returns the results in order."""
 
 
 def language_model_rows(

@@ -22,9 +22,11 @@ def compiled(function: Function) -> Function:
 
     The stored code includes the functions and constants that it takes from other files, but Numba
     compiles again only when the function's own file changes. After an upgrade it would run the old
-    code of those others. Numba finds stored code by the function's name, so that name is given a
-    suffix that changes with Wayra's version, and with every file beside the function's own or
-    beside a module of Wayra's that its file imports.
+    code of those others.
+
+    Numba finds stored code by the function's name, so that name gets a hash as a suffix. The hash
+    covers Wayra's version, the files in the function's own folder, and those in the folder of each
+    module of Wayra's that the function's file imports.
     """
     files = [function.__code__.co_filename]
     for value in function.__globals__.values():

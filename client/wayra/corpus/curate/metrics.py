@@ -21,7 +21,7 @@ class BinaryMetrics:
     auc: float | None = None
     """The probability that a true row scores above a false one. A tie counts half."""
     threshold: float | None = None
-    """This score and those above it count as "true". Unless it was given, it is the best one."""
+    """This score and those above it count as "true". By default it is the best threshold."""
     balanced_accuracy: float | None = None
     """The mean of the two recalls."""
     recall_of_true: float | None = None
