@@ -44,9 +44,11 @@ REPLAYED_PER_EPOCH = {
     "templated": 1000,
     "constructed": 250,
     "nli": 200,
-    "polar": 400,
+    "polar": 600,
 }
 """How many of the first stage's answers each epoch of the second stage sees again."""
+ALWAYS_REPLAYED = "examples_questions"
+"""Every epoch sees all the answers of this file, which show that a question is no evidence."""
 SUMMARIES_PER_DOCUMENT = 10
 """SummEdits has about 29 edits of each document. An epoch takes a sample of them."""
 
@@ -131,9 +133,10 @@ def train_second_stage(
     by_document = defaultdict(list)
     for each in rng.sample(kept["summedits"], len(kept["summedits"])):
         by_document[each.example.sources_json].append(each)
+    always = [each for each in encoded["written"] if each.example.group.startswith(ALWAYS_REPLAYED)]
     epochs = []
     for number in range(SECOND_STAGE_EPOCHS):
-        epoch = kept["ragtruth"] + kept["expertqa"][number::SECOND_STAGE_EPOCHS]
+        epoch = always + kept["ragtruth"] + kept["expertqa"][number::SECOND_STAGE_EPOCHS]
         for summaries in by_document.values():
             epoch += summaries[number::SECOND_STAGE_EPOCHS][:SUMMARIES_PER_DOCUMENT]
         for name, count in REPLAYED_PER_EPOCH.items():

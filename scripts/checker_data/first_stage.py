@@ -23,7 +23,8 @@ _TRANSLATED_ANSWERS = 1200
 _SHORT_REPLIES = 700
 _NLI_ANSWERS = {"es": 1400, "pt": 900, "en": 700}
 
-_POLAR_ANSWERS = {"es": 1600, "pt": 1200, "en": 800}
+_POLAR_ANSWERS = {"es": 2000, "pt": 1500, "en": 1000}
+_LEADING_QUESTION_SHARE = 0.35
 _STANDING_OF_LABEL: dict[str, polar.Standing] = {
     **dict.fromkeys(["ent", "1", "entailment"], "supported"),
     **dict.fromkeys(["cnt", "0", "contradiction"], "contradicted"),
@@ -161,13 +162,19 @@ def _join_pairs(pairs: list[_Pair], language: str, rng: Random) -> Iterator[Exam
 
 
 def _ask_about_pairs(pairs: list[_Pair], language: str, rng: Random) -> Iterator[Example]:
-    """Make a yes-or-no question of a hypothesis, with its premise as the source, and a reply."""
+    """Make a question of a hypothesis, with its premise as the source, and a reply.
+
+    The question either asks whether the hypothesis holds, or takes it for granted.
+    """
     for premise, hypothesis, standing in rng.sample(pairs, _POLAR_ANSWERS[language]):
         statement = _as_sentence(hypothesis)
         if standing != "supported":
             statement = f"<f>{statement}</f>"
-        reply = polar.reply(statement, standing, language, rng)
-        question = polar.question(statement, language, rng)
+        if rng.random() < _LEADING_QUESTION_SHARE:
+            question, reply = polar.leading_question(statement, language, rng), statement
+        else:
+            question = polar.question(statement, language, rng)
+            reply = polar.reply(statement, standing, language, rng)
         yield Example.from_tagged(reply, [premise], question, premise)
 
 

@@ -13,14 +13,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
+from wayra_core.training.checker import written
 from wayra_core.training.checker.examples import Example
 
 _FOLDER = Path(__file__).parent / "templates"
 _SLOT = re.compile(r"\{([^{}#]*)(?:#([^{}#]*))?\}")
+_TAG = re.compile("</?[ufn]>")
 _TABLE_BAR = "¦"
 """A template writes this for the bars of a Markdown table, since `|` divides wordings."""
 _MAX_FALSE_ANSWERS = 5
 _SECOND_FAULT_SHARE = 0.15
+_MENTION_SHARE = 0.25
+"""This share of the questions also brings up some words of the answer."""
 _EXTRA_SOURCE_COUNTS = (0, 0, 0, 0, 0, 0, 1, 1, 3)
 
 
@@ -34,12 +38,32 @@ def examples(documents: dict[str, str], rng: Random) -> Iterator[Example]:
         ]
         for template, own in zip(templates, source_lists, strict=True):
             for answer in _answers(template["answer"], rng):
+                question = template.get("question", "")
+                if question and rng.random() < _MENTION_SHARE:
+                    question += _mention(template["answer"], answer, rng)
                 others = rng.sample(source_lists, rng.choice(_EXTRA_SOURCE_COUNTS))
                 # They follow the template's own sources, so that its citations stay right.
                 extra = [sources[0][:1200] for sources in others if sources[0] not in own]
                 # An added text of the writer's own could be about the same shop, and disagree.
                 sources = own + extra if "documents" in template else own
-                yield Example.from_tagged(answer, sources, template.get("question", ""), own[0])
+                yield Example.from_tagged(answer, sources, question, own[0])
+
+
+def _mention(template: str, answer: str, rng: Random) -> str:
+    """Return a sentence for the question, with the words on which a tagged answer's verdict turns.
+
+    Those of true answers are brought up as well, so that a mention says nothing of the verdict.
+    """
+    wordings = re.findall("<u>(.*?)</u>", answer) or [
+        wording
+        for slot in _SLOT.finditer(template)
+        for wording in slot[1].split("|")
+        if slot[2] and wording and wording in answer
+    ]
+    if not wordings:
+        return ""
+    frame = rng.choice(written.phrases(written.language_of(answer)).mentions)
+    return " " + frame.format(_TAG.sub("", rng.choice(wordings)).strip(" ,."))
 
 
 def _answers(template: str, rng: Random) -> Iterator[str]:

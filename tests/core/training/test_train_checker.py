@@ -230,6 +230,7 @@ def test_a_reply_that_repeats_its_question_is_supported_only_by_the_sources():
     rng = Random(0)
     statement = "<f>La tienda acepta PayPal.</f>"
     assert "<" not in polar.question(statement, "es", rng)
+    assert "la tienda acepta PayPal" in polar.leading_question(statement, "es", rng)
     replies = [polar.reply(statement, "absent", "es", rng) for _ in range(50)]
     assert "<u>Sí</u>, <f>la tienda acepta PayPal</f>." in replies
     assert all(reply.startswith(("<u>", "<n>")) for reply in replies)

@@ -128,7 +128,10 @@ class _Draft:
             sentences[0] = self._quoted_by_the_source(chosen[0])
         if rng.random() < 0.2:
             sentences = [spell_numbers(sentence, self._language) for sentence in sentences]
-        question = polar.question(sentences[0], self._language, rng) if rng.random() < 0.2 else ""
+        question = ""
+        if rng.random() < 0.3:
+            ask = rng.choice([polar.question, polar.leading_question])
+            question = ask(sentences[0], self._language, rng)
         rng.shuffle(sentences)
         return question, dress(sentences, self._language, rng)
 

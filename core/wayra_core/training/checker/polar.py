@@ -1,4 +1,4 @@
-"""Makes a yes-or-no question of a statement, and a right or a wrong reply to it.
+"""Makes questions of a statement, and a right or a wrong reply to a yes-or-no question.
 
 These are training data for a *checker*, a model that marks an answer's unsupported words. It reads
 the question beside the sources, and must learn that the question is no evidence. So a reply often
@@ -31,8 +31,14 @@ def question(statement: str, language: str, rng: Random) -> str:
     return f"{opening_mark}{plain.removesuffix('.')}?"
 
 
+def leading_question(statement: str, language: str, rng: Random) -> str:
+    """Ask something that takes a tagged statement for granted."""
+    frame = rng.choice(written.phrases(language).leading_questions)
+    return frame.format(as_clause(_TAG.sub("", statement)))
+
+
 def reply(statement: str, standing: Standing, language: str, rng: Random) -> str:
-    """Reply to that question, with tags. A statement that is not supported must have its own."""
+    """Reply to `question`, with tags. A statement that is not supported must have its own."""
     phrases = written.phrases(language)
     if rng.random() < 0.4:
         # A list that lacks something can imply "no", so that reply would have no sure label.

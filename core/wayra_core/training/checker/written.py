@@ -38,6 +38,10 @@ class Phrases:
     """With these, a source quotes a statement in order to deny it."""
     confirmations: list[str]
     polar_questions: list[str]
+    leading_questions: list[str]
+    """These take the statement in their slot for granted, as in "Why is it that {}?"."""
+    mentions: list[str]
+    """These follow a question, and bring up the few words in their slot."""
     yes: list[str]
     no: list[str]
     citations: list[str]
