@@ -50,6 +50,7 @@ def register(commands: options.Commands) -> None:
 def _run_filter(args: argparse.Namespace) -> int:
     """Run the steps that the module's docstring lists, and return the exit status."""
     from wayra.corpus.curate import choosing, provenance
+    from wayra.corpus.curate.filter_summary import FilterSummary
     from wayra.corpus.curate.filtering import Filter
     from wayra.corpus.curate.small_groups import describe_small_groups
     from wayra.corpus.read.sources import rereadable
@@ -95,6 +96,9 @@ def _run_filter(args: argparse.Namespace) -> int:
             lineage = provenance.lineage_to_save(score_reader, sources, read_options)
             _save_cutoffs(args, replace(cutoffs, lineage=lineage))
             if not (args.output or args.dropped):
+                if not args.quiet:
+                    for line in FilterSummary(cutoffs).cutoff_lines():
+                        note(line)
                 return files.EXIT_WITH_REJECTS if read_options.skipped else 0
             cutoffs = replace(cutoffs, overall=None)  # this corpus has no unseen group
 

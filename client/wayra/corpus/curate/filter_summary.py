@@ -85,6 +85,17 @@ class FilterSummary:
             row_count = counted(totals[UNSEEN_ROWS], "row")
             yield f"no cut-offs were saved for {names}, whose rows are {fate}: {row_count}"
 
+    def cutoff_lines(self) -> Iterator[str]:
+        """Yield the bounds of the largest groups, for a run that saves them and writes no rows."""
+        sizes = self._cutoffs.row_counts
+        largest_first = sorted(self._cutoffs.bounds, key=lambda name: (-sizes.get(name, 0), name))
+        for name in largest_first[:_MAX_LISTED_GROUPS]:
+            label = "" if self._cutoffs.rule.by is None else f"{name}: "
+            limits = self._describe_bounds(self._cutoffs.bounds[name]) or "of any size"
+            yield f"{label}the rule keeps scores {limits}"
+        if len(largest_first) > _MAX_LISTED_GROUPS:
+            yield f"and {len(largest_first) - _MAX_LISTED_GROUPS:,} smaller groups"
+
     def _group_lines(self, total_rows: int) -> Iterator[str]:
         """Yield a line for each of the largest groups, and say what those lines leave out."""
         rows_column = _COUNT_NAMES.index("rows")

@@ -203,12 +203,13 @@ def first_difference(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, str
     """Describe the first setting that differs, or return None if none does.
 
     The result is the setting with its old value, and its new value: ("--stride 8", "none").
+    If it had no old value, the result is like ("no --stride", "--stride 8").
     """
     for name in new | old:
-        if old.get(name) != new.get(name):
-            return f"{name} {_describe(old.get(name))}", _describe(new.get(name))
+        old_value, new_value = old.get(name), new.get(name)
+        if old_value == new_value:
+            continue
+        if old_value is None:
+            return f"no {name}", f"{name} {new_value}"
+        return f"{name} {old_value}", "none" if new_value is None else str(new_value)
     return None
-
-
-def _describe(value: Any) -> str:
-    return "none" if value is None else str(value)

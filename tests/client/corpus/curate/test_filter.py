@@ -75,6 +75,16 @@ def test_spellings_of_one_number_are_one_group(wayra, tags, group_count):
     assert len(wayra("filter", "in.jsonl", "--cutoffs=c.json").rows) == group_count
 
 
+def test_saving_cutoffs_prints_them(wayra):
+    save("in.jsonl", [{"lang": "es" if n <= 4 else "pt", "perplexity": n} for n in range(1, 7)])
+    command = "filter", "in.jsonl", "--by=lang", "--highest=2", "--save-cutoffs=c.json"
+    assert wayra(*command).err.splitlines()[-3:] == [
+        "wrote c.json",
+        "es: the rule keeps scores of at least 3",
+        "pt: the rule keeps scores of any size",
+    ]
+
+
 @pytest.mark.parametrize(("years", "status"), [([2020.0, 2020.0], 0), ([2020, 2020.0], 1)])
 def test_an_older_job_stops_only_if_its_groups_have_merged(wayra, years, status):
     save("in.jsonl", [{"year": year, "perplexity": 1.0} for year in years])

@@ -222,7 +222,7 @@ def test_shards_made_otherwise_are_not_mixed_in(served):
     assert "not compare" not in served("filter", "out", "--min", 0).err
     Path("raw/b.csv").unlink()
     command = ("score", "raw", "--max-tokens", 3, "--overwrite", "-o")
-    assert "out/b.csv was made with --max-tokens none" in served(*command, "out", status=1).err
+    assert "out/b.csv was made with no --max-tokens" in served(*command, "out", status=1).err
     served(*command, "out/a.jsonl")
     for reader in (("filter", "out", "--min", 0), ("report", "out")):
         assert "--max-tokens 3, and out/b.csv with none" in served(*reader).err
