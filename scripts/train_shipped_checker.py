@@ -4,11 +4,12 @@
     scripts/train_shipped_checker.py DATA -o core/wayra_core/checkers/shipped
 
 The model card in that folder lists the files that DATA must hold, and where each comes from. The
-training has two stages. The first uses constructed and model-written answers and NLI pairs. The
+training has three stages. The first uses constructed and model-written answers and NLI pairs. The
 second goes on with the answers that people labelled, and with a sample of the first stage's.
 
 The second stage is run once for each of four folds, without that fold's sources, and then once on
-everything. The folds give the figures, and the threshold that is built into the last run.
+everything. The folds give the figures and the threshold. The five runs' weights are then averaged,
+and a short third stage teaches that average to be exact about numbers.
 """
 
 import argparse
@@ -22,8 +23,9 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
+import torch
 
-from checker_data import first_stage, labelled
+from checker_data import first_stage, labelled, quantities
 from wayra_core.building import sources
 from wayra_core.checkers import adapter
 from wayra_core.checkers.format import CheckerConfig
@@ -51,6 +53,11 @@ ALWAYS_REPLAYED = "examples_questions"
 """Every epoch sees all the answers of this file, which show that a question is no evidence."""
 SUMMARIES_PER_DOCUMENT = 10
 """SummEdits has about 29 edits of each document. An epoch takes a sample of them."""
+THIRD_STAGE_RATE = 2e-4
+THIRD_STAGE_QUANTITIES = 1200
+THIRD_STAGE_REPLAYED = {"written": 200, "polar": 200, "nli": 50}
+THIRD_STAGE_TOKENS_PER_BATCH = 1024
+"""That stage's answers are few and short, so the usual batches would give it too few steps."""
 
 Sets = dict[str, list[Example]]
 Encodings = dict[str, list[Encoded]]
@@ -90,12 +97,16 @@ def main() -> None:
     if args.keep_folds:
         for fold, weights in enumerate(fold_weights):
             network.model.load_state_dict(weights, strict=False)
-            save(network, threshold, CheckerConfig(base=BASE), args.keep_folds / str(fold))
+            measuring.set_threshold(network, threshold)
+            save(network, CheckerConfig(base=BASE), args.keep_folds / str(fold))
     network.model.load_state_dict(after_first_stage, strict=False)
     train_second_stage(network, encoded, rng, held_out_fold=None)
+    runs = [*fold_weights, adapter.trainable(network.model)]
+    network.model.load_state_dict(average(runs), strict=False)
+    measuring.set_threshold(network, threshold)
+    train_third_stage(network, early)
     training = {"answers": {name: len(each) for name, each in encoded.items()}, "seed": SEED}
-    config = CheckerConfig(base=BASE, training=training, held_out=figures)
-    save(network, threshold, config, args.output)
+    save(network, CheckerConfig(base=BASE, training=training, held_out=figures), args.output)
 
 
 def fold_of(example: Example) -> int:
@@ -145,6 +156,22 @@ def train_second_stage(
     timed_fit(network, epochs, SECOND_STAGE_RATE)
 
 
+@torch.no_grad()
+def average(runs: Sequence[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """Average the weights of runs that began alike. That evens out each run's chance mistakes."""
+    return {name: torch.stack([run[name] for run in runs]).mean(dim=0) for name in runs[0]}
+
+
+def train_third_stage(network: Network, first_stage_sets: Sets) -> None:
+    """Read the answers about quantities once, among a few of the first stage's."""
+    rng = Random(SEED)
+    examples = list(quantities.examples(THIRD_STAGE_QUANTITIES, rng))
+    for name, count in THIRD_STAGE_REPLAYED.items():
+        examples += rng.sample(first_stage_sets[name], count)
+    network.tokens_per_batch = THIRD_STAGE_TOKENS_PER_BATCH
+    timed_fit(network, [list(network.encode(examples))], THIRD_STAGE_RATE)
+
+
 def timed_fit(network: Network, epochs: list[list[Encoded]], learning_rate: float) -> None:
     started = time.monotonic()
     fit(network, epochs, learning_rate, SEED, quiet=False)
@@ -164,9 +191,8 @@ def concatenate(parts: Sequence[Verdicts]) -> Verdicts:
     )
 
 
-def save(network: Network, threshold: float, config: CheckerConfig, folder: Path) -> None:
+def save(network: Network, config: CheckerConfig, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    measuring.set_threshold(network, threshold)
     adapter.save(network.model, folder)
     config.save(folder)
 

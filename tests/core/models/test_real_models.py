@@ -228,12 +228,7 @@ CAFE = {"name": "Café Brisa", "city": "Lisbon", "parking": False, "wifi": True}
     ("answer", "sources", "supported"),
     [
         ("Of course! The Pro plan costs $30 a month [1]. I hope this helps.", PLANS, True),
-        pytest.param(
-            "The Basic plan costs $10 a month. It has phone support.",
-            PLANS,
-            False,
-            marks=pytest.mark.xfail(strict=True, reason="a known miss, which the model card lists"),
-        ),
+        ("The Basic plan costs $10 a month. It has phone support.", PLANS, False),
         (f"{PLANS} {PLANS} The Team plan costs $55 a month.", PLANS, False),
         ("Café Brisa has wifi.", CAFE | {"wifi": 0}, False),
         (TABLE.format(10, 30), TABLE.format(10, 30), True),
@@ -254,6 +249,25 @@ CAFE = {"name": "Café Brisa", "city": "Lisbon", "parking": False, "wifi": True}
 )
 def test_verdicts_of_the_shipped_checker(real, answer, sources, supported):
     assert real.grounding(answer, sources).supported == supported
+
+
+CARDS = "Aceptamos Visa, Mastercard y transferencia bancaria."
+ROUTER = "The router has four Ethernet ports and supports Wi-Fi 6."
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "source", "supported"),
+    [
+        ("¿Aceptan PayPal?", "Sí, aceptamos PayPal.", CARDS, False),
+        ("¿Aceptan Visa?", "Sí, aceptamos Visa.", CARDS, True),
+        ("Vocês aceitam Pix?", "Sim, aceitamos Pix.", "Aceitamos cartão e boleto.", False),
+        ("Vocês aceitam boleto?", "Sim, aceitamos boleto.", "Aceitamos cartão e boleto.", True),
+        ("How do I use its USB port?", "The router has a USB port.", ROUTER, False),
+        ("Does it support Wi-Fi 6?", "Yes.", ROUTER, True),
+    ],
+)
+def test_the_question_is_no_evidence(real, question, answer, source, supported):
+    assert real.grounding(answer, source, question).supported == supported
 
 
 @pytest.mark.parametrize("sources", [PLANS, []])
