@@ -54,10 +54,12 @@ ALWAYS_REPLAYED = "examples_questions"
 SUMMARIES_PER_DOCUMENT = 10
 """SummEdits has about 29 edits of each document. An epoch takes a sample of them."""
 THIRD_STAGE_RATE = 2e-4
-THIRD_STAGE_QUANTITIES = 1200
-THIRD_STAGE_REPLAYED = {"written": 200, "polar": 200, "nli": 50}
+THIRD_STAGE_QUANTITIES = 1000
+THIRD_STAGE_REPLAYED = {"written": 150, "polar": 180, "nli": 30}
 THIRD_STAGE_TOKENS_PER_BATCH = 1024
 """That stage's answers are few and short, so the usual batches would give it too few steps."""
+THIRD_STAGE_SHARE = 0.75
+"""Only this share of that stage's change is kept. With all of it, "nine" fails against 9:00."""
 
 Sets = dict[str, list[Example]]
 Encodings = dict[str, list[Encoded]]
@@ -105,7 +107,8 @@ def main() -> None:
     network.model.load_state_dict(average(runs), strict=False)
     measuring.set_threshold(network, threshold)
     train_third_stage(network, early)
-    training = {"answers": {name: len(each) for name, each in encoded.items()}, "seed": SEED}
+    counts = {name: len(each) for name, each in encoded.items()}
+    training = {"answers": counts | {"quantities": THIRD_STAGE_QUANTITIES}, "seed": SEED}
     save(network, CheckerConfig(base=BASE, training=training, held_out=figures), args.output)
 
 
@@ -169,7 +172,11 @@ def train_third_stage(network: Network, first_stage_sets: Sets) -> None:
     for name, count in THIRD_STAGE_REPLAYED.items():
         examples += rng.sample(first_stage_sets[name], count)
     network.tokens_per_batch = THIRD_STAGE_TOKENS_PER_BATCH
+    before = copy.deepcopy(adapter.trainable(network.model))
     timed_fit(network, [list(network.encode(examples))], THIRD_STAGE_RATE)
+    with torch.no_grad():
+        for name, weights in adapter.trainable(network.model).items():
+            weights.lerp_(before[name], 1 - THIRD_STAGE_SHARE)
 
 
 def timed_fit(network: Network, epochs: list[list[Encoded]], learning_rate: float) -> None:

@@ -57,7 +57,7 @@ def progress_bar(sizes: list[int | None], done: float = 0, quiet: bool = False) 
 
 def counted(number: float, noun: str) -> str:
     """Put a number before a noun in the right form: "1 row" or "2,500 rows"."""
-    ending = "" if number == 1 else "s"
+    ending = "" if f"{number:.0f}" == "1" else "s"
     return f"{number:,.0f} {noun}{ending}"
 
 

@@ -44,7 +44,7 @@ def examples(documents: dict[str, str], rng: Random) -> Iterator[Example]:
                 others = rng.sample(source_lists, rng.choice(_EXTRA_SOURCE_COUNTS))
                 # They follow the template's own sources, so that its citations stay right.
                 extra = [sources[0][:1200] for sources in others if sources[0] not in own]
-                # An added text of the writer's own could be about the same shop, and disagree.
+                # Invented sources get no others, which could be on the same subject and disagree.
                 sources = own + extra if "documents" in template else own
                 yield Example.from_tagged(answer, sources, question, own[0])
 

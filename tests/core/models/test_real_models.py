@@ -228,6 +228,7 @@ CAFE = {"name": "Café Brisa", "city": "Lisbon", "parking": False, "wifi": True}
     ("answer", "sources", "supported"),
     [
         ("Of course! The Pro plan costs $30 a month [1]. I hope this helps.", PLANS, True),
+        ("Certainly! The Pro plan costs $30 a month.", PLANS, True),
         ("The Basic plan costs $10 a month. It has phone support.", PLANS, False),
         (f"{PLANS} {PLANS} The Team plan costs $55 a month.", PLANS, False),
         ("Café Brisa has wifi.", CAFE | {"wifi": 0}, False),
