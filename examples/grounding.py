@@ -13,7 +13,7 @@ sources = [
     {"id": "news", "text": "A reading room for children was added to the library in 2010."},
 ]
 question = "What does the library offer?"
-answer = "Happy to help! The library has a room for children. It is open every day."
+answer = "Happy to help! The library added a reading room for children. It is open every day."
 
 with WayraClient() as client:
     result = client.grounding(answer, sources, question)

@@ -205,7 +205,7 @@ def run(script, *arguments, url=""):
         (
             "grounding",
             [
-                "supported: The library has a room",
+                "supported: The library added a reading room",
                 "  news: A reading room",
                 "unsupported: It is open every day.",
             ],
