@@ -157,6 +157,17 @@ def prose(value: Any) -> Any:
         return value
 
 
+def question(value: Any) -> str:
+    """Return the user's first turn of a chat, or "" if there is none or the value is no chat."""
+    if not is_chat(value):
+        return ""
+    try:
+        messages = read(value).messages
+    except ValueError:
+        return ""
+    return next((message["content"] for message in messages if message["role"] == USER), "")
+
+
 def _unwrap(value: Any) -> tuple[list[Message], dict[str, Any]]:
     """Return a chat's messages, and the other fields of any objects around them."""
     fields: dict[str, Any] = {}

@@ -32,6 +32,8 @@ class Excerpt:
     text: str
     full_length: int
     """The number of characters in the whole text."""
+    question: str
+    """The start of the user's first turn, if the text is the replies of a chat."""
     location: str
     """Where the row is, such as "a.jsonl, line 1,024"."""
 
@@ -51,6 +53,7 @@ def read_excerpt(
         score=score,
         text=text[:_MAX_EXCERPT_CHARACTERS],
         full_length=len(text),
+        question=chat.question(value)[:_MAX_EXCERPT_CHARACTERS],
         location=f"{source.label}, {rows.unit} {rows.row_numbers[index]:,}",
     )
 

@@ -108,10 +108,11 @@ def test_the_report_needs_scores_but_not_texts(wayra):
     assert "nothing to show" in wayra("report", "in.jsonl", status=1).err
 
 
-def test_the_report_shows_the_replies_of_chats(wayra):
-    turns = [{"from": "human", "value": "Why?"}, {"from": "chatgpt", "value": "Because."}]
+def test_the_report_shows_the_question_and_the_replies_of_a_chat(wayra):
+    turns = [{"from": "human", "value": "<b>Why?"}, {"from": "chatgpt", "value": "Because."}]
     save("in.jsonl", [{"messages": turns, "perplexity": 3}])
-    assert "Because." in wayra("report", "in.jsonl", "--text-field=messages", "-o-").out
+    page = wayra("report", "in.jsonl", "--text-field=messages", "-o-").out
+    assert page.index("User: &lt;b&gt;Why?") < page.index("Because.")
 
 
 def test_the_report_shows_texts_from_each_corner(wayra):
