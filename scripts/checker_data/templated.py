@@ -14,11 +14,10 @@ from pathlib import Path
 from random import Random
 
 from wayra_core.training.checker import written
-from wayra_core.training.checker.examples import Example
+from wayra_core.training.checker.examples import Example, without_tags
 
 _FOLDER = Path(__file__).parent / "templates"
 _SLOT = re.compile(r"\{([^{}#]*)(?:#([^{}#]*))?\}")
-_TAG = re.compile("</?[ufn]>")
 _TABLE_BAR = "¦"
 """A template writes this for the bars of a Markdown table, since `|` divides wordings."""
 _MAX_FALSE_ANSWERS = 5
@@ -63,7 +62,7 @@ def _mention(template: str, answer: str, rng: Random) -> str:
     if not wordings:
         return ""
     frame = rng.choice(written.phrases(written.language_of(answer)).mentions)
-    return " " + frame.format(_TAG.sub("", rng.choice(wordings)).strip(" ,."))
+    return " " + frame.format(without_tags(rng.choice(wordings)).strip(" ,."))
 
 
 def _answers(template: str, rng: Random) -> Iterator[str]:

@@ -8,7 +8,7 @@ groups (the values of the `--by` field), and then one for the whole job:
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -87,26 +87,25 @@ class FilterSummary:
 
     def cutoff_lines(self) -> Iterator[str]:
         """Yield the bounds of the largest groups, for a run that saves them and writes no rows."""
-        sizes = self._cutoffs.row_counts
-        largest_first = sorted(self._cutoffs.bounds, key=lambda name: (-sizes.get(name, 0), name))
-        for name in largest_first[:_MAX_LISTED_GROUPS]:
+
+        def describe(name: str) -> str:
             label = "" if self._cutoffs.rule.by is None else f"{name}: "
             limits = self._describe_bounds(self._cutoffs.bounds[name]) or "of any size"
-            yield f"{label}the rule keeps scores {limits}"
-        if len(largest_first) > _MAX_LISTED_GROUPS:
-            yield f"and {len(largest_first) - _MAX_LISTED_GROUPS:,} smaller groups"
+            return f"{label}the rule keeps scores {limits}"
+
+        sizes = {name: self._cutoffs.row_counts.get(name, 0) for name in self._cutoffs.bounds}
+        yield from _describe_largest(sizes, describe)
 
     def _group_lines(self, total_rows: int) -> Iterator[str]:
         """Yield a line for each of the largest groups, and say what those lines leave out."""
+
+        def describe(name: str) -> str:
+            bounds = self._cutoffs.bounds_of(name) if name in self._scored_groups else None
+            return f"{name}: {self._describe(_by_name(self._group_counts[name]), bounds)}"
+
         rows_column = _COUNT_NAMES.index("rows")
         sizes = {name: int(counts[rows_column]) for name, counts in self._group_counts.items()}
-        largest_first = sorted(sizes, key=lambda name: (-sizes[name], name))
-        for name in largest_first[:_MAX_LISTED_GROUPS]:
-            counts = _by_name(self._group_counts[name])
-            bounds = self._cutoffs.bounds_of(name) if name in self._scored_groups else None
-            yield f"{name}: {self._describe(counts, bounds)}"
-        if len(sizes) > _MAX_LISTED_GROUPS:
-            yield f"and {len(sizes) - _MAX_LISTED_GROUPS:,} smaller groups"
+        yield from _describe_largest(sizes, describe)
         earlier_rows = total_rows - sum(sizes.values())
         if earlier_rows:
             yield f"only the total counts the {counted(earlier_rows, 'row')} from an earlier run"
@@ -155,6 +154,14 @@ def list_groups(names: Collection[str]) -> str:
     if len(names) > _MAX_LISTED_GROUPS:
         text += f" and {len(names) - _MAX_LISTED_GROUPS:,} more"
     return text
+
+
+def _describe_largest(sizes: Mapping[str, int], describe: Callable[[str], str]) -> Iterator[str]:
+    """Yield a line for each of the largest groups, and then one that counts the others."""
+    largest_first = sorted(sizes, key=lambda name: (-sizes[name], name))
+    yield from map(describe, largest_first[:_MAX_LISTED_GROUPS])
+    if len(sizes) > _MAX_LISTED_GROUPS:
+        yield f"and {len(sizes) - _MAX_LISTED_GROUPS:,} smaller groups"
 
 
 def _by_name(counts: Array) -> Counter[str]:

@@ -19,6 +19,11 @@ from wayra.protocol.schema import Span
 _TAGGED = re.compile(r"<([unf])>(.*?)</\1>", re.DOTALL)
 
 
+def without_tags(tagged: str) -> str:
+    """Return the plain words of a text that has the tags of `Example.from_tagged`."""
+    return re.sub("</?[unf]>", "", tagged)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Example:
     """A labelled answer. Words outside all of its spans are not unsupported."""

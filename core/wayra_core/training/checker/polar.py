@@ -8,23 +8,22 @@ Labels are tags in the text: `<u>` is around unsupported words, `<f>` around a s
 unsupported word, and `<n>` around words that claim nothing.
 """
 
-import re
 from random import Random
 from typing import Literal
 
 from wayra_core.training.checker import written
 from wayra_core.training.checker.dressing import as_clause, no_claim
+from wayra_core.training.checker.examples import without_tags
 
 Standing = Literal["supported", "contradicted", "absent"]
 """What the sources say of a statement."""
 
-_TAG = re.compile("</?[uf]>")
 _YES = {"es": "Sí", "pt": "Sim", "en": "Yes"}
 
 
 def question(statement: str, language: str, rng: Random) -> str:
     """Ask whether a tagged statement holds."""
-    plain = _TAG.sub("", statement)
+    plain = without_tags(statement)
     if rng.random() < 0.5:
         return rng.choice(written.phrases(language).polar_questions).format(as_clause(plain))
     opening_mark = "¿" if language == "es" else ""
@@ -34,7 +33,7 @@ def question(statement: str, language: str, rng: Random) -> str:
 def leading_question(statement: str, language: str, rng: Random) -> str:
     """Ask something that takes a tagged statement for granted."""
     frame = rng.choice(written.phrases(language).leading_questions)
-    return frame.format(as_clause(_TAG.sub("", statement)))
+    return frame.format(as_clause(without_tags(statement)))
 
 
 def reply(statement: str, standing: Standing, language: str, rng: Random) -> str:
