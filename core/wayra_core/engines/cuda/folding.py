@@ -17,6 +17,7 @@ The names of stored weights, such as "3.qkv" for layer 3, are those of `models/s
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -35,6 +36,8 @@ _MIN_TILE_SIZE = 16
 """No side of a matrix product's tile can be smaller than this."""
 _MAX_STREAM_VALUE = 2.0**15
 """A scaled stream stays below this, which is half of float16's range."""
+_EARLY_LAYERS_SHARE = 1 / 8
+"""This share of the layers, the first ones, stays out of float8. Rounding hurts most there."""
 
 
 @dataclass(frozen=True)
@@ -109,15 +112,16 @@ class WeightFolding:
             up = up.map_outputs(interleave_halves)
         out = self._read_stream_writer(f"{index}.out")
         rotary_table = self._rotary_table(index)
+        cast = partial(self._cast_layer_matrix, index)
         return Layer(
-            qkv=self._cast_large(qkv.map_outputs(self._arrange_head_rows)),
+            qkv=cast(qkv.map_outputs(self._arrange_head_rows)),
             qkv_has_norm=qkv_has_norm,
             qk_norm_gains=self._qk_norm_gains(index) if structure.qk_norm else None,
             rotary_table=rotary_table,
             attention=self._attention_params(index, rotary_table),
-            out=self._cast_large(Affine(self._pad_head_columns(out.weight), out.bias)),
-            up=self._cast_large(up),
-            down=self._cast_large(self._read_stream_writer(f"{index}.down")),
+            out=cast(Affine(self._pad_head_columns(out.weight), out.bias)),
+            up=cast(up),
+            down=cast(self._read_stream_writer(f"{index}.down")),
             norm1=self._read(f"{index}.norm1") if structure.post_norm else None,
             norm2=self._read(f"{index}.norm2") if structure.post_norm else None,
             out_norm_gains=self._output_norm_gains(f"{index}.out_norm"),
@@ -267,9 +271,10 @@ class WeightFolding:
         """Cast the weight to the model's dtype. The bias stays in float32."""
         return Affine(affine.weight.to(self._dtype).contiguous(), affine.bias)
 
-    def _cast_large(self, affine: Affine) -> Affine:
+    def _cast_layer_matrix(self, index: int, affine: Affine) -> Affine:
         """Cast one of a layer's four matrices, which are in float8 if that was asked for."""
-        return affine.in_float8() if self._rounds(affine) else self._cast(affine)
+        is_early = index < int(self.structure.layers * _EARLY_LAYERS_SHARE)
+        return affine.in_float8() if self._rounds(affine) and not is_early else self._cast(affine)
 
     def _rounds(self, affine: Affine) -> bool:
         return self._in_float8 and affine.weight.shape[1] % float8.WIDTH_MULTIPLE == 0

@@ -33,7 +33,7 @@ class KernelModel:
     """A built folder's language model or classifier, with its weights on `device`.
 
     With `in_float8`, the layers' matrix products and the vocabulary's have float8 operands. The
-    stream, the embeddings and attention stay in `dtype`.
+    first few layers, the stream, the embeddings and attention stay in `dtype`.
     """
 
     def __init__(

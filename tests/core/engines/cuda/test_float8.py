@@ -9,6 +9,7 @@ from stages import Stages
 from wayra import InputError, SetupError
 from wayra_core.building.recipe import Recipe
 from wayra_core.engines.cuda import devices
+from wayra_core.engines.cuda.folding import WeightFolding
 from wayra_core.engines.cuda.kernels import add_linear, embed, float8, head, linear, tiles
 from wayra_core.engines.cuda.kernels.stream import Norm, mean_and_rstd_reference
 from wayra_server.triton.repository import build
@@ -118,6 +119,22 @@ def test_a_language_model_is_close_to_float32_but_has_another_fingerprint(
         for stages in (exact, rounded)
     ]
     assert errors[0] < errors[1] < 0.1
+
+
+def test_the_first_eighth_of_the_layers_stays_in_float16(tmp_path):
+    checkpoint = tiny.checkpoint("llama", tmp_path / "checkpoint", num_hidden_layers=8)
+    folder = tmp_path / "built"
+    build(Recipe({"perplexity": str(checkpoint)}, ONLY_PERPLEXITY, dtype="float8"), folder)
+    stages = Stages(folder, "perplexity", device=DEVICE)
+    error = np.log(
+        stages(text=TEXTS[:1])["perplexity"][0] / tiny.Reference(checkpoint).perplexity(TEXTS[0])
+    )
+    assert abs(error) < 0.1
+
+    (weights,) = folder.rglob("*.safetensors")
+    folding = WeightFolding(weights.parent, torch.float16, torch.device("cpu"), in_float8=True)
+    dtypes = [folding.layer(index).up.weight.dtype for index in range(8)]
+    assert dtypes == [torch.float16] + 7 * [torch.float8_e4m3fn]
 
 
 def test_an_encoder_beside_it_stays_in_float16(built, checkpoints, tmp_path):
