@@ -23,10 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     finally:
         gc.enable()
-        if argv is None:
-            gc.freeze()
-        else:  # the caller lives on, and its garbage must still be collected
+        # With `argv`, the caller lives on, and its garbage must still be collected. So must that of
+        # PyTorch's kernel language, Triton, which otherwise prints a long list of leaks at exit.
+        if argv is not None or "triton" in sys.modules:
             gc.unfreeze()
+        else:
+            gc.freeze()
 
 
 if __name__ == "__main__":

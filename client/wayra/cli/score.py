@@ -203,7 +203,8 @@ def _print_rate(
     """Print this run's speed and, after a sample, how long all the rows would take."""
     rate = (counts["rows"] - earlier_rows) / seconds
     resumed = f"; {counted(earlier_rows, 'row')} came from an earlier run" if earlier_rows else ""
-    note(f"took {seconds:,.1f} s, {counted(rate, 'row')} a second{resumed}")
+    pace = f"{1 / rate:,.1f} s a row" if 0 < rate < 1 else f"{counted(rate, 'row')} a second"
+    note(f"took {seconds:,.1f} s, {pace}{resumed}")
     if sample and (seconds_for_all := sample.seconds_for_all(seconds)):
         duration = timedelta(seconds=round(seconds_for_all))
         note(f"all {counted(sample.total_rows, 'row')} would take about {duration} (h:mm:ss)")

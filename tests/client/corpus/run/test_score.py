@@ -14,6 +14,7 @@ from servers import Server
 from shards import EXAMPLES, column, corpus, load, save
 from wayra import Score, Token
 from wayra.cli import explain
+from wayra.cli.score import _print_rate
 from wayra.corpus.read import readers
 from wayra.corpus.run import processes
 
@@ -222,6 +223,12 @@ def test_a_sample_is_drawn_evenly_from_all_inputs_and_times_the_whole(served):
     assert column(load("out/a.jsonl") + load("out/b.parquet"), "id") == ids
     assert "--sample" in served("score", "raw", "-o", "out", status=1).err
     assert len(served("score", "raw/b.parquet", "--sample", 5000).rows) == 1000
+
+
+@pytest.mark.parametrize(("seconds", "pace"), [(1, "5 rows a second"), (12, "2.4 s a row")])
+def test_a_slow_job_gives_its_seconds_for_a_row(capsys, seconds, pace):
+    _print_rate({"rows": 5}, 0, seconds, None)
+    assert pace in capsys.readouterr().err
 
 
 @pytest.mark.slow
