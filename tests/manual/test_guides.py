@@ -147,9 +147,9 @@ def test_curate_a_crawl(follow):
 
 def test_select_chat_data(follow):
     follow("select-chat-data")
-    below_one = sorted(row["ifd"] for row in rows("scored.jsonl") if row["ifd"] < 1)
-    assert below_one and sorted(row["ifd"] for row in rows("selected.jsonl")) == below_one[-2:]
-    assert "<h1>ifd</h1>" in Path("swapped.html").read_text("utf-8")
+    fitting = [row for row in rows("scored.jsonl") if row["n_tokens"] >= 15 and row["ifd"] < 1]
+    assert rows("selected.jsonl") == [max(fitting, key=lambda row: row["ifd"])]
+    assert "<h1>ifd by language</h1>" in Path("swapped.html").read_text("utf-8")
     assert all(row["ifd"] != 1 for row in rows("alpaca-scored.jsonl"))
 
 
