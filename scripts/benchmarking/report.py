@@ -91,7 +91,7 @@ def plot(rows: list[Row], hardware: str, path: Path) -> None:
     from matplotlib.figure import Figure  # optional, and needed only for --out
 
     rates = [row for row in rows if row.share_of_limit]
-    rates.sort(key=lambda row: (row.workload, not row.is_wayra))
+    rates.sort(key=lambda row: (row.workload, not row.is_wayra, -row.median))
     panels = [list(panel) for _, panel in groupby(rates, key=lambda row: row.workload)]
     if not panels:
         return
