@@ -24,6 +24,7 @@ The script needs wayra[server,bench]. docs/performance.md describes the method.
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -159,6 +160,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--float8 and --vllm need --engine cuda")
     if args.vllm and args.no_peers:
         parser.error("--vllm adds a peer, so it can't go with --no-peers")
+    if args.vllm and not shutil.which(args.vllm):
+        parser.error(f"--vllm: {args.vllm} is not a program; give a Python that has vLLM")
     if args.vllm and subprocess.run([args.vllm, "-P", "-c", _FIND_VLLM]).returncode:
         parser.error(f"--vllm: {args.vllm} has no vllm module")
     if args.out and not find_spec("matplotlib"):

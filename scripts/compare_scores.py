@@ -35,7 +35,7 @@ def compare(exact: Array, quick: Array) -> list[str]:
     sizes = np.abs(quick - exact)
     return [
         f"{len(exact):,}",
-        f"{spearman(exact, quick):.4f}",
+        f"{spearman(exact, quick):.4f}" if len(exact) > 1 else "",
         f"{(quick - exact).mean():+.4f}, {np.median(sizes):.4f}, {sizes.max():.4f}",
         *(f"{1 - same_side(exact, quick, percentile):.1%}" for percentile in PERCENTILES),
     ]
@@ -48,11 +48,12 @@ def main() -> None:
     parser.add_argument("exact", type=Path, help="JSON Lines from `wayra score`")
     parser.add_argument("quick", type=Path, help="the same rows, scored in another way")
     parser.add_argument("--by", metavar="FIELD", help="report each value of this field separately")
+    parser.add_argument("--text-field", default="text", help="the field that was scored")
     args = parser.parse_args()
 
-    fields = ["text", "perplexity", *([args.by] if args.by else [])]
+    fields = [args.text_field, "perplexity", *([args.by] if args.by else [])]
     exact_rows, quick_rows = read_rows(args.exact, fields), read_rows(args.quick, fields)
-    if [row["text"] for row in exact_rows] != [row["text"] for row in quick_rows]:
+    if [row[args.text_field] for row in exact_rows] != [row[args.text_field] for row in quick_rows]:
         sys.exit(f"{args.exact} and {args.quick} don't have the same texts in the same order")
     # As a float, a null is NaN.
     exact = np.log(np.array([row["perplexity"] for row in exact_rows], float))

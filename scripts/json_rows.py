@@ -14,7 +14,10 @@ def read_rows(path: Path, required_fields: list[str]) -> list[Row]:
         rows = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     except ValueError as error:
         sys.exit(f"{path} is not JSON Lines: {error}")
-    complete = all(isinstance(row, dict) and row.keys() >= set(required_fields) for row in rows)
-    if not rows or not complete:
-        sys.exit(f"{path} needs rows that each have {', '.join(required_fields)}")
+    if not rows:
+        sys.exit(f"{path} has no rows")
+    for number, row in enumerate(rows, 1):
+        for field in required_fields:
+            if not isinstance(row, dict) or field not in row:
+                sys.exit(f'{path} has no "{field}" in row {number:,}')
     return rows

@@ -1,26 +1,29 @@
 """What the `wayra` command leaves for the garbage collector when it ends."""
 
-import gc
+import subprocess
 import sys
-from types import ModuleType
 
 import pytest
 
+PROGRAM = """
+import os, sys, types
 from wayra import __main__, cli
 
+class Garbage:
+    def __del__(self, write=os.write):
+        write(1, b"collected")
 
-@pytest.mark.parametrize("has_kernel_language", [False, True])
-def test_garbage_is_left_uncollected_unless_triton_would_report_it_as_leaks(
-    monkeypatch, has_kernel_language
-):
-    calls = []
-    monkeypatch.setattr(cli, "main", lambda _: 0)
-    monkeypatch.setattr(gc, "freeze", lambda: calls.append("freeze"))
-    monkeypatch.setattr(gc, "unfreeze", lambda: calls.append("unfreeze"))
-    if has_kernel_language:
-        monkeypatch.setitem(sys.modules, "triton", ModuleType("triton"))
-    else:
-        monkeypatch.delitem(sys.modules, "triton", raising=False)
+def command(_):
+    sys.modules.update({name: types.ModuleType(name) for name in sys.argv[1:]})
+    cli.garbage = Garbage()
+    cli.garbage.cycle = cli.garbage
 
-    assert __main__.main() == 0
-    assert calls[-1] == ("unfreeze" if has_kernel_language else "freeze")
+cli.main = command
+__main__.main()
+del cli.garbage
+"""
+
+
+@pytest.mark.parametrize(("modules", "printed"), [([], b""), (["triton"], b"collected")])
+def test_garbage_is_collected_at_exit_only_if_triton_would_report_it_as_leaks(modules, printed):
+    assert subprocess.check_output([sys.executable, "-c", PROGRAM, *modules]) == printed

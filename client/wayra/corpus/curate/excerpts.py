@@ -49,11 +49,14 @@ def read_excerpt(
     text = chat.prose(value)
     if not isinstance(text, str):
         return None
+    question = chat.question(value)
+    if len(question) > _MAX_EXCERPT_CHARACTERS:
+        question = f"{question[:_MAX_EXCERPT_CHARACTERS]}…"
     return Excerpt(
         score=score,
         text=text[:_MAX_EXCERPT_CHARACTERS],
         full_length=len(text),
-        question=chat.question(value)[:_MAX_EXCERPT_CHARACTERS],
+        question=question,
         location=f"{source.label}, {rows.unit} {rows.row_numbers[index]:,}",
     )
 

@@ -37,7 +37,10 @@ _MIN_TILE_SIZE = 16
 _MAX_STREAM_VALUE = 2.0**15
 """A scaled stream stays below this, which is half of float16's range."""
 _EARLY_LAYERS_SHARE = 1 / 8
-"""This share of the layers, the first ones, stays out of float8. Rounding hurts most there."""
+"""This share of the layers, the first ones, stays out of float8. Rounding hurts most there.
+
+Changing it changes the scores, so float8 would then need a new fingerprint in `building/job.py`.
+"""
 
 
 @dataclass(frozen=True)
