@@ -39,8 +39,9 @@ class FilterSummary:
     group in every shard, so a record has only its shard's totals.
     """
 
-    def __init__(self, cutoffs: GroupCutoffs) -> None:
+    def __init__(self, cutoffs: GroupCutoffs, tokens_field: str = "n_tokens") -> None:
         self._cutoffs = cutoffs
+        self._unit = unit_of(tokens_field)
         self._scored_groups: set[str] = set()
         # Each group's counts are an array in the order of `_COUNT_NAMES`, which is fast to add to.
         self._group_counts: defaultdict[str, Array] = defaultdict(
@@ -114,8 +115,7 @@ class FilterSummary:
         """Word the counts of one group, or of the whole job, as one line."""
         line = f"kept {_describe_share(counts['kept'], counts['rows'], 'rows')}"
         if counts["tokens"]:
-            unit = unit_of(self._cutoffs.rule.count_field or "n_tokens")
-            line += f" and {_describe_share(counts['kept tokens'], counts['tokens'], unit)}"
+            line += f" and {_describe_share(counts['kept tokens'], counts['tokens'], self._unit)}"
         line += f"; dropped {counts['rows'] - counts['kept']:,}"
         if counts["unscored"]:
             line += f"; {counts['unscored']:,} had no score"
@@ -142,10 +142,13 @@ class FilterSummary:
 
 
 def unit_of(count_field: str | None) -> str:
-    """Say what the sum of a field counts, as in "1,830 tokens"."""
+    """Say what the sum of a field counts, as in "1,830 tokens".
+
+    A field with a prefix is named, because a row may have the tokens of several texts.
+    """
     if count_field is None:
         return "rows"
-    return "tokens" if count_field.endswith("n_tokens") else printable(count_field)
+    return "tokens" if count_field == "n_tokens" else printable(count_field)
 
 
 def list_groups(names: Collection[str]) -> str:

@@ -43,7 +43,7 @@ class Filter:
 
     def __init__(self, cutoffs: GroupCutoffs, score_reader: ScoreReader, prefix: str) -> None:
         """`prefix` is put before the names of the added fields, "bucket" and "reason"."""
-        self.summary = FilterSummary(cutoffs)
+        self.summary = FilterSummary(cutoffs, score_reader.tokens_field.path)
         self.judge = Judge(cutoffs, score_reader)
         self._cutoffs = cutoffs
         self._rule = cutoffs.rule

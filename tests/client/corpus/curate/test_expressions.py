@@ -23,8 +23,8 @@ def test_a_ratio_is_ranked(wayra, name):
     result = wayra("filter", name, RATIO, "--lowest=2", "--save-cutoffs=c.json", "--dropped=d.csv")
     assert column(result.rows, "id") == ["1", "2"]
     assert (
-        "20 of 60 tokens (33.3%); dropped 4; 3 had no score; the rule keeps scores up to 2.5"
-        in result.err
+        "20 of 60 small_n_tokens (33.3%); dropped 4; 3 had no score; "
+        "the rule keeps scores up to 2.5" in result.err
     )
     assert load("d.csv")[0]["reason"] == "small_perplexity / big_perplexity is too high"
     assert wayra("filter", name, "--cutoffs=c.json").rows == result.rows
