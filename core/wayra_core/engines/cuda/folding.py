@@ -37,9 +37,10 @@ _MIN_TILE_SIZE = 16
 _MAX_STREAM_VALUE = 2.0**15
 """A scaled stream stays below this, which is half of float16's range."""
 _EARLY_LAYERS_SHARE = 1 / 8
-"""This share of the layers, the first ones, stays out of float8. Rounding hurts most there.
+"""The first layers stay out of float8, and this is their share of all the layers.
 
-Changing it changes the scores, so float8 would then need a new fingerprint in `building/job.py`.
+Rounding them adds more error than rounding the last ones. Another share would give other scores, so
+float8 would then need a new fingerprint in `building/job.py`.
 """
 
 
