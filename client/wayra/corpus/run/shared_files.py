@@ -13,14 +13,14 @@ lasts as long as the job. Progress and the claiming of shards would need their o
 
 import multiprocessing
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 from wayra.corpus.read.readers import ReadOptions
 from wayra.corpus.run import job
-from wayra.corpus.run.workers import CRASH_MESSAGE, ctrl_c_deferred, follow_parent
+from wayra.corpus.run.worker_lifetime import CRASH_MESSAGE, ctrl_c_deferred, follow_parent
 from wayra.corpus.write.base import Output
 from wayra.protocol.errors import WayraError
 
@@ -40,25 +40,35 @@ def run(
     worker is raised here, and stops all of them.
     """
     context = multiprocessing.get_context("spawn")
-    claimed_count = context.Value("i", 0)
     worker_by_pipe: dict[Any, BaseProcess] = {}
     with ExitStack() as stack:
         on_progress = stack.enter_context(job.show_progress(outputs, quiet))
-        for _ in range(processes):
-            parent_end, worker_end = context.Pipe()
-            worker = context.Process(target=_worker_main, args=(worker_end, claimed_count))
-            with ctrl_c_deferred():
+        with ctrl_c_deferred():
+            claimed_count = context.Value("i", 0)
+            for _ in range(processes):
+                parent_end, worker_end = context.Pipe()
+                worker = context.Process(target=_worker_main, args=(worker_end, claimed_count))
                 worker.start()
-            worker_end.close()  # The worker's death now closes the pipe.
-            worker_by_pipe[parent_end] = worker
-            # On the way out, kill the worker and then join it. A shard survives that at any moment.
-            stack.callback(worker.join)
-            stack.callback(worker.kill)
+                worker_end.close()  # The worker's death now closes the pipe.
+                worker_by_pipe[parent_end] = worker
+                # On the way out, kill the worker and join it. A shard survives that at any moment.
+                stack.callback(worker.join)
+                stack.callback(worker.kill)
         # As arguments of the process, these would make each start wait for that worker's imports.
         for pipe in worker_by_pipe:
-            pipe.send((outputs, read_options, transform))
+            with _closed_pipe_as_crash():
+                pipe.send((outputs, read_options, transform))
         _await_workers(worker_by_pipe, outputs, on_progress)
     job.unify_schemas(outputs)
+
+
+@contextmanager
+def _closed_pipe_as_crash() -> Iterator[None]:
+    """Raise `WayraError` if a worker's pipe has closed, between two messages or within one."""
+    try:
+        yield
+    except (EOFError, OSError):
+        raise WayraError(CRASH_MESSAGE) from None
 
 
 def _await_workers(
@@ -71,10 +81,8 @@ def _await_workers(
     while running:
         ready = wait(list(running))
         for pipe in [pipe for pipe in running if pipe in ready]:
-            try:
+            with _closed_pipe_as_crash():
                 kind, payload = pipe.recv()
-            except (EOFError, ConnectionError):
-                raise WayraError(CRASH_MESSAGE) from None
             if kind == "progress":
                 on_progress(*payload)
             elif kind == "error":
@@ -88,7 +96,10 @@ def _await_workers(
 def _worker_main(pipe: Any, claimed_count: Any) -> None:
     """Run in a worker: receive the job, and write shards until none is left to claim."""
     follow_parent()
-    outputs, read_options, transform = pipe.recv()
+    try:
+        outputs, read_options, transform = pipe.recv()
+    except (EOFError, ConnectionError):  # The parent was killed.
+        return
     claimed_indices: list[int] = []
 
     def claim_outputs() -> Iterator[Output]:
@@ -103,7 +114,8 @@ def _worker_main(pipe: Any, claimed_count: Any) -> None:
         job.run_pipeline(claim_outputs(), read_options, transform, send_progress)
         pipe.send(("done", {index: outputs[index].record for index in claimed_indices}))
     except (WayraError, OSError) as error:
-        pipe.send(("error", error))
+        with suppress(ConnectionError):  # The parent was killed, which may be this very error.
+            pipe.send(("error", error))
 
 
 def _claim_indices(outputs: Sequence[Output], claimed_count: Any) -> Iterator[int]:

@@ -6,22 +6,18 @@ outlive a killed job. Here each worker has only a pair of sockets.
 """
 
 import multiprocessing
-import os
-import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from multiprocessing import resource_tracker
+from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from wayra.corpus.run.channel import Channel
+from wayra.corpus.run.worker_lifetime import CRASH_MESSAGE, ctrl_c_deferred, follow_parent
 from wayra.protocol.errors import WayraError
-
-CRASH_MESSAGE = "a process of this job was killed or crashed; the same command carries on"
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -109,20 +105,6 @@ def _start_worker() -> tuple[BaseProcess, Channel]:
     return worker, Channel(pool_end)
 
 
-@contextmanager
-def ctrl_c_deferred() -> Iterator[None]:
-    """Block Ctrl-C in this thread. A new process inherits that, which protects its imports."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    resource_tracker.ensure_running()  # Starting this clears the mask, and so must come first.
-    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
-
-
 def _serve(end: socket.socket) -> None:
     """Run in a worker: receive the function, and answer each task, until the pool is gone."""
     follow_parent()
@@ -131,19 +113,3 @@ def _serve(end: socket.socket) -> None:
         function = channel.receive()
         while True:
             channel.send(function(channel.receive()))
-
-
-def follow_parent() -> None:
-    """Make this worker process exit when its parent does, even if the parent is killed.
-
-    The worker also ignores Ctrl-C, which the parent handles for the whole job.
-    """
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)

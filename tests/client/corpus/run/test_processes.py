@@ -23,6 +23,7 @@ from wayra.corpus.read import batching, read_ahead, readers, sources
 from wayra.corpus.read.fields import Field
 from wayra.corpus.read.readers import ReadOptions
 from wayra.corpus.run import processes, shared_batches, shared_files
+from wayra.corpus.run.worker_lifetime import CRASH_MESSAGE
 from wayra.corpus.run.workers import WorkerPool
 from wayra.corpus.write import outputs
 from wayra.protocol.errors import WayraError
@@ -186,6 +187,45 @@ def test_ctrl_c_ends_every_process_without_a_word(tmp_path, names):
         os.killpg(job.pid, signal.SIGINT)
         assert job.communicate(timeout=60)[1] == ""  # it ends when no process has the pipe
     assert job.returncode == 130
+
+
+DISTURBED_START = """
+import os, signal, sys, threading, time
+from multiprocessing import util
+from wayra.__main__ import main
+
+def spawn_and_disturb(path, arguments, descriptors, spawn=util.spawnv_passfds):
+    pid = spawn(path, arguments, descriptors)
+    if "spawn_main" in str(arguments):  # and not the resource tracker
+        {disturbance}
+        time.sleep(0.2)
+    return pid
+
+util.spawnv_passfds = spawn_and_disturb
+threading.Thread(target=time.sleep, args=[60], daemon=True).start()  # It can receive signals.
+sys.exit(main())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names", ["a", "ab"])
+@pytest.mark.parametrize(
+    ("disturbance", "status", "said"),
+    [
+        ("os.killpg(0, signal.SIGINT)", 130, ""),
+        ("os.kill(pid, signal.SIGKILL)", 1, f"wayra: error: {CRASH_MESSAGE}\n"),
+    ],
+    ids=["ctrl-c", "killed"],
+)
+def test_a_signal_while_a_worker_is_half_started(tmp_path, names, disturbance, status, said):
+    for name in names:
+        save(tmp_path / f"raw/{name}.jsonl", [{"text": "Inicio\nEl río baja.\n" * 50}] * 40_000)
+    program = DISTURBED_START.format(disturbance=disturbance)
+    command = [sys.executable, "-c", program, "clean", "raw", "-oout/", "--processes=2"]
+    done = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, start_new_session=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (status, said)
 
 
 @pytest.mark.slow
