@@ -4,13 +4,12 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from servers import wait_until
+from wayra_server.triton.launch.network import Network
 
 _HOST = "127.0.0.1"
 
@@ -42,9 +42,10 @@ def plain_triton(repository, *flags, env=None):
     found = shutil.which("tritonserver")
     wheel = None if found else Path(find_spec("pytriton").origin).parent
     binary = Path(found).resolve() if found else wheel / "tritonserver/bin/tritonserver"
-    grpc, http, metrics = _free_ports(3)
+    network = Network(_HOST).with_free_ports()
+    grpc, http, metrics = network.port, network.triton_http_port, network.triton_metrics_port
     regions = f"plain-triton-{secrets.token_hex(8)}"
-    with tempfile.TemporaryDirectory() as name:
+    with network.hold_tritons_ports(), tempfile.TemporaryDirectory() as name:
         log = Path(name, "log")
         with log.open("w") as output:
             process = subprocess.Popen(
@@ -88,12 +89,6 @@ def plain_triton(repository, *flags, env=None):
             process.wait()
             for region in Path("/dev/shm").glob(f"{regions}*"):
                 region.unlink(missing_ok=True)
-
-
-def _free_ports(count):
-    with ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server((_HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in listeners]
 
 
 def _backends(root, scratch):

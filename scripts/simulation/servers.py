@@ -7,7 +7,6 @@ by a timer, so the scores mean nothing, and there is no self-check and no stage 
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -20,10 +19,8 @@ from wayra_core.manifest import Manifest, stage_names
 from wayra_server.triton import config_files, executable
 from wayra_server.triton.launch import command, placement
 from wayra_server.triton.launch.network import Network
-from wayra_server.triton.supervision import heartbeat
+from wayra_server.triton.supervision import heartbeat, supervisor
 from wayra_server.triton.supervision.janitor import Janitor
-
-_START_SECONDS = 200
 
 
 @contextmanager
@@ -46,18 +43,14 @@ def simulated_server(
         raise SetupError(f"{built} must be built with --engine cuda, which needs no GPU")
     network = Network(host, port).with_free_ports()
     folder = Path(tempfile.mkdtemp(prefix="wayra-"))
-    with closing(Janitor(folder)) as janitor:
+    with network.hold_tritons_ports(), closing(Janitor(folder)) as janitor:
         if parameters:
             built = _with_size(built, parameters, folder / "resized")
         _assemble(built, folder / "models", pairs_per_second, gpus)
         (folder / heartbeat.CHECKED).touch()
         triton = command.start(executable.find(), folder, "cuda", network, janitor)
         try:
-            deadline = time.monotonic() + _START_SECONDS
-            while not triton.passes_health_check("ready"):
-                if triton.exit_status is not None or time.monotonic() > deadline:
-                    raise triton.abandon_start()
-                time.sleep(0.1)
+            supervisor.wait_until_ready(triton)
             triton.stop_preemption()
             yield network
         finally:

@@ -27,6 +27,11 @@ from wayra_server.triton.supervision.janitor import Janitor
 _KEPT_LOG_LINES = 200
 _HEALTH_TIMEOUT_SECONDS = 1.0
 _LOG_END_TIMEOUT_SECONDS = 1.0
+_HARMLESS_COMPLAINTS = (
+    "no pinned memory pool",  # Triton is given none on purpose.
+    "CudaDriverHelper has not been initialized",  # It says this wherever there is no GPU.
+    "/hold' from LD_PRELOAD cannot be preloaded",  # This is the empty FIFO of `hidden_flags`.
+)
 
 
 class TritonProcess:
@@ -107,14 +112,20 @@ class TritonProcess:
         finally:
             connection.close()
 
-    def abandon_start(self) -> SetupError:
-        """Kill a server that did not become ready, and return an error that says why it did not."""
+    def abandon_start(self, symptom: str) -> SetupError:
+        """Kill a server that did not become ready, and return an error that says why it did not.
+
+        `symptom` is what the caller saw. If a model failed to load, that is named in its place,
+        since Triton then ends the other stages and itself.
+        """
         self.kill()
         self._log_reader.join(_LOG_END_TIMEOUT_SECONDS)
-        line = _line_explaining_failure(list(self._recent_log))
-        # Triton quotes a message, and escapes the line breaks of any traceback in it.
-        reason = line.strip().strip('"').split("\\n")[0]
-        return SetupError(f"Triton did not start: {reason}")
+        messages = [_message_of(line) for line in list(self._recent_log) if line.strip()]
+        load_errors = [message for message in messages if message.startswith("failed to load")]
+        if load_errors:
+            return SetupError(f"Triton did not start: {load_errors[0]}")
+        last_words = f"; its log ends with: {messages[-1]}" if messages else ""
+        return SetupError(f"Triton did not start: {symptom}{last_words}")
 
     def stop_preemption(self) -> None:
         """Keep each of Triton's threads from taking the core of the thread that woke it.
@@ -165,21 +176,15 @@ class TritonProcess:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
             for line in lines:
+                if any(harmless in line for harmless in _HARMLESS_COMPLAINTS):
+                    continue
                 self._recent_log.append(line)
-                # Triton is given no such pool on purpose.
-                if self._relaying_log and "no pinned memory pool" not in line:
+                if self._relaying_log:
                     log.warning(f"triton: {line.rstrip()}")
 
 
-def _line_explaining_failure(lines: list[str]) -> str:
-    """Pick the first error about loading a model from Triton's log, or else the log's last line.
-
-    The first error of all would not do: without a GPU, Triton always begins by complaining of that.
-    """
-    for line in lines:
-        if re.match(r"E\d+ ", line):
-            # An error's line reads "E0131 12:00:00.000000 42 file.cc:123] message".
-            message = re.sub(r"^E\d+ [^]]*\] ", "", line)
-            if "failed to load" in message:
-                return message
-    return lines[-1] if lines else "a stage died or froze"
+def _message_of(line: str) -> str:
+    """Return what a line of Triton's log says, without its time and place, or any traceback."""
+    # A line reads 'E0131 12:00:00.000000 42 file.cc:123] "message"', with escaped line breaks.
+    message = re.sub(r"^[A-Z]\d+ [^]]*\] ", "", line)
+    return message.strip().strip('"').split("\\n")[0]

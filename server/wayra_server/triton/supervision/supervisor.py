@@ -19,7 +19,7 @@ from pathlib import Path
 from threading import Thread
 from typing import TypeVar
 
-from wayra.protocol.errors import OverloadedError, SetupError, WayraError
+from wayra.protocol.errors import OverloadedError, SetupError, UnavailableError, WayraError
 from wayra.protocol.log import log
 from wayra_server.triton.supervision import heartbeat
 from wayra_server.triton.supervision.checker import Checker
@@ -79,7 +79,7 @@ class Supervisor:
         """
         triton = self._launch()
         self._triton = triton
-        _wait_until_ready(triton)
+        wait_until_ready(triton)
         triton.relay_log()
         triton.stop_preemption()
 
@@ -88,9 +88,12 @@ class Supervisor:
         self_check = _run_in_background(partial(checker.verify, quick))
         while not self_check.done():
             if fault := watchdog.find_fault():
-                raise SetupError(f"{fault} during the self-check")
+                raise triton.abandon_start(f"{fault} during the self-check")
             time.sleep(_START_AND_STOP_POLL_SECONDS)
-        report = self_check.result()
+        try:
+            report = self_check.result()
+        except UnavailableError as error:
+            raise triton.abandon_start("it did not answer the self-check") from error
         (triton.run_folder / heartbeat.CHECKED).touch()
         self._checker = checker
         return report
@@ -186,7 +189,7 @@ class Supervisor:
                 return failures
 
 
-def _wait_until_ready(triton: TritonProcess) -> None:
+def wait_until_ready(triton: TritonProcess) -> None:
     """Wait until Triton has loaded every model, or kill it and raise `SetupError`."""
     started_at = time.monotonic()
     stages_last_healthy_at = started_at
@@ -195,12 +198,13 @@ def _wait_until_ready(triton: TritonProcess) -> None:
         # Triton would wait for ever for a stage that died or froze as it loaded.
         if not triton.has_dead_or_frozen_stage():
             stages_last_healthy_at = now
-        if (
-            now - stages_last_healthy_at > MAX_FROZEN_SECONDS
-            or now - started_at > _START_TIMEOUT_SECONDS
-            or triton.exit_status is not None
-        ):
-            raise triton.abandon_start()
+        if triton.exit_status is not None:
+            raise triton.abandon_start(f"it ended with status {triton.exit_status}")
+        if now - stages_last_healthy_at > MAX_FROZEN_SECONDS:
+            fault = Watchdog(triton).find_fault() or "a stage died or froze"
+            raise triton.abandon_start(f"{fault} while the models loaded")
+        if now - started_at > _START_TIMEOUT_SECONDS:
+            raise triton.abandon_start(f"it was not ready after {_START_TIMEOUT_SECONDS:.0f} s")
         time.sleep(_START_AND_STOP_POLL_SECONDS)
 
 

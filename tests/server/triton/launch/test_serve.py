@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import signal
 import socket
@@ -216,7 +217,27 @@ def test_ctrl_c_stops_a_long_call_and_a_private_server_follows_its_owner(built):
 def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
     folder = shutil.copytree(built("llama"), tmp_path / "copy")
     (folder / "perplexity_reduce/1/model.py").write_text("import a_module_that_is_absent")
-    with pytest.raises(SetupError, match="did not start"):
+    with pytest.raises(SetupError, match=r"did not start.*a_module_that_is_absent"):
+        WayraClient.local(repository=folder)
+
+    # The cause is the same if the failure shows only once the self-check has begun.
+    code = (
+        "from wayra_server.triton.supervision import supervisor; from wayra.cli import main\n"
+        "supervisor.wait_until_ready = lambda triton: triton._process.wait(); main()"
+    )
+    command = [sys.executable, "-c", code, "serve", *with_free_ports(["--repository", folder])]
+    said = subprocess.run(command, capture_output=True, text=True, timeout=120).stderr
+    assert re.search("^wayra: error: Triton did not start.*a_module_that_is_absent", said, re.M)
+
+
+@pytest.mark.slow
+def test_a_stage_that_dies_as_it_warms_up_is_named(built, tmp_path):
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    (folder / "perplexity_forward/1/model.py").write_text(
+        "import os\nfrom wayra_server.backend import Forward\n"
+        "class TritonPythonModel(Forward):\n    def execute(self, requests): os._exit(1)"
+    )
+    with pytest.raises(SetupError, match=r"perplexity_forward died while the models loaded$"):
         WayraClient.local(repository=folder)
 
 
