@@ -20,13 +20,13 @@ from benchmarking import first_stage, inputs, report, serving, throughput, timin
 from benchmarking.report import Row
 from benchmarking.throughput import TextSet
 from benchmarking.workload import Settings
-from wayra import WayraClient
+from wayra import SetupError, WayraClient
 from wayra.protocol import SCHEMAS
 from wayra.protocol.cores import cores
 from wayra_core import hardware
 from wayra_core.building import sources
 from wayra_core.building.recipe import Recipe
-from wayra_server.triton import repository
+from wayra_server.triton import engine_choice, repository
 
 _IN_PROCESS_ENGINES = ("cpu", "cuda")
 _EXTRA_PAIR_REPEATS_ON_GPU = 8
@@ -49,6 +49,8 @@ class Suite:
     """
 
     def __init__(self, args: argparse.Namespace, repository_folder: Path) -> None:
+        if args.engine != "auto" and (reason := engine_choice.unavailable_reason(args.engine)):
+            raise SetupError(f"engine {args.engine} can't run here: {reason}")
         self._args = args
         self._repository = repository_folder
         self._texts = inputs.read_texts(args.texts, args.limit)

@@ -322,6 +322,14 @@ def test_compare_scores(tmp_path):
     assert "Rows that lack a score: 1" in printed
 
 
+def test_the_benchmark_refuses_an_engine_that_cannot_run(tmp_path):
+    (file := tmp_path / "rows.jsonl").write_text('{"text": "a"}')
+    command = [sys.executable, ROOT / "scripts/benchmark.py", "--texts", file, "--engine=cuda"]
+    without_gpu = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(command, env=without_gpu, capture_output=True, text=True)
+    assert done.returncode == 1 and "error: engine cuda can't run here" in done.stderr
+
+
 def test_the_benchmark_agrees_with_its_peers(checkpoints, tmp_path):
     rows = [{"text": text * 3, "premise": text[:20], "hypothesis": "a"} for text in tiny.CORPUS]
     (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
