@@ -4,28 +4,30 @@
     scripts/train_shipped_checker.py DATA -o core/wayra_core/checkers/shipped
 
 The model card in that folder lists the files that DATA must hold, and where each comes from. The
-training has three stages. The first uses constructed and model-written answers and NLI pairs. The
+training has four stages. The first uses constructed and model-written answers and NLI pairs. The
 second goes on with the answers that people labelled, and with a sample of the first stage's.
 
 The second stage is run once for each of four folds, without that fold's sources, and then once on
 everything. The folds give the figures and the threshold. The five runs' weights are then averaged,
-and a short third stage teaches that average to be exact about numbers.
+and two short stages train that average further. The third stage is about numbers, and the fourth
+is about replies of yes or no and about times of day.
 """
 
 import argparse
 import copy
 import json
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from checker_data import first_stage, labelled, quantities
+from checker_data import clock_times, first_stage, labelled, quantities, yes_or_no
 from wayra_core.building import sources
 from wayra_core.checkers import adapter
 from wayra_core.checkers.format import CheckerConfig
@@ -53,16 +55,48 @@ ALWAYS_REPLAYED = "examples_questions"
 """Every epoch sees all the answers of this file, which show that a question is no evidence."""
 SUMMARIES_PER_DOCUMENT = 10
 """SummEdits has about 29 edits of each document. An epoch takes a sample of them."""
-THIRD_STAGE_RATE = 2e-4
-THIRD_STAGE_QUANTITIES = 1000
-THIRD_STAGE_REPLAYED = {"written": 150, "polar": 180, "nli": 30}
-THIRD_STAGE_TOKENS_PER_BATCH = 1024
-"""That stage's answers are few and short, so the usual batches would give it too few steps."""
-THIRD_STAGE_SHARE = 0.75
-"""Only this share of that stage's change is kept. With all of it, "nine" fails against 9:00."""
+SHORT_STAGE_TOKENS_PER_BATCH = 1024
+"""The last stages' answers are few and short, so the usual batches would give too few steps."""
+MAKERS = {
+    "quantities": quantities.examples,
+    "yes_or_no": yes_or_no.examples,
+    "clock_times": clock_times.examples,
+}
 
 Sets = dict[str, list[Example]]
 Encodings = dict[str, list[Encoded]]
+
+
+class ShortStage(NamedTuple):
+    """A stage that mends a weakness of the averaged weights, and is short enough for a CPU."""
+
+    counts: dict[str, int]
+    """How many answers it reads of each set. The earlier stages' sets are there as reminders."""
+    learning_rate: float
+    kept_share: float
+    """Only this share of the stage's change to the weights is kept."""
+
+
+NUMBERS_STAGE = ShortStage(
+    {"quantities": 1000, "written": 150, "polar": 180, "nli": 30},
+    learning_rate=2e-4,
+    kept_share=0.75,  # With all of the change, "nine" fails against 9:00.
+)
+REPLIES_STAGE = ShortStage(
+    {
+        "yes_or_no": 4200,
+        "clock_times": 600,
+        "quantities": 500,
+        "written": 600,
+        "polar": 400,
+        "nli": 100,
+        "templated": 120,
+        "ragtruth": 130,
+        ALWAYS_REPLAYED: 104,
+    },
+    learning_rate=2.5e-4,
+    kept_share=0.5,  # More gains nothing on replies, and moves the other verdicts further.
+)
 
 
 def main() -> None:
@@ -106,9 +140,12 @@ def main() -> None:
     runs = [*fold_weights, adapter.trainable(network.model)]
     network.model.load_state_dict(average(runs), strict=False)
     measuring.set_threshold(network, threshold)
-    train_third_stage(network, early)
-    counts = {name: len(each) for name, each in encoded.items()}
-    training = {"answers": counts | {"quantities": THIRD_STAGE_QUANTITIES}, "seed": SEED}
+    counts = Counter({name: len(each) for name, each in encoded.items()})
+    questions = [each for each in early["written"] if each.group.startswith(ALWAYS_REPLAYED)]
+    for stage in (NUMBERS_STAGE, REPLIES_STAGE):
+        train_short_stage(network, stage, early | late | {ALWAYS_REPLAYED: questions})
+        counts.update({name: count for name, count in stage.counts.items() if name in MAKERS})
+    training = {"answers": dict(counts), "seed": SEED}
     save(network, CheckerConfig(base=BASE, training=training, held_out=figures), args.output)
 
 
@@ -165,18 +202,21 @@ def average(runs: Sequence[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     return {name: torch.stack([run[name] for run in runs]).mean(dim=0) for name in runs[0]}
 
 
-def train_third_stage(network: Network, first_stage_sets: Sets) -> None:
-    """Read the answers about quantities once, among a few of the first stage's."""
+def train_short_stage(network: Network, stage: ShortStage, earlier_sets: Sets) -> None:
+    """Read a stage's answers once. They are made anew, or else drawn from the earlier sets."""
     rng = Random(SEED)
-    examples = list(quantities.examples(THIRD_STAGE_QUANTITIES, rng))
-    for name, count in THIRD_STAGE_REPLAYED.items():
-        examples += rng.sample(first_stage_sets[name], count)
-    network.tokens_per_batch = THIRD_STAGE_TOKENS_PER_BATCH
+    examples: list[Example] = []
+    for name, count in stage.counts.items():
+        if name in MAKERS:
+            examples += MAKERS[name](count, rng)
+        else:
+            examples += rng.sample(earlier_sets[name], min(count, len(earlier_sets[name])))
+    network.tokens_per_batch = SHORT_STAGE_TOKENS_PER_BATCH
     before = copy.deepcopy(adapter.trainable(network.model))
-    timed_fit(network, [list(network.encode(examples))], THIRD_STAGE_RATE)
+    timed_fit(network, [list(network.encode(examples))], stage.learning_rate)
     with torch.no_grad():
         for name, weights in adapter.trainable(network.model).items():
-            weights.lerp_(before[name], 1 - THIRD_STAGE_SHARE)
+            weights.lerp_(before[name], 1 - stage.kept_share)
 
 
 def timed_fit(network: Network, epochs: list[list[Encoded]], learning_rate: float) -> None:

@@ -271,6 +271,24 @@ def test_the_question_is_no_evidence(real, question, answer, source, supported):
     assert real.grounding(answer, source, question).supported == supported
 
 
+MUSEUM = ["The museum opened in 1987. It closes on Mondays.", "Children enter for free."]
+
+
+@pytest.mark.parametrize(
+    ("question", "sources", "right", "wrong"),
+    [
+        ("Is the museum open on Mondays?", MUSEUM, "No.", "Yes."),
+        ("Do children enter for free?", MUSEUM, "Yes.", "No."),
+        ("¿Se puede fumar en la terraza?", "Está prohibido fumar en la terraza.", "No.", "Sí."),
+        ("O curso é pago?", "O curso é gratuito e dura seis semanas.", "Não.", "Sim."),
+        ("¿A qué hora abren?", "Abrimos a las 7:00.", "A las siete.", "A las cinco."),
+    ],
+)
+def test_a_short_reply_is_judged_by_its_sources(real, question, sources, right, wrong):
+    assert real.grounding(right, sources, question).supported
+    assert not real.grounding(wrong, sources, question).supported
+
+
 @pytest.mark.parametrize("sources", [PLANS, []])
 def test_the_shipped_checker_finds_nothing_to_check_in_a_refusal(real, sources):
     result = real.grounding("Lo siento, no encuentro ese dato en los documentos.", sources)

@@ -11,17 +11,15 @@ from wayra_core.checkers import adapter
 from wayra_core.training.checker.network import Network
 
 
-def test_the_third_stage_keeps_only_its_share_of_the_change(tmp_path, monkeypatch):
-    monkeypatch.setattr(script, "THIRD_STAGE_QUANTITIES", 20)
-    monkeypatch.setattr(script, "THIRD_STAGE_REPLAYED", {})
+def test_a_short_stage_keeps_only_its_share_of_the_change(tmp_path):
     base = tiny.checkpoint("bert", tmp_path / "base", max_position_embeddings=1024)
     network = Network(sources.find_base(str(base)))
     before = copy.deepcopy(adapter.trainable(network.model))
 
     def change_with(share):
-        monkeypatch.setattr(script, "THIRD_STAGE_SHARE", share)
+        stage = script.ShortStage({"quantities": 10, "yes_or_no": 10}, 2e-4, share)
         network.model.load_state_dict(before, strict=False)
-        script.train_third_stage(network, {})
+        script.train_short_stage(network, stage, {})
         after = adapter.trainable(network.model)
         return torch.cat([(after[name] - before[name]).detach().flatten() for name in before])
 
