@@ -71,7 +71,7 @@ class ShortStage(NamedTuple):
     """A stage that mends a weakness of the averaged weights, and is short enough for a CPU."""
 
     counts: dict[str, int]
-    """How many answers it reads of each set. The earlier stages' sets are there as reminders."""
+    """The stage reads this many answers of each set. Earlier stages' sets serve as reminders."""
     learning_rate: float
     kept_share: float
     """Only this share of the stage's change to the weights is kept."""
@@ -141,7 +141,7 @@ def main() -> None:
     network.model.load_state_dict(average(runs), strict=False)
     measuring.set_threshold(network, threshold)
     counts = Counter({name: len(each) for name, each in encoded.items()})
-    questions = [each for each in early["written"] if each.group.startswith(ALWAYS_REPLAYED)]
+    questions = [each for each in early["written"] if is_always_replayed(each)]
     for stage in (NUMBERS_STAGE, REPLIES_STAGE):
         train_short_stage(network, stage, early | late | {ALWAYS_REPLAYED: questions})
         counts.update({name: count for name, count in stage.counts.items() if name in MAKERS})
@@ -154,6 +154,10 @@ def fold_of(example: Example) -> int:
     if example.group in labelled.SUMMARY_DOMAINS:
         return labelled.SUMMARY_DOMAINS.index(example.group)
     return sha256(example.group.encode()).digest()[0] % FOLDS
+
+
+def is_always_replayed(example: Example) -> bool:
+    return example.group.startswith(ALWAYS_REPLAYED)
 
 
 def split_first_stage(sets: Sets) -> tuple[Sets, Sets]:
@@ -184,7 +188,7 @@ def train_second_stage(
     by_document = defaultdict(list)
     for each in rng.sample(kept["summedits"], len(kept["summedits"])):
         by_document[each.example.sources_json].append(each)
-    always = [each for each in encoded["written"] if each.example.group.startswith(ALWAYS_REPLAYED)]
+    always = [each for each in encoded["written"] if is_always_replayed(each.example)]
     epochs = []
     for number in range(SECOND_STAGE_EPOCHS):
         epoch = always + kept["ragtruth"] + kept["expertqa"][number::SECOND_STAGE_EPOCHS]

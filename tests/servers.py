@@ -5,6 +5,7 @@ import json
 import os
 import queue
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,19 @@ from wayra_core.building import cache
 
 WAYRA = [sys.executable, "-m", "wayra"]
 PORT_FLAGS = ("--port", "--http-port", "--metrics-port")
+
+
+def with_forward(built, tmp_path, methods):
+    """Copy a built folder, and give its forward stage these methods, as source code.
+
+    The methods know `tmp_path` as `flags`, so a test can steer them by creating files there.
+    """
+    folder = shutil.copytree(built("llama"), tmp_path / "copy")
+    (folder / "perplexity_forward/1/model.py").write_text(
+        "import os, pathlib, signal, time\nfrom wayra_server.backend import Forward\n"
+        f"flags = pathlib.Path({str(tmp_path)!r})\nclass TritonPythonModel(Forward):\n{methods}"
+    )
+    return folder
 
 
 def wayra(*args, **options):

@@ -20,7 +20,7 @@ from benchmarking import first_stage, inputs, report, serving, throughput, timin
 from benchmarking.report import Row
 from benchmarking.throughput import TextSet
 from benchmarking.workload import Settings
-from wayra import SetupError, WayraClient
+from wayra import WayraClient
 from wayra.protocol import SCHEMAS
 from wayra.protocol.cores import cores
 from wayra_core import hardware
@@ -49,8 +49,7 @@ class Suite:
     """
 
     def __init__(self, args: argparse.Namespace, repository_folder: Path) -> None:
-        if args.engine != "auto" and (reason := engine_choice.unavailable_reason(args.engine)):
-            raise SetupError(f"engine {args.engine} can't run here: {reason}")
+        engine_choice.require_available(args.engine)
         self._args = args
         self._repository = repository_folder
         self._texts = inputs.read_texts(args.texts, args.limit)

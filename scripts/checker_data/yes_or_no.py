@@ -12,12 +12,11 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from wayra_core.training.checker import written
+from wayra_core.training.checker import polar, written
 from wayra_core.training.checker.dressing import no_claim
 from wayra_core.training.checker.examples import Example
 
 _FOLDER = Path(__file__).with_name("facts")
-_WORDS = {"es": ("Sí", "No"), "pt": ("Sim", "Não"), "en": ("Yes", "No")}
 _OTHER_FACT_COUNTS = (0, 1, 1, 2, 2, 3)
 """A source also holds one of these numbers of its topic's other facts."""
 _TITLE_SHARE = 0.7
@@ -31,7 +30,7 @@ _EXPLAINED_SHARE = 0.4
 _MISMATCH_SHARE = 0.5
 """In this share of those pairs, the wrong reply gives the true reason after the wrong word."""
 _PLAIN_WORD_SHARE = 0.7
-"""This share of the other replies is the plain word, and not a phrase such as "Of course."."""
+"""Of the replies without a reason, this share is the plain word, and the rest are phrases."""
 
 
 class _Fact(NamedTuple):
@@ -78,7 +77,7 @@ def _ask(topic: _Topic, fact: _Fact, rng: Random) -> Iterator[Example]:
     # A source that lacks something can imply "no", so only a yes is surely unsupported there.
     is_absent = bool(texts) and rng.random() < _ABSENT_SHARE
     says_yes = is_absent or rng.random() < 0.5
-    yes_word, no_word = _WORDS[topic.language]
+    yes_word, no_word = polar.YES[topic.language], polar.NO[topic.language]
     if says_yes:
         word, other_word, ways_to_say_it = yes_word, no_word, phrases.yes
         clause, right_text, wrong_text = fact.clause_if_yes, fact.text_if_yes, fact.text_if_no

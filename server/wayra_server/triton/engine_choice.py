@@ -13,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 from wayra.protocol.constants import ENGINES
+from wayra.protocol.errors import SetupError
 from wayra.protocol.log import log
 from wayra_core import engines, hardware
 from wayra_core.manifest import Manifest
@@ -30,6 +31,12 @@ def unavailable_reason(engine: str) -> str | None:
     if reason := engines.named(engine).unavailable_reason():
         return reason
     return version_mismatch(import_module("tensorrt").__version__, backend)
+
+
+def require_available(engine: str) -> None:
+    """Raise `SetupError` if Triton can't serve this engine here. "auto" always passes."""
+    if engine != "auto" and (reason := unavailable_reason(engine)):
+        raise SetupError(f"engine {engine} can't run here: {reason}")
 
 
 def usable_engines() -> Iterator[str]:

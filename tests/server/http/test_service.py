@@ -4,7 +4,6 @@ import gzip
 import http.client
 import json
 import re
-import shutil
 import socket
 import time
 import urllib.request
@@ -16,7 +15,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
-from servers import Server, wait_until
+from servers import Server, wait_until, with_forward
 from wayra import AuthenticationError, DeadlineError, ModelMismatchError, UnavailableError
 from wayra.protocol.errors import RestartingError
 from wayra_server.http import errors, limits
@@ -161,13 +160,12 @@ def hold(tmp_path_factory):
 @pytest.fixture(scope="module")
 def strained(built, hold):
     """A server with short queues and two workers. Its last test stops it."""
-    folder = shutil.copytree(built("llama"), hold.parent / "copy")
-    (folder / "perplexity_forward/1/model.py").write_text(
-        "import os\nfrom wayra_server.backend import Forward\n"
-        "class TritonPythonModel(Forward):\n"
+    folder = with_forward(
+        built,
+        hold.parent,
         "    def respond(self, requests):\n"
         f"        while os.path.exists({str(hold)!r}): sum(range(10**5))\n"
-        "        return super().respond(requests)\n"
+        "        return super().respond(requests)\n",
     )
     with Server("--repository", folder, "--queue-length=1", "--http-workers=2") as running:
         yield running

@@ -18,7 +18,8 @@ from wayra_core.training.checker.examples import without_tags
 Standing = Literal["supported", "contradicted", "absent"]
 """What the sources say of a statement."""
 
-_YES = {"es": "Sí", "pt": "Sim", "en": "Yes"}
+YES = {"es": "Sí", "pt": "Sim", "en": "Yes"}
+NO = {"es": "No", "pt": "Não", "en": "No"}
 
 
 def question(statement: str, language: str, rng: Random) -> str:
@@ -51,7 +52,7 @@ def reply(statement: str, standing: Standing, language: str, rng: Random) -> str
 
     draw = rng.random()
     if draw < 0.35:
-        return f"{tagged(_YES[language])}, {as_clause(statement)}."
+        return f"{tagged(YES[language])}, {as_clause(statement)}."
     if draw < 0.5:
         return f"{tagged(rng.choice(phrases.yes))} {statement}"
     return tagged(rng.choice(phrases.yes))

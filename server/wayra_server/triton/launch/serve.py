@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wayra.protocol.errors import SetupError, WayraError
+from wayra.protocol.errors import WayraError
 from wayra.protocol.log import log
 from wayra_core.building import cache
 from wayra_core.building.recipe import Recipe
@@ -89,8 +89,7 @@ def serve(options: ServeOptions, on_ready: Callable[[str, str], None]) -> None:
     engine = options.recipe.needed_engine
     if options.repository:
         engine = options.recipe.select_from(options.repository).engine
-    if engine != "auto" and (reason := engine_choice.unavailable_reason(engine)):
-        raise SetupError(f"engine {engine} can't run here: {reason}")
+    engine_choice.require_available(engine)
 
     with suppress(_Stop), _run_folder(options.parent_pid) as (folder, janitor):
         if engine == "auto":

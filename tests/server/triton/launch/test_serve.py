@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 import tiny
-from servers import Server, wait_until, wayra, with_free_ports
+from servers import Server, wait_until, wayra, with_forward, with_free_ports
 from wayra import SetupError, UnavailableError, WayraClient
 from wayra_core import engines
 from wayra_core.manifest import Manifest
@@ -232,11 +232,7 @@ def test_a_stage_that_cannot_even_load_is_reported(built, tmp_path):
 
 @pytest.mark.slow
 def test_a_stage_that_dies_as_it_warms_up_is_named(built, tmp_path):
-    folder = shutil.copytree(built("llama"), tmp_path / "copy")
-    (folder / "perplexity_forward/1/model.py").write_text(
-        "import os\nfrom wayra_server.backend import Forward\n"
-        "class TritonPythonModel(Forward):\n    def execute(self, requests): os._exit(1)"
-    )
+    folder = with_forward(built, tmp_path, "    def execute(self, requests): os._exit(1)")
     with pytest.raises(SetupError, match=r"perplexity_forward died while the models loaded$"):
         WayraClient.local(repository=folder)
 

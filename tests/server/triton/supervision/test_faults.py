@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import tiny
-from servers import Server, wait_until
+from servers import Server, wait_until, with_forward
 from wayra import DeadlineError, ModelMismatchError, OverloadedError, UnavailableError, WayraClient
 from wayra.transport import wire
 from wayra.transport.endpoint import Endpoint
@@ -90,19 +90,6 @@ def test_every_score_comes_back_once_through_kills_and_freezes(built):
         f"\n{len(scores)} scores, {len(recoveries)} faults; recovery: median "
         f"{np.median(recoveries):.1f} s, most {max(recoveries):.1f} s"
     )
-
-
-def with_forward(built, tmp_path, methods):
-    """Copy a built folder, and give its forward stage these methods, as source code.
-
-    The methods know `tmp_path` as `flags`, so a test can steer them by creating files there.
-    """
-    folder = shutil.copytree(built("llama"), tmp_path / "copy")
-    (folder / "perplexity_forward/1/model.py").write_text(
-        "import os, pathlib, signal, time\nfrom wayra_server.backend import Forward\n"
-        f"flags = pathlib.Path({str(tmp_path)!r})\nclass TritonPythonModel(Forward):\n{methods}"
-    )
-    return folder
 
 
 @pytest.mark.slow
