@@ -271,14 +271,17 @@ def test_the_question_is_no_evidence(real, question, answer, source, supported):
     assert real.grounding(answer, source, question).supported == supported
 
 
-MUSEUM = ["The museum opened in 1987. It closes on Mondays.", "Children enter for free."]
+FERRY = [
+    "The ferry began to run in 2004. It does not sail on Tuesdays.",
+    "Bicycles travel at no charge.",
+]
 
 
 @pytest.mark.parametrize(
     ("question", "sources", "right", "wrong"),
     [
-        ("Is the museum open on Mondays?", MUSEUM, "No.", "Yes."),
-        ("Do children enter for free?", MUSEUM, "Yes.", "No."),
+        ("Does the ferry sail on Tuesdays?", FERRY, "No.", "Yes."),
+        ("Do bicycles travel for free?", FERRY, "Yes.", "No."),
         ("¿Se puede fumar en la terraza?", "Está prohibido fumar en la terraza.", "No.", "Sí."),
         ("O curso é pago?", "O curso é gratuito e dura seis semanas.", "Não.", "Sim."),
         ("¿A qué hora abren?", "Abrimos a las 7:00.", "A las siete.", "A las cinco."),
